@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.22)
+project(Tensorkiln VERSION 0.1.0 LANGUAGES CXX)
+
+option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_ONEDNN "Use oneDNN and OpenMP in the CPU device" ON)
+
+include(cmake/Conventions.cmake)
+
+foreach(folder base ir eval network passes format builder plan runtime cpu cuda api)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
+    add_subdirectory(src/${folder})
+  endif()
+endforeach()
+if(EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+  add_subdirectory(cli)
+endif()
+
+if(KILN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

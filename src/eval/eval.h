@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "ir/graph.h"
+
+namespace tk {
+
+/// Computes one node on the host into `result`, which has the node's type under `bindings`.
+/// Takes every primitive and element type, but for `input` and the host steps.
+void evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings& bindings,
+              const Tensor& result);
+
+/// The same into a new tensor. A constant, or a reshape, shares its data.
+Tensor evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings& bindings = {});
+
+/// Runs a graph without host steps node by node, with its symbols bound from the inputs' shapes.
+std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs);
+
+}  // namespace tk

@@ -1,0 +1,1 @@
+kiln_library(ir LINKS kiln_base)

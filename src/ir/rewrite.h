@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+
+namespace tk {
+
+/// The nodes that read each value, once for each time that they do.
+class Uses {
+ public:
+  explicit Uses(const Graph& graph);
+  const std::vector<const Node*>& readers(Value value) const { return readers_[value.id()]; }
+  bool is_output(Value value) const { return is_output_[value.id()]; }
+  /// Reads and outputs.
+  size_t count(Value value) const { return readers(value).size() + (is_output(value) ? 1 : 0); }
+
+ private:
+  std::vector<std::vector<const Node*>> readers_;
+  std::vector<bool> is_output_;
+};
+
+/// Calls `visit` for each expression in the node's attributes and types, subgraphs included.
+void for_each_dim(const Node& node, const std::function<void(const Dim&)>& visit);
+
+/// The new graph while `rewrite` makes it.
+class Rewriter {
+ public:
+  explicit Rewriter(const Graph& old) : graph_(old.relative()), values_(old.value_count()) {}
+
+  Graph& graph() const { return *graph_; }
+  /// What a value of the old graph became.
+  Value operator[](Value old) const { return values_[old.id()]; }
+  Values inputs(const Node& old) const;
+  /// Adds the sources of an old node to the origin of what the rule adds next.
+  void absorb(const Node& old) const;
+
+ private:
+  friend struct RewriteDriver;
+  std::shared_ptr<Graph> graph_;
+  std::vector<Value> values_;
+};
+
+/// Gives the value in the new graph that replaces an old node's result, or none to keep the node.
+/// It is asked about every node with one result, inputs aside.
+using Rule = std::function<Value(const Node& old, Rewriter& into)>;
+
+/// A copy of `graph` with `rule` applied to each node in order, and without what no output needs.
+/// Inputs and requirements stay. A replacement keeps the element type, the rank and every size: one
+/// that is spelled differently is reshaped. Subgraphs are shared as they are.
+std::shared_ptr<Graph> rewrite(const Graph& graph, const Rule& rule);
+
+/// A copy of `graph` with `transform` applied to the subgraphs of its own nodes.
+std::shared_ptr<Graph> map_subgraphs(
+    const Graph& graph, const std::function<std::shared_ptr<Graph>(const Graph&)>& transform);
+
+}  // namespace tk

@@ -1,0 +1,126 @@
+#pragma once
+
+// What the runtime asks of a device. A `Device` serves one engine, a `Module` is a straight run of
+// its primitives, and a `Program` is a module at one set of sizes in one context.
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/log.h"
+#include "ir/graph.h"
+
+namespace tk {
+
+class RuntimeCache;
+
+/// A CUstream. The CPU device ignores it.
+using Stream = void*;
+
+/// Device memory, released with its last owner.
+using DeviceMemory = std::shared_ptr<void>;
+/// Gives `size` bytes aligned to 256, or fails.
+using Allocator = std::function<DeviceMemory(size_t size)>;
+
+struct DeviceOptions {
+  Log log;
+  Allocator allocator;  ///< If empty, the device's own.
+  int threads = 0;      ///< For computing or compiling; 0 is one for each core.
+  bool tf32 = true;
+  bool cublas = true;
+  bool cudnn = true;
+};
+
+/// When kernels are compiled for the exact sizes of a program.
+enum class Specialization {
+  lazy,   ///< In the background once the sizes repeat; generic kernels serve until then.
+  eager,  ///< Before the first run, with candidates timed.
+  none,
+};
+
+struct ProgramOptions {
+  Specialization specialization = Specialization::lazy;
+  bool cuda_graphs = false;
+  std::shared_ptr<RuntimeCache> cache;  ///< May be null.
+  Progress progress;
+};
+
+/// The device addresses for one run. Tensors are dense and row-major, aligned to their element
+/// type at least, and no output overlaps another tensor. One without elements may be null.
+struct Frame {
+  std::span<const void* const> inputs;
+  std::span<void* const> outputs;
+  void* arena = nullptr;  ///< `Program::arena_size()` bytes, aligned to 256, with any contents.
+  Stream stream = nullptr;
+};
+
+/// One launch, or one call of a library.
+struct Layer {
+  std::string name;    ///< The primitives in it, as in "conv+add+max".
+  std::string tactic;  ///< Empty until sizes are known.
+  Origin origin;
+  std::vector<Type> outputs;
+};
+
+/// Used by one thread at a time.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  /// Does not change over the program's life.
+  virtual size_t arena_size() const = 0;
+  /// Writes every output. On a GPU it only enqueues, and the caller may be capturing the stream.
+  virtual void run(const Frame& frame) = 0;
+  /// Blocks until the fastest kernels are compiled and chosen, using scratch memory of its own.
+  virtual void tune() = 0;
+
+  virtual std::vector<Layer> layers() const = 0;
+  /// Runs, waits, and gives the milliseconds of each of `layers()`.
+  virtual std::vector<float> profile(const Frame& frame) = 0;
+};
+
+/// Safe to share between threads. It must outlive its programs.
+class Module {
+ public:
+  virtual ~Module() = default;
+
+  /// No program needs a larger arena, given the ranges of the symbols. Nothing if there is no
+  /// bound.
+  virtual std::optional<size_t> arena_bound() const = 0;
+  virtual std::vector<Layer> layers() const = 0;
+  /// `bindings` has every symbol in the graph, and meets the requirements of its nodes.
+  virtual std::unique_ptr<Program> program(const Bindings& bindings,
+                                           const ProgramOptions& options) const = 0;
+};
+
+enum class Direction { to_device, to_host, within_device };
+
+/// Safe to share between threads. It must outlive its modules.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// For people, as in "NVIDIA H100 80GB HBM3".
+  virtual std::string name() const = 0;
+  /// Whether device addresses are host addresses.
+  virtual bool is_host() const = 0;
+
+  virtual DeviceMemory allocate(size_t size) = 0;
+  /// In stream order. Host memory may be read or reused as soon as this returns.
+  virtual void copy(void* to, const void* from, size_t size, Direction direction,
+                    Stream stream) = 0;
+  /// A stream of the caller's own, destroyed with its last owner.
+  virtual std::shared_ptr<void> create_stream() = 0;
+  virtual void synchronize(Stream stream) = 0;
+  /// Calls `enqueue` `count` times, waits, and gives the device's milliseconds for each.
+  virtual std::vector<float> time(int count, const std::function<void()>& enqueue,
+                                  Stream stream) = 0;
+
+  /// Plans a graph without host steps, whose inputs may have any expressions as sizes, and puts its
+  /// weights on the device. Modules share the weights that they have in common.
+  virtual std::unique_ptr<Module> load(std::shared_ptr<const Graph> graph) = 0;
+  /// The bytes of device memory that weights take.
+  virtual size_t weight_size() const = 0;
+};
+
+}  // namespace tk
