@@ -1,0 +1,38 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "network/network.h"
+
+namespace tk {
+
+struct LowerOptions {
+  /// By input name, a range for each of its dimensions; those of static dimensions are not read.
+  /// A dynamic dimension whose range is one value becomes a constant, and one with no range may
+  /// take any size. Dimensions that share a name take the intersection of their ranges.
+  std::map<std::string, std::vector<Range>> dimensions;
+};
+
+/// The primitives that compute the network's outputs, with its inputs and outputs in order and by
+/// name. The network is not changed and its weights are shared, not copied. Nodes that no output
+/// needs are left out, but the graph may hold primitives that nothing reads.
+std::shared_ptr<Graph> lower(const Network& network, const LowerOptions& options = {});
+
+/// The types of top-level tensors, from lowering only what they need.
+std::vector<Type> infer_types(const Network& network, const NetworkTensors& tensors,
+                              const LowerOptions& options = {});
+
+struct UnsupportedNode {
+  const NetworkNode* node;
+  int position;  ///< In `Network::nodes()`, of the node or of the one whose body holds it.
+  std::string reason;
+};
+/// Every node that the outputs need and that has no lowering. `lower` fails with this whole list.
+std::vector<UnsupportedNode> find_unsupported(const Network& network);
+
+/// Whether some version of the operator is lowered, in any domain.
+bool supports_operator(std::string_view op_type);
+
+/// The operator table as the Markdown of docs/operators.md.
+std::string describe_operators();
+
+}  // namespace tk
