@@ -1,0 +1,20 @@
+#pragma once
+
+// ONNX model in, engine out. Building needs no GPU, and gives the same bytes every time.
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "kiln/kiln.h"
+
+namespace kiln {
+
+KILN_API Result<std::vector<std::byte>> build(const Model& model, const Options& options = {});
+
+/// Replaces the file by an atomic rename, so a build that fails or is killed leaves an existing
+/// one whole. Gives the engine's size in bytes.
+KILN_API Result<size_t> build_to_file(const Model& model, const std::string& path,
+                                      const Options& options = {});
+
+}  // namespace kiln

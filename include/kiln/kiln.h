@@ -1,0 +1,126 @@
+#pragma once
+
+// Tensorkiln's short API: a model and named host tensors in, named host tensors out.
+//
+//   auto session = kiln::Session::open("model.onnx");
+//   if (!session) return complain(session.error().message());
+//   auto outputs = session->run({{"x", kiln::Tensor({1, 3}, std::vector<float>{1, 2, 3})}});
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kiln/result.h"
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+/// As in "0.1.0".
+KILN_API const char* version();
+
+/// An ONNX model or an engine, told apart by content.
+struct Model {
+  Model(std::string file) : path(std::move(file)) {}   // NOLINT(google-explicit-constructor)
+  Model(const char* file) : path(file ? file : "") {}  // NOLINT(google-explicit-constructor)
+  /// The bytes are needed only during the call that is given this. If the model has external data,
+  /// it is looked for beside `file`.
+  Model(const void* bytes, size_t byte_size, std::string file = {})
+      : path(std::move(file)), data(bytes), size(byte_size) {}
+
+  std::string path;
+  const void* data = nullptr;
+  size_t size = 0;
+};
+
+/// The shapes that an input may have, and the one to expect.
+struct ShapeRange {
+  std::string name;
+  Shape min;
+  Shape opt;
+  Shape max;
+};
+
+enum class Severity { error, warning, info, verbose };
+
+/// Later releases add fields only at the end, with defaults that change nothing.
+struct Options {
+  /// "auto", "cpu", "cuda" or "cuda:N". If empty, the variable KILN_DEVICE, or else "auto", which
+  /// warns once if it falls back to the CPU. "cuda" never falls back.
+  std::string device;
+
+  /// These three shape the engine, so asking for one with a built engine is an error.
+  bool fp16 =
+      false;  ///< Compute in float16 where that is safe. Inputs and outputs keep their types.
+  bool bf16 = false;
+  std::vector<ShapeRange> shapes;  ///< A dynamic input without a range takes any shape.
+
+  bool tf32 = true;    ///< Let float32 products use the GPU's TF32 tensor cores.
+  bool cublas = true;  ///< Let cuBLASLt, if it is installed, compete with our kernels.
+  bool cudnn = true;   ///< The same for cuDNN.
+  bool cuda_graphs = true;
+  int threads = 0;  ///< For the CPU device and for compiling; 0 is one for each core.
+  /// Where compiled kernels are kept: by default `$XDG_CACHE_HOME/tensorkiln` or
+  /// `~/.cache/tensorkiln`. An empty name keeps them in memory only.
+  std::optional<std::string> cache_folder;
+
+  /// May be called from any thread. If empty, warnings go to standard error. An error that is
+  /// returned is not logged as well.
+  std::function<void(Severity severity, const std::string& message)> log;
+  /// Told that `done` of `total` steps of a long phase are finished. False cancels the call.
+  std::function<bool(const std::string& phase, int done, int total)> progress;
+};
+
+/// An input or output of a model.
+struct TensorInfo {
+  std::string name;
+  DataType type = DataType::float32;
+  Shape shape;  ///< -1 where a size depends on the inputs.
+  /// Each size as text: "3", "batch", "2*batch".
+  std::vector<std::string> dimensions;
+};
+
+/// A model that is loaded on a device, to be run many times. Calls may come from several threads,
+/// and take turns. Copies are the same session.
+class KILN_API Session {
+ public:
+  static Result<Session> open(const Model& model, const Options& options = {});
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  /// For people, as in "NVIDIA H100 80GB HBM3".
+  const std::string& device_name() const;
+  bool on_gpu() const;
+
+  /// Takes every input once, in any order, with the type that the model declares. Gives every
+  /// output in the model's order. An engine with several profiles uses one that fits the inputs.
+  Result<Tensors> run(const Tensors& inputs) const;
+  /// Compiles and times kernels for these inputs' shapes now, so that later runs are the fastest.
+  Status tune(const Tensors& inputs) const;
+
+  struct State;
+  /// For the library's own use.
+  State& state() const { return *state_; }
+
+ private:
+  explicit Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+/// Builds, loads and runs in one call.
+KILN_API Result<Tensors> run_onnx(const Model& model, const Tensors& inputs,
+                                  const Options& options = {});
+
+struct NamedShape {
+  std::string name;
+  Shape shape;
+};
+
+/// The same with inputs that are all zero. Only inputs with a dynamic size need a shape.
+KILN_API Result<Tensors> run_onnx_zeroed(const Model& model,
+                                         const std::vector<NamedShape>& shapes = {},
+                                         const Options& options = {});
+
+}  // namespace kiln
