@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/log.h"
+#include "format/engine_file.h"
+#include "network/network.h"
+
+namespace tk {
+
+struct BuildConfig {
+  EngineSettings settings;
+  /// A profile may leave inputs out. Their dynamic dimensions take the bounds of a dimension of the
+  /// same name, or else any size. No profile is the same as one that is empty.
+  std::vector<Profile> profiles;
+  Log log;
+  Progress progress;
+};
+
+/// The bytes of an engine file, which borrow nothing from the network. It needs no device.
+Bytes build_engine(const Network& network, const BuildConfig& config);
+
+}  // namespace tk

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "format/profile.h"
+#include "ir/graph.h"
+
+namespace tk {
+
+/// The choices of a build that an engine remembers.
+struct EngineSettings {
+  /// float16 or bfloat16 lowers the float32 work that is safe to lower.
+  DType precision = DType::f32;
+  int optimization_level = 3;
+  bool tf32 = true;
+  bool cublas = true;
+  bool cudnn = true;
+  bool operator==(const EngineSettings&) const = default;
+};
+
+/// What an engine file holds. It needs no device; `ports_of(*graph)` lists the tensors.
+struct EngineFile {
+  std::string name;
+  EngineSettings settings;
+  std::shared_ptr<const Graph> graph;
+  /// At least one. Each has shapes for every input, and may have values for a shape input.
+  std::vector<Profile> profiles;
+  /// What it was read from. The graph's weights point into it.
+  Bytes bytes;
+};
+
+/// The same contents give the same bytes. Weights that only `file` holds are released one by one
+/// as they are copied.
+Bytes write_engine(EngineFile file);
+
+/// Verifies everything and copies no weights, so borrowed bytes must outlive the result.
+EngineFile read_engine(const Bytes& bytes);
+
+}  // namespace tk

@@ -1,0 +1,39 @@
+#pragma once
+
+// The fixed start of an engine file. docs/engine-format.md has the layout.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/hash.h"
+
+namespace tk {
+
+constexpr size_t kEngineHeaderSize = 64;
+constexpr uint32_t kEngineVersion = 1;
+
+struct EngineHeader {
+  uint32_t version = kEngineVersion;
+  uint32_t needs = 0;  ///< One bit for each feature that a reader must have. None is assigned.
+  uint64_t graph_size = 0;
+  uint64_t file_size = 0;
+  Digest checksum;  ///< Of all that follows the header.
+};
+
+enum class HeaderStatus {
+  valid,
+  truncated,  ///< It starts as one of ours, but ends inside the header.
+  damaged,
+  newer,   ///< Sound, with a version or a need that this release does not know.
+  nvidia,  ///< An engine that TensorRT built.
+  foreign,
+};
+
+/// Judges a file by its first `kEngineHeaderSize` bytes.
+HeaderStatus check_header(std::string_view start);
+/// Fails with the cause and the remedy unless the status is `valid`.
+EngineHeader read_header(std::string_view start);
+std::string write_header(const EngineHeader& header);
+
+}  // namespace tk

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace tk {
+
+/// An input or an output of an engine.
+struct Port {
+  std::string name;
+  Type type;
+  bool is_input = false;
+  /// An input whose values decide sizes. Its address is a host address.
+  bool is_shape_input = false;
+  /// An output with a size that only a run can tell.
+  bool is_data_dependent = false;
+};
+
+/// The inputs in order, then the outputs. An output may have the name of an input.
+std::vector<Port> ports_of(const Graph& graph);
+
+/// The input whose elements `node` reads, if it is a `read_dims` of an integer input that is at
+/// most reshaped and widened on the way. In a top-level graph, that makes it a shape input.
+Value input_read_by(const Node& node);
+
+}  // namespace tk

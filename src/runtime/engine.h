@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "format/engine_file.h"
+#include "format/ports.h"
+#include "runtime/device.h"
+
+namespace tk {
+
+struct Schedule;
+
+/// `options` without what the build ruled out. Open the engine's device with these.
+DeviceOptions device_options(const EngineSettings& settings, DeviceOptions options);
+
+/// An engine file on a device. It never changes, and is safe to share between threads.
+class Engine {
+ public:
+  /// Plans the graph and puts its weights on the device, which serves no other engine.
+  Engine(EngineFile file, std::shared_ptr<Device> device);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  /// The name, the settings, the profiles and the serialized bytes.
+  const EngineFile& file() const { return file_; }
+  Device& device() const { return *device_; }
+
+  /// The inputs, then the outputs. A `Context` takes positions in this list.
+  const std::vector<Port>& ports() const { return ports_; }
+  int input_count() const { return static_cast<int>(file_.graph->inputs().size()); }
+  /// The first port of that name.
+  std::optional<int> find_port(std::string_view name) const;
+
+  /// Launches and host steps in order, those of branches and loop bodies included.
+  std::vector<Layer> layers() const;
+  size_t weight_size() const { return device_->weight_size(); }
+  /// An arena that serves every profile. It leaves out work whose sizes have no bound or depend on
+  /// data, which takes temporary memory when it does not fit.
+  size_t arena_size() const;
+  /// Whether `arena_size()` is all the memory that any run needs.
+  bool is_bounded() const;
+  /// Whether a run only enqueues, so that the caller can capture it in a CUDA graph.
+  bool is_capturable() const;
+
+  const Schedule& schedule() const { return *schedule_; }
+
+ private:
+  EngineFile file_;
+  std::shared_ptr<Device> device_;
+  std::vector<Port> ports_;
+  std::unique_ptr<const Schedule> schedule_;
+};
+
+}  // namespace tk
