@@ -1,0 +1,1 @@
+"""Times Tensorkiln against compiled PyTorch. `python -m bench --help` lists the options."""

@@ -1,0 +1,31 @@
+"""Writes a model as float32 ONNX with dynamic axes, by either of PyTorch's stock exporters."""
+
+import warnings
+from pathlib import Path
+
+import torch
+
+from bench.architectures import Model
+
+
+def export(model: Model, exporter: str, path: Path) -> None:
+    """`exporter` is "dynamo" or "script". The file appears only once it is complete."""
+    inputs = (model.trace_inputs or model.inputs)(2)
+    axes = model.dynamic_axes
+    partial = path.with_suffix(".partial")
+    dynamo = exporter == "dynamo"
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            model.module,
+            tuple(inputs.values()),
+            str(partial),
+            input_names=list(inputs),
+            output_names=model.outputs,
+            dynamo=dynamo,
+            dynamic_shapes=(tuple(axes[name] for name in inputs),) if dynamo else None,
+            dynamic_axes=None if dynamo else axes,
+            external_data=False,
+            verbose=False,
+        )
+    partial.replace(path)
