@@ -223,7 +223,8 @@ class _Decoder(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         ids, *past = inputs
         if not past:
-            return (self.body(input_ids=ids, use_cache=False).logits,)
+            # Without a cache, transformers looks for packed sequences, which only dynamo exports.
+            return (self.body(input_ids=ids, use_cache=True).logits,)
         cache: Any = self.cache_type(config=self.body.config)
         for layer, keys, values in zip(cache.layers, past[::2], past[1::2], strict=True):
             # `update` would copy the whole past once more.
