@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "cuda/driver/driver.h"
+
+namespace tk::cuda {
+
+/// A GPU, and the context in which we use it.
+struct Gpu {
+  CUcontext context = nullptr;
+  CUdevice device = 0;
+  std::string name;
+  int capability = 0;  ///< 90 for compute capability 9.0.
+  int multiprocessors = 0;
+  int shared_per_block = 0;  ///< The most bytes of shared memory that one block can have.
+  int shared_per_multiprocessor = 0;
+  int l2_size = 0;
+  int driver_version = 0;  ///< 13000 for CUDA 13.0.
+};
+
+/// Takes the caller's current context, unless there is none or it is on another GPU than `ordinal`;
+/// then the primary context, which is retained while the result lives. Fails with `Fault::device`
+/// and the reason if there is no such GPU or it is too old.
+std::shared_ptr<const Gpu> open_gpu(std::optional<int> ordinal = {});
+
+/// What to compile for: "sm_80", or "sm_90a" to have Hopper's own instructions.
+std::string architecture(const Gpu& gpu);
+
+/// Makes a context current on this thread until the end of the scope. Cheap if it already is.
+class ContextScope {
+ public:
+  explicit ContextScope(const Gpu& gpu);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+ private:
+  bool pushed_ = false;
+};
+
+/// Lets this thread allocate, free and load without breaking a stream capture, its own or another
+/// thread's, until the end of the scope.
+class RelaxedCapture {
+ public:
+  RelaxedCapture();
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture();
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+}  // namespace tk::cuda

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/bytes.h"
+#include "base/hash.h"
+
+namespace tk {
+
+/// What is specific to a machine and slow to find again: cubins and tactic choices. A key is the
+/// digest of everything that its value depends on, so no entry goes stale. Safe to share between
+/// threads, and its folder between processes.
+class RuntimeCache {
+ public:
+  RuntimeCache() = default;
+  /// Also keeps each entry as a file in `folder`, which is made when first needed. A damaged file
+  /// counts as absent, and a folder that cannot be written is left alone.
+  explicit RuntimeCache(std::string folder) : folder_(std::move(folder)) {}
+
+  std::optional<Bytes> find(const Digest& key);
+  /// Replaces any earlier value.
+  void insert(const Digest& key, std::string_view value);
+
+  /// The entries in memory: those inserted, merged or found. Equal entries give equal bytes.
+  std::string serialize() const;
+  /// Adds the entries of a serialized cache whose keys are new. Fails with `Fault::invalid_model`,
+  /// and changes nothing, if the bytes are damaged or are not a cache.
+  void merge(std::string_view serialized);
+  /// Forgets the entries in memory. The folder keeps its files.
+  void reset();
+  /// The number of entries in memory.
+  size_t size() const;
+
+ private:
+  std::optional<Bytes> read_entry(const Digest& key) const;
+  void write_entry(const Digest& key, const Bytes& value) const;
+
+  std::string folder_;
+  mutable std::mutex mutex_;
+  std::map<Digest, Bytes> entries_;
+};
+
+}  // namespace tk
