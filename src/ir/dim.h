@@ -80,11 +80,16 @@ struct Atom {
 
 using Dims = std::vector<Dim>;
 
+struct DimHash {
+  size_t operator()(const Dim& dim) const { return dim.hash(); }
+};
+
 Dim operator+(const Dim& a, const Dim& b);
 Dim operator-(const Dim& a, const Dim& b);
 Dim operator-(const Dim& a);
 Dim operator*(const Dim& a, const Dim& b);
-/// Division rounds down and the remainder takes the divisor's sign. Both give 0 for a divisor of 0.
+/// Division rounds down and the remainder takes the divisor's sign. Both evaluate to 0 for a
+/// divisor of 0, but simplification takes it that a divisor is not 0: `a * b / b` is `a`.
 Dim operator/(const Dim& a, const Dim& b);
 Dim operator%(const Dim& a, const Dim& b);
 Dim ceil_div(const Dim& a, const Dim& b);
@@ -99,6 +104,13 @@ Dim select(const Dim& condition, const Dim& a, const Dim& b);
 /// The size that two sizes broadcast to, given that they are equal or one of them is 1.
 Dim broadcast(const Dim& a, const Dim& b);
 Dim product(const Dims& dims);
+
+/// True if `a` <= `b` can be shown for all values of the variables.
+bool provably_at_most(const Dim& a, const Dim& b);
+/// The term as an expression.
+Dim to_dim(const Term& term);
+/// The number of atoms in the expression.
+int complexity(const Dim& dim);
 
 /// Applies the operation that `kind` names, which is neither `symbol` nor `index`.
 Dim combine(Atom::Kind kind, const Dims& operands);

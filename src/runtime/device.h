@@ -62,7 +62,7 @@ struct Layer {
   std::vector<Type> outputs;
 };
 
-/// Used by one thread at a time.
+/// Used by one thread at a time. It may be destroyed while its launches are in flight.
 class Program {
  public:
   virtual ~Program() = default;
@@ -112,6 +112,8 @@ class Device {
   /// A stream of the caller's own, destroyed with its last owner.
   virtual std::shared_ptr<void> create_stream() = 0;
   virtual void synchronize(Stream stream) = 0;
+  /// Whether the caller is recording the stream into a CUDA graph.
+  virtual bool is_capturing(Stream /*stream*/) const { return false; }
   /// Calls `enqueue` `count` times, waits, and gives the device's milliseconds for each.
   virtual std::vector<float> time(int count, const std::function<void()>& enqueue,
                                   Stream stream) = 0;

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace tk {
+
+/// Memory that is in use from step `first` through step `last`.
+struct Lifetime {
+  size_t size;
+  int first;
+  int last;
+};
+
+struct ArenaPlan {
+  std::vector<size_t> offsets;  ///< For each lifetime, a multiple of `kArenaAlignment`.
+  size_t size = 0;
+};
+
+constexpr size_t kArenaAlignment = 256;
+
+/// Places the blocks so that no two that are in use at once overlap.
+///
+/// Placement is a heuristic, so smaller blocks can need a larger arena. Where an arena was promised
+/// for the largest sizes, keep that plan for the case that this one exceeds it.
+ArenaPlan plan_arena(std::span<const Lifetime> blocks);
+
+/// The most bytes that a tensor of this type can take, if its sizes have bounds.
+std::optional<size_t> max_byte_size(const Type& type);
+
+}  // namespace tk

@@ -1,0 +1,1 @@
+kiln_test(ir LINKS kiln_plan)
