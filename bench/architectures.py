@@ -103,6 +103,11 @@ def _resnet50(scale: Scale) -> Model:
 
     depths = scale.pick([3, 4, 6, 3], [2, 1, 1, 1])
     body = resnet.ResNet(resnet.Bottleneck, depths, width_per_group=scale.pick(64, 8))
+    for block in body.modules():
+        if isinstance(block, resnet.Bottleneck):
+            # As in a trained network, a branch adds little. At full strength the random network
+            # amplifies rounding so much that no float16 result could be checked.
+            nn.init.constant_(block.bn3.weight, 0.2)
     return _image_model(body, scale.image)
 
 
@@ -219,18 +224,31 @@ class _Decoder(nn.Module):
         super().__init__()
         self.body = body
         self.cache_type = DynamicCache
+        # Without a cache, transformers looks for packed sequences, which only dynamo can export.
+        self.prefill_cache = True
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         ids, *past = inputs
         if not past:
-            # Without a cache, transformers looks for packed sequences, which only dynamo exports.
-            return (self.body(input_ids=ids, use_cache=True).logits,)
+            return (self.body(input_ids=ids, use_cache=self.prefill_cache).logits,)
         cache: Any = self.cache_type(config=self.body.config)
         for layer, keys, values in zip(cache.layers, past[::2], past[1::2], strict=True):
             # `update` would copy the whole past once more.
             layer.keys, layer.values, layer.is_initialized = keys, values, True
         logits = self.body(input_ids=ids, past_key_values=cache, use_cache=True).logits
         return (logits, *(part for layer in cache.layers for part in (layer.keys, layer.values)))
+
+
+def specialize_for_compiling(model: Model) -> None:
+    """When traced, transformers spells the causal mask out, which rules out flash attention. A
+    whole prompt and a single token need none, and an implementation it does not know gets none."""
+    if isinstance(model.module, _Decoder):
+        from transformers import AttentionInterface
+        from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+        AttentionInterface.register("unmasked", sdpa_attention_forward)
+        model.module.body.config._attn_implementation = "unmasked"
+        model.module.prefill_cache = False
 
 
 def _language_model(body: Any, scale: Scale, cached_heads: int, decode: bool) -> Model:

@@ -1,11 +1,15 @@
-"""Writes a model as float32 ONNX with dynamic axes, by either of PyTorch's stock exporters."""
+"""Writes a model as float32 ONNX with dynamic axes, by either of PyTorch's stock exporters.
 
+python -m bench.export MODEL full|small dynamo|script FILE
+"""
+
+import sys
 import warnings
 from pathlib import Path
 
 import torch
 
-from bench.architectures import Model
+from bench.architectures import FULL, SMALL, Model, create
 
 
 def export(model: Model, exporter: str, path: Path) -> None:
@@ -29,3 +33,8 @@ def export(model: Model, exporter: str, path: Path) -> None:
             verbose=False,
         )
     partial.replace(path)
+
+
+if __name__ == "__main__":
+    name, size, exporter, file = sys.argv[1:]
+    export(create(name, SMALL if size == "small" else FULL), exporter, Path(file))

@@ -1,0 +1,180 @@
+"""Exports the workloads, checks Tensorkiln's outputs, and times it against compiled PyTorch.
+
+Exports, references and the peer's compiling run side by side. Timing starts when all of them have
+finished, and takes one process at a time.
+"""
+
+import argparse
+import os
+import sys
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import report, workloads
+from bench.configuration import Configuration
+from bench.report import PeerTime, Result
+from bench.steps import PACKAGE, Peer, StepError, Steps
+from bench.workloads import Workload
+
+START = time.monotonic()
+CORES = len(os.sched_getaffinity(0))
+
+
+def say(message: str) -> None:
+    print(f"[{time.monotonic() - START:4.0f} s] {message}", file=sys.stderr, flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    build = PACKAGE.parent / "build"
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", help="standard (the default), held-out, all, MODEL or MODEL:BATCH")
+    add(
+        "--config",
+        action="append",
+        metavar="WORD,...",
+        help="dynamo or script; fp16, tf32 or fp32; vendor or no-vendor. The first of each is the "
+        "default. Repeat the option to measure several configurations",
+    )
+    add("--no-peer", action="store_true", help="compare with the peer's recorded times")
+    add("--device", choices=["cuda", "cpu"], default="cuda")
+    add("--small", action="store_true", help="miniature models, to try the procedure out")
+    add("--kiln", type=Path, default=build / "bin/kiln", metavar="FILE", help="the kiln command")
+    add("--work", type=Path, default=build / "bench", metavar="DIR", help="kept between runs")
+    add("--json", type=Path, metavar="FILE", help="write all results here")
+    add("--profiles", type=Path, metavar="FILE", help="write each layer's time and tactic here")
+    add("--record-peer", type=Path, metavar="FILE", help="write a new peer_times.json here")
+    add("--runs", type=int, default=100, help="timed runs, after as many that are not (100)")
+    add("--jobs", type=int, default=CORES, help="processes that prepare at once (one a core)")
+    add("--timeout", type=float, default=120, metavar="S", help="for one timing (120)")
+    add("--prepare-timeout", type=float, default=600, metavar="S", help="for one other step (600)")
+    arguments = parser.parse_intermixed_args()
+    try:
+        selected = [w for n in arguments.workloads or ["standard"] for w in workloads.select(n)]
+        configurations = [Configuration.parse(text) for text in arguments.config or ["fp16"]]
+    except ValueError as error:
+        parser.error(str(error))
+    arguments.workloads = list(dict.fromkeys(selected))
+    arguments.config = list(dict.fromkeys(configurations))
+    if min(arguments.runs, arguments.jobs) < 1:
+        parser.error("--runs and --jobs must be at least 1")
+    if not os.access(arguments.kiln, os.X_OK):
+        parser.error(f"{arguments.kiln} is not a program; run ./dev build, or name one with --kiln")
+    for file in filter(None, [arguments.json, arguments.profiles, arguments.record_peer]):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    return arguments
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Finished steps. Asking for the result of one that failed raises its error."""
+
+    builds: dict[tuple[str, str], Future[None]]  # By model and exporter.
+    references: dict[Workload, Future[Peer | None]]
+
+
+def prepare(steps: Steps, arguments: argparse.Namespace) -> Prepared:
+    builds: dict[tuple[str, str], set[bool]] = {}
+    for workload in arguments.workloads:
+        for configuration in arguments.config:
+            precisions = builds.setdefault((workload.model, configuration.exporter), set())
+            precisions.add(configuration.fp16)
+    reference = steps.make_reference if arguments.no_peer else steps.compile_peer
+    say(f"preparing {len(builds)} models and {len(arguments.workloads)} workloads in {steps.work}")
+    pool = ThreadPoolExecutor(arguments.jobs)
+    try:
+        prepared = Prepared(
+            references={w: pool.submit(reference, w) for w in arguments.workloads},
+            builds={key: pool.submit(steps.build, *key, fp16) for key, fp16 in builds.items()},
+        )
+        pool.shutdown()
+    finally:
+        pool.shutdown(cancel_futures=True)  # After an interrupt, start nothing more.
+    return prepared
+
+
+def time_peers(
+    steps: Steps, prepared: Prepared, recorded: dict[str, PeerTime]
+) -> tuple[dict[str, PeerTime], bool]:
+    """The recorded times with the measured ones over them, and whether no step failed."""
+    times, complete = dict(recorded), True
+    for workload, reference in prepared.references.items():
+        try:
+            peer = reference.result()
+            if peer is None:
+                continue
+            measured = times[str(workload)] = PeerTime(**peer.measure(steps.run_timeout))
+        except StepError as error:
+            say(f"{workload}: {error}")
+            complete = False
+            continue
+        note = ""
+        before = recorded.get(str(workload))
+        if before and measured.median_ms > 1.1 * before.median_ms:
+            note = f"; MORE THAN 10% SLOWER than the {before.median_ms} ms on {before.device}"
+        say(f"{workload} peer: {measured.median_ms:.3f} ms, error {measured.error:.1e}{note}")
+    return times, complete
+
+
+def time_kiln(
+    steps: Steps,
+    prepared: Prepared,
+    workload: Workload,
+    configuration: Configuration,
+    peer: PeerTime | None,
+    layers: bool,
+) -> Result:
+    case = steps.case(workload)
+    floor_ms = case.floor_ms() if case.exists() else None
+    try:
+        prepared.builds[workload.model, configuration.exporter].result()
+        if not case.exists():
+            raise StepError("there is no reference to check against")
+        kiln = steps.measure(workload, configuration, layers)
+    except StepError as error:
+        say(f"{workload} {configuration}: {error}")
+        return Result(workload, configuration, peer, floor_ms, None, str(error))
+    result = Result(workload, configuration, peer, floor_ms, kiln)
+    figures = f"{kiln['median_ms']:.3f} ms, error {kiln['error']:.1e}, {result.verdict}"
+    say(f"{workload} {configuration}: {figures}\n{kiln['warnings'][-600:]}".strip())
+    return result
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    steps = Steps(
+        kiln=arguments.kiln.resolve(),
+        work=arguments.work.resolve(),
+        device=arguments.device,
+        size="small" if arguments.small else "full",
+        runs=arguments.runs,
+        # A process spends most of its time in Python, on one thread, so the cores are overbooked.
+        threads=max(1, min(CORES, 2 * CORES // min(arguments.jobs, 2 * len(arguments.workloads)))),
+        prepare_timeout=arguments.prepare_timeout,
+        run_timeout=arguments.timeout,
+    )
+    prepared = prepare(steps, arguments)
+    comparable = arguments.device == "cuda" and not arguments.small
+    recorded = report.recorded_peer_times() if comparable else {}
+    peers, complete = time_peers(steps, prepared, recorded)
+    if arguments.record_peer:
+        report.record_peer_times(peers, arguments.record_peer)
+
+    results: list[Result] = []
+    for configuration in arguments.config:
+        for workload in arguments.workloads:
+            peer, layers = peers.get(str(workload)), bool(arguments.profiles)
+            results.append(time_kiln(steps, prepared, workload, configuration, peer, layers))
+            # After each result, so that a run that is cut short leaves what it had.
+            if arguments.json:
+                arguments.json.write_text(report.as_json(results))
+            if arguments.profiles:
+                arguments.profiles.write_text(report.profiles(results))
+        print(f"\n{report.table(results[-len(arguments.workloads) :])}\n", flush=True)
+    return 0 if complete and all(result.passed for result in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

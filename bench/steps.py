@@ -1,0 +1,173 @@
+"""The benchmark's steps. Each is a process of its own, so that a crash or a hang ends only it."""
+
+import hashlib
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.accuracy import relative_error
+from bench.case import Case
+from bench.configuration import Configuration
+from bench.workloads import Workload
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+class StepError(Exception):
+    """A step failed. The message ends with what its process said last."""
+
+
+def _failure(what: str, status: int, said: str) -> StepError:
+    how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    return StepError(f"{what}: {how}\n{said.strip()[-2000:]}")
+
+
+@dataclass(frozen=True)
+class Steps:
+    kiln: Path
+    work: Path
+    device: str
+    size: str
+    runs: int
+    threads: int  # For each process, while many run side by side.
+    prepare_timeout: float
+    run_timeout: float
+
+    @property
+    def _folder(self) -> Path:
+        """Named for the models' source, so that an edit never meets a stale export."""
+        source = b"".join((PACKAGE / f).read_bytes() for f in ("architectures.py", "export.py"))
+        folder = self.work / f"{self.size}-{hashlib.sha256(source).hexdigest()[:8]}"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def case(self, workload: Workload) -> Case:
+        return Case(self._folder / workload.stem)
+
+    def _engine(self, model: str, exporter: str, fp16: bool) -> Path:
+        return self._folder / f"{model}.{exporter}.{'fp16' if fp16 else 'fp32'}.engine"
+
+    def _python_environment(self) -> dict[str, str]:
+        paths = filter(None, [str(PACKAGE.parent), os.environ.get("PYTHONPATH")])
+        return os.environ | {
+            "PYTHONPATH": os.pathsep.join(paths),
+            "HF_HUB_OFFLINE": "1",
+            "OMP_NUM_THREADS": str(self.threads),
+            "TORCHINDUCTOR_COMPILE_THREADS": str(self.threads),
+            "TORCHINDUCTOR_CACHE_DIR": str(self.work / "inductor"),
+        }
+
+    def _call(self, what: str, command: list[Any], timeout: float) -> tuple[str, str]:
+        """What the command wrote to standard output and to standard error."""
+        try:
+            done = subprocess.run(
+                list(map(str, command)),
+                env=self._python_environment() if command[0] == sys.executable else None,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=timeout,
+            )
+        except subprocess.TimeoutExpired as expired:
+            said = (expired.stderr or b"").decode(errors="replace")[-2000:]
+            raise StepError(f"{what}: stopped after {timeout:g} s\n{said}") from None
+        out, said = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+        if done.returncode != 0:
+            raise _failure(what, done.returncode, said)
+        return out, said
+
+    def build(self, model: str, exporter: str, precisions: set[bool]) -> None:
+        """Exports the model unless an earlier run has, and builds it with and/or without FP16."""
+        onnx = self._folder / f"{model}.{exporter}.onnx"
+        if not onnx.exists():
+            export = [sys.executable, "-m", "bench.export", model, self.size, exporter, onnx]
+            self._call("export", export, self.prepare_timeout)
+        for fp16 in precisions:
+            build = [self.kiln, "build", onnx, "-o", self._engine(model, exporter, fp16)]
+            self._call("kiln build", [*build, "--fp16"] if fp16 else build, self.prepare_timeout)
+
+    def _peer_command(self, workload: Workload) -> list[str]:
+        arguments = [workload.model, workload.batch, self.size, self.device]
+        folder = self.case(workload).folder
+        return [sys.executable, "-m", "bench.peer", *map(str, arguments), str(folder)]
+
+    def make_reference(self, workload: Workload) -> None:
+        if not self.case(workload).exists():
+            self._call("reference", self._peer_command(workload), self.prepare_timeout)
+
+    def compile_peer(self, workload: Workload) -> "Peer":
+        """Makes the reference as well."""
+        command = [*self._peer_command(workload), f"--runs={self.runs}"]
+        peer = Peer(command, self._python_environment(), self._folder / f"{workload.stem}.log")
+        peer.reply(self.prepare_timeout)
+        return peer
+
+    def measure(
+        self, workload: Workload, configuration: Configuration, layers: bool
+    ) -> dict[str, Any]:
+        """The report of `kiln bench`, with the error of the outputs of its last timed run."""
+        case = self.case(workload)
+        outputs = self._folder / "outputs"
+        shutil.rmtree(outputs, ignore_errors=True)
+        engine = self._engine(workload.model, configuration.exporter, configuration.fp16)
+        command = [self.kiln, "bench", engine, "--json", "--output-dir", outputs]
+        command += ["--device", self.device, "--warmup", self.runs, "--runs", self.runs]
+        # No configuration inherits the tactics that another chose.
+        command += ["--cache-dir", self.work / "kernels" / str(configuration)]
+        command += [f"--input={name}={file}" for name, file in case.input_files().items()]
+        command += [*configuration.run_flags, *(["--layers"] if layers else [])]
+        text, warnings = self._call("kiln bench", command, self.run_timeout)
+        references = case.references()
+        try:
+            report: dict[str, Any] = json.loads(text)
+            results = [np.load(outputs / f"output_{i}.npy") for i in range(len(references))]
+        except (OSError, ValueError) as error:
+            raise StepError(f"kiln bench: unreadable results: {error}\n{text[:500]}") from None
+        return report | {"error": relative_error(results, references), "warnings": warnings.strip()}
+
+
+class Peer:
+    """A running `bench.peer`. It ends by itself if this process does."""
+
+    def __init__(self, command: list[str], environment: dict[str, str], log: Path) -> None:
+        self._log = log
+        with log.open("w") as file:
+            pipe = subprocess.PIPE
+            self._process = subprocess.Popen(
+                command, env=environment, stdin=pipe, stdout=pipe, stderr=file, bufsize=0
+            )
+
+    def reply(self, timeout: float) -> dict[str, Any]:
+        assert self._process.stdout
+        while answered := select.select([self._process.stdout], [], [], timeout)[0]:
+            line = self._process.stdout.readline()
+            if not line:
+                break
+            if line.startswith(b"{"):  # Any other line is a library's, printed as it was imported.
+                return dict(json.loads(line))
+        status = self.stop()
+        said = self._log.read_text(errors="replace")
+        raise _failure("peer" if answered else f"peer: stopped after {timeout:g} s", status, said)
+
+    def measure(self, timeout: float) -> dict[str, Any]:
+        """Ends the process too, so that the next one has the device to itself."""
+        assert self._process.stdin
+        try:
+            self._process.stdin.write(b"time\n")
+        except BrokenPipeError:
+            raise _failure("peer", self.stop(), self._log.read_text(errors="replace")) from None
+        result = self.reply(timeout)
+        self.stop()
+        return result
+
+    def stop(self) -> int:
+        self._process.kill()
+        return self._process.wait()
