@@ -1,0 +1,115 @@
+#include <cmath>
+
+#include "eval/arithmetic.h"
+#include "eval/loops.h"
+#include "eval/primitives.h"
+#include "eval/wide.h"
+
+namespace tk::host {
+namespace {
+
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+/// A task is one query of one head.
+class Attention {
+ public:
+  explicit Attention(const Problem& problem)
+      : type_(problem.result.dtype),
+        heads_per_group_(problem.result.shape[1] / problem.inputs[1].shape[1]),
+        queries_(problem.result.shape[2]),
+        keys_(problem.inputs[1].shape[2]),
+        key_size_(problem.inputs[1].shape[3]),
+        value_size_(problem.result.shape[3]),
+        scale_(problem.attributes.real("scale")),
+        causal_(problem.attributes.flag("causal")),
+        zero_masked_(problem.attributes.flag("zero_masked")) {
+    if (problem.inputs.size() < 4) return;
+    Ints shape = problem.inputs[3].shape;
+    shape.insert(shape.begin(), 4 - shape.size(), 1);
+    const Ints strides = dense_strides(shape);
+    mask_ = {problem.inputs[3].dtype, Loops(problem.result.shape, {strides}, {0, 1, 2}),
+             strides[3]};
+  }
+
+  int64_t cost() const { return (keys_ + 1) * (key_size_ + value_size_); }
+  size_t scratch_size() const { return byte_size(DType::f64, keys_ + key_size_ + value_size_); }
+
+  void operator()(const Call& call, int64_t row) const {
+    const int64_t first_key = row / queries_ / heads_per_group_ * keys_;
+    const int64_t seen =
+        causal_ ? std::max<int64_t>(row % queries_ + keys_ - queries_ + 1, 0) : keys_;
+    auto* scores = reinterpret_cast<double*>(call.scratch);
+    double* query = scores + keys_;
+    double* sums = query + key_size_;
+
+    load(type_, call.inputs[0], {row * key_size_, key_size_}, query);
+    std::fill_n(scores, seen, 0.0);
+    if (mask_) {
+      load(mask_->type, call.inputs[3], {mask_->rows.offset(0, row), seen, mask_->stride}, scores);
+    }
+    double peak = kMasked;
+    for (int64_t key = 0; key < seen; ++key) {
+      scores[key] += scale_ * dot(call, query, first_key + key);
+      peak = maximum(peak, scores[key]);
+    }
+
+    std::fill_n(sums, value_size_, 0.0);
+    if (keys_ > 0 && !(zero_masked_ && peak == kMasked)) {
+      double total = 0;
+      for (int64_t key = 0; key < seen; ++key) {
+        const double weight = std::exp(scores[key] - peak);
+        add_value(call, first_key + key, weight, sums);
+        total += weight;
+      }
+      for (int64_t i = 0; i < value_size_; ++i) sums[i] /= total;
+    }
+    store(type_, call.result, {row * value_size_, value_size_}, sums);
+  }
+
+ private:
+  struct Mask {
+    DType type;
+    Loops rows;
+    int64_t stride;
+  };
+
+  double dot(const Call& call, const double* query, int64_t key) const {
+    double sum = 0;
+    for_each_block<double>(type_, call.inputs[1], {key * key_size_, key_size_},
+                           [&](const double* values, int64_t done, int64_t count) {
+                             for (int64_t i = 0; i < count; ++i) sum += query[done + i] * values[i];
+                           });
+    return sum;
+  }
+
+  void add_value(const Call& call, int64_t key, double weight, double* sums) const {
+    for_each_block<double>(type_, call.inputs[2], {key * value_size_, value_size_},
+                           [&](const double* values, int64_t done, int64_t count) {
+                             for (int64_t i = 0; i < count; ++i)
+                               sums[done + i] += weight * values[i];
+                           });
+  }
+
+  DType type_;
+  int64_t heads_per_group_;
+  int64_t queries_;
+  int64_t keys_;
+  int64_t key_size_;
+  int64_t value_size_;
+  double scale_;
+  bool causal_;
+  bool zero_masked_;
+  std::optional<Mask> mask_;
+};
+
+}  // namespace
+
+Kernel attention_kernel(const Problem& problem) {
+  const Attention attention(problem);
+  return {.tasks = problem.result.size() / problem.result.shape[3],
+          .task_cost = attention.cost(),
+          .scratch_size = attention.scratch_size(),
+          .run = each_task(attention)};
+}
+
+}  // namespace tk::host

@@ -1,0 +1,154 @@
+// The primitives that work along the last axis.
+
+#include <bit>
+#include <cmath>
+
+#include "eval/arithmetic.h"
+#include "eval/primitives.h"
+#include "eval/wide.h"
+
+namespace tk::host {
+namespace {
+
+/// One row of the input. It is read a block at a time, so its length is not limited by memory.
+template <class T>
+struct Row {
+  const Call& call;
+  DType type;
+  int64_t index;
+  int64_t length;
+
+  /// Calls `visit(value, position)`.
+  template <class Visit>
+  void read(const Visit& visit) const {
+    for_each_block<T>(type, call.inputs[0], {index * length, length},
+                      [&](const T* values, int64_t done, int64_t count) {
+                        for (int64_t i = 0; i < count; ++i) visit(values[i], done + i);
+                      });
+  }
+
+  /// Writes `function(value)` for each element, in order, to the same row of the result.
+  template <class Function>
+  void write(const Function& function) const {
+    for_each_block<T>(type, call.inputs[0], {index * length, length},
+                      [&](T* values, int64_t done, int64_t count) {
+                        for (int64_t i = 0; i < count; ++i) values[i] = function(values[i]);
+                        store(type, call.result, {index * length + done, count}, values);
+                      });
+  }
+};
+
+template <class T, class Function>
+Kernel for_each_row(const Problem& problem, Function function) {
+  const auto& [type, shape] = problem.inputs[0];
+  const auto task = [function, type = type, length = shape.back()](const Call& call,
+                                                                   int64_t index) {
+    function(Row<T>{call, type, index, length});
+  };
+  return {.tasks = problem.result.size() / problem.result.shape.back(),
+          .task_cost = 8 * shape.back() + 16,
+          .run = each_task(task)};
+}
+
+/// An unsigned number in the order of `value`, with both zeros equal and NaN the greatest.
+template <class T>
+uint64_t rank_of(T value) {
+  constexpr uint64_t kTop = uint64_t{1} << 63;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (is_nan(value)) return ~uint64_t{0};
+    const auto bits = std::bit_cast<uint64_t>(value == 0 ? 0.0 : value);
+    return (bits & kTop) != 0 ? ~bits : bits | kTop;
+  } else {
+    return static_cast<uint64_t>(value) ^ (std::is_signed_v<T> ? kTop : 0);
+  }
+}
+
+template <class T>
+Kernel arg_reduce_kernel(const Problem& problem) {
+  const bool lowest = problem.attributes.kind() == Reduction::min;
+  const bool last = problem.attributes.flag("last");
+  return for_each_row<T>(problem, [=](const Row<T>& row) {
+    uint64_t best = 0;
+    int64_t winner = 0;
+    row.read([&](T value, int64_t position) {
+      const uint64_t merit = lowest && !is_nan(value) ? ~rank_of(value) : rank_of(value);
+      if (merit > best || (last && merit == best)) {
+        best = merit;
+        winner = position;
+      }
+    });
+    store_one(DType::i64, row.call.result, row.index, winner);
+  });
+}
+
+template <class T>
+Kernel scan_kernel(const Problem& problem) {
+  return for_each_row<T>(problem, [kind = problem.attributes.kind()](const Row<T>& row) {
+    T total = identity<T>(kind, row.type);
+    row.write([&](T value) { return total = combine(kind, total, value); });
+  });
+}
+
+struct Entry {
+  uint64_t rank;
+  int64_t position;
+  auto operator<=>(const Entry&) const = default;
+};
+
+void write_first_positions(std::span<Entry> entries, int64_t count, std::byte* result) {
+  const auto end = entries.begin() + count;
+  std::nth_element(entries.begin(), end, entries.end());
+  std::sort(entries.begin(), end);
+  for (int64_t i = 0; i < count; ++i) store_one(DType::i64, result, i, entries[i].position);
+}
+
+template <class T>
+Kernel sort_kernel(const Problem& problem) {
+  const bool descending = problem.attributes.flag("descending");
+  const int64_t count = problem.result.shape.back();
+  Kernel kernel = for_each_row<T>(problem, [=](const Row<T>& row) {
+    const std::span entries(reinterpret_cast<Entry*>(row.call.scratch), row.length);
+    row.read([&](T value, int64_t position) {
+      entries[position] = {descending ? ~rank_of(value) : rank_of(value), position};
+    });
+    write_first_positions(entries, count, row.call.result + row.index * count * sizeof(int64_t));
+  });
+  kernel.scratch_size = 2 * byte_size(DType::i64, problem.inputs[0].shape.back());
+  return kernel;
+}
+
+void softmax(const Row<double>& row) {
+  double peak = identity<double>(Reduction::max, row.type);
+  row.read([&](double x, int64_t) { peak = maximum(peak, x); });
+  double sum = 0;
+  row.read([&](double x, int64_t) { sum += std::exp(x - peak); });
+  row.write([&](double x) { return std::exp(x - peak) / sum; });
+}
+
+Kernel normalize_kernel(const Problem& problem) {
+  const double epsilon = problem.attributes.real("epsilon");
+  const bool center = problem.attributes.flag("center");
+  return for_each_row<double>(problem, [=](const Row<double>& row) {
+    const auto length = static_cast<double>(row.length);
+    double sum = 0;
+    if (center) row.read([&](double x, int64_t) { sum += x; });
+    const double mean = sum / length;
+    double squares = 0;
+    row.read([&](double x, int64_t) { squares += (x - mean) * (x - mean); });
+    const double deviation = std::sqrt(squares / length + epsilon);
+    row.write([&](double x) { return (x - mean) / deviation; });
+  });
+}
+
+}  // namespace
+
+Kernel row_kernel(const Problem& problem) {
+  if (problem.op == Op::softmax) return for_each_row<double>(problem, softmax);
+  if (problem.op == Op::normalize) return normalize_kernel(problem);
+  return with_wide_type(problem.inputs[0].dtype, [&]<class T>(T) {
+    if (problem.op == Op::arg_reduce) return arg_reduce_kernel<T>(problem);
+    return problem.op == Op::scan ? scan_kernel<T>(problem) : sort_kernel<T>(problem);
+  });
+}
+
+}  // namespace tk::host
