@@ -11,7 +11,7 @@ foreach(folder base ir eval network passes format builder plan runtime cpu cuda 
     add_subdirectory(src/${folder})
   endif()
 endforeach()
-if(EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+if(TARGET tensorkiln)
   add_subdirectory(cli)
 endif()
 

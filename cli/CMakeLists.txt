@@ -1,0 +1,12 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(kiln ${sources})
+target_link_libraries(kiln PRIVATE tensorkiln CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+
+if(NOT CMAKE_BUILD_TYPE)
+  # These two hold the header-only libraries, which take long to optimize and run once.
+  set_source_files_properties(main.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+endif()

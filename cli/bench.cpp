@@ -1,0 +1,77 @@
+#include "commands.h"
+#include "json.h"
+#include "latency.h"
+#include "sample_inputs.h"
+#include "shapes.h"
+#include "tensor_files.h"
+#include "terminal.h"
+#include "text.h"
+
+namespace cli {
+namespace {
+
+std::string time_text(double ms) {
+  if (ms >= 1000) return fmt::format("{:.2f} s", ms / 1000);
+  return fmt::format("{:.{}f} ms", ms, ms >= 10 ? 1 : 3);
+}
+
+void print_layers(const std::vector<kiln::LayerTime>& layers) {
+  double total_ms = 0;
+  for (const auto& [layer, ms] : layers) total_ms += ms;
+  Table rows;
+  for (const auto& [layer, ms] : layers) {
+    const double percent = total_ms > 0 ? 100 * ms / total_ms : 0;
+    rows.push_back({fmt::format("{:9.1f} us {:5.1f}%", 1000 * ms, percent), layer.name,
+                    join(layer.outputs), layer.tactic});
+  }
+  print_table(fmt::format("Layers ({}), {} one by one", layers.size(), time_text(total_ms)), rows);
+}
+
+void print_report(const kiln::Session& session, const kiln::Tensors& inputs,
+                  const kiln::Benchmark& result) {
+  Table input_rows;
+  for (const auto& [name, tensor] : inputs) input_rows.push_back({name, type_text(tensor)});
+  print_table("Inputs", input_rows);
+  print_layers(result.layers);
+
+  const Latency latency(result);
+  const auto at = [&](double percent) { return time_text(latency.percentile(percent)); };
+  print_table(
+      fmt::format("{} runs on {}", result.run_ms.size(), session.device_name()),
+      {{"Latency", fmt::format("{} median (min {}, p90 {}, p99 {}, max {})", at(50), at(0), at(90),
+                               at(99), at(100))},
+       {"Throughput", fmt::format("{:.1f} runs/s", latency.runs_per_second())},
+       {"Memory", fmt::format("{} weights, {} activations, {} inputs and outputs",
+                              size_text(result.weight_bytes), size_text(result.activation_bytes),
+                              size_text(result.io_bytes))},
+       {"First result", fmt::format("{} (build {}, device {}, load {}, first run {})",
+                                    time_text(result.first_result_ms()), time_text(result.build_ms),
+                                    time_text(result.device_ms), time_text(result.load_ms),
+                                    time_text(result.first_run_ms))},
+       {"Tuning", time_text(result.tune_ms)}});
+}
+
+}  // namespace
+
+void bench(const Request& request) {
+  std::vector<kiln::NamedShape> shapes;
+  for (const std::string& argument : request.shapes) shapes.push_back(parse_shape(argument));
+  const kiln::Session session = kiln::Session::open(request.model, request.options).value();
+  const kiln::Tensors inputs =
+      with_sample_inputs(read_inputs(request.inputs, session.inputs()), shapes, session);
+  const bool to_files = !request.output_folder.empty();
+  if (to_files) create_folder(request.output_folder);
+
+  show_progress("timing", 0, 1);
+  const kiln::Benchmark result = kiln::benchmark(session, inputs, request.benchmark).value();
+  if (to_files) write_outputs(result.outputs, request.output_folder, request.output_format);
+
+  clear_progress();
+  if (request.json) {
+    fmt::print("{}\n", to_json(session, inputs, result));
+  } else {
+    print_report(session, inputs, result);
+  }
+}
+
+}  // namespace cli

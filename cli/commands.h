@@ -1,0 +1,31 @@
+#pragma once
+
+// The subcommands. Each prints its result to standard output, or throws.
+
+#include <string>
+#include <vector>
+
+#include "kiln/benchmark.h"
+#include "kiln/kiln.h"
+
+namespace cli {
+
+/// What the command line asked for. Each subcommand offers the fields that it reads.
+struct Request {
+  std::string model;
+  kiln::Options options;
+  std::vector<std::string> shapes;  ///< As typed: NAME=DIMS or NAME=MIN:OPT:MAX.
+  std::vector<std::string> inputs;  ///< As typed: NAME=FILE or FILE.
+  std::string engine_file;
+  std::string output_folder;  ///< If empty, outputs are not written.
+  std::string output_format = "npy";
+  kiln::BenchmarkOptions benchmark;
+  bool json = false;
+};
+
+void build(const Request& request);
+void run(const Request& request);
+void bench(const Request& request);
+void inspect(const Request& request);
+
+}  // namespace cli

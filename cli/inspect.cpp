@@ -1,0 +1,64 @@
+#include "commands.h"
+#include "json.h"
+#include "kiln/describe.h"
+#include "shapes.h"
+#include "terminal.h"
+#include "text.h"
+
+namespace cli {
+namespace {
+
+void print_ports(std::string_view title, const std::vector<kiln::TensorInfo>& ports) {
+  Table rows;
+  for (const kiln::TensorInfo& port : ports) rows.push_back({port.name, type_text(port)});
+  print_table(title, rows);
+}
+
+void print_profiles(const std::vector<std::vector<kiln::ShapeRange>>& profiles) {
+  for (size_t i = 0; i < profiles.size(); ++i) {
+    Table rows;
+    for (const auto& [name, min, opt, max] : profiles[i]) {
+      rows.push_back(
+          {name, "min " + shape_text(min), "opt " + shape_text(opt), "max " + shape_text(max)});
+    }
+    print_table(fmt::format("Profile {}", i), rows);
+  }
+}
+
+/// A fused layer may stand for dozens of nodes. The JSON has them all.
+std::string nodes_text(const std::vector<std::string>& nodes) {
+  if (nodes.size() <= 3) return join(nodes);
+  return fmt::format("{}, {} and {} more", nodes[0], nodes[1], nodes.size() - 2);
+}
+
+void print_layers(const kiln::Description& description) {
+  Table rows;
+  for (const kiln::LayerInfo& layer : description.layers) {
+    rows.push_back({layer.name, join(layer.outputs), layer.tactic, nodes_text(layer.nodes)});
+  }
+  print_table(fmt::format("Layers ({}) on {}", rows.size(), description.device_name), rows);
+}
+
+}  // namespace
+
+void inspect(const Request& request) {
+  kiln::Options options = request.options;
+  options.shapes = parse_ranges(request.shapes);
+  const kiln::Description description = kiln::describe(request.model, options).value();
+  clear_progress();
+  if (request.json) return fmt::print("{}\n", to_json(description));
+
+  fmt::print("{}: {}\n", printable(request.model),
+             description.from_engine ? "Tensorkiln engine" : "ONNX model");
+  print_ports("Inputs", description.inputs);
+  print_ports("Outputs", description.outputs);
+  print_profiles(description.profiles);
+  print_layers(description);
+  const auto& activations = description.activation_bytes;
+  print_table("Sizes", {{"Engine", size_text(description.engine_bytes)},
+                        {"Weights", size_text(description.weight_bytes)},
+                        {"Activations", activations ? "up to " + size_text(*activations)
+                                                    : "depend on the inputs"}});
+}
+
+}  // namespace cli

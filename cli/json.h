@@ -1,0 +1,16 @@
+#pragma once
+
+// What `--json` prints. docs/command-line.md lists the fields.
+
+#include <string>
+
+#include "kiln/benchmark.h"
+#include "kiln/describe.h"
+
+namespace cli {
+
+std::string to_json(const kiln::Description& description);
+std::string to_json(const kiln::Session& session, const kiln::Tensors& inputs,
+                    const kiln::Benchmark& result);
+
+}  // namespace cli

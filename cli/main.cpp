@@ -1,0 +1,182 @@
+// The `kiln` command's grammar, and the one place where an error becomes exit status 1.
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <new>
+
+#include "commands.h"
+#include "terminal.h"
+#include "text.h"
+
+namespace cli {
+namespace {
+
+std::string check_device(const std::string& name) {
+  const bool numbered = name.starts_with("cuda:") && name.size() > 5 &&
+                        name.find_first_not_of("0123456789", 5) == std::string::npos;
+  if (numbered || name == "auto" || name == "cuda" || name == "cpu") return "";
+  return "'" + name + "' is not a device; choose auto, cuda, cuda:N or cpu";
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", std::string("kiln ") + kiln::version());
+    app_.require_subcommand(0, 1);
+    app_.footer("MODEL is an ONNX file or an engine. `kiln COMMAND --help` lists its options.");
+    add_build();
+    add_run();
+    add_bench();
+    add_inspect();
+  }
+
+  void execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& help_or_version) {
+      app_.exit(help_or_version);
+      return;
+    } catch (const CLI::ParseError& error) {
+      const auto chosen = app_.get_subcommands();
+      fail("{}\nSee `kiln {}--help`.", error.what(),
+           chosen.empty() ? "" : chosen[0]->get_name() + " ");
+    }
+    if (!command_) fail("no command given\n{}", app_.help());
+    request_.inputs.insert(request_.inputs.end(), more_inputs_.begin(), more_inputs_.end());
+    request_.options.log = [verbose = verbose_](kiln::Severity severity, const std::string& text) {
+      if (severity == kiln::Severity::error) return say("error", text);
+      if (severity == kiln::Severity::warning) return say("warning", text);
+      if (verbose) say("note", text);
+    };
+    request_.options.progress = [](const std::string& phase, int done, int total) {
+      show_progress(phase, done, total);
+      return true;
+    };
+    command_(request_);
+  }
+
+ private:
+  using Command = void (*)(const Request&);
+  static constexpr const char* kRange = "NAME=MIN:OPT:MAX";
+  static constexpr const char* kRangeHelp = "The shapes an input may have, each like 1x3x224x224";
+
+  /// With the options that every command has.
+  CLI::App& add_command(const char* name, const char* summary, Command command) {
+    CLI::App& app = *app_.add_subcommand(name, summary);
+    app.callback([this, command] { command_ = command; });
+    kiln::Options& options = request_.options;
+    app.add_option("MODEL", request_.model, "An ONNX file or an engine")->required()->type_name("");
+    app.add_option("--device", options.device, "By default $KILN_DEVICE, or else auto")
+        ->type_name("auto|cuda[:N]|cpu")
+        ->check(check_device);
+    app.add_flag("--fp16", options.fp16, "Compute in float16 where that is safe");
+    app.add_flag("--bf16", options.bf16, "Compute in bfloat16 where that is safe");
+    add_number(app, "--threads", options.threads, 1, 4096, "CPU threads; by default one a core");
+    app.add_flag("-v,--verbose", verbose_, "Say what is being done");
+    return app;
+  }
+
+  static void add_number(CLI::App& app, const char* name, int& value, int min, int max,
+                         const char* help) {
+    app.add_option(name, value, help)->type_name("N")->check(CLI::Range(min, max).description(""));
+  }
+
+  /// One value each time, so that the option cannot swallow MODEL.
+  static void add_list(CLI::App& app, const char* name, std::vector<std::string>& values,
+                       const char* form, const char* help) {
+    app.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
+  }
+
+  void add_device_options(CLI::App& app) {
+    kiln::Options& options = request_.options;
+    app.add_flag_callback(
+        "--no-tf32", [&options] { options.tf32 = false; }, "Keep float32 products in float32");
+    app.add_flag_callback(
+        "--no-vendor", [&options] { options.cublas = options.cudnn = false; },
+        "Use neither cuBLASLt nor cuDNN");
+    app.add_flag_callback(
+        "--no-cuda-graphs", [&options] { options.cuda_graphs = false; },
+        "Launch each kernel by itself");
+    app.add_option_function<std::string>(
+           "--cache-dir", [&options](const std::string& folder) { options.cache_folder = folder; },
+           "Where compiled kernels are kept, instead of ~/.cache/tensorkiln")
+        ->type_name("DIR");
+  }
+
+  void add_tensor_files(CLI::App& app) {
+    add_list(app, "-i,--input", request_.inputs, "NAME=FILE", "A .npy or ONNX .pb tensor");
+    app.add_option("INPUT", more_inputs_, "The same as --input")->type_name("");
+    CLI::Option* folder =
+        app.add_option("--output-dir", request_.output_folder, "Write output_0.npy and so on here");
+    folder->type_name("DIR");
+    app.add_option_function<std::string>(
+           "--output-format",
+           [this, folder](const std::string& format) {
+             request_.output_format = format;
+             if (folder->empty()) request_.output_folder = ".";
+           },
+           "By default npy")
+        ->type_name("npy|pb")
+        ->check(CLI::IsMember({"npy", "pb"}).description(""));
+  }
+
+  void add_build() {
+    CLI::App& app = add_command("build", "Build an engine file, for any device", build);
+    app.add_option("-o,--output", request_.engine_file, "The engine file to write")
+        ->required()
+        ->type_name("FILE");
+    add_list(app, "--shape", request_.shapes, kRange, kRangeHelp);
+  }
+
+  void add_run() {
+    CLI::App& app = add_command("run", "Run a model once and show its outputs", run);
+    add_tensor_files(app);
+    add_list(app, "--shape", request_.shapes, kRange, kRangeHelp);
+    add_device_options(app);
+  }
+
+  void add_bench() {
+    CLI::App& app = add_command("bench", "Tune a model and measure its speed and memory", bench);
+    add_list(app, "--shape", request_.shapes, "NAME=DIMS", "An input's shape, like 1x3x224x224");
+    add_tensor_files(app);
+    add_device_options(app);
+    constexpr int kMostRuns = 1'000'000;
+    kiln::BenchmarkOptions& benchmark = request_.benchmark;
+    add_number(app, "--runs", benchmark.runs, 1, kMostRuns, "Timed runs; by default 100");
+    add_number(app, "--warmup", benchmark.warmup, 0, kMostRuns, "Runs before those; by default 10");
+    app.add_flag("--layers", benchmark.layers, "Also give each layer's time and tactic");
+    app.add_flag("--json", request_.json, "Print JSON");
+  }
+
+  void add_inspect() {
+    CLI::App& app = add_command("inspect", "List inputs, outputs, profiles and layers", inspect);
+    add_list(app, "--shape", request_.shapes, kRange, kRangeHelp);
+    app.add_flag("--json", request_.json, "Print JSON");
+  }
+
+  CLI::App app_{"Tensorkiln builds ONNX models into engines and runs them.", "kiln"};
+  Request request_;
+  Command command_ = nullptr;
+  std::vector<std::string> more_inputs_;
+  bool verbose_ = false;
+};
+
+}  // namespace
+}  // namespace cli
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails a write, as a full disk does.
+  try {
+    cli::CommandLine().execute(argc, argv);
+    if (std::fflush(stdout) != 0) cli::fail("cannot write the report: {}", std::strerror(errno));
+    return 0;
+  } catch (const std::bad_alloc&) {
+    cli::say("error", "out of memory");
+  } catch (const std::exception& error) {
+    cli::say("error", error.what());
+  }
+  return 1;
+}
