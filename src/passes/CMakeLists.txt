@@ -1,0 +1,1 @@
+kiln_library(passes LINKS kiln_eval)

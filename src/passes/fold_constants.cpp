@@ -1,0 +1,135 @@
+#include <algorithm>
+
+#include "eval/eval.h"
+#include "ir/ops.h"
+#include "passes/passes.h"
+#include "passes/patterns.h"
+
+namespace tk {
+namespace {
+
+// In elements. Doubles, so that a hostile shape cannot overflow them.
+constexpr double kAlwaysStored = 1 << 16;
+constexpr double kAlwaysComputed = 1 << 22;
+/// In multiplications. The host's plain kernels take about a second for this many.
+constexpr double kMaxWork = 1 << 30;
+
+/// Nothing if it has a symbol.
+std::optional<double> element_total(const Shape& shape) {
+  double total = 1;
+  for (const Dim& dim : shape) {
+    if (!dim.is_constant()) return std::nullopt;
+    total *= static_cast<double>(dim.value());
+  }
+  return total;
+}
+
+bool has_symbols(const Node& node) {
+  bool found = false;
+  for_each_dim(node, [&](const Dim& dim) { found = found || !dim.is_constant(); });
+  return found;
+}
+
+/// A bound on the steps that one element of the result takes.
+double work_per_element(const Node& node) {
+  switch (node.op) {
+    case Op::matmul: return static_cast<double>(node.inputs[0].dim(-1).value());
+    case Op::conv:
+    case Op::conv_transpose:
+    case Op::attention:
+    case Op::suppress: return element_total(node.inputs[1].shape()).value_or(0);
+    case Op::pool: return element_total(to_shape(node.attributes.ints("kernel"))).value_or(0);
+    default: return 0;
+  }
+}
+
+struct Plan {
+  bool computable = false;
+  bool stored = false;    ///< Is better kept as a constant than as a node.
+  double footprint = 0;   ///< The elements that the engine file holds for it.
+  int pending_reads = 0;  ///< By nodes that will be computed.
+  bool kept = false;      ///< The folded graph reads it.
+  Tensor tensor;
+};
+
+class Folder {
+ public:
+  explicit Folder(const Graph& graph) : uses_(graph), plans_(graph.value_count()) {
+    for (const Node* node : graph.nodes()) decide(*node);
+    for (const Output& output : graph.outputs()) plans_[output.value.id()].kept = true;
+    for (size_t i = graph.nodes().size(); i-- > 0;) demand(*graph.nodes()[i]);
+  }
+
+  /// Each intermediate tensor is freed as soon as its last reader has been computed.
+  Value fold(const Node& node, const Rewriter& into) {
+    Plan& plan = plans_[node.result().id()];
+    if (!is_computed(plan)) return {};
+    std::vector<Tensor> inputs;
+    for (const Value input : node.inputs) {
+      Plan& source = plans_[input.id()];
+      inputs.push_back(input.constant() != nullptr ? *input.constant() : source.tensor);
+      if (--source.pending_reads == 0) source.tensor = {};
+    }
+    if (node.op == Op::constant) return {};
+    const Tensor result = evaluate(node, inputs);
+    if (plan.pending_reads > 0) plan.tensor = result;
+    return plan.kept && plan.stored ? constant(into.graph(), result) : Value();
+  }
+
+ private:
+  static bool is_computed(const Plan& plan) {
+    return plan.pending_reads > 0 || (plan.kept && plan.stored);
+  }
+
+  void decide(const Node& node) {
+    if (node.op == Op::input || is_host_step(node.op)) return;
+    double read = 0;
+    double footprint = 0;
+    for (const Value input : node.inputs) {
+      if (!plans_[input.id()].computable) return;
+      const double size = element_total(input.shape()).value_or(0);
+      read += size;
+      footprint += std::min(size, plans_[input.id()].footprint);
+    }
+    if (has_symbols(node)) return;
+    const double size = element_total(node.types[0].shape).value_or(0);
+    if (node.op == Op::constant) footprint = size;
+    if (size > std::max(footprint, kAlwaysComputed) || read > footprint + 4 * kAlwaysComputed ||
+        size * work_per_element(node) > kMaxWork) {
+      return;
+    }
+    // Devices read through these for nothing, and a copy of a tied weight would double it.
+    const bool shared_transpose =
+        node.op == Op::transpose && size > kAlwaysStored && is_shared(node.inputs[0]);
+    const bool free = node.op == Op::expand || node.op == Op::iota || shared_transpose;
+    Plan& plan = plans_[node.result().id()];
+    plan.computable = true;
+    plan.stored = !free && size <= std::max(footprint, kAlwaysStored);
+    plan.footprint = plan.stored ? size : shared_transpose ? 0 : footprint;
+  }
+
+  bool is_shared(Value x) const {
+    return uses_.count(x) > 1 || (x.is(Op::reshape) && uses_.count(x.input(0)) > 1);
+  }
+
+  void demand(const Node& node) {
+    const bool step = is_host_step(node.op);
+    const Plan* plan = step ? nullptr : &plans_[node.result().id()];
+    for (const Value input : node.inputs) {
+      if (step || (plan->kept && !plan->stored)) plans_[input.id()].kept = true;
+      if (!step && is_computed(*plan)) ++plans_[input.id()].pending_reads;
+    }
+  }
+
+  Uses uses_;
+  std::vector<Plan> plans_;
+};
+
+}  // namespace
+
+std::shared_ptr<Graph> fold_constants(const Graph& graph) {
+  Folder folder(graph);
+  return rewrite(graph, [&](const Node& old, Rewriter& into) { return folder.fold(old, into); });
+}
+
+}  // namespace tk

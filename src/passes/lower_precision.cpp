@@ -1,0 +1,223 @@
+// Half precision starts at contractions and embedding tables, and spreads forward for as long as
+// nothing calls for float32. Each lowered value also has a float32 form, a cast, which stays in the
+// graph only if something reads it: so casts appear at the borders of half regions and nowhere
+// else.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "ir/ops.h"
+#include "passes/passes.h"
+#include "passes/patterns.h"
+
+namespace tk {
+namespace {
+
+/// How much a float32 value needs its type, in ascending order.
+enum class Need : uint8_t {
+  none,      ///< It is computed in half.
+  either,    ///< It is computed in float32, and any reader may round it.
+  digits,    ///< Only a contraction may round it.
+  integers,  ///< It holds converted integers, whose products and sums are meant to be exact.
+  range,     ///< It may lie past half's range.
+};
+
+/// A scalar further from 1 than this is an epsilon, a mask or a change of units.
+constexpr double kModerateScalar = 1024;
+/// A matmul this shallow that feeds a sine is an outer product of positions and frequencies.
+constexpr int64_t kOuterProductDepth = 4;
+
+bool is_contraction(Op op) {
+  return op == Op::matmul || op == Op::conv || op == Op::conv_transpose || op == Op::attention;
+}
+
+/// The inputs that share the result's type. An attention mask keeps its own, and so stays finite.
+Values operands(const Node& node) {
+  Values found = node.inputs;
+  if (node.op == Op::attention) found.resize(3);
+  std::erase_if(found, [](Value x) { return x.dtype() != DType::f32; });
+  return found;
+}
+
+bool is_weight(Value x) { return under_views(x).is(Op::constant); }
+
+/// Among the finite elements of a float32 tensor. Their bit patterns order as their magnitudes do.
+float largest_magnitude(const Tensor& tensor) {
+  constexpr uint32_t kInfinity = 0x7f800000;
+  const std::byte* data = tensor.bytes().data();
+  uint32_t largest = 0;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    uint32_t bits = 0;
+    std::memcpy(&bits, data + i * sizeof bits, sizeof bits);
+    bits &= 0x7fffffff;
+    if (bits > largest && bits < kInfinity) largest = bits;
+  }
+  return std::bit_cast<float>(largest);
+}
+
+class Analysis {
+ public:
+  Analysis(const Graph& graph, DType half)
+      : half_(half),
+        sensitive_(find_error_sensitive(graph)),
+        feeds_contraction_(graph.value_count()),
+        needs_(graph.value_count(), Need::either) {
+    for (size_t i = graph.nodes().size(); i-- > 0;) {
+      const Node& node = *graph.nodes()[i];
+      if (is_host_step(node.op)) continue;
+      if (!is_contraction(node.op) && !feeds_contraction_[node.result().id()]) continue;
+      for (const Value input : operands(node)) feeds_contraction_[input.id()] = true;
+    }
+    for (const Node* node : graph.nodes()) {
+      if (node->op == Op::input || is_host_step(node->op)) continue;
+      if (node->types[0].dtype == DType::f32) needs_[node->result().id()] = classify(*node);
+    }
+  }
+
+  Need need(Value x) const { return needs_[x.id()]; }
+
+ private:
+  Need classify(const Node& node) const {
+    if (node.op == Op::constant) return of_constant(*node.result().constant());
+    if (node.op == Op::cast || node.op == Op::bitcast) {
+      const DType from = node.inputs[0].dtype();
+      if (from == DType::f32) return std::max(need(node.inputs[0]), Need::either);
+      if (from == DType::boolean) return Need::either;
+      return is_integer(from) ? Need::integers : Need::digits;
+    }
+    if (is_contraction(node.op)) return of_contraction(node);
+    const Need inherited = inherit(node);
+    const Value result = node.result();
+    switch (node.op) {
+      case Op::erf:
+      case Op::tanh:
+      case Op::sigmoid:
+      case Op::sin:
+      case Op::cos:
+      case Op::softmax:
+      case Op::normalize: return std::min(inherited, Need::either);
+      case Op::exp:
+      case Op::sinh:
+      case Op::cosh:
+      case Op::tan:
+      case Op::pow:
+      case Op::scan: return Need::range;
+      case Op::sqrt:
+      case Op::log:
+      case Op::log1p: return Need::digits;
+      case Op::mul: return result.input(0) == result.input(1) ? Need::range : inherited;
+      case Op::div:
+        if (uniform(result.input(1))) return inherited;
+        return need(result.input(1)) == Need::range ? Need::digits
+                                                    : std::max(inherited, Need::digits);
+      case Op::reduce:
+      case Op::scatter: {
+        const Reduction kind = node.attributes.kind();
+        return kind == Reduction::sum || kind == Reduction::prod ? Need::range : inherited;
+      }
+      case Op::gather: return is_embedding(node) ? Need::none : inherited;
+      default: return inherited;
+    }
+  }
+
+  Need of_constant(const Tensor& tensor) const {
+    const bool f16 = half_ == DType::f16;
+    const double largest = largest_magnitude(tensor);
+    if (largest > (f16 ? 65504.0 : 0x1.fep127)) return Need::range;
+    if (largest == 0) return Need::either;
+    if (tensor.size() == 1 && (largest > kModerateScalar || largest < 1 / kModerateScalar)) {
+      return Need::digits;
+    }
+    return f16 && largest < 0x1p-14 ? Need::digits : Need::either;
+  }
+
+  Need of_contraction(const Node& node) const {
+    for (const Value input : operands(node)) {
+      if (need(input) > (is_weight(input) ? Need::either : Need::digits)) return Need::digits;
+    }
+    const Dim& depth = node.inputs[0].dim(-1);
+    const bool outer_product =
+        node.op == Op::matmul && depth.is_constant() && depth.value() <= kOuterProductDepth;
+    return outer_product && sensitive_[node.result().id()] ? Need::digits : Need::none;
+  }
+
+  bool is_embedding(const Node& node) const {
+    const Value table = node.inputs[0];
+    const int result = node.result().id();
+    return is_weight(table) && table.rank() >= 2 && need(table) == Need::either &&
+           feeds_contraction_[result] && !sensitive_[result];
+  }
+
+  /// What the result needs because its operands do.
+  Need inherit(const Node& node) const {
+    Need most = Need::none;
+    bool reads_half = false;
+    bool reads_full = false;
+    for (const Value input : operands(node)) {
+      most = std::max(most, need(input));
+      reads_half = reads_half || need(input) == Need::none;
+      reads_full = reads_full || (need(input) != Need::none && !is_weight(input));
+    }
+    if (most == Need::integers) {
+      const bool still_whole = is_movement(node.op) || node.op == Op::add || node.op == Op::sub;
+      return still_whole && !reads_half ? Need::integers : Need::digits;
+    }
+    if (most > Need::either) return most;
+    const int result = node.result().id();
+    if (!reads_half || sensitive_[result]) return Need::either;
+    // Data that is only moved, as a key-value cache is, stays exact; so does what is added to a
+    // result after the last contraction.
+    const bool rounds_data = is_elementwise(node.op) && feeds_contraction_[result];
+    return reads_full && !rounds_data ? Need::either : Need::none;
+  }
+
+  DType half_;
+  std::vector<bool> sensitive_;
+  std::vector<bool> feeds_contraction_;
+  std::vector<Need> needs_;
+};
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, DType half)
+      : analysis_(graph, half), half_(half), halves_(graph.value_count()) {}
+
+  Value lower(const Node& old, const Rewriter& into) {
+    if (analysis_.need(old.result()) != Need::none) return {};
+    Values inputs = into.inputs(old);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Value input = old.inputs[i];
+      const bool keeps_type = old.op == Op::attention && i == 3 && !halves_[input.id()];
+      if (input.dtype() == DType::f32 && !keeps_type) inputs[i] = as_half(input, into);
+    }
+    const Value result = with_inputs(old.result(), std::move(inputs));
+    halves_[old.result().id()] = reshape(result, old.types[0].shape);
+    return cast(result, DType::f32);
+  }
+
+ private:
+  /// A weight is rounded under its views, so that all its readers share one copy.
+  Value as_half(Value old, const Rewriter& into) {
+    if (!halves_[old.id()]) {
+      halves_[old.id()] = is_view(old.op()) && is_weight(old)
+                              ? with_views(old, as_half(under_views(old), into))
+                              : cast(into[old], half_);
+    }
+    return halves_[old.id()];
+  }
+
+  Analysis analysis_;
+  DType half_;
+  Values halves_;
+};
+
+}  // namespace
+
+std::shared_ptr<Graph> lower_precision(const Graph& graph, DType half) {
+  Lowering lowering(graph, half);
+  return rewrite(graph, [&](const Node& old, Rewriter& into) { return lowering.lower(old, into); });
+}
+
+}  // namespace tk

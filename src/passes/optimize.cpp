@@ -1,0 +1,69 @@
+#include "passes/optimize.h"
+
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "ir/rewrite.h"
+#include "passes/passes.h"
+
+namespace tk {
+namespace {
+
+struct Pass {
+  const char* name;
+  std::function<std::shared_ptr<Graph>(const Graph&)> run;
+};
+
+std::vector<Pass> pipeline(const OptimizeOptions& options) {
+  const Pass fold = {"fold_constants", fold_constants};
+  std::vector<Pass> passes = {fold};
+  if (is_half(options.precision)) {
+    const DType half = options.precision;
+    passes.push_back({"lower_precision", [half](auto& g) { return lower_precision(g, half); }});
+    passes.push_back(fold);
+  }
+  if (options.level > 0) passes.push_back({"merge_constants", merge_constants});
+  return passes;
+}
+
+std::shared_ptr<Graph> run_deeply(const Pass& pass, const Graph& graph) {
+  std::shared_ptr<Graph> result = pass.run(graph);
+  for (const Node* node : result->nodes()) {
+    if (node->op == Op::branch || node->op == Op::loop) {
+      return map_subgraphs(*result, [&](const Graph& body) { return run_deeply(pass, body); });
+    }
+  }
+  return result;
+}
+
+void dump(const Graph& graph, int step, const char* name) {
+  const char* folder = std::getenv("KILN_DUMP_PASSES");  // NOLINT(concurrency-mt-unsafe)
+  if (folder == nullptr || *folder == '\0') return;
+  write_file(str("{}/{:02}-{}.txt", folder, step, name), to_string(graph));
+}
+
+}  // namespace
+
+std::shared_ptr<Graph> optimize(const Graph& graph, const OptimizeOptions& options) {
+  if (options.precision != DType::f32 && !is_half(options.precision)) {
+    fail(Fault::invalid_argument, "cannot lower the precision to {}; choose float16 or bfloat16",
+         options.precision);
+  }
+  const std::vector<Pass> passes = pipeline(options);
+  const int total = static_cast<int>(passes.size());
+  dump(graph, 0, "input");
+  // Only the latest graph is held, so that the weights a pass replaces are freed at once.
+  std::shared_ptr<Graph> latest;
+  for (int step = 0; step < total; ++step) {
+    if (options.progress) options.progress("Optimizing", step, total);
+    latest = run_deeply(passes[step], latest ? *latest : graph);
+    dump(*latest, step + 1, passes[step].name);
+  }
+  if (options.progress) options.progress("Optimizing", total, total);
+  options.log(Severity::verbose,
+              str("optimized {} primitives into {}", graph.nodes().size(), latest->nodes().size()));
+  return latest;
+}
+
+}  // namespace tk

@@ -1,0 +1,38 @@
+#pragma once
+
+// The passes that `optimize` runs, each in the file of its name. Each gives a copy of the graph
+// without dead nodes, in time linear in its size, and leaves subgraphs as they are.
+
+#include "ir/graph.h"
+
+namespace tk {
+
+/// Computes what depends on constants alone, unless the result would be much larger than what it
+/// is computed from.
+std::shared_ptr<Graph> fold_constants(const Graph& graph);
+
+/// Keeps one of each set of constants that have the same type and bytes.
+std::shared_ptr<Graph> merge_constants(const Graph& graph);
+
+/// Applies the local identities of `simplify/rules.h`, and computes equal nodes once.
+std::shared_ptr<Graph> simplify(const Graph& graph);
+
+/// These find a primitive in its spelled-out form, in a simplified graph.
+std::shared_ptr<Graph> recognize_gelu(const Graph& graph);
+std::shared_ptr<Graph> recognize_normalization(const Graph& graph);
+std::shared_ptr<Graph> recognize_attention(const Graph& graph);
+
+/// Moves constant per-channel arithmetic after a convolution or a matmul into its weights and one
+/// bias. Leaves the new weights for `fold_constants` to compute, as do the next two.
+std::shared_ptr<Graph> fold_batch_norm(const Graph& graph);
+
+/// Makes one matmul, one bias and slices of the matmuls that multiply one value by constants.
+std::shared_ptr<Graph> merge_matmuls(const Graph& graph);
+
+/// Does in `half` the float32 work that is safe to do in it.
+std::shared_ptr<Graph> lower_precision(const Graph& graph, DType half);
+
+/// Computes only the part of a value that its readers slice out of it.
+std::shared_ptr<Graph> narrow_to_slices(const Graph& graph);
+
+}  // namespace tk

@@ -1,0 +1,84 @@
+#include "passes/patterns.h"
+
+#include <cmath>
+
+namespace tk {
+namespace {
+
+constexpr size_t kMaxStackedViews = 8;
+constexpr int64_t kSmallConstant = 1024;
+
+/// Outermost first.
+Values stacked_views(Value x) {
+  Values views;
+  for (; is_view(x.op()) && views.size() < kMaxStackedViews; x = x.input(0)) views.push_back(x);
+  return views;
+}
+
+bool amplifies_error(const Node& node) {
+  switch (node.op) {
+    case Op::floor:
+    case Op::ceil:
+    case Op::round:
+    case Op::rem:
+    case Op::sin:
+    case Op::cos:
+    case Op::tan:
+    case Op::bitcast: return true;
+    case Op::cast: return is_integer(node.types[0].dtype) || is_storage_only(node.types[0].dtype);
+    default: return false;
+  }
+}
+
+}  // namespace
+
+Value with_inputs(Value like, Values inputs) {
+  Graph& graph = inputs.at(0).graph();
+  return graph.add(like.op(), std::move(inputs), like.attributes()).result();
+}
+
+Value under_views(Value x) { return is_view(x.op()) ? stacked_views(x).back().input(0) : x; }
+
+Value with_views(Value x, Value source) {
+  const Values views = stacked_views(x);
+  for (size_t i = views.size(); i-- > 0;) source = with_inputs(views[i], {source});
+  return source;
+}
+
+std::optional<double> uniform(Value x) {
+  const Tensor* tensor = under_views(x).constant();
+  if (tensor == nullptr || tensor->size() != 1) return std::nullopt;
+  return tensor->real(0);
+}
+
+std::optional<Scaled> as_scaled(Value x) {
+  if (!(x.is(Op::mul) || x.is(Op::div)) || !is_float(x.dtype())) return std::nullopt;
+  for (const size_t side : {0, 1}) {
+    if (side == 1 && x.is(Op::div)) break;
+    const std::optional<double> k = uniform(x.input(1 - side));
+    if (k && std::isnormal(*k) && x.input(side).shape() == x.shape()) {
+      return Scaled{x.input(side), x.is(Op::mul) ? *k : 1 / *k};
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_replaceable_constant(Value x, const Uses& uses) {
+  const Tensor* tensor = x.constant();
+  return tensor != nullptr && (uses.count(x) == 1 || tensor->size() <= kSmallConstant);
+}
+
+std::vector<bool> find_error_sensitive(const Graph& graph) {
+  std::vector<bool> sensitive(graph.value_count());
+  for (size_t i = graph.nodes().size(); i-- > 0;) {
+    const Node& node = *graph.nodes()[i];
+    if (!is_elementwise(node.op) && !is_movement(node.op)) continue;
+    if (!amplifies_error(node) && !sensitive[node.result().id()]) continue;
+    for (const Value input : node.inputs) {
+      if (is_float(input.dtype())) sensitive[input.id()] = true;
+    }
+  }
+  return sensitive;
+}
+
+}  // namespace tk

@@ -1,0 +1,40 @@
+#pragma once
+
+// The small shapes of graph that several passes look for.
+
+#include <optional>
+
+#include "ir/rewrite.h"
+
+namespace tk {
+
+/// Whether the primitive has one input and only changes how its elements are indexed.
+constexpr bool is_view(Op op) { return op >= Op::reshape && op <= Op::slice; }
+
+/// The node that gives `like`, applied to other inputs and in their graph.
+Value with_inputs(Value like, Values inputs);
+
+/// What lies under the views that give `x`. Looks through no more than a real model stacks.
+Value under_views(Value x);
+/// The views that lead from `under_views(x)` to `x`, applied to `source` instead.
+Value with_views(Value x, Value source);
+
+/// The value of every element, if `x` is a one-element constant or a view of one.
+std::optional<double> uniform(Value x);
+
+struct Scaled {
+  Value value;
+  double factor = 1;
+};
+/// Splits a float `y * k` or `y / k` for a finite one-element constant k that is not 0.
+std::optional<Scaled> as_scaled(Value x);
+
+/// Whether a constant can be replaced by one derived from it without being stored twice, or is so
+/// small that it does not matter.
+bool is_replaceable_constant(Value x, const Uses& uses);
+
+/// For each value id, whether it goes through elementwise work and movement into a primitive that
+/// turns a small relative error into a large one: rounding, a remainder or a periodic function.
+std::vector<bool> find_error_sensitive(const Graph& graph);
+
+}  // namespace tk
