@@ -1,0 +1,1 @@
+kiln_test(eval LINKS kiln_eval)
