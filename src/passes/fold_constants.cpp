@@ -24,12 +24,6 @@ std::optional<double> element_total(const Shape& shape) {
   return total;
 }
 
-bool has_symbols(const Node& node) {
-  bool found = false;
-  for_each_dim(node, [&](const Dim& dim) { found = found || !dim.is_constant(); });
-  return found;
-}
-
 /// A bound on the steps that one element of the result takes.
 double work_per_element(const Node& node) {
   switch (node.op) {

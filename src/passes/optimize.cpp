@@ -17,7 +17,24 @@ struct Pass {
 
 std::vector<Pass> pipeline(const OptimizeOptions& options) {
   const Pass fold = {"fold_constants", fold_constants};
+  const Pass tidy = {"simplify", simplify};
   std::vector<Pass> passes = {fold};
+  if (options.level > 0) {
+    // Simplifying comes first, so that broadcasts are dropped before they can be folded.
+    passes = {tidy,
+              fold,
+              tidy,
+              {"recognize_gelu", recognize_gelu},
+              {"recognize_normalization", recognize_normalization},
+              {"recognize_attention", recognize_attention},
+              tidy,
+              {"narrow_to_slices", narrow_to_slices},
+              {"fold_batch_norm", fold_batch_norm},
+              fold,
+              {"merge_matmuls", merge_matmuls},
+              fold,
+              tidy};
+  }
   if (is_half(options.precision)) {
     const DType half = options.precision;
     passes.push_back({"lower_precision", [half](auto& g) { return lower_precision(g, half); }});

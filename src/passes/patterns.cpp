@@ -1,5 +1,6 @@
 #include "passes/patterns.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace tk {
@@ -31,6 +32,31 @@ bool amplifies_error(const Node& node) {
 }
 
 }  // namespace
+
+bool has_symbols(const Node& node) {
+  bool found = false;
+  for_each_dim(node, [&](const Dim& dim) { found = found || !dim.is_constant(); });
+  return found;
+}
+
+std::vector<AxisGroup> axis_groups(const Shape& from, const Shape& to) {
+  Dims before = {1};
+  for (const Dim& dim : from) before.push_back(before.back() * dim);
+  std::vector<AxisGroup> groups;
+  AxisGroup open;
+  Dim total = 1;
+  for (size_t axis = 0; axis + 1 < to.size() && before.back() != 0; ++axis) {
+    total = total * to[axis];
+    const auto match = std::find(before.begin() + open.from_begin, before.end(), total);
+    if (match == before.end()) continue;
+    open.from_end = match - before.begin();
+    open.to_end = static_cast<int64_t>(axis) + 1;
+    groups.push_back(open);
+    open = {open.from_end, 0, open.to_end, 0};
+  }
+  groups.push_back({open.from_begin, std::ssize(from), open.to_begin, std::ssize(to)});
+  return groups;
+}
 
 Value with_inputs(Value like, Values inputs) {
   Graph& graph = inputs.at(0).graph();

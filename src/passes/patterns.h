@@ -11,6 +11,18 @@ namespace tk {
 /// Whether the primitive has one input and only changes how its elements are indexed.
 constexpr bool is_view(Op op) { return op >= Op::reshape && op <= Op::slice; }
 
+bool has_symbols(const Node& node);
+
+/// A run of axes before a reshape and the run that holds the same elements after it.
+struct AxisGroup {
+  int64_t from_begin = 0;
+  int64_t from_end = 0;
+  int64_t to_begin = 0;
+  int64_t to_end = 0;
+};
+/// Cuts a reshape into as many independent ones as can be proven. The groups cover all axes.
+std::vector<AxisGroup> axis_groups(const Shape& from, const Shape& to);
+
 /// The node that gives `like`, applied to other inputs and in their graph.
 Value with_inputs(Value like, Values inputs);
 
