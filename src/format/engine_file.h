@@ -17,6 +17,8 @@ struct EngineSettings {
   bool tf32 = true;
   bool cublas = true;
   bool cudnn = true;
+  size_t workspace_limit = SIZE_MAX;  ///< The most scratch memory that a tactic may take.
+  int profiling_verbosity = 0;        ///< The value of `nvinfer1::ProfilingVerbosity`.
   bool operator==(const EngineSettings&) const = default;
 };
 
