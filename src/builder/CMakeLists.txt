@@ -1,0 +1,1 @@
+kiln_library(builder LINKS kiln_network kiln_passes kiln_format)

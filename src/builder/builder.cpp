@@ -1,0 +1,47 @@
+#include "builder/builder.h"
+
+#include "base/error.h"
+#include "builder/profiles.h"
+#include "passes/optimize.h"
+
+namespace tk {
+
+Bytes build_engine(const Network& network, const BuildConfig& config) {
+  const EngineSettings& settings = config.settings;
+  if (settings.precision != DType::f32 && !is_half(settings.precision)) {
+    fail(Fault::invalid_argument, "the precision must be float32, float16 or bfloat16, not {}",
+         settings.precision);
+  }
+  if (network.outputs().empty()) {
+    fail(Fault::invalid_argument, "the network has no outputs; mark at least one tensor as one");
+  }
+  const auto report = [&](int done) {
+    if (config.progress) config.progress("Building the engine", done, 3);
+  };
+  const std::vector<Profile> profiles =
+      config.profiles.empty() ? std::vector<Profile>(1) : config.profiles;
+
+  report(0);
+  std::shared_ptr<Graph> graph = lower(network, cover_profiles(network, profiles));
+  EngineFile file{.name = network.name, .settings = settings};
+  for (const Profile& profile : profiles)
+    file.profiles.push_back(complete_profile(*graph, profile));
+
+  report(1);
+  graph = optimize(*graph, {.precision = settings.precision,
+                            .level = settings.optimization_level,
+                            .log = config.log,
+                            .progress = config.progress});
+  mark_shape_inputs(*graph, profiles);
+
+  report(2);
+  const size_t primitives = graph->nodes().size();
+  file.graph = std::move(graph);
+  Bytes bytes = write_engine(std::move(file));
+  config.log(Severity::verbose,
+             str("built an engine of {} primitives and {} bytes", primitives, bytes.size()));
+  report(3);
+  return bytes;
+}
+
+}  // namespace tk
