@@ -40,7 +40,7 @@ struct LayerTime {
 /// `Engine::ports()`. A call that fails leaves the context usable.
 class Context {
  public:
-  explicit Context(std::shared_ptr<const Engine> engine, ContextOptions options = {});
+  explicit Context(std::shared_ptr<const Engine> engine, const ContextOptions& options = {});
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();

@@ -1,0 +1,1 @@
+kiln_library(runtime LINKS kiln_format)

@@ -1,0 +1,184 @@
+#include "runtime/context.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "runtime/executor.h"
+#include "runtime/input_shapes.h"
+
+namespace tk {
+namespace {
+
+/// Nothing if there is no bound, or none that memory could reach.
+std::optional<size_t> size_bound(const Type& type, const Bindings& bindings) {
+  constexpr int64_t kMaxElements = int64_t{1} << 56;
+  std::optional<int64_t> count = 1;
+  for (const Dim& dim : type.shape) {
+    const int64_t high = bindings.substitute(dim).range().high;
+    if (high <= 0) return 0;
+    count = count && high <= kMaxElements / *count ? std::optional(*count * high) : std::nullopt;
+  }
+  if (!count) return std::nullopt;
+  return byte_size(type.dtype, *count);
+}
+
+}  // namespace
+
+struct Context::State {
+  State(std::shared_ptr<const Engine> shared, const ContextOptions& options)
+      : engine(std::move(shared)),
+        endpoints(engine->ports().size()),
+        inputs(*engine),
+        executor(*engine, options) {}
+
+  const Port& port(int position) const {
+    if (position < 0 || position >= std::ssize(endpoints)) {
+      fail(Fault::invalid_argument, "there is no tensor {}: the engine has {}", position,
+           endpoints.size());
+    }
+    return engine->ports()[position];
+  }
+
+  const Bindings& bind() { return inputs.bind(endpoints); }
+
+  void check_endpoints(const Bindings& bindings) const {
+    for (int i = 0; i < std::ssize(endpoints); ++i) {
+      const Port& port = engine->ports()[i];
+      const Endpoint& endpoint = endpoints[i];
+      if (port.is_input && endpoint.address == nullptr && element_count(*inputs.find(i)) != 0) {
+        fail(Fault::invalid_argument, "input '{}' has no address", port.name);
+      }
+      if (port.is_data_dependent && !endpoint.allocator.allocate &&
+          !size_bound(port.type, bindings)) {
+        fail(Fault::invalid_argument,
+             "the size of output '{}' depends on the data and has no bound, so no buffer is sure "
+             "to hold it; give it an output allocator",
+             port.name);
+      }
+    }
+  }
+
+  void run(Stream stream, std::vector<LayerTime>* times) {
+    finished_revision.reset();
+    const Bindings& bindings = bind();
+    check_endpoints(bindings);
+    executor.run(bindings, endpoints, stream, times);
+    finished_revision = inputs.revision();
+
+    for (size_t i = engine->input_count(); i < endpoints.size(); ++i) {
+      if (!endpoints[i].allocator.notify_shape) continue;
+      notified_shape.clear();
+      for (const Dim& dim : engine->ports()[i].type.shape) {
+        notified_shape.push_back(executor.bindings().evaluate(dim));
+      }
+      endpoints[i].allocator.notify_shape(notified_shape);
+    }
+  }
+
+  std::shared_ptr<const Engine> engine;
+  std::vector<Endpoint> endpoints;
+  InputShapes inputs;
+  Executor executor;
+  std::optional<uint64_t> finished_revision;  ///< Of the inputs, if the latest run succeeded.
+  Ints notified_shape;                        ///< Kept only so that a run allocates nothing.
+};
+
+Context::Context(std::shared_ptr<const Engine> engine, const ContextOptions& options)
+    : state_(std::make_unique<State>(std::move(engine), options)) {}
+
+Context::~Context() = default;
+
+const Engine& Context::engine() const { return *state_->engine; }
+
+void Context::select_profile(int index) {
+  if (index != selected_profile()) state_->inputs.select_profile(index);
+}
+
+int Context::selected_profile() const { return state_->inputs.selected_profile(); }
+
+void Context::set_input_shape(int port, std::span<const int64_t> shape) {
+  if (!state_->port(port).is_input) {
+    fail(Fault::invalid_argument, "'{}' is an output, whose shape follows from the inputs",
+         state_->port(port).name);
+  }
+  state_->inputs.set(port, shape);
+}
+
+void Context::set_address(int port, const void* address) {
+  const Port& tensor = state_->port(port);
+  const int64_t alignment = byte_size(tensor.type.dtype, 1);
+  if (reinterpret_cast<uintptr_t>(address) % alignment != 0) {
+    fail(Fault::invalid_argument, "the address {} of '{}' is not aligned to its {}-byte elements",
+         address, tensor.name, alignment);
+  }
+  state_->endpoints[port].address = const_cast<void*>(address);
+}
+
+const void* Context::address(int port) const {
+  state_->port(port);
+  return state_->endpoints[port].address;
+}
+
+void Context::set_output_allocator(int port, OutputAllocator allocator) {
+  if (state_->port(port).is_input) {
+    fail(Fault::invalid_argument, "'{}' is an input, and takes no allocator",
+         state_->port(port).name);
+  }
+  state_->endpoints[port].allocator = std::move(allocator);
+}
+
+std::vector<int> Context::unspecified_inputs() const {
+  std::vector<int> unspecified;
+  for (int input = 0; input < engine().input_count(); ++input) {
+    if (!state_->inputs.is_specified(input, state_->endpoints)) unspecified.push_back(input);
+  }
+  return unspecified;
+}
+
+void Context::check_shapes() { state_->bind(); }
+
+Ints Context::shape(int port) {
+  const Port& tensor = state_->port(port);
+  const Bindings none;
+  const Bindings* bindings = &none;
+  if (tensor.is_input) {
+    if (const Ints* given = state_->inputs.find(port)) return *given;
+  } else if (unspecified_inputs().empty()) {
+    bindings = &state_->bind();
+    if (state_->finished_revision == state_->inputs.revision()) {
+      bindings = &state_->executor.bindings();
+    }
+  }
+  Ints sizes;
+  for (const Dim& dim : tensor.type.shape)
+    sizes.push_back(bindings->try_evaluate(dim).value_or(-1));
+  return sizes;
+}
+
+std::optional<size_t> Context::max_output_size(int port) {
+  const Type& type = state_->port(port).type;
+  return size_bound(type, unspecified_inputs().empty() ? state_->bind() : Bindings());
+}
+
+size_t Context::arena_size() { return state_->executor.arena_size(state_->bind()); }
+
+void Context::set_arena(void* memory, size_t size) { state_->executor.memory().lend(memory, size); }
+
+void Context::set_temporary_allocator(Allocator allocator) {
+  state_->executor.memory().set_temporary_allocator(std::move(allocator));
+}
+
+void Context::enqueue(Stream stream) { state_->run(stream, nullptr); }
+
+std::vector<LayerTime> Context::profile(Stream stream) {
+  std::vector<LayerTime> times;
+  state_->run(stream, &times);
+  engine().device().synchronize(stream);
+  return times;
+}
+
+void Context::tune() { state_->executor.tune(state_->bind()); }
+
+std::vector<Layer> Context::layers() const { return state_->executor.layers(); }
+
+}  // namespace tk

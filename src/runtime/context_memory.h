@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/context.h"
+
+namespace tk {
+
+/// A device address, which keeps its memory from being reused if that is temporary.
+struct Buffer {
+  void* address = nullptr;
+  std::shared_ptr<const void> lease;
+};
+
+/// The device memory of one context: an arena for the stage that is running, and temporary buffers
+/// for the values that pass between stages. Both are kept from run to run.
+///
+/// Memory is reused in stream order. It goes back to an allocator, which may hand it to anyone,
+/// only once the stream has finished with it.
+class ContextMemory {
+ public:
+  ContextMemory(const Engine& engine, ArenaStrategy strategy);
+
+  /// The caller's arena, which is used in place of its own. Null takes it back.
+  void lend(void* arena, size_t size);
+  /// Releases the temporary memory, and takes it from `allocator` from now on, unless that is
+  /// empty.
+  void set_temporary_allocator(Allocator allocator);
+
+  /// `is_promised` says that the size reported to the caller covers this need, so that a lent arena
+  /// which is too small is an error.
+  void* arena(size_t size, bool is_promised, Stream stream);
+  /// Keeps the present arena for good: a graph that the caller captured refers to it.
+  void pin_arena();
+
+  Buffer temporary(size_t size, Stream stream);
+
+ private:
+  struct Block {
+    DeviceMemory memory;
+    size_t size = 0;
+  };
+
+  /// If it fails, the block is left empty.
+  void grow(Block& block, size_t size, Stream stream);
+
+  Device& device_;
+  ArenaStrategy strategy_;
+  Allocator temporary_allocator_;
+  void* lent_ = nullptr;
+  size_t lent_size_ = 0;
+  Block arena_;
+  bool is_reserved_ = false;  ///< `arena_` is the one allocated at the start.
+  std::vector<DeviceMemory> pinned_;
+  std::vector<std::shared_ptr<Block>> temporaries_;  ///< One is idle while it has no other owner.
+};
+
+}  // namespace tk

@@ -1,0 +1,300 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace tk {
+
+/// One scanned output of a loop, as it grows.
+struct Executor::Stack {
+  DType dtype;
+  Ints item_shape;
+  Buffer buffer;
+  size_t size = 0;
+  size_t capacity = 0;
+};
+
+Executor::Executor(const Engine& engine, const ContextOptions& options)
+    : engine_(engine),
+      schedule_(engine.schedule()),
+      device_(engine.device()),
+      options_(options.programs),
+      memory_(engine, options.arena),
+      slots_(schedule_.slot_count) {
+  for (const Stage& stage : schedule_.stages) programs_.emplace_back(stage, options.cached_shapes);
+}
+
+void Executor::run(const Bindings& inputs, std::span<const Endpoint> endpoints, Stream stream,
+                   std::vector<LayerTime>* times) {
+  bindings_ = inputs;
+  endpoints_ = endpoints;
+  stream_ = stream;
+  times_ = times;
+  if (times != nullptr) time_positions_.assign(schedule_.stages.size(), {});
+
+  const Routine& main = schedule_.main;
+  for (size_t i = 0; i < main.inputs.size(); ++i) {
+    if (const auto slot = main.inputs[i]) slots_[*slot] = {endpoints[i].address};
+  }
+  try {
+    run_steps(main);
+  } catch (...) {
+    std::ranges::fill(slots_, Buffer());
+    throw;
+  }
+}
+
+void Executor::run_steps(const Routine& routine) {
+  for (const Step& step : routine.steps) {
+    std::visit([&](const auto& action) { perform(action, step); }, step.action);
+    check_requirements(step.requirements, bindings_);
+    for (const Slot slot : step.releases) slots_[slot] = {};
+  }
+}
+
+void Executor::perform(const Launch& launch, const Step& /*step*/) {
+  CachedProgram& cached = programs_[launch.stage].get(bindings_, options_);
+  Program& program = *cached.program;
+
+  frame_inputs_.clear();
+  for (const Slot slot : launch.inputs) frame_inputs_.push_back(slots_[slot].address);
+  frame_outputs_.clear();
+  for (size_t i = 0; i < launch.results.size(); ++i) {
+    const auto& [slot, output] = launch.results[i];
+    const size_t size = cached.output_sizes[i];
+    slots_[slot] =
+        output ? Buffer{output_address(*output, size)} : memory_.temporary(size, stream_);
+    frame_outputs_.push_back(slots_[slot].address);
+  }
+
+  // Pinning the old arena first spares the wait that replacing it takes, which a capture forbids.
+  const bool is_capturing = device_.is_capturing(stream_);
+  if (is_capturing) memory_.pin_arena();
+  const bool is_promised = schedule_.stages[launch.stage].arena_bound.has_value();
+  const Frame frame{.inputs = frame_inputs_,
+                    .outputs = frame_outputs_,
+                    .arena = memory_.arena(program.arena_size(), is_promised, stream_),
+                    .stream = stream_};
+  if (is_capturing) {
+    memory_.pin_arena();
+    cached.is_pinned = true;
+  }
+
+  if (times_ == nullptr) {
+    program.run(frame);
+  } else {
+    const std::vector<float> milliseconds = program.profile(frame);
+    record(launch.stage, program.layers(), milliseconds);
+  }
+}
+
+void Executor::perform(const Read& read, const Step& step) {
+  if (read.values.empty()) return;
+  Ints values(read.values.size());
+  device_.copy(values.data(), slots_[read.slot].address, values.size() * sizeof(int64_t),
+               Direction::to_host, stream_);
+  for (size_t i = 0; i < values.size(); ++i) accept(read.values[i], values[i], *step.node);
+}
+
+void Executor::perform(const Branch& branch, const Step& step) {
+  const Routine& taken = read(branch.condition) != 0 ? branch.then_routine : branch.else_routine;
+  Bundle results = call(taken, arguments_of(branch), *step.node);
+  for (size_t i = 0; i < branch.result_sizes.size(); ++i) {
+    accept(branch.result_sizes[i], results.sizes.at(i), *step.node);
+  }
+  for (size_t i = 0; i < branch.results.size(); ++i) {
+    slots_[branch.results[i]] = std::move(results.buffers.at(i));
+  }
+}
+
+void Executor::perform(const Loop& loop, const Step& step) {
+  const Node& node = *step.node;
+  const std::span types = node.types;
+  size_t carried_sizes = 0;
+  for (const Type& type : types.first(loop.carried)) carried_sizes += type.shape.size();
+  std::vector<Stack> stacks;
+  for (const Type& type : types.subspan(loop.carried)) stacks.push_back({type.dtype});
+
+  // The carried values, which each trip replaces, and then the arguments.
+  Bundle state = arguments_of(loop);
+  const int64_t limit = read(loop.limit);
+  bool proceed = read(loop.proceed) != 0;
+  int64_t trip = 0;
+  for (; proceed && trip < limit; ++trip) {
+    Buffer counter;
+    if (loop.body.inputs[0]) {
+      counter = memory_.temporary(sizeof trip, stream_);
+      device_.copy(counter.address, &trip, sizeof trip, Direction::to_device, stream_);
+    }
+    Bundle arguments = state;
+    arguments.buffers.insert(arguments.buffers.begin(), std::move(counter));
+    const Bundle results = call(loop.body, std::move(arguments), node);
+    proceed = read(loop.body.proceed) != 0;
+    if (!loop.body.proceed.known) slots_[loop.body.proceed.slot] = {};
+
+    std::copy_n(results.buffers.begin(), loop.carried, state.buffers.begin());
+    std::copy_n(results.sizes.begin(), carried_sizes, state.sizes.begin());
+    std::span sizes = std::span(results.sizes).subspan(carried_sizes);
+    for (size_t i = loop.carried; i < types.size(); ++i) {
+      const std::span shape = sizes.first(types[i].shape.size() - 1);
+      Stack& stack = stacks[i - loop.carried];
+      if (trip == 0) stack.item_shape.assign(shape.begin(), shape.end());
+      push(stack, results.buffers[i], shape, node);
+      sizes = sizes.subspan(shape.size());
+    }
+  }
+
+  auto expected = loop.result_sizes.begin();
+  for (size_t i = 0; i < carried_sizes; ++i) accept(*expected++, state.sizes[i], node);
+  for (size_t i = 0; i < loop.carried; ++i) slots_[loop.results[i]] = state.buffers[i];
+  for (size_t i = loop.carried; i < types.size(); ++i) {
+    const Stack& stack = stacks[i - loop.carried];
+    accept(*expected++, trip, node);
+    for (size_t axis = 1; axis < types[i].shape.size(); ++axis, ++expected) {
+      if (trip > 0) {
+        accept(*expected, stack.item_shape[axis - 1], node);
+      } else if (expected->binds) {  // No trip has told the size, and there are no elements.
+        accept(*expected, std::max<int64_t>(expected->dim.range().low, 0), node);
+      }
+    }
+    slots_[loop.results[i]] = stack.buffer;
+  }
+}
+
+void Executor::perform(const Deliver& deliver, const Step& /*step*/) {
+  const Type& type = schedule_.main.output_types[deliver.output];
+  const size_t size = byte_size(type.dtype, element_count(bindings_.evaluate(type.shape)));
+  void* to = output_address(deliver.output, size);
+  if (size != 0) {
+    device_.copy(to, slots_[deliver.slot].address, size, Direction::within_device, stream_);
+  }
+}
+
+Executor::Bundle Executor::arguments_of(const Call& call) const {
+  Bundle arguments{.sizes = bindings_.evaluate(call.argument_sizes)};
+  for (const auto& slot : call.arguments)
+    arguments.buffers.push_back(slot ? slots_[*slot] : Buffer());
+  return arguments;
+}
+
+Executor::Bundle Executor::call(const Routine& routine, Bundle arguments, const Node& node) {
+  for (size_t i = 0; i < routine.input_sizes.size(); ++i) {
+    accept(routine.input_sizes[i], arguments.sizes.at(i), node);
+  }
+  check_requirements(routine.requirements, bindings_);
+  for (size_t i = 0; i < routine.inputs.size(); ++i) {
+    if (const auto slot = routine.inputs[i]) slots_[*slot] = std::move(arguments.buffers.at(i));
+  }
+  run_steps(routine);
+
+  Bundle results;
+  for (const Slot slot : routine.outputs) results.buffers.push_back(slots_[slot]);
+  for (const Slot slot : routine.outputs) slots_[slot].lease = nullptr;
+  for (const Type& type : routine.output_types) {
+    for (const Dim& dim : type.shape) results.sizes.push_back(bindings_.evaluate(dim));
+  }
+  return results;
+}
+
+void Executor::push(Stack& stack, const Buffer& item, std::span<const int64_t> shape,
+                    const Node& node) {
+  if (!std::ranges::equal(shape, stack.item_shape)) {
+    fail(Fault::invalid_argument,
+         "{}: a scanned output has the shape {} on one trip and {} on a later one, so they cannot "
+         "be stacked",
+         node.origin, stack.item_shape, shape);
+  }
+  const int64_t count = element_count(shape);
+  if (count % 8 * bit_width(stack.dtype) % 8 != 0) {
+    fail(
+        Fault::unsupported,
+        "{}: a scanned output of {} {} elements does not fill whole bytes; cast it to a wider type",
+        node.origin, count, stack.dtype);
+  }
+  const size_t size = byte_size(stack.dtype, count);
+  if (size == 0) return;
+
+  if (stack.size + size > stack.capacity) {
+    stack.capacity = std::max(2 * stack.capacity, size);
+    Buffer larger = memory_.temporary(stack.capacity, stream_);
+    if (stack.size != 0) {
+      device_.copy(larger.address, stack.buffer.address, stack.size, Direction::within_device,
+                   stream_);
+    }
+    stack.buffer = std::move(larger);
+  }
+  device_.copy(static_cast<std::byte*>(stack.buffer.address) + stack.size, item.address, size,
+               Direction::within_device, stream_);
+  stack.size += size;
+}
+
+void Executor::accept(const Expected& expected, int64_t actual, const Node& node) {
+  if (!expected.accept(actual, bindings_)) expected.refuse(actual, bindings_, node.origin);
+}
+
+int64_t Executor::read(const Scalar& scalar) {
+  if (scalar.known) return bindings_.evaluate(*scalar.known);
+  int64_t value = 0;  // A bool lands in its low byte.
+  device_.copy(&value, slots_[scalar.slot].address, byte_size(scalar.dtype, 1), Direction::to_host,
+               stream_);
+  return value;
+}
+
+void* Executor::output_address(int output, size_t size) {
+  const int port = engine_.input_count() + output;
+  const std::string& name = engine_.ports()[port].name;
+  const Endpoint& endpoint = endpoints_[port];
+  if (endpoint.allocator.allocate) {
+    void* address = endpoint.allocator.allocate(std::max<size_t>(size, 1), stream_);
+    if (address == nullptr) {
+      fail(Fault::out_of_memory, "the allocator of output '{}' did not give {} bytes", name, size);
+    }
+    return address;
+  }
+  if (endpoint.address == nullptr && size != 0) {
+    fail(Fault::invalid_argument, "output '{}' has neither an address nor an allocator", name);
+  }
+  return endpoint.address;
+}
+
+void Executor::record(int stage, const std::vector<Layer>& layers,
+                      const std::vector<float>& milliseconds) {
+  // At other sizes, on a later trip, the same stage may have other layers.
+  std::vector<size_t>& positions = time_positions_[stage];
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (i == positions.size() || (*times_)[positions[i]].layer.name != layers[i].name) {
+      positions.resize(i);
+      positions.push_back(times_->size());
+      times_->push_back({layers[i]});
+    }
+    (*times_)[positions[i]].milliseconds += milliseconds.at(i);
+  }
+}
+
+size_t Executor::arena_size(const Bindings& inputs) {
+  size_t size = 0;
+  for (size_t i = 0; i < programs_.size(); ++i) {
+    const Stage& stage = schedule_.stages[i];
+    size =
+        std::max(size, stage.is_certain ? programs_[i].get(inputs, options_).program->arena_size()
+                                        : stage.arena_bound.value_or(0));
+  }
+  return size;
+}
+
+void Executor::tune(const Bindings& inputs) {
+  for (size_t i = 0; i < programs_.size(); ++i) {
+    if (schedule_.stages[i].is_certain) programs_[i].get(inputs, options_);
+    if (Program* program = programs_[i].latest()) program->tune();
+  }
+}
+
+std::vector<Layer> Executor::layers() const {
+  return list_layers(schedule_.main, [&](int stage) {
+    const Program* program = programs_[stage].latest();
+    return program != nullptr ? program->layers() : schedule_.stages[stage].module->layers();
+  });
+}
+
+}  // namespace tk

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/context.h"
+#include "runtime/context_memory.h"
+#include "runtime/program_cache.h"
+#include "runtime/schedule.h"
+
+namespace tk {
+
+/// Where the caller keeps an input, or wants an output.
+struct Endpoint {
+  void* address = nullptr;
+  OutputAllocator allocator;
+};
+
+/// Carries out an engine's schedule for one context.
+class Executor {
+ public:
+  Executor(const Engine& engine, const ContextOptions& options);
+
+  ContextMemory& memory() { return memory_; }
+
+  /// `inputs` binds what the engine's inputs give, and meets the requirements on that. There is one
+  /// endpoint for each port. With `times`, it waits for each stage and records its layers there.
+  void run(const Bindings& inputs, std::span<const Endpoint> endpoints, Stream stream,
+           std::vector<LayerTime>* times = nullptr);
+  /// As the latest run left them, with the sizes that depended on data.
+  const Bindings& bindings() const { return bindings_; }
+
+  size_t arena_size(const Bindings& inputs);
+  void tune(const Bindings& inputs);
+  std::vector<Layer> layers() const;
+
+ private:
+  /// Tensors on their way into or out of a routine.
+  struct Bundle {
+    std::vector<Buffer> buffers;
+    Ints sizes;  ///< The dimensions of all of them, in order.
+  };
+  struct Stack;
+
+  void run_steps(const Routine& routine);
+  void perform(const Launch& launch, const Step& step);
+  void perform(const Read& read, const Step& step);
+  void perform(const Branch& branch, const Step& step);
+  void perform(const Loop& loop, const Step& step);
+  void perform(const Deliver& deliver, const Step& step);
+
+  Bundle arguments_of(const Call& call) const;
+  Bundle call(const Routine& routine, Bundle arguments, const Node& node);
+  void push(Stack& stack, const Buffer& item, std::span<const int64_t> shape, const Node& node);
+  void accept(const Expected& expected, int64_t actual, const Node& node);
+  int64_t read(const Scalar& scalar);
+  void* output_address(int output, size_t size);
+  void record(int stage, const std::vector<Layer>& layers, const std::vector<float>& milliseconds);
+
+  const Engine& engine_;
+  const Schedule& schedule_;
+  Device& device_;
+  ProgramOptions options_;
+  ContextMemory memory_;
+  std::vector<ProgramCache> programs_;  ///< For each stage.
+  std::vector<Buffer> slots_;
+  Bindings bindings_;
+
+  // Of the run in progress.
+  std::span<const Endpoint> endpoints_;
+  Stream stream_ = nullptr;
+  std::vector<LayerTime>* times_ = nullptr;
+  std::vector<std::vector<size_t>> time_positions_;  ///< Of each stage's layers, in `times_`.
+
+  // Kept only so that a launch allocates nothing.
+  std::vector<const void*> frame_inputs_;
+  std::vector<void*> frame_outputs_;
+};
+
+}  // namespace tk

@@ -1,0 +1,142 @@
+#pragma once
+
+// A graph cut at its host steps into what a device can run straight through. A schedule belongs to
+// an engine and never changes; an `Executor` carries it out.
+
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "runtime/device.h"
+
+namespace tk {
+
+/// Where an executor keeps the address of a value that passes from one step to another.
+using Slot = int;
+using Slots = std::vector<Slot>;
+
+/// A declared size or value, which is going to meet an actual one.
+struct Expected {
+  Dim dim;
+  /// `dim` is a symbol that is not bound yet, and takes the value. Otherwise they must be equal.
+  bool binds = false;
+
+  /// Whether `actual` is acceptable. A symbol accepts only what lies in its range.
+  bool accept(int64_t actual, Bindings& bindings) const;
+  /// Fails with the reason why it was not.
+  [[noreturn]] void refuse(int64_t actual, const Bindings& bindings, const Origin& origin) const;
+};
+using Expectations = std::vector<Expected>;
+
+/// A count or a condition. The host computes it where it can, to avoid waiting for the device.
+struct Scalar {
+  std::optional<Dim> known;
+  Slot slot = 0;
+  DType dtype = DType::i64;
+};
+
+/// A straight run of primitives.
+struct Stage {
+  std::unique_ptr<Module> module;
+  std::vector<int> symbols;  ///< Those that its sizes depend on.
+  std::vector<Type> outputs;
+  /// It always runs, with sizes that follow from the inputs, so it can be prepared before a run.
+  bool is_certain = false;
+  /// Its share of `Engine::arena_size()`. Nothing if it has no bound or depends on data.
+  std::optional<size_t> arena_bound;
+};
+
+struct Step;
+
+/// The top-level graph, a branch or a loop's body.
+struct Routine {
+  /// Nothing for an argument that is not read, or that is a constant and became part of the stages.
+  std::vector<std::optional<Slot>> inputs;
+  Expectations input_sizes;                      ///< The dimensions of all inputs, in order.
+  std::vector<const Requirement*> requirements;  ///< Those that can be checked on entry.
+  std::vector<Step> steps;
+  Scalar proceed;  ///< Of a loop's body, where it is left out of `outputs`.
+  Slots outputs;
+  std::vector<Type> output_types;
+};
+
+struct Launch {
+  struct Result {
+    Slot slot;
+    std::optional<int> output;  ///< The engine's output that it is written straight into.
+  };
+  int stage;
+  Slots inputs;
+  std::vector<Result> results;
+};
+
+struct Read {
+  Slot slot;
+  Expectations values;
+};
+
+/// What a branch and a loop have in common.
+struct Call {
+  std::vector<std::optional<Slot>> arguments;
+  Dims argument_sizes;
+  Slots results;
+  Expectations result_sizes;
+};
+
+struct Branch : Call {
+  Scalar condition;
+  Routine then_routine;
+  Routine else_routine;
+};
+
+/// The first `carried` arguments and results are the carried values.
+struct Loop : Call {
+  Scalar limit;
+  Scalar proceed;
+  size_t carried = 0;
+  Routine body;
+};
+
+/// Copies the result of a branch or a loop into one of the engine's outputs.
+struct Deliver {
+  Slot slot;
+  int output;
+};
+
+struct Step {
+  std::variant<Launch, Read, Branch, Loop, Deliver> action;
+  const Node* node = nullptr;                    ///< Of a host step.
+  std::vector<const Requirement*> requirements;  ///< Those whose last symbol it binds.
+  Slots releases;                                ///< Those that no later step reads.
+};
+
+/// The elements of a shape input, which are read from host memory before a run.
+struct ShapeRead {
+  int input;
+  Expectations values;
+  const Node* node;
+};
+
+struct Schedule {
+  Routine main;
+  std::vector<ShapeRead> shape_reads;
+  std::vector<Stage> stages;
+  int slot_count = 0;
+};
+
+/// Loads the stages onto the device. A graph without host steps gives one. The schedule points into
+/// `graph`. Fails if a symbol is used where nothing has bound it.
+Schedule make_schedule(const Graph& graph, Device& device);
+
+/// The host steps, and between them what `layers_of` gives for each stage.
+std::vector<Layer> list_layers(const Routine& routine,
+                               const std::function<std::vector<Layer>(int stage)>& layers_of);
+
+/// What completes "it must be": "3", "at least 1", "from 1 to 8".
+std::string describe_range(Range range);
+
+/// Fails with `Fault::invalid_argument` and the explanation of the first one that does not hold.
+void check_requirements(std::span<const Requirement* const> requirements, const Bindings& bindings);
+
+}  // namespace tk
