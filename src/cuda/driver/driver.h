@@ -16,7 +16,6 @@ namespace tk::cuda {
   X(cuDeviceGetName)                             \
   X(cuDeviceGetAttribute)                        \
   X(cuDevicePrimaryCtxRetain)                    \
-  X(cuDevicePrimaryCtxRelease)                   \
   X(cuCtxGetCurrent)                             \
   X(cuCtxGetDevice)                              \
   X(cuCtxPushCurrent)                            \

@@ -22,7 +22,7 @@ struct Gpu {
 };
 
 /// Takes the caller's current context, unless there is none or it is on another GPU than `ordinal`;
-/// then the primary context, which is retained while the result lives. Fails with `Fault::device`
+/// then the primary context, which then lives as long as the process. Fails with `Fault::device`
 /// and the reason if there is no such GPU or it is too old.
 std::shared_ptr<const Gpu> open_gpu(std::optional<int> ordinal = {});
 
@@ -38,7 +38,7 @@ class ContextScope {
   ~ContextScope();
 
  private:
-  bool pushed_ = false;
+  const Driver* pushed_by_ = nullptr;
 };
 
 /// Lets this thread allocate, free and load without breaking a stream capture, its own or another
@@ -51,6 +51,7 @@ class RelaxedCapture {
   ~RelaxedCapture();
 
  private:
+  const Driver& driver_ = driver();
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 

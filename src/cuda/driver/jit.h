@@ -7,17 +7,13 @@
 
 #include "cuda/driver/compiler.h"
 #include "cuda/driver/gpu.h"
+#include "cuda/driver/work_queue.h"
 
 namespace tk {
 class RuntimeCache;
 }
 
 namespace tk::cuda {
-
-enum class Urgency {
-  urgent,      ///< Somebody is about to wait for it.
-  background,  ///< Compiled when nothing urgent is queued.
-};
 
 struct JitOptions {
   Urgency urgency = Urgency::urgent;

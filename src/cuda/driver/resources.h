@@ -1,6 +1,6 @@
 #pragma once
 
-// Owners of driver objects. Each keeps its GPU open, and may be made and dropped on any thread,
+// Owners of driver objects. Each may be made and dropped on any thread,
 // with any context current, and during a stream capture.
 
 #include <cstddef>
@@ -28,6 +28,15 @@ SharedEvent create_event(const std::shared_ptr<const Gpu>& gpu, EventUse use);
 /// For destructors: calls `destroy` with the GPU's context current and in relaxed capture mode. It
 /// reports no error, since the driver may have shut down first when the process exits.
 void release(const Gpu& gpu, const std::function<void(const Driver&)>& destroy) noexcept;
+
+/// Takes over a handle, given the function that destroys it: `own(gpu, m, &Driver::cuModuleUnload)`.
+template <class Object>
+std::shared_ptr<Object> own(const std::shared_ptr<const Gpu>& gpu, Object* handle,
+                            CUresult (*Driver::*destroy)(Object*)) {
+  return {handle, [gpu, destroy](Object* object) {
+            release(*gpu, [=](const Driver& cuda) { (cuda.*destroy)(object); });
+          }};
+}
 
 inline CUdeviceptr device_address(const void* pointer) {
   return reinterpret_cast<CUdeviceptr>(pointer);

@@ -24,10 +24,6 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packet {
   T v[N];
 };
 
-/// Any byte but zero is true, which C++ does not promise of a bool in memory.
-template <class T>
-using InMemory = Conditional<is_same<T, bool>, u8, T>;
-
 }  // namespace detail
 
 /// Elements `offset` to `offset + N`, where N is 1, 2, 4 or 8 and their address is aligned to

@@ -1,0 +1,62 @@
+#include "cuda/driver/driver.h"
+
+#include <atomic>
+
+#include "base/error.h"
+#include "cuda/driver/shared_library.h"
+
+namespace tk::cuda {
+namespace {
+
+std::atomic<const Driver*> installed = nullptr;
+
+std::string describe(const Driver& table, CUresult result) {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (table.cuGetErrorName(result, &name) != CUDA_SUCCESS ||
+      table.cuGetErrorString(result, &meaning) != CUDA_SUCCESS) {
+    return str("error {}", static_cast<int>(result));
+  }
+  return str("{} ({})", name, meaning);
+}
+
+Driver load_system_driver() {
+  const auto library = SharedLibrary::open("libcuda.so.1");
+  if (!library) fail(Fault::device, "no NVIDIA driver is installed: libcuda.so.1 was not found");
+
+  Driver table;
+  const auto require = [&](const char* name, auto*& function) {
+    if (function != nullptr || library->find(name, function)) return;
+    fail(Fault::device, "the NVIDIA driver has no {}: update it to one for CUDA 12.3 or later", name);
+  };
+  // The renamed version is recent, and the first has the same signature.
+  library->find("cuEventElapsedTime", table.cuEventElapsedTime);
+#define KILN_LOAD(name) require(KILN_SYMBOL_NAME(name), table.name);
+  KILN_DRIVER_FUNCTIONS(KILN_LOAD)
+#undef KILN_LOAD
+
+  if (const CUresult result = table.cuInit(0); result != CUDA_SUCCESS) {
+    fail(Fault::device, "the NVIDIA driver cannot start: {}", describe(table, result));
+  }
+  return table;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  if (const Driver* table = installed.load(std::memory_order_acquire)) return *table;
+  static const Driver system = load_system_driver();
+  return system;
+}
+
+void install_driver(const Driver* table) { installed = table; }
+
+bool is_system_driver() { return installed == nullptr; }
+
+void check(CUresult result, const char* call) {
+  if (result == CUDA_SUCCESS) return;
+  fail(result == CUDA_ERROR_OUT_OF_MEMORY ? Fault::out_of_memory : Fault::device, "{} failed: {}",
+       call, describe(driver(), result));
+}
+
+}  // namespace tk::cuda

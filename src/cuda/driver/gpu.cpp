@@ -1,0 +1,92 @@
+#include "cuda/driver/gpu.h"
+
+#include <array>
+
+#include "base/error.h"
+
+namespace tk::cuda {
+namespace {
+
+constexpr int kOldestCapability = 75;
+
+CUdevice device_at(int ordinal) {
+  int count = 0;
+  KILN_CUDA(cuDeviceGetCount, &count);
+  if (ordinal < 0 || ordinal >= count) {
+    fail(Fault::device, "there is no GPU {}: the NVIDIA driver sees {}, numbered from 0", ordinal,
+         count);
+  }
+  CUdevice device = 0;
+  KILN_CUDA(cuDeviceGet, &device, ordinal);
+  return device;
+}
+
+Gpu describe(CUdevice device) {
+  const auto attribute = [device](CUdevice_attribute which) {
+    int value = 0;
+    KILN_CUDA(cuDeviceGetAttribute, &value, which, device);
+    return value;
+  };
+  std::array<char, 256> name{};
+  KILN_CUDA(cuDeviceGetName, name.data(), static_cast<int>(name.size() - 1), device);
+  Gpu gpu{
+      .device = device,
+      .name = name.data(),
+      .capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+      .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .shared_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+      .shared_per_multiprocessor =
+          attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+      .l2_size = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+  };
+  KILN_CUDA(cuDriverGetVersion, &gpu.driver_version);
+  return gpu;
+}
+
+}  // namespace
+
+std::shared_ptr<const Gpu> open_gpu(std::optional<int> ordinal) {
+  CUcontext current = nullptr;
+  CUdevice current_device = 0;
+  KILN_CUDA(cuCtxGetCurrent, &current);
+  if (current != nullptr) KILN_CUDA(cuCtxGetDevice, &current_device);
+
+  Gpu gpu = describe(current != nullptr && !ordinal ? current_device : device_at(ordinal.value_or(0)));
+  if (gpu.capability < kOldestCapability) {
+    fail(Fault::device, "{} has compute capability {}.{}, and Tensorkiln needs 7.5 or later",
+         gpu.name, gpu.capability / 10, gpu.capability % 10);
+  }
+  if (current != nullptr && current_device == gpu.device) {
+    gpu.context = current;
+    return std::make_shared<const Gpu>(std::move(gpu));
+  }
+
+  // Never released: starting a context takes a good part of a second, and destroying it would take
+  // with it the memory and streams that the caller has made in it meanwhile.
+  KILN_CUDA(cuDevicePrimaryCtxRetain, &gpu.context, gpu.device);
+  return std::make_shared<const Gpu>(std::move(gpu));
+}
+
+std::string architecture(const Gpu& gpu) {
+  return str("sm_{}{}", gpu.capability, gpu.capability == 90 ? "a" : "");
+}
+
+ContextScope::ContextScope(const Gpu& gpu) {
+  CUcontext current = nullptr;
+  KILN_CUDA(cuCtxGetCurrent, &current);
+  if (current == gpu.context) return;
+  KILN_CUDA(cuCtxPushCurrent, gpu.context);
+  pushed_by_ = &driver();
+}
+
+ContextScope::~ContextScope() {
+  CUcontext popped = nullptr;
+  if (pushed_by_ != nullptr) pushed_by_->cuCtxPopCurrent(&popped);
+}
+
+RelaxedCapture::RelaxedCapture() { KILN_CUDA(cuThreadExchangeStreamCaptureMode, &mode_); }
+
+RelaxedCapture::~RelaxedCapture() { driver_.cuThreadExchangeStreamCaptureMode(&mode_); }
+
+}  // namespace tk::cuda

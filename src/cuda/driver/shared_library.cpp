@@ -1,0 +1,88 @@
+#include "cuda/driver/shared_library.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <link.h>
+
+#include <cstdlib>
+#include <vector>
+
+namespace tk::cuda {
+namespace {
+
+constexpr int kLoadFlags = RTLD_LAZY | RTLD_LOCAL;
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
+
+/// The folder of the program or library that this code is part of.
+std::string own_folder() {
+  Dl_info info{};
+  if (dladdr(reinterpret_cast<void*>(&own_folder), &info) == 0) return {};
+  const std::string path = info.dli_fname;
+  return path.starts_with('/') ? folder_of(path) : std::string();
+}
+
+std::string environment(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// Adds the folders that `pattern` matches under `root`, unless `root` is empty.
+void add_folders(std::vector<std::string>& folders, const std::string& root, const char* pattern) {
+  if (root.empty()) return;
+  std::string escaped;
+  for (const char letter : root) {
+    if (letter == '*' || letter == '?' || letter == '[' || letter == '\\') escaped += '\\';
+    escaped += letter;
+  }
+  glob_t matches{};
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): only expanding a tilde is unsafe.
+  if (glob((escaped + pattern).c_str(), GLOB_ONLYDIR, nullptr, &matches) == 0) {
+    folders.insert(folders.end(), matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
+  }
+  globfree(&matches);
+}
+
+std::vector<std::string> candidate_paths(const std::string& file) {
+  std::vector<std::string> folders;
+  for (const char* name : {"CUDA_HOME", "CUDA_PATH"}) add_folders(folders, environment(name), "/lib*");
+  const size_t chosen_by_user = folders.size();
+
+  add_folders(folders, "/usr/local", "/cuda/lib*");
+  add_folders(folders, "/usr/local", "/nvidia/lib*");
+  add_folders(folders, "/opt/cuda", "/lib*");
+  // In a wheel, NVIDIA's packages are our neighbours.
+  add_folders(folders, own_folder(), "/../nvidia/*/lib");
+  add_folders(folders, own_folder(), "/../../nvidia/*/lib");
+  for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    add_folders(folders, environment(name), "/lib/python3*/site-packages/nvidia/*/lib");
+  }
+  add_folders(folders, KILN_CUDA_ROOT, "/lib*");
+  if (folder_of(KILN_CUDA_ROOT).ends_with("/nvidia")) {
+    add_folders(folders, folder_of(KILN_CUDA_ROOT), "/*/lib");
+  }
+
+  for (std::string& folder : folders) folder.append("/").append(file);
+  folders.insert(folders.begin() + static_cast<ptrdiff_t>(chosen_by_user), file);
+  return folders;
+}
+
+}  // namespace
+
+std::optional<SharedLibrary> SharedLibrary::open(const std::string& file) {
+  if (void* handle = dlopen(file.c_str(), kLoadFlags | RTLD_NOLOAD)) return SharedLibrary(handle);
+  for (const std::string& path : candidate_paths(file)) {
+    if (void* handle = dlopen(path.c_str(), kLoadFlags)) return SharedLibrary(handle);
+  }
+  return std::nullopt;
+}
+
+void SharedLibrary::preload_sibling(const std::string& file) const {
+  link_map* map = nullptr;
+  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return;
+  dlopen((folder_of(map->l_name) + "/" + file).c_str(), kLoadFlags);
+}
+
+void* SharedLibrary::symbol(const char* name) const { return dlsym(handle_, name); }
+
+}  // namespace tk::cuda

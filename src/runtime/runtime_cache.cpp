@@ -1,0 +1,147 @@
+#include "runtime/runtime_cache.h"
+
+#include <sys/stat.h>
+
+
+#include "base/error.h"
+#include "base/file.h"
+
+// A serialized cache is the magic, the digest of all that follows it, and then for each entry its
+// key, the size of its value, and the value. A file of the folder is such a cache with one entry.
+
+namespace tk {
+namespace {
+
+using Entries = std::map<Digest, Bytes>;
+
+constexpr std::string_view kMagic = "KILNRTC1";
+
+template <class T>
+void append(std::string& bytes, const T& value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+[[noreturn]] void fail_damaged() {
+  fail(Fault::invalid_model, "the runtime cache is truncated or damaged: delete it, to start anew");
+}
+
+std::string_view take(std::string_view& bytes, uint64_t size) {
+  if (size > bytes.size()) fail_damaged();
+  const std::string_view taken = bytes.substr(0, size);
+  bytes.remove_prefix(size);
+  return taken;
+}
+
+template <class T>
+T take(std::string_view& bytes) {
+  T value{};
+  take(bytes, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
+}
+
+std::string encode(const Entries& entries) {
+  std::string body;
+  for (const auto& [key, value] : entries) {
+    append(body, key);
+    append(body, uint64_t{value.size()});
+    body += value.view();
+  }
+  std::string bytes(kMagic);
+  append(bytes, digest(body));
+  return bytes + body;
+}
+
+Entries decode(std::string_view bytes) {
+  if (!bytes.starts_with(kMagic)) {
+    fail(Fault::invalid_model, "the data is not a runtime cache of this version of Tensorkiln");
+  }
+  bytes.remove_prefix(kMagic.size());
+  const auto checksum = take<Digest>(bytes);
+  if (checksum != digest(bytes)) fail_damaged();
+
+  Entries entries;
+  while (!bytes.empty()) {
+    const auto key = take<Digest>(bytes);
+    const auto size = take<uint64_t>(bytes);
+    const std::string_view value = take(bytes, size);
+    entries[key] = Bytes::copy(value.data(), value.size());
+  }
+  return entries;
+}
+
+/// Private to the user, since what is in it gets executed.
+void make_folders(const std::string& path) {
+  for (size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    mkdir(path.substr(0, end).c_str(), 0700);
+  }
+}
+
+}  // namespace
+
+std::optional<Bytes> RuntimeCache::find(const Digest& key) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
+  }
+  const std::optional<Bytes> value = read_entry(key);
+  if (!value) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  return entries_.try_emplace(key, *value).first->second;
+}
+
+void RuntimeCache::insert(const Digest& key, std::string_view value) {
+  const Bytes copy = Bytes::copy(value.data(), value.size());
+  {
+    const std::scoped_lock lock(mutex_);
+    entries_[key] = copy;
+  }
+  write_entry(key, copy);
+}
+
+std::string RuntimeCache::serialize() const {
+  const std::scoped_lock lock(mutex_);
+  return encode(entries_);
+}
+
+void RuntimeCache::merge(std::string_view serialized) {
+  for (const auto& [key, value] : decode(serialized)) {
+    if (!find(key)) insert(key, value.view());
+  }
+}
+
+void RuntimeCache::reset() {
+  const std::scoped_lock lock(mutex_);
+  entries_.clear();
+}
+
+size_t RuntimeCache::size() const {
+  const std::scoped_lock lock(mutex_);
+  return entries_.size();
+}
+
+std::optional<Bytes> RuntimeCache::read_entry(const Digest& key) const {
+  if (folder_.empty()) return std::nullopt;
+  const std::string path = str("{}/{}", folder_, key);
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  try {
+    const Entries entries = decode(read_file(path).view());
+    const auto found = entries.find(key);
+    return found != entries.end() ? std::optional(found->second) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void RuntimeCache::write_entry(const Digest& key, const Bytes& value) const {
+  if (folder_.empty()) return;
+  make_folders(folder_);
+  try {
+    write_file(str("{}/{}", folder_, key), encode({{key, value}}));
+  } catch (const Error&) {
+    return;  // The next process computes it again.
+  }
+}
+
+}  // namespace tk
