@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-
 #include "base/error.h"
 #include "base/file.h"
 
@@ -123,7 +122,7 @@ size_t RuntimeCache::size() const {
 std::optional<Bytes> RuntimeCache::read_entry(const Digest& key) const {
   if (folder_.empty()) return std::nullopt;
   const std::string path = str("{}/{}", folder_, key);
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
   try {
     const Entries entries = decode(read_file(path).view());

@@ -1,18 +1,23 @@
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 find_package(CudaHeaders 12.3 REQUIRED)
 
-kiln_library(cuda_driver LINKS kiln_runtime CudaHeaders::CudaHeaders ${CMAKE_DL_LIBS})
+# Defines `function`, which the header `declaration` declares, as the .cuh files of a folder.
+function(kiln_embed_headers target folder declaration function)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
+  set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embed_headers.cmake)
+  file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.cuh)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DFOLDER=${folder} -DDECLARATION=${declaration} -DFUNCTION=${function}
+            -DOUTPUT=${output} -P ${script}
+    DEPENDS ${headers} ${script}
+    VERBATIM)
+  target_sources(${target} PRIVATE ${output})
+endfunction()
 
-set(kernels ${PROJECT_SOURCE_DIR}/src/cuda/kernels)
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/kernel_headers.cpp)
-set(script ${CMAKE_CURRENT_SOURCE_DIR}/embed_kernels.cmake)
-file(GLOB headers CONFIGURE_DEPENDS ${kernels}/*.cuh)
-add_custom_command(
-  OUTPUT ${embedded}
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${kernels} -DOUTPUT=${embedded} -P ${script}
-  DEPENDS ${headers} ${script}
-  COMMENT "Embedding the CUDA kernels")
-target_sources(kiln_cuda_driver PRIVATE ${embedded})
+kiln_library(cuda_driver LINKS kiln_base kiln_runtime CudaHeaders::CudaHeaders ${CMAKE_DL_LIBS})
+kiln_embed_headers(kiln_cuda_driver ${PROJECT_SOURCE_DIR}/src/cuda/kernels cuda/driver/compiler.h
+                   tk::cuda::kernel_headers)
 
 # Where the headers came from is the last place to look for the libraries at run time.
 set_source_files_properties(

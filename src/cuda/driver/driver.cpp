@@ -27,7 +27,8 @@ Driver load_system_driver() {
   Driver table;
   const auto require = [&](const char* name, auto*& function) {
     if (function != nullptr || library->find(name, function)) return;
-    fail(Fault::device, "the NVIDIA driver has no {}: update it to one for CUDA 12.3 or later", name);
+    fail(Fault::device, "the NVIDIA driver has no {}: update it to one for CUDA 12.3 or later",
+         name);
   };
   // The renamed version is recent, and the first has the same signature.
   library->find("cuEventElapsedTime", table.cuEventElapsedTime);

@@ -52,7 +52,8 @@ std::shared_ptr<const Gpu> open_gpu(std::optional<int> ordinal) {
   KILN_CUDA(cuCtxGetCurrent, &current);
   if (current != nullptr) KILN_CUDA(cuCtxGetDevice, &current_device);
 
-  Gpu gpu = describe(current != nullptr && !ordinal ? current_device : device_at(ordinal.value_or(0)));
+  Gpu gpu =
+      describe(current != nullptr && !ordinal ? current_device : device_at(ordinal.value_or(0)));
   if (gpu.capability < kOldestCapability) {
     fail(Fault::device, "{} has compute capability {}.{}, and Tensorkiln needs 7.5 or later",
          gpu.name, gpu.capability / 10, gpu.capability % 10);

@@ -25,7 +25,8 @@ class KernelJob final : public Task {
   void share_with(const std::shared_ptr<RuntimeCache>& cache) {
     std::unique_lock lock(mutex_);
     if (!done_) {
-      if (std::find(caches_.begin(), caches_.end(), cache) == caches_.end()) caches_.push_back(cache);
+      if (std::find(caches_.begin(), caches_.end(), cache) == caches_.end())
+        caches_.push_back(cache);
       return;
     }
     lock.unlock();
@@ -136,7 +137,8 @@ class Jobs {
     std::weak_ptr<KernelJob>& slot = jobs_[{gpu->context, key}];
     std::shared_ptr<KernelJob> job = slot.lock();
     // A failure may have been for want of memory, so it is not handed on.
-    if (!job || job->failed()) slot = job = std::make_shared<KernelJob>(gpu, std::move(source), key);
+    if (!job || job->failed())
+      slot = job = std::make_shared<KernelJob>(gpu, std::move(source), key);
     return job;
   }
 

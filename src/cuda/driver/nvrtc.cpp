@@ -39,10 +39,11 @@ SharedLibrary open_nvrtc() {
   for (int major = newest; major >= kOldestMajor; --major) {
     if (const auto library = SharedLibrary::open(str("libnvrtc.so.{}", major))) return *library;
   }
-  fail(Fault::device,
-       "NVRTC, which compiles the GPU kernels, was not found: install libnvrtc.so.{0} with the CUDA "
-       "{0} toolkit or NVIDIA's Python package for it, or set CUDA_HOME to where it is",
-       newest);
+  fail(
+      Fault::device,
+      "NVRTC, which compiles the GPU kernels, was not found: install libnvrtc.so.{0} with the CUDA "
+      "{0} toolkit or NVIDIA's Python package for it, or set CUDA_HOME to where it is",
+      newest);
 }
 
 class Nvrtc final : public Compiler {
@@ -81,7 +82,7 @@ class Nvrtc final : public Compiler {
                              static_cast<int>(names.size()), texts.data(), names.data()),
           "nvrtcCreateProgram");
     const std::unique_ptr<nvrtcProgram, decltype(nvrtcDestroyProgram)> owner(&program,
-                                                                            nvrtcDestroyProgram);
+                                                                             nvrtcDestroyProgram);
 
     const std::string target = "--gpu-architecture=" + architecture;
     std::vector<const char*> options = options_;

@@ -29,7 +29,8 @@ SharedEvent create_event(const std::shared_ptr<const Gpu>& gpu, EventUse use);
 /// reports no error, since the driver may have shut down first when the process exits.
 void release(const Gpu& gpu, const std::function<void(const Driver&)>& destroy) noexcept;
 
-/// Takes over a handle, given the function that destroys it: `own(gpu, m, &Driver::cuModuleUnload)`.
+/// Takes over a handle, given the function that destroys it: `own(gpu, m,
+/// &Driver::cuModuleUnload)`.
 template <class Object>
 std::shared_ptr<Object> own(const std::shared_ptr<const Gpu>& gpu, Object* handle,
                             CUresult (*Driver::*destroy)(Object*)) {

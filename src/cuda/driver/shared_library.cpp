@@ -45,7 +45,8 @@ void add_folders(std::vector<std::string>& folders, const std::string& root, con
 
 std::vector<std::string> candidate_paths(const std::string& file) {
   std::vector<std::string> folders;
-  for (const char* name : {"CUDA_HOME", "CUDA_PATH"}) add_folders(folders, environment(name), "/lib*");
+  for (const char* name : {"CUDA_HOME", "CUDA_PATH"})
+    add_folders(folders, environment(name), "/lib*");
   const size_t chosen_by_user = folders.size();
 
   add_folders(folders, "/usr/local", "/cuda/lib*");

@@ -116,11 +116,11 @@ __device__ __forceinline__ u32 to_tf32(f32 x) {
 ///   c = {(g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1)}
 template <class T>
 __device__ __forceinline__ void mma(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-#define KILN_MMA(shape, type)                                              \
-  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type     \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "       \
-               "{%0, %1, %2, %3};"                                         \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])            \
+#define KILN_MMA(shape, type)                                          \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "   \
+               "{%0, %1, %2, %3};"                                     \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])        \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (is_same<T, f16>) {
     KILN_MMA("m16n8k16", "f16");

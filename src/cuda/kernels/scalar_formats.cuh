@@ -128,8 +128,8 @@ decode(Minifloat<Width, Mantissa, Bias, Largest, NaN, HasInfinity> x) {
 }
 
 template <int Width, int Mantissa, int Bias, u32 Largest, u32 NaN, bool HasInfinity>
-__device__ __forceinline__ void encode(f32 x, bool saturate,
-                                       Minifloat<Width, Mantissa, Bias, Largest, NaN, HasInfinity>& to) {
+__device__ __forceinline__ void encode(
+    f32 x, bool saturate, Minifloat<Width, Mantissa, Bias, Largest, NaN, HasInfinity>& to) {
   constexpr int dropped = 23 - Mantissa;
   const u32 bits = __float_as_uint(x) & 0x7fffffff;
   u32 code;

@@ -15,14 +15,14 @@ using Wrapping = Conditional<is_float<T>, T, Conditional<sizeof(T) == 8, u64, u3
 
 namespace op {
 
-#define KILN_FROM_MATH_LIBRARY(name)  \
-  template <class T>                      \
-  __device__ __forceinline__ T name(T x) { \
-    if constexpr (is_same<T, f32>) { \
-      return ::name##f(x); \
-    } else { \
+#define KILN_FROM_MATH_LIBRARY(name)                  \
+  template <class T>                                  \
+  __device__ __forceinline__ T name(T x) {            \
+    if constexpr (is_same<T, f32>) {                  \
+      return ::name##f(x);                            \
+    } else {                                          \
       return convert<T>(::name(static_cast<f64>(x))); \
-    } \
+    }                                                 \
   }
 #define KILN_ROUNDING(name, function)       \
   template <class T>                        \
@@ -108,11 +108,11 @@ __device__ __forceinline__ T bit_not(T x) {
   }
 }
 
-#define KILN_WRAPPING(name, symbol)                         \
-  template <class T>                                        \
-  __device__ __forceinline__ T name(T a, T b) {             \
-    using Wide = detail::Wrapping<T>;                       \
-    return static_cast<T>(Wide(a) symbol Wide(b));          \
+#define KILN_WRAPPING(name, symbol)                \
+  template <class T>                               \
+  __device__ __forceinline__ T name(T a, T b) {    \
+    using Wide = detail::Wrapping<T>;              \
+    return static_cast<T>(Wide(a) symbol Wide(b)); \
   }
 KILN_WRAPPING(add, +)
 KILN_WRAPPING(sub, -)
