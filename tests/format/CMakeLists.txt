@@ -1,0 +1,1 @@
+kiln_test(format LINKS kiln_format)
