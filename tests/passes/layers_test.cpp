@@ -1,0 +1,130 @@
+#include "passes/pass_fixture.h"
+
+namespace tk {
+namespace {
+
+using Recognize = PassTest;
+using Products = PassTest;
+
+Value mean(Value x, const Ints& axes = {-1}) { return reduce(Reduction::mean, x, axes); }
+Value power(Value x, double k) { return binary(Op::pow, x, scalar_like(x, k)); }
+
+const Window kSame{{1, 1}, {1, 1}, {1, 1}, {1, 1}};
+
+TEST_F(Recognize, GeluInEveryAssociation) {
+  const auto gate = [](Value x) { return unary(Op::erf, x / 1.4142135); };
+  const Value a = input({batch, 8});
+  const Value b = input({batch, 8}) * 3;
+  const Value c = input({batch, 8});
+  run({a * (gate(a) + 1) * 0.5, b * 0.5 * (gate(b) + 1), c * (gate(c) * 0.5 + 0.5)});
+  EXPECT_EQ(ops(), "mul gelu gelu gelu");
+}
+
+TEST_F(Recognize, GeluWithTanh) {
+  const Value a = input({batch, 8});
+  const Value b = input({batch, 8});
+  const Value factored = b * 0.7978845608 * (b * 0.044715 * b + 1);
+  run({a * 0.5 * (unary(Op::tanh, (a + power(a, 3) * 0.044715) * 0.7978845608) + 1),
+       b * 0.5 * (unary(Op::tanh, factored) + 1)});
+  EXPECT_EQ(ops(), "gelu_tanh gelu_tanh");
+}
+
+TEST_F(Recognize, NoGeluWithOtherConstants) {
+  const Value x = input({8});
+  run({x * 0.5 * (unary(Op::erf, x * 0.7) + 1), x * 0.5 * (unary(Op::erf, x * 0.70710678) + 2)});
+  EXPECT_TRUE(all(Op::gelu).empty());
+}
+
+TEST_F(Recognize, LayerNorm) {
+  const Value x = input({batch, length, 8});
+  const Value root = unary(Op::sqrt, mean(power(x - mean(x), 2)) + 1e-3);
+  run({(x - mean(x)) / root * weights({8}) + weights({8})});
+  EXPECT_EQ(ops(), "normalize mul add");
+  EXPECT_TRUE(only(Op::normalize).attributes().flag("center"));
+}
+
+TEST_F(Recognize, RmsNormBetweenItsCasts) {
+  const Value x = cast(input({batch, 8}, DType::f16) * 3e4, DType::f32);
+  run({cast(x * power(mean(x * x) + 1e-12, -0.5), DType::f16)}, {}, 1e-3);
+  EXPECT_EQ(ops(), "mul cast normalize cast");
+  EXPECT_FALSE(only(Op::normalize).attributes().flag("center"));
+}
+
+TEST_F(Recognize, NormOverOtherAxes) {
+  const Value x = input({batch, 4, length, 3});
+  const Value y = x - mean(x, {1, 2});
+  run({y / unary(Op::sqrt, mean(y * y, {1, 2}) + 0.01)});
+  EXPECT_EQ(only(Op::normalize).shape(), (Shape{batch, 3, length * 4}));
+}
+
+TEST_F(Recognize, NoCenteringByAnotherMean) {
+  const Value x = input({4, 4});
+  const Value y = x - mean(x, {0});
+  run({y / unary(Op::sqrt, mean(y * y) + 0.01)});
+  EXPECT_EQ(ops(), "reduce sub normalize");
+}
+
+TEST_F(Products, BatchNormGoesIntoTheWeights) {
+  const auto channels = [&] { return weights({1, 6, 1, 1}); };
+  const auto batch_norm = [&](Value x) {
+    return (x + channels() - channels()) / (channels() + 1) * channels() + channels();
+  };
+  const Value x = input({batch, 4, 5, 5});
+  run({batch_norm(conv(x, weights({6, 2, 3, 3}), kSame, 2)),
+       batch_norm(conv_transpose(x, weights({4, 3, 3, 3}), kSame, 2))});
+  EXPECT_EQ(ops(), "conv add conv_transpose add");
+}
+
+TEST_F(Products, AScaleGoesIntoAMatmul) {
+  run({linear(input({batch, length, 4}), 5) * weights({5})});
+  EXPECT_EQ(ops(), "matmul add");
+}
+
+TEST_F(Products, AProductThatOthersReadIsNotComputedTwice) {
+  const Value y = conv(input({1, 2, 4, 4}), weights({4, 2, 3, 3}), kSame);
+  run({y * weights({1, 4, 1, 1}), y});
+  EXPECT_EQ(ops(), "conv mul");
+}
+
+TEST_F(Products, OnlyAScaleAlongChannelsIsFolded) {
+  run({conv(input({1, 2, 4, 4}), weights({4, 2, 3, 3}), kSame) * weights({4})});
+  EXPECT_EQ(ops(), "conv mul");
+}
+
+TEST_F(Products, ArithmeticBeforeARoundingKeepsItsOrder) {
+  run({unary(Op::round, linear(input({batch, 4}), 4) / 0.1)}, {}, 0);
+  EXPECT_EQ(ops(), "matmul add div round");
+}
+
+TEST_F(Products, MatmulsOfOneValueMerge) {
+  const Value x = input({batch, length, 4});
+  run({linear(x, 8), matmul(x, weights({4, 16})), linear(x, 8)});
+  EXPECT_EQ(ops(), "matmul add slice slice slice");
+  EXPECT_EQ(only(Op::matmul).dim(-1), 32);
+}
+
+TEST_F(Products, SharedWeightsAreNotCopied) {
+  const Value x = input({batch, 40});
+  const Value tied = weights({40, 40});
+  run({matmul(matmul(x, tied), tied) * 2, matmul(x, weights({40, 8}))});
+  EXPECT_EQ(ops(), "matmul matmul mul matmul");
+}
+
+TEST_F(Products, OnlyTheRowsThatAreReadAreComputed) {
+  const Value x = input({batch, 6, 8});
+  const Value heads = transpose(reshape(x, {batch, 6, 2, 4}), {0, 2, 1, 3});
+  const Value mixed = attention(heads, heads, heads, {.mask = input({batch, 1, 6, 6})});
+  const Value y = x + linear(reshape(transpose(mixed, {0, 2, 1, 3}), x.shape()), 8);
+  run({slice_axis(y + linear(normalize(y, 1e-3), 8), 1, 2, 1)});
+  EXPECT_EQ(only(Op::attention).shape(), (Shape{batch, 2, 1, 4}));
+  for (const Value product : all(Op::matmul)) EXPECT_EQ(product.dim(1), 1);
+}
+
+TEST_F(Products, RowsThatTwoSlicesReadAreComputedTogether) {
+  const Value y = linear(input({batch, 6, 8}), 8);
+  run({slice_axis(y, 1, 0, 1), slice_axis(y, 1, 1, 1)});
+  EXPECT_EQ(ops(), "matmul add slice slice");
+}
+
+}  // namespace
+}  // namespace tk
