@@ -11,6 +11,10 @@ template <class Range>
 std::string join(const Range& items, std::string_view separator = ", ");
 
 namespace detail {
+// Leaves only argument-dependent lookup. Otherwise an integer would print as a `Dim` in the files
+// that include `ir/dim.h` first, and one instantiation would have two meanings.
+void to_string() = delete;
+
 template <class T>
 decltype(auto) printable(const T& value) {
   if constexpr (requires { to_string(value); }) {
