@@ -130,6 +130,7 @@ TEST_F(Simplify, TurnsAGatherInOrderIntoAView) {
 }
 
 TEST_F(Simplify, KeepsAGatherThatMayLeaveTheTable) {
+  input({length});
   const Value positions = iota(graph, {length}, 0);
   run({gather(weights({6, 2}), positions, 0), gather(weights({5, 2}), positions, 0)});
   EXPECT_EQ(ops(), "iota slice gather");
