@@ -51,6 +51,10 @@ void load_each(const std::byte* data, Run run, T* values, Convert convert) {
   if (run.stride == 1) {
 #pragma omp simd
     for (int64_t i = 0; i < run.count; ++i) values[i] = convert(from[i].value);
+  } else if (run.stride == 0) {
+    const T value = convert(from->value);
+#pragma omp simd
+    for (int64_t i = 0; i < run.count; ++i) values[i] = value;
   } else {
     for (int64_t i = 0; i < run.count; ++i) values[i] = convert(from[i * run.stride].value);
   }

@@ -1,0 +1,318 @@
+// Runs a chain as a little program over tiles that stay in the first-level cache. Each instruction
+// is a vectorized loop over a whole tile, so interpreting costs next to nothing.
+
+#include <algorithm>
+#include <array>
+
+#include "cpu/kernels.h"
+#include "cpu/vector_math.h"
+#include "eval/arithmetic.h"
+#include "eval/loops.h"
+#include "eval/wide.h"
+
+namespace tk::cpu {
+namespace {
+
+using host::blocks_of;
+using host::Loops;
+
+constexpr int64_t kTileElements = 1024;
+constexpr size_t kMaxInputs = 2 * kMaxChain + 1;
+
+/// Registers are numbered with the chain's inputs first, then one for each instruction.
+struct Instruction {
+  Op op;
+  std::array<size_t, 3> operands{};
+  DType dtype;
+  bool flag = false;  ///< A cast's `saturate`, or a normalization's `center`.
+  double epsilon = 0;
+};
+
+struct Code {
+  std::vector<DType> inputs;
+  std::vector<Instruction> instructions;
+  size_t answer = 0;  ///< The register to store or to reduce.
+  DType dtype;
+  bool saturate = true;
+  Reduction reduction = Reduction::none;
+  bool whole_rows = false;
+};
+
+Code compile(const Group& group) {
+  Code code{.dtype = group.result().dtype()};
+  std::vector<std::pair<Value, size_t>> registers;
+  for (const Value input : group.inputs) {
+    registers.emplace_back(input, code.inputs.size());
+    code.inputs.push_back(input.dtype());
+  }
+  for (const Node* node : group.nodes) {
+    Instruction next{.op = node->op, .dtype = node->types[0].dtype};
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      for (const auto& [value, number] : registers) {
+        if (value == node->inputs[i]) next.operands[i] = number;
+      }
+    }
+    if (node->op == Op::cast) next.flag = node->attributes.flag("saturate");
+    if (node->op == Op::normalize) {
+      next.flag = node->attributes.flag("center");
+      next.epsilon = node->attributes.real("epsilon");
+    }
+    code.whole_rows |= needs_whole_rows(node->op);
+
+    code.answer = next.operands[0];
+    if (node->op == Op::reduce) {
+      code.reduction = node->attributes.kind();
+    } else if (node->op == Op::cast && node == group.nodes.back()) {
+      code.saturate = next.flag;  // The store rounds.
+    } else if (node->op != Op::cast || next.dtype != DType::f32) {
+      code.answer = code.inputs.size() + code.instructions.size();
+      code.instructions.push_back(next);
+    }
+    registers.emplace_back(node->result(), code.answer);
+  }
+  return code;
+}
+
+/// An axis that tiles span.
+struct Side {
+  Loops::Axis axis;
+  int64_t tile = 1;  ///< The extent of one.
+  bool reduced = false;
+
+  int64_t kept_tiles() const { return reduced ? 1 : blocks_of(tile, axis.size); }
+  /// The positions that task number `index` along this side covers.
+  std::pair<int64_t, int64_t> span(int64_t index) const {
+    if (reduced) return {0, axis.size};
+    return {index * tile, std::min(axis.size, (index + 1) * tile)};
+  }
+};
+
+/// How the elements are cut up. A task is one tile of the result, with all that is reduced into it.
+/// The operands of the loops are the inputs, then the result.
+struct Tiling {
+  Loops kept;
+  Loops reduced;
+  Side rows;
+  Side columns;
+
+  int64_t tasks() const { return kept.count() * rows.kept_tiles() * columns.kept_tiles(); }
+  /// The floats in a register, which fills whole cache lines.
+  int64_t capacity() const { return blocks_of(16, rows.tile * columns.tile) * 16; }
+};
+
+Tiling cut(const Problem& problem, const Code& code) {
+  const Node& last = *problem.step.group.nodes.back();
+  const bool reduces = code.reduction != Reduction::none;
+  const Ints shape =
+      reduces ? problem.bindings.evaluate(last.inputs[0].shape()) : problem.result.shape;
+  std::vector<Ints> strides;
+  for (const Operand& input : problem.inputs) strides.push_back(input.strides);
+  strides.push_back(problem.result.strides);
+
+  Ints kept;
+  Ints reduced;
+  Tiling tiling;
+  for (const int64_t axis : problem.step.order) {
+    if (shape[axis] == 1) continue;
+    tiling.columns.reduced = problem.result.shape[axis] != shape[axis];
+    (tiling.columns.reduced ? reduced : kept).push_back(axis);
+  }
+  if (code.whole_rows) {
+    const int64_t axis = std::ssize(shape) - 1;
+    std::erase(kept, axis);
+    tiling.columns.axis = Loops(shape, strides, {axis}).pop();
+  }
+  tiling.kept = Loops(shape, strides, kept);
+  tiling.reduced = Loops(shape, strides, reduced);
+  const auto take = [&](Side& side) {
+    side.axis = (side.reduced ? tiling.reduced : tiling.kept).pop();
+  };
+  if (!code.whole_rows) take(tiling.columns);
+  // A tile of a reduction gives a row or a column of totals, or one total.
+  tiling.rows.reduced = reduces && (!tiling.columns.reduced || !tiling.reduced.axes.empty());
+  take(tiling.rows);
+
+  const int64_t width = std::max<int64_t>(tiling.columns.axis.size, 1);
+  tiling.columns.tile = code.whole_rows ? width : std::min(width, kTileElements);
+  tiling.rows.tile =
+      std::max<int64_t>(std::min(tiling.rows.axis.size, kTileElements / tiling.columns.tile), 1);
+  return tiling;
+}
+
+struct Tile {
+  int64_t kept = 0;     ///< The trip of the kept loops.
+  int64_t reduced = 0;  ///< And of the reduced ones.
+  int64_t row = 0;
+  int64_t column = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+
+  int64_t size() const { return height * width; }
+};
+
+/// One thread's state while it runs tasks.
+class Machine {
+ public:
+  Machine(const Code& code, const Tiling& tiling, const host::Call& call)
+      : code_(code), tiling_(tiling), call_(call), capacity_(tiling.capacity()) {}
+
+  /// The registers, and after them room for a tile of the widest type.
+  static size_t scratch_size(const Code& code, const Tiling& tiling) {
+    const size_t registers = code.inputs.size() + code.instructions.size() + 2;
+    return registers * byte_size(DType::f32, tiling.capacity());
+  }
+
+  void run(int64_t task) {
+    const int64_t across = tiling_.columns.kept_tiles();
+    const int64_t down = tiling_.rows.kept_tiles();
+    const auto [top, bottom] = tiling_.rows.span(task / across % down);
+    const auto [left, right] = tiling_.columns.span(task % across);
+    const Tile whole{task / across / down, 0, top, left, bottom - top, right - left};
+    if (code_.reduction != Reduction::none) return reduce(whole);
+
+    // The result is dense in the order of the loops, and so is each of its tiles.
+    const int64_t first = offset(code_.inputs.size(), whole);
+    float* direct = code_.dtype == DType::f32 ? floats(call_.result) + first : nullptr;
+    const float* answer = compute(whole, direct);
+    if (answer != direct) {
+      host::store(code_.dtype, call_.result, {first, whole.size()}, answer, code_.saturate);
+    }
+  }
+
+ private:
+  /// What an input's register was last filled with.
+  struct Loaded {
+    int64_t offset = 0;
+    int64_t width = 0;
+    int64_t size = 0;
+  };
+
+  float* storage(size_t number) const { return floats(call_.scratch) + number * capacity_; }
+  float* spare() const { return storage(code_.inputs.size() + code_.instructions.size()); }
+
+  int64_t offset(size_t operand, const Tile& tile) const {
+    return tiling_.kept.offset(operand, tile.kept) + tiling_.reduced.offset(operand, tile.reduced) +
+           tile.row * tiling_.rows.axis.strides[operand] +
+           tile.column * tiling_.columns.axis.strides[operand];
+  }
+
+  const float* load(size_t input, const Tile& tile) {
+    const DType type = code_.inputs[input];
+    const std::byte* data = call_.inputs[input];
+    const int64_t first = offset(input, tile);
+    const int64_t down = tiling_.rows.axis.strides[input];
+    const int64_t across = tiling_.columns.axis.strides[input];
+    const bool even = tile.height == 1 || down == across * tile.width;
+    if (type == DType::f32 && even && across == 1) return floats(data) + first;
+
+    // A scalar or a bias is the same in every tile.
+    float* values = storage(input);
+    Loaded& loaded = loaded_[input];
+    const int64_t width = even ? 0 : tile.width;
+    if (loaded.offset == first && loaded.width == width && loaded.size >= tile.size())
+      return values;
+    loaded = {first, width, tile.size()};
+    if (even) {
+      host::load(type, data, {first, tile.size(), across}, values);
+    } else {
+      for (int64_t row = 0; row < tile.height; ++row) {
+        host::load(type, data, {first + row * down, tile.width, across}, values + row * tile.width);
+      }
+    }
+    return values;
+  }
+
+  void execute(const Instruction& instruction, const Tile& tile, float* result) const {
+    const auto [a, b, c] = instruction.operands;
+    const float* const operands[] = {registers_[a], registers_[b], registers_[c]};
+    if (instruction.op == Op::cast) {
+      auto* rounded = reinterpret_cast<std::byte*>(spare());
+      host::store(instruction.dtype, rounded, {0, tile.size()}, operands[0], instruction.flag);
+      return host::load(instruction.dtype, rounded, {0, tile.size()}, result);
+    }
+    if (is_elementwise(instruction.op)) {
+      return map_floats(instruction.op, operands, result, tile.size());
+    }
+    for (int64_t at = 0; at < tile.size(); at += tile.width) {
+      if (instruction.op == Op::softmax) {
+        softmax_floats(operands[0] + at, result + at, tile.width);
+      } else {
+        normalize_floats(operands[0] + at, result + at, tile.width, instruction.epsilon,
+                         instruction.flag);
+      }
+    }
+  }
+
+  /// Gives the answer, which is written to `direct` if that is given and an instruction makes it.
+  const float* compute(const Tile& tile, float* direct) {
+    size_t number = 0;
+    for (; number < code_.inputs.size(); ++number) registers_[number] = load(number, tile);
+    for (const Instruction& instruction : code_.instructions) {
+      float* result = number == code_.answer && direct != nullptr ? direct : storage(number);
+      execute(instruction, tile, result);
+      registers_[number++] = result;
+    }
+    return registers_[code_.answer];
+  }
+
+  void accumulate(const Tile& tile, double* totals) {
+    const Reduction kind = code_.reduction;
+    const float* values = compute(tile, nullptr);
+    for (int64_t row = 0; row < tile.height; ++row, values += tile.width) {
+      if (tiling_.columns.reduced) {
+        double& total = totals[tiling_.rows.reduced ? 0 : row];
+        total = host::combine(kind, total, fold_floats(kind, values, tile.width));
+      } else {
+        fold_floats_into(kind, values, totals, tile.width);
+      }
+    }
+  }
+
+  void reduce(const Tile& whole) {
+    const Side& rows = tiling_.rows;
+    const Side& columns = tiling_.columns;
+    const int64_t count = (rows.reduced ? 1 : whole.height) * (columns.reduced ? 1 : whole.width);
+    const int64_t trips = tiling_.reduced.count();
+    double totals[kTileElements];
+    std::fill_n(totals, count, host::identity<double>(code_.reduction, code_.dtype));
+
+    for (int64_t trip = 0; trip < trips; ++trip) {
+      for (int64_t y = 0; y < whole.height; y += rows.tile) {
+        for (int64_t x = 0; x < whole.width; x += columns.tile) {
+          accumulate(
+              {whole.kept, trip, whole.row + y, whole.column + x,
+               std::min(rows.tile, whole.height - y), std::min(columns.tile, whole.width - x)},
+              totals);
+        }
+      }
+    }
+    const int64_t terms = trips * whole.size() / count;
+    for (int64_t i = 0; i < count; ++i) totals[i] = host::finish(code_.reduction, totals[i], terms);
+    host::store(code_.dtype, call_.result, {offset(code_.inputs.size(), whole), count}, totals);
+  }
+
+  const Code& code_;
+  const Tiling& tiling_;
+  const host::Call& call_;
+  int64_t capacity_;
+  std::array<const float*, kMaxInputs + kMaxChain> registers_{};
+  std::array<Loaded, kMaxInputs> loaded_{};
+};
+
+}  // namespace
+
+host::Kernel chain_kernel(const Problem& problem) {
+  const Code code = compile(problem.step.group);
+  const Tiling tiling = cut(problem, code);
+  int64_t cost = tiling.reduced.count() * std::ssize(problem.step.group.nodes);
+  for (const Side* side : {&tiling.rows, &tiling.columns}) cost *= side->span(0).second;
+  return {.tasks = tiling.tasks(),
+          .task_cost = cost,
+          .scratch_size = Machine::scratch_size(code, tiling),
+          .run = [code, tiling](const host::Call& call, int64_t begin, int64_t end) {
+            Machine machine(code, tiling, call);
+            for (int64_t task = begin; task < end; ++task) machine.run(task);
+          }};
+}
+
+}  // namespace tk::cpu

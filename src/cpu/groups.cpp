@@ -1,0 +1,140 @@
+#include "cpu/groups.h"
+
+#include <algorithm>
+
+#include "cpu/weights.h"
+
+namespace tk::cpu {
+namespace {
+
+bool computes_in_float(DType type) { return type == DType::f32 || is_half(type); }
+
+/// Whether going through float32 changes nothing: it neither rounds twice nor has to wrap around.
+bool casts_through_float(DType from, DType to) {
+  if (bit_width(to) < 8) return false;
+  if (is_integer(from)) {
+    return to == DType::f32 || to == DType::boolean || (is_float(to) && bit_width(from) <= 16);
+  }
+  return from != DType::f64 || to == DType::f32;
+}
+
+bool can_chain(const Node& node) {
+  if (node.inputs.empty()) return false;
+  const DType type = node.inputs.back().dtype();
+  if (node.op == Op::cast) return casts_through_float(type, node.types[0].dtype);
+  if (node.op == Op::bitcast) return false;
+  if (is_elementwise(node.op)) return computes_in_float(type) || type == DType::boolean;
+  if (node.op == Op::reduce) {
+    return computes_in_float(type) && node.attributes.kind() != Reduction::prod;
+  }
+  return needs_whole_rows(node.op) && computes_in_float(type);
+}
+
+bool is_weighted(const Node& node) {
+  const bool is_conv = node.op == Op::conv || node.op == Op::conv_transpose;
+  if ((!is_conv && node.op != Op::matmul) || node.types[0].dtype != DType::f32) return false;
+  const Value weight = node.inputs[1];
+  if (!is_weight(weight) || product(weight.shape()) == 0) return false;
+  return is_conv ? weight.rank() <= 5 : product(weight.shape()) == weight.dim(-2) * weight.dim(-1);
+}
+
+/// Whether `bias` has one element for each channel or column of a weighted node's result.
+bool is_bias(Value bias, Value result) {
+  Shape shape(result.rank(), 1);
+  const int axis = result.is(Op::matmul) ? result.rank() - 1 : 1;
+  shape[axis] = result.dim(axis);
+  return bias.is(Op::constant) && bias.shape() == shape;
+}
+
+/// Walks from the outputs back, so that each node finds the groups of its readers complete.
+class Grouper {
+ public:
+  Grouper(const Graph& graph, const Uses& uses)
+      : uses_(uses), reader_(graph.nodes().size(), kNone) {
+    for (const Output& output : graph.outputs()) reader_[output.value.node().id] = kMany;
+    for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) place(**node);
+  }
+
+  std::vector<Group> finish() && {
+    std::reverse(groups_.begin(), groups_.end());
+    for (Group& group : groups_) {
+      if (group.kind != Group::Kind::chain) continue;
+      std::reverse(group.nodes.begin(), group.nodes.end());
+      list_inputs(group);
+    }
+    return std::move(groups_);
+  }
+
+ private:
+  static constexpr int kNone = -1;
+  static constexpr int kMany = -2;
+
+  void place(const Node& node) {
+    const int reader = reader_[node.id];
+    if (reader == kNone) return;
+    if (std::optional<Group> weighted = weighted_ending_at(node)) return add(*std::move(weighted));
+    if (!can_chain(node)) return add({Group::Kind::single, {&node}, node.inputs});
+    if (reader != kMany && can_join(node, groups_[reader])) {
+      groups_[reader].nodes.push_back(&node);
+      return note_reads(node.inputs, reader);
+    }
+    add({Group::Kind::chain, {&node}, node.inputs});
+  }
+
+  std::optional<Group> weighted_ending_at(const Node& node) const {
+    if (is_weighted(node)) return Group{Group::Kind::weighted, {&node}, {node.inputs[0]}};
+    if (node.op != Op::add) return std::nullopt;
+    for (const int side : {0, 1}) {
+      const Value sum = node.inputs[side];
+      const Value bias = node.inputs[1 - side];
+      if (uses_.count(sum) == 1 && is_weighted(sum.node()) && is_bias(bias, sum)) {
+        return Group{Group::Kind::weighted, {&sum.node(), &node}, {sum.input(0), bias}};
+      }
+    }
+    return std::nullopt;
+  }
+
+  static bool can_join(const Node& node, const Group& group) {
+    if (group.kind != Group::Kind::chain || group.nodes.size() == kMaxChain) return false;
+    const Node& last = *group.nodes.front();
+    const bool reduces = last.op == Op::reduce;
+    if (node.op == Op::reduce || (reduces && needs_whole_rows(node.op))) return false;
+    return node.types[0].shape == (reduces ? last.inputs[0].shape() : last.types[0].shape);
+  }
+
+  void add(Group group) {
+    note_reads(group.inputs, static_cast<int>(groups_.size()));
+    groups_.push_back(std::move(group));
+  }
+
+  void note_reads(const Values& values, int group) {
+    for (const Value value : values) {
+      int& reader = reader_[value.node().id];
+      reader = reader == kNone || reader == group ? group : kMany;
+    }
+  }
+
+  static void list_inputs(Group& chain) {
+    chain.inputs.clear();
+    for (const Node* node : chain.nodes) {
+      for (const Value input : node->inputs) {
+        if (std::count(chain.nodes.begin(), chain.nodes.end(), &input.node()) == 0 &&
+            std::count(chain.inputs.begin(), chain.inputs.end(), input) == 0) {
+          chain.inputs.push_back(input);
+        }
+      }
+    }
+  }
+
+  const Uses& uses_;
+  std::vector<int> reader_;  ///< For each node, the one group that reads it.
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+std::vector<Group> find_groups(const Graph& graph, const Uses& uses) {
+  return Grouper(graph, uses).finish();
+}
+
+}  // namespace tk::cpu

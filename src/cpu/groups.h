@@ -1,0 +1,33 @@
+#pragma once
+
+#include "ir/rewrite.h"
+
+namespace tk::cpu {
+
+/// Nodes that run as one step. Only the last one's result is seen from outside.
+struct Group {
+  enum class Kind : uint8_t {
+    single,
+    /// Elementwise nodes of one shape that float32 can compute, with either softmaxes and
+    /// normalizations among them or a reduction at the end.
+    chain,
+    /// A float32 matmul or convolution whose second input is a weight, then perhaps adding a bias.
+    weighted,
+  };
+  Kind kind = Kind::single;
+  std::vector<const Node*> nodes;
+  /// What it reads from outside, which leaves out the weight of a weighted group.
+  Values inputs;
+
+  Value result() const { return nodes.back()->result(); }
+};
+
+/// No chain has more nodes.
+constexpr size_t kMaxChain = 32;
+
+constexpr bool needs_whole_rows(Op op) { return op == Op::softmax || op == Op::normalize; }
+
+/// The nodes that the outputs need, in an order that can run.
+std::vector<Group> find_groups(const Graph& graph, const Uses& uses);
+
+}  // namespace tk::cpu

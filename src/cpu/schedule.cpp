@@ -1,0 +1,291 @@
+#include "cpu/schedule.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/widen_halves.h"
+#include "eval/loops.h"
+
+namespace tk::cpu {
+namespace {
+
+using Kind = Step::Kind;
+using Home = Buffer::Home;
+
+Ints row_major(Value value) { return host::all_axes(value.rank()); }
+
+class Scheduler {
+ public:
+  Scheduler(std::shared_ptr<const Graph> graph, WeightStore& store)
+      : schedule_{std::move(graph)},
+        store_(store),
+        uses_(*schedule_.graph),
+        views_(schedule_.graph->value_count()) {}
+
+  Schedule run() && {
+    const Graph& graph = *schedule_.graph;
+    for (size_t port = 0; port < graph.inputs().size(); ++port) {
+      const Value input = graph.inputs()[port];
+      views_[input.id()] = {allocate({Home::input, input.type(), port}, row_major(input))};
+    }
+    for (const Group& group : find_groups(graph, uses_)) {
+      if (group.result().is(Op::input)) continue;
+      View result = place(group);
+      views_[group.result().id()] = {std::move(result)};
+    }
+    for (size_t port = 0; port < graph.outputs().size(); ++port) {
+      deliver(graph.outputs()[port].value, port);
+    }
+    return std::move(schedule_);
+  }
+
+ private:
+  View allocate(Buffer buffer, const Ints& order) {
+    schedule_.buffers.push_back(std::move(buffer));
+    const int index = static_cast<int>(schedule_.buffers.size()) - 1;
+    return View::dense(index, schedule_.buffers.back().type, order);
+  }
+
+  View temporary(Value value, const Ints& order) {
+    return allocate({Home::arena, value.type()}, order);
+  }
+
+  View emit(Step step) {
+    schedule_.steps.push_back(std::move(step));
+    return schedule_.steps.back().result;
+  }
+
+  View copy(Value value, const View& from, View to) {
+    return emit({Kind::copy, {.nodes = {&value.node()}}, {from}, std::move(to)});
+  }
+
+  View view_of(Value value) const { return views_[value.id()].front(); }
+
+  /// The value without gaps in the given order, copied there if need be.
+  View arranged(Value value, const Ints& order) {
+    std::vector<View>& views = views_[value.id()];
+    for (const View& view : views) {
+      if (view.is_dense(order)) return view;
+    }
+    return views.emplace_back(copy(value, views.front(), temporary(value, order)));
+  }
+
+  View with_contiguous_rows(Value value) {
+    const View view = view_of(value);
+    return view.is_contiguous(value.rank() - 1) ? view : arranged(value, row_major(value));
+  }
+
+  View place(const Group& group) {
+    if (group.kind == Group::Kind::chain) return place_chain(group);
+    if (group.kind == Group::Kind::weighted) return place_weighted(group);
+    const Value result = group.result();
+    if (result.is(Op::constant)) {
+      return allocate({.home = Home::weights,
+                       .type = result.type(),
+                       .weights = store_.find_or_add(schedule_.graph, result, Op::constant)},
+                      row_major(result));
+    }
+    if (std::optional<View> view = place_movement(result)) return *std::move(view);
+    if (std::optional<View> view = place_float32(group)) return *std::move(view);
+    Step step{Kind::plain, group};
+    for (const Value input : group.inputs) step.inputs.push_back(arranged(input, row_major(input)));
+    step.result = temporary(result, row_major(result));
+    return emit(std::move(step));
+  }
+
+  std::optional<View> place_movement(Value value) {
+    if (value.is(Op::reshape)) {
+      const Value x = value.input(0);
+      const std::optional<View> view = view_of(x).reshaped(value.shape());
+      return view ? view : arranged(x, row_major(x)).reshaped(value.shape());
+    }
+    if (value.is(Op::bitcast)) {
+      View view = view_of(value.input(0));
+      view.type.dtype = value.dtype();
+      return view;
+    }
+    // Packed elements have no addresses, so they stay dense.
+    if (bit_width(value.dtype()) < 8) return std::nullopt;
+    switch (value.op()) {
+      case Op::transpose:
+        return view_of(value.input(0)).transposed(value.attributes().ints("order"));
+      case Op::expand: return view_of(value.input(0)).expanded(value.shape());
+      case Op::slice: return place_slice(value);
+      case Op::concat: return place_concat(value);
+      case Op::pad: return place_pad(value);
+      default: return std::nullopt;
+    }
+  }
+
+  std::optional<View> place_slice(Value value) const {
+    // Models write steps as large as int64 allows, which would overflow a stride.
+    constexpr int64_t kMaxStep = 1 << 16;
+    const Ints& steps = value.attributes().ints("steps");
+    for (const int64_t step : steps) {
+      if (step < -kMaxStep || step > kMaxStep) return std::nullopt;
+    }
+    return view_of(value.input(0)).sliced(value.attributes().dims("starts"), steps, value.shape());
+  }
+
+  View place_concat(Value value) {
+    const int64_t axis = value.attributes().integer("axis");
+    const View result = temporary(value, view_of(value.input(0)).order());
+    Dims starts(value.rank());
+    for (const Value part : value.node().inputs) {
+      copy(value, view_of(part), result.sliced(starts, Ints(value.rank(), 1), part.shape()));
+      starts[axis] = starts[axis] + part.dim(axis);
+    }
+    return result;
+  }
+
+  View place_pad(Value value) {
+    const View x = view_of(value.input(0));
+    const View fill = *view_of(value.input(1)).reshaped(Shape(value.rank(), 1));
+    const View result = copy(value, fill.expanded(value.shape()), temporary(value, x.order()));
+    const Dims& before = value.attributes().dims("before");
+    copy(value, x, result.sliced(before, Ints(value.rank(), 1), x.type.shape));
+    return result;
+  }
+
+  /// A chain keeps the layout of an input, so that channels stay last between convolutions.
+  View place_chain(const Group& group) {
+    const Value result = group.result();
+    const Shape& shape = result.is(Op::reduce) ? result.input(0).shape() : result.shape();
+    Step step{.kind = Kind::chain, .group = group, .order = row_major(result)};
+    for (const Value input : group.inputs) step.inputs.push_back(view_of(input));
+
+    const auto leader = std::find_if(step.inputs.begin(), step.inputs.end(), [&](const View& view) {
+      return view.type.shape == shape && !view.repeats();
+    });
+    if (leader != step.inputs.end()) step.order = leader->order();
+    if (std::any_of(group.nodes.begin(), group.nodes.end(),
+                    [](const Node* node) { return needs_whole_rows(node->op); })) {
+      std::erase(step.order, result.rank() - 1);
+      step.order.push_back(result.rank() - 1);
+    }
+    step.result = temporary(result, step.order);
+    return emit(std::move(step));
+  }
+
+  View place_weighted(const Group& group) {
+    const Node& node = *group.nodes.front();
+    const Value result = group.result();
+    const Ints order = node.op == Op::matmul ? row_major(result) : channels_last(result.rank());
+    Step step{Kind::weighted, group};
+    for (const Value input : group.inputs) step.inputs.push_back(arranged(input, order));
+    step.result = temporary(result, order);
+    step.weights = store_.find_or_add(schedule_.graph, node.inputs[1], node.op);
+    return emit(std::move(step));
+  }
+
+  std::optional<View> place_float32(const Group& group) {
+    const Value result = group.result();
+    const Values& inputs = group.inputs;
+    for (const Value input : inputs) {
+      if (input.dtype() != DType::f32) return std::nullopt;
+    }
+    switch (result.op()) {
+      case Op::matmul:
+        return emit({Kind::matmul,
+                     group,
+                     {with_contiguous_rows(inputs[0]), view_of(inputs[1])},
+                     temporary(result, order_for_reader(result))});
+      case Op::pool: {
+        const Ints order = channels_last(result.rank());
+        return emit({Kind::pool, group, {arranged(inputs[0], order)}, temporary(result, order)});
+      }
+      case Op::attention: {
+        Step step{Kind::attention, group};
+        for (const Value input : inputs) step.inputs.push_back(with_contiguous_rows(input));
+        step.result = temporary(result, order_for_reader(result));
+        return emit(std::move(step));
+      }
+      default: return std::nullopt;
+    }
+  }
+
+  /// Where rows may be written anywhere: the order that leaves a following transpose dense.
+  Ints order_for_reader(Value value) const {
+    while (uses_.count(value) == 1 && !uses_.is_output(value)) {
+      const Node& reader = *uses_.readers(value).front();
+      if (reader.op == Op::transpose &&
+          reader.attributes.ints("order").back() == value.rank() - 1) {
+        return reader.attributes.ints("order");
+      }
+      if (reader.op != Op::cast) break;
+      value = reader.result();
+    }
+    return row_major(value);
+  }
+
+  /// Has the value computed straight into the caller's memory where its layout allows.
+  void deliver(Value value, size_t port) {
+    const View view = view_of(value);
+    Buffer& buffer = schedule_.buffers[view.buffer];
+    if (buffer.home == Home::arena && view.whole && view.is_dense(row_major(value))) {
+      buffer.home = Home::output;
+      buffer.port = port;
+    } else {
+      copy(value, view, allocate({Home::output, value.type(), port}, row_major(value)));
+    }
+  }
+
+  Schedule schedule_;
+  WeightStore& store_;
+  Uses uses_;
+  std::vector<std::vector<View>> views_;  ///< For each value: where it was made, then its copies.
+};
+
+void find_lifetimes(Schedule& schedule) {
+  for (int index = 0; index < std::ssize(schedule.steps); ++index) {
+    const Step& step = schedule.steps[index];
+    const auto touch = [&](const View& view) {
+      Buffer& buffer = schedule.buffers[view.buffer];
+      if (buffer.first < 0) buffer.first = index;
+      buffer.last = index;
+    };
+    std::for_each(step.inputs.begin(), step.inputs.end(), touch);
+    touch(step.result);
+  }
+}
+
+/// Whether a chain can write each element over the one that it has just read from `input`.
+bool can_overwrite(const Step& step, const View& input) {
+  return input.whole && input.type == step.result.type && input.is_dense(step.order) &&
+         std::all_of(step.inputs.begin(), step.inputs.end(), [&](const View& other) {
+           return other.buffer != input.buffer || other == input;
+         });
+}
+
+/// Lets chains work in the memory of an input that dies there, which is still in the cache.
+void work_in_place(Schedule& schedule) {
+  std::vector<int> replacement(schedule.buffers.size());
+  std::iota(replacement.begin(), replacement.end(), 0);
+  for (int index = 0; index < std::ssize(schedule.steps); ++index) {
+    Step& step = schedule.steps[index];
+    for (View& input : step.inputs) input.buffer = replacement[input.buffer];
+    Buffer& result = schedule.buffers[step.result.buffer];
+    if (step.kind != Kind::chain || step.group.result().is(Op::reduce)) continue;
+    for (const View& input : step.inputs) {
+      Buffer& source = schedule.buffers[input.buffer];
+      if (result.home != Home::arena || source.home != Home::arena) continue;
+      if (source.last != index || !can_overwrite(step, input)) continue;
+      source.last = result.last;
+      result.first = result.last = -1;
+      replacement[step.result.buffer] = input.buffer;
+      step.result.buffer = input.buffer;
+      break;
+    }
+  }
+}
+
+}  // namespace
+
+Schedule make_schedule(std::shared_ptr<const Graph> graph, WeightStore& store) {
+  Schedule schedule = Scheduler(widen_halves(std::move(graph)), store).run();
+  find_lifetimes(schedule);
+  work_in_place(schedule);
+  return schedule;
+}
+
+}  // namespace tk::cpu

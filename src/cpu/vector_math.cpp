@@ -1,0 +1,189 @@
+#include "cpu/vector_math.h"
+
+#include <algorithm>
+
+#include "cpu/approximations.h"
+#include "eval/arithmetic.h"
+
+// The loader picks a clone before ThreadSanitizer has started, which that does not survive.
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define KILN_VECTORIZED \
+  [[gnu::flatten, gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
+#elif defined(__x86_64__) && defined(__clang__)
+#if __clang_major__ >= 19 && !__has_feature(thread_sanitizer)
+#define KILN_VECTORIZED \
+  __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#endif
+#endif
+#ifndef KILN_VECTORIZED
+#define KILN_VECTORIZED
+#endif
+
+namespace tk::cpu {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr int kLanes = 16;
+
+template <class Function>
+[[gnu::always_inline]] inline void fill(float* result, int64_t count, Function element) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) result[i] = element(i);
+}
+
+/// Folds `term(i)` in independent lanes, which is the order that a vector unit can take.
+template <class Term, class Combine>
+[[gnu::always_inline]] inline float fold(int64_t begin, int64_t end, float start, Term term,
+                                         Combine combine) {
+  float lanes[kLanes];
+  fill(lanes, kLanes, [=](int64_t) { return start; });
+  for (; begin + kLanes <= end; begin += kLanes) {
+    fill(lanes, kLanes, [&](int64_t i) { return combine(lanes[i], term(begin + i)); });
+  }
+  fill(lanes, 8, [&](int64_t i) { return combine(lanes[i], lanes[i + 8]); });
+  fill(lanes, 4, [&](int64_t i) { return combine(lanes[i], lanes[i + 4]); });
+  float total = combine(combine(lanes[0], lanes[2]), combine(lanes[1], lanes[3]));
+  for (; begin < end; ++begin) total = combine(total, term(begin));
+  return total;
+}
+
+/// Sums short stretches in float32 and those sums in double, so error does not grow with length.
+template <class Term>
+[[gnu::always_inline]] inline double sum(int64_t count, Term term) {
+  constexpr int64_t kStretch = 1024;
+  double total = 0;
+  for (int64_t begin = 0; begin < count; begin += kStretch) {
+    total += fold(begin, std::min(count, begin + kStretch), 0, term,
+                  [](float a, float b) { return a + b; });
+  }
+  return total;
+}
+
+// Two selects each, where `||` would be a branch.
+constexpr auto kLesser = [](auto a, auto b) { return host::is_nan(a) ? a : a < b ? a : b; };
+constexpr auto kGreater = [](auto a, auto b) { return host::is_nan(a) ? a : a > b ? a : b; };
+
+constexpr float truth(bool holds) { return holds ? 1 : 0; }
+
+KILN_VECTORIZED void map_unary(Op op, const float* x, float* result, int64_t count) {
+  const auto map = [=](auto function) {
+    fill(result, count, [=](int64_t i) { return function(x[i]); });
+  };
+  switch (op) {
+    case Op::neg: return map([](float v) { return -v; });
+    case Op::abs: return map([](float v) { return std::fabs(v); });
+    case Op::sign: return map([](float v) { return v > 0 ? 1 : v < 0 ? -1 : v; });
+    case Op::floor: return map([](float v) { return std::floor(v); });
+    case Op::ceil: return map([](float v) { return std::ceil(v); });
+    case Op::round: return map([](float v) { return std::nearbyint(v); });
+    case Op::sqrt: return map([](float v) { return std::sqrt(v); });
+    case Op::exp: return map([](float v) { return approximate::exp(v); });
+    case Op::erf: return map([](float v) { return approximate::erf(v); });
+    case Op::tanh: return map([](float v) { return approximate::tanh(v); });
+    case Op::sigmoid: return map([](float v) { return approximate::sigmoid(v); });
+    case Op::gelu: return map([](float v) { return approximate::gelu(v); });
+    case Op::gelu_tanh: return map([](float v) { return approximate::gelu_tanh(v); });
+    case Op::is_nan: return map([](float v) { return truth(host::is_nan(v)); });
+    case Op::bit_not: return map([](float v) { return 1 - v; });
+    default:
+      const host::RealFunction function = host::real_function(op);
+      for (int64_t i = 0; i < count; ++i) result[i] = static_cast<float>(function(x[i]));
+  }
+}
+
+KILN_VECTORIZED void map_binary(Op op, const float* x, const float* y, float* result,
+                                int64_t count) {
+  const auto map = [=](auto function) {
+    fill(result, count, [=](int64_t i) { return function(x[i], y[i]); });
+  };
+  switch (op) {
+    case Op::add: return map([](float a, float b) { return a + b; });
+    case Op::sub: return map([](float a, float b) { return a - b; });
+    case Op::bit_and:
+    case Op::mul: return map([](float a, float b) { return a * b; });
+    case Op::div: return map([](float a, float b) { return a / b; });
+    case Op::min: return map(kLesser);
+    case Op::bit_or:
+    case Op::max: return map(kGreater);
+    case Op::equal: return map([](float a, float b) { return truth(a == b); });
+    case Op::less: return map([](float a, float b) { return truth(a < b); });
+    case Op::less_equal: return map([](float a, float b) { return truth(a <= b); });
+    case Op::bit_xor: return map([](float a, float b) { return truth(a != b); });
+    default:
+      for (int64_t i = 0; i < count; ++i) {
+        result[i] = op == Op::pow ? std::pow(x[i], y[i]) : std::fmod(x[i], y[i]);
+      }
+  }
+}
+
+KILN_VECTORIZED void map_select(const float* condition, const float* x, const float* y,
+                                float* result, int64_t count) {
+  fill(result, count, [=](int64_t i) {
+    const float a = x[i];
+    const float b = y[i];
+    return condition[i] != 0 ? a : b;
+  });
+}
+
+}  // namespace
+
+void map_floats(Op op, const float* const* operands, float* result, int64_t count) {
+  if (is_unary(op)) return map_unary(op, operands[0], result, count);
+  if (is_binary(op)) return map_binary(op, operands[0], operands[1], result, count);
+  map_select(operands[0], operands[1], operands[2], result, count);
+}
+
+KILN_VECTORIZED double fold_floats(Reduction kind, const float* x, int64_t count) {
+  const auto term = [x](int64_t i) { return x[i]; };
+  if (kind == Reduction::min) return fold(0, count, kInfinity, term, kLesser);
+  if (kind == Reduction::max) return fold(0, count, -kInfinity, term, kGreater);
+  return sum(count, term);
+}
+
+KILN_VECTORIZED void fold_floats_into(Reduction kind, const float* x, double* totals,
+                                      int64_t count) {
+  const auto update = [=](auto combine) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) totals[i] = combine(totals[i], double{x[i]});
+  };
+  if (kind == Reduction::min) return update(kLesser);
+  if (kind == Reduction::max) return update(kGreater);
+  update([](double a, double b) { return a + b; });
+}
+
+KILN_VECTORIZED float dot_floats(const float* a, const float* b, int64_t count) {
+  return static_cast<float>(sum(count, [=](int64_t i) { return a[i] * b[i]; }));
+}
+
+KILN_VECTORIZED void scale_floats(float* x, float scale, const float* shift, int64_t count) {
+  if (shift == nullptr) return fill(x, count, [=](int64_t i) { return scale * x[i]; });
+  fill(x, count, [=](int64_t i) { return scale * x[i] + shift[i]; });
+}
+
+KILN_VECTORIZED float softmax_terms(const float* x, float* result, int64_t count) {
+  // A NaN may miss the peak, but it reaches the sum.
+  const float greatest = fold(
+      0, count, -kInfinity, [x](int64_t i) { return x[i]; },
+      [](float a, float b) { return b > a ? b : a; });
+  const float peak = greatest == -kInfinity ? 0 : greatest;
+  fill(result, count, [=](int64_t i) { return approximate::decay(x[i] - peak); });
+  return static_cast<float>(sum(count, [result](int64_t i) { return result[i]; }));
+}
+
+void softmax_floats(const float* x, float* result, int64_t count) {
+  scale_floats(result, 1 / softmax_terms(x, result, count), nullptr, count);
+}
+
+KILN_VECTORIZED void normalize_floats(const float* x, float* result, int64_t count, double epsilon,
+                                      bool center) {
+  const auto length = static_cast<double>(count);
+  // Summing differences from one element loses nothing to an offset that they all share.
+  const float pivot = center ? x[0] : 0;
+  const double rest = center ? sum(count, [=](int64_t i) { return x[i] - pivot; }) / length : 0;
+  const auto mean = static_cast<float>(pivot + rest);
+  const double squares = sum(count, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
+  const auto scale = static_cast<float>(1 / std::sqrt(squares / length + epsilon));
+  fill(result, count, [=](int64_t i) { return (x[i] - mean) * scale; });
+}
+
+}  // namespace tk::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+// Loops over float32 arrays, compiled for several instruction sets. A result may replace an
+// operand.
+
+#include <cstdint>
+
+#include "ir/op.h"
+
+namespace tk::cpu {
+
+/// Applies an elementwise primitive other than a cast. Booleans are 0 and 1.
+void map_floats(Op op, const float* const* operands, float* result, int64_t count);
+
+/// The sum, for `sum` and `mean`, or the extreme.
+double fold_floats(Reduction kind, const float* x, int64_t count);
+/// Folds each element into its own total.
+void fold_floats_into(Reduction kind, const float* x, double* totals, int64_t count);
+float dot_floats(const float* a, const float* b, int64_t count);
+
+/// Replaces x by `scale * x + shift`, where `shift` may be null.
+void scale_floats(float* x, float scale, const float* shift, int64_t count);
+/// Writes exp(x - the greatest x), and gives their sum: 0 if every x is -inf.
+float softmax_terms(const float* x, float* result, int64_t count);
+void softmax_floats(const float* x, float* result, int64_t count);
+void normalize_floats(const float* x, float* result, int64_t count, double epsilon, bool center);
+
+}  // namespace tk::cpu

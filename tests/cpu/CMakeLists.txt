@@ -1,0 +1,1 @@
+kiln_test(cpu LINKS kiln_cpu)

@@ -1,0 +1,176 @@
+#include <algorithm>
+#include <numeric>
+#include <thread>
+
+#include "cpu/against_eval.h"
+
+namespace tk {
+namespace {
+
+using enum DType;
+
+using Schedules = AgainstEval;
+
+Value relu(Value x) { return binary(Op::max, x, scalar_like(x, 0)); }
+
+TEST_F(Schedules, KeepChannelsLastBetweenConvolutions) {
+  const Window same{{1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  const auto layer = [&](Value x) {
+    return conv(x, weight({8, 8, 3, 3}), same) + weight({8, 1, 1});
+  };
+  const Value first = relu(layer(input({size(2), 8, size(6), size(5)})));
+  const Value second = pool(Reduction::max, relu(layer(first) + first), {3, 3}, same);
+  output(reduce(Reduction::mean, second, {2, 3}));
+  EXPECT_TRUE(agrees(1e-7));
+  EXPECT_EQ(layers(), "copy conv+add max conv+add add+max pool reduce");
+}
+
+TEST_F(Schedules, SplitAndJoinHeadsWithoutCopies) {
+  const Dim batch = size(2);
+  const Dim length = size(5);
+  const Value x = input({batch, length, 8});
+  const Value joined = matmul(x, weight({8, 24}));
+  const auto heads = [&](int64_t part) {
+    const Value columns = slice_axis(joined, 2, 8 * part, 8);
+    return transpose(reshape(columns, {batch, length, 2, 4}), {0, 2, 1, 3});
+  };
+  const Value mixed =
+      transpose(attention(heads(0), heads(1), heads(2), {.scale = 0.125}), {0, 2, 1, 3});
+  const Value y = matmul(reshape(mixed, x.shape()), weight({8, 8}));
+  output(normalize(x + y, 1e-5) * weight({8}));
+  EXPECT_TRUE(agrees(1e-5));
+  EXPECT_EQ(layers(), "matmul attention matmul add+normalize+mul");
+}
+
+TEST_F(Schedules, DeliverInputsConstantsAndRepeatsAsOutputs) {
+  const Value x = input({3, 5});
+  const Value y = x + 1;
+  const Value packed = input({3, 3}, i4);
+  for (const Value value : {x, y, y, transpose(y, {1, 0}), slice_axis(y, 0, 0, 2), weight({2}),
+                            packed, transpose(packed, {1, 0}), bitcast(-x, i32)}) {
+    output(value);
+  }
+  output(slice_axis(x, 0, 1, 1, std::numeric_limits<int64_t>::max() / 2));
+  EXPECT_TRUE(agrees());
+}
+
+TEST_F(Schedules, ReuseMemoryAndStayWithinTheBound) {
+  Value x = input({size(16, {1, 64}), 64});
+  for (int i = 0; i < 10; ++i) x = unary(Op::sign, matmul(x, weight({64, 64})));
+  output(x);
+  ASSERT_TRUE(agrees());
+  EXPECT_EQ(program->arena_size(), 2 * 16 * 64 * sizeof(float));
+  EXPECT_EQ(module->arena_bound(), 2 * 64 * 64 * sizeof(float));
+
+  output(matmul(-input({size(1), 64}), weight({64, 64})));
+  EXPECT_FALSE(device->load(graph)->arena_bound());
+}
+
+TEST_F(Schedules, ShareWeightsBetweenModulesAndThreads) {
+  output(matmul(input({size(40), 64}), weight({64, 128})));
+  ASSERT_TRUE(agrees());
+  const size_t size = device->weight_size();
+  EXPECT_EQ(size, 64 * 128 * sizeof(float));
+
+  const Tensor expected = run(*program)[0];
+  std::unique_ptr<Module> second = device->load(graph);
+  std::vector<std::jthread> threads;
+  for (const Module* shared : {module.get(), module.get(), second.get()}) {
+    threads.emplace_back([&, shared] {
+      EXPECT_EQ(run(*shared->program(bindings, {}))[0].bytes().view(), expected.bytes().view());
+    });
+  }
+  threads.clear();
+  bindings.bind(0, 100);
+  second->program(bindings, {});
+  EXPECT_EQ(device->weight_size(), size);
+
+  program.reset();
+  module.reset();
+  second.reset();
+  EXPECT_EQ(device->weight_size(), 0);
+}
+
+/// Graphs of movement and exact arithmetic, where any difference is a wrong view or lifetime.
+class RandomGraphs : public AgainstEval {
+ protected:
+  Value any_value() {
+    return values_[values_.size() - 1 - below(std::min<int64_t>(std::ssize(values_), 4))];
+  }
+
+  /// Another value of the same shape if there is one, or else an input that broadcasts to it.
+  Value partner(Value x) {
+    for (const Value other : values_) {
+      if (other.shape() == x.shape() && below(2) == 0) return other;
+    }
+    Shape shape = x.shape();
+    for (Dim& dim : shape) dim = below(2) == 0 || !(dim.is_constant() || dim.symbol_id()) ? 1 : dim;
+    return input(shape);
+  }
+
+  Value regroup(Value x, int64_t axis) {
+    Shape shape = x.shape();
+    if (shape[axis] % 2 == 0 && x.rank() < 5) {
+      shape[axis] = shape[axis] / 2;
+      shape.insert(shape.begin() + axis + below(2), 2);
+    } else if (axis > 0) {
+      shape[axis - 1] = shape[axis - 1] * shape[axis];
+      shape.erase(shape.begin() + axis);
+    } else if (x.rank() < 5) {
+      shape.insert(shape.begin() + below(x.rank() + 1), 1);
+    }
+    return reshape(x, shape);
+  }
+
+  Value grow(Value x) {
+    const int64_t axis = below(x.rank());
+    const Dim& n = x.dim(axis);
+    Ints order(x.rank());
+    std::iota(order.begin(), order.end(), 0);
+    std::shuffle(order.begin(), order.end(), random);
+    Dims padding(x.rank());
+    padding[axis] = 1;
+    switch (below(14)) {
+      case 0:
+      case 1: return transpose(x, order);
+      case 2:
+      case 3: return regroup(x, axis);
+      case 4: return slice_axis(x, axis, n / 2, n - n / 2);
+      case 5: return slice_axis(x, axis, n - 1, (n + 1) / 2, -2);
+      case 6: return concat({x, expand(partner(x), x.shape())}, axis);
+      case 7: return pad(x, weight({}), padding, Dims(x.rank()));
+      case 8: return reduce(Reduction::sum, x, {axis});
+      case 9: return gather(x, weight({3}, i64), axis);
+      case 10: return cast(cast(x, below(2) == 0 ? i32 : bf16), f32);
+      case 11: return relu(x);
+      default: return x - partner(x);
+    }
+  }
+
+  void generate() {
+    start_over();
+    Shape shape(1 + below(4));
+    for (Dim& dim : shape) {
+      const int64_t value = Ints{0, 1, 1, 2, 2, 3, 3, 4, 4, 6, 6, 7}[below(12)];
+      dim = below(3) == 0 ? size(value, {0, 8}) : Dim(value);
+    }
+    values_ = {input(shape)};
+    while (values_.size() < 14) values_.push_back(grow(any_value()));
+    output(values_.back());
+    output(any_value());
+  }
+
+ private:
+  Values values_;
+};
+
+TEST_F(RandomGraphs, MatchEval) {
+  for (int trial = 0; trial < 1500; ++trial) {
+    generate();
+    ASSERT_TRUE(agrees());
+    ASSERT_LE(program->arena_size(), module->arena_bound());
+  }
+}
+
+}  // namespace
+}  // namespace tk
