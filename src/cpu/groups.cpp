@@ -43,7 +43,7 @@ bool is_bias(Value bias, Value result) {
   Shape shape(result.rank(), 1);
   const int axis = result.is(Op::matmul) ? result.rank() - 1 : 1;
   shape[axis] = result.dim(axis);
-  return bias.is(Op::constant) && bias.shape() == shape;
+  return bias.shape() == shape;
 }
 
 /// Walks from the outputs back, so that each node finds the groups of its readers complete.

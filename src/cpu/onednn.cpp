@@ -164,14 +164,14 @@ host::Kernel make_kernel(const Operation& operation, const dnnl::primitive_desc&
                          const Weights::Packing& weights) {
   const Layout scratch = description.scratchpad_desc();
   const auto unbound = [](const Layout& layout) { return dnnl::memory(layout, engine(), nullptr); };
-  const std::unordered_map<int, dnnl::memory> arguments = {
+  std::unordered_map<int, dnnl::memory> arguments = {
       {DNNL_ARG_SRC, unbound(operation.source)},
       {DNNL_ARG_WEIGHTS,
        dnnl::memory(std::any_cast<Layout>(weights.layout), engine(), weights.data.mutable_data())},
-      {DNNL_ARG_BIAS, unbound(operation.bias)},
       {DNNL_ARG_DST, unbound(operation.result)},
       {DNNL_ARG_SCRATCHPAD, unbound(scratch)},
   };
+  if (!operation.bias.is_zero()) arguments.emplace(DNNL_ARG_BIAS, unbound(operation.bias));
   // One task, because oneDNN starts its own threads.
   return {.scratch_size = scratch.get_size(),
           .run = [arguments, primitive = dnnl::primitive(description), stream = new_stream(),
