@@ -145,7 +145,7 @@ class GraphReader {
         return pick(expressions_, stored.data_as_Expressions()->positions(), "expression");
       case Data::Tensor: return read_tensor(*stored.data_as_Tensor());
       case Data::Graph: {
-        const std::shared_ptr<Graph> graph = parent.relative();
+        std::shared_ptr<Graph> graph = parent.relative();
         read_graph(*stored.data_as_Graph(), *graph);
         return graph;
       }

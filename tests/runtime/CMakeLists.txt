@@ -1,0 +1,1 @@
+kiln_test(runtime LINKS kiln_runtime kiln_cpu)
