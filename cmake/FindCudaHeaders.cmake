@@ -11,7 +11,7 @@ foreach(prefix $ENV{VIRTUAL_ENV} ${CMAKE_PREFIX_PATH})
 endforeach()
 
 set(folders "")
-foreach(header cuda.h nvrtc.h crt/host_defines.h cublasLt.h cudnn.h)
+foreach(header cuda.h nvrtc.h crt/host_defines.h nv/target cublasLt.h cudnn.h)
   string(MAKE_C_IDENTIFIER CudaHeaders_${header} variable)
   find_path(${variable} ${header} HINTS ${toolkits} PATHS ${packages} PATH_SUFFIXES include)
   mark_as_advanced(${variable})

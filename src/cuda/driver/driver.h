@@ -67,11 +67,12 @@ namespace tk::cuda {
   X(cuTensorMapEncodeIm2col)                     \
   X(cuTensorMapReplaceAddress)
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define KILN_FUNCTION_POINTER(name) decltype(&::name) name = nullptr;
+
 /// The CUDA driver API, as a table so that the library starts where there is no driver.
 struct Driver {
-#define KILN_MEMBER(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
-  KILN_DRIVER_FUNCTIONS(KILN_MEMBER)
-#undef KILN_MEMBER
+  KILN_DRIVER_FUNCTIONS(KILN_FUNCTION_POINTER)
 };
 
 /// The installed table, or else the system's driver, loaded and initialized on first use. Fails

@@ -30,6 +30,7 @@ Gpu describe(CUdevice device) {
   std::array<char, 256> name{};
   KILN_CUDA(cuDeviceGetName, name.data(), static_cast<int>(name.size() - 1), device);
   Gpu gpu{
+      .driver = &driver(),
       .device = device,
       .name = name.data(),
       .capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
@@ -75,10 +76,10 @@ std::string architecture(const Gpu& gpu) {
 
 ContextScope::ContextScope(const Gpu& gpu) {
   CUcontext current = nullptr;
-  KILN_CUDA(cuCtxGetCurrent, &current);
+  check(gpu.driver->cuCtxGetCurrent(&current), "cuCtxGetCurrent");
   if (current == gpu.context) return;
-  KILN_CUDA(cuCtxPushCurrent, gpu.context);
-  pushed_by_ = &driver();
+  check(gpu.driver->cuCtxPushCurrent(gpu.context), "cuCtxPushCurrent");
+  pushed_by_ = gpu.driver;
 }
 
 ContextScope::~ContextScope() {
@@ -86,7 +87,9 @@ ContextScope::~ContextScope() {
   if (pushed_by_ != nullptr) pushed_by_->cuCtxPopCurrent(&popped);
 }
 
-RelaxedCapture::RelaxedCapture() { KILN_CUDA(cuThreadExchangeStreamCaptureMode, &mode_); }
+RelaxedCapture::RelaxedCapture(const Driver& table) : driver_(table) {
+  check(table.cuThreadExchangeStreamCaptureMode(&mode_), "cuThreadExchangeStreamCaptureMode");
+}
 
 RelaxedCapture::~RelaxedCapture() { driver_.cuThreadExchangeStreamCaptureMode(&mode_); }
 

@@ -10,6 +10,7 @@ namespace tk::cuda {
 
 /// A GPU, and the context in which we use it.
 struct Gpu {
+  const Driver* driver = nullptr;  ///< The table that it was opened through.
   CUcontext context = nullptr;
   CUdevice device = 0;
   std::string name;
@@ -45,13 +46,13 @@ class ContextScope {
 /// thread's, until the end of the scope.
 class RelaxedCapture {
  public:
-  RelaxedCapture();
+  explicit RelaxedCapture(const Driver& table = driver());
   RelaxedCapture(const RelaxedCapture&) = delete;
   RelaxedCapture& operator=(const RelaxedCapture&) = delete;
   ~RelaxedCapture();
 
  private:
-  const Driver& driver_ = driver();
+  const Driver& driver_;
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 

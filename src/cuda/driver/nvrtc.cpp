@@ -118,9 +118,7 @@ class Nvrtc final : public Compiler {
     return log;
   }
 
-#define KILN_MEMBER(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
-  KILN_NVRTC_FUNCTIONS(KILN_MEMBER)
-#undef KILN_MEMBER
+  KILN_NVRTC_FUNCTIONS(KILN_FUNCTION_POINTER)
 
   // Warning 186 is for comparing an unsigned value with zero, as templates do.
   std::vector<const char*> options_ = {"--std=c++20", "--device-as-default-execution-space",

@@ -53,8 +53,8 @@ SharedEvent create_event(const std::shared_ptr<const Gpu>& gpu, EventUse use) {
 void release(const Gpu& gpu, const std::function<void(const Driver&)>& destroy) noexcept {
   try {
     const ContextScope scope(gpu);
-    const RelaxedCapture relaxed;
-    destroy(driver());
+    const RelaxedCapture relaxed(*gpu.driver);
+    destroy(*gpu.driver);
   } catch (const std::exception&) {
     return;  // The context is gone, and the object with it.
   }

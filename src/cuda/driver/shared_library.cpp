@@ -78,10 +78,10 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::string& file) {
   return std::nullopt;
 }
 
-void SharedLibrary::preload_sibling(const std::string& file) const {
+bool SharedLibrary::preload_sibling(const std::string& file) const {
   link_map* map = nullptr;
-  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return;
-  dlopen((folder_of(map->l_name) + "/" + file).c_str(), kLoadFlags);
+  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return false;
+  return dlopen((folder_of(map->l_name) + "/" + file).c_str(), kLoadFlags) != nullptr;
 }
 
 void* SharedLibrary::symbol(const char* name) const { return dlsym(handle_, name); }

@@ -13,8 +13,9 @@ class SharedLibrary {
   /// CUDA_HOME, the loader's path, a toolkit's usual folders, or NVIDIA's Python packages.
   static std::optional<SharedLibrary> open(const std::string& file);
 
-  /// Loads a file of the same folder, for a library that opens it by its bare name.
-  void preload_sibling(const std::string& file) const;
+  /// Loads a file of the same folder, for a library that opens it by its bare name. Returns
+  /// whether it did.
+  bool preload_sibling(const std::string& file) const;
 
   /// Leaves `function` null and returns false if there is no such symbol.
   template <class Function>

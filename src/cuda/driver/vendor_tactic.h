@@ -2,6 +2,7 @@
 
 // Matmul by cuBLASLt and convolution by cuDNN. Both libraries are optional: each is loaded when it
 // is first asked for candidates, and gives none if it is absent or has nothing for the problem.
+// Their ReLU may turn a NaN into zero.
 
 #include <array>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/log.h"
 #include "cuda/driver/gpu.h"
 
 namespace tk::cuda {
@@ -43,6 +45,7 @@ using VendorTactics = std::vector<std::shared_ptr<const VendorTactic>>;
 struct VendorLimits {
   int count = 4;
   size_t workspace_size = 0;
+  Log log;  ///< Told why a library has no candidate.
 };
 
 /// A row-major matrix, or a batch of them. Strides count elements.
@@ -76,6 +79,12 @@ struct ConvProblem {
   bool bias = false;
   bool relu = false;
   int alignment = 16;  ///< In bytes, of every address.
+
+  /// p for axis 0, and q for axis 1.
+  int64_t result_size(size_t axis) const {
+    const int64_t span = (kernel[axis] - 1) * dilations[axis] + 1;
+    return (pad_before[axis] + image[axis] + pad_after[axis] - span) / strides[axis] + 1;
+  }
 };
 
 /// The library's best guesses, best first. Not to be called during a stream capture.

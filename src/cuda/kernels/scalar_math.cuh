@@ -15,29 +15,20 @@ using Wrapping = Conditional<is_float<T>, T, Conditional<sizeof(T) == 8, u64, u3
 
 namespace op {
 
-#define KILN_FROM_MATH_LIBRARY(name)                  \
-  template <class T>                                  \
-  __device__ __forceinline__ T name(T x) {            \
-    if constexpr (is_same<T, f32>) {                  \
-      return ::name##f(x);                            \
-    } else {                                          \
-      return convert<T>(::name(static_cast<f64>(x))); \
-    }                                                 \
+// Templates, so that a kernel pays only for those that it uses.
+#define KILN_FROM_MATH_LIBRARY(name)       \
+  template <class T>                       \
+  __device__ __forceinline__ T name(T x) { \
+    static_assert(is_float<T>);            \
+    if constexpr (is_same<T, f32>) {       \
+      return ::name##f(x);                 \
+    } else {                               \
+      return ::name(x);                    \
+    }                                      \
   }
-#define KILN_ROUNDING(name, function)       \
-  template <class T>                        \
-  __device__ __forceinline__ T name(T x) {  \
-    if constexpr (is_same<T, f32>) {        \
-      return ::function##f(x);              \
-    } else if constexpr (is_same<T, f64>) { \
-      return ::function(x);                 \
-    } else {                                \
-      return x;                             \
-    }                                       \
-  }
-KILN_ROUNDING(floor, floor)
-KILN_ROUNDING(ceil, ceil)
-KILN_ROUNDING(round, rint)
+KILN_FROM_MATH_LIBRARY(floor)
+KILN_FROM_MATH_LIBRARY(ceil)
+KILN_FROM_MATH_LIBRARY(rint)
 KILN_FROM_MATH_LIBRARY(exp)
 KILN_FROM_MATH_LIBRARY(log)
 KILN_FROM_MATH_LIBRARY(log1p)
@@ -55,8 +46,12 @@ KILN_FROM_MATH_LIBRARY(cosh)
 KILN_FROM_MATH_LIBRARY(asinh)
 KILN_FROM_MATH_LIBRARY(acosh)
 KILN_FROM_MATH_LIBRARY(atanh)
-#undef KILN_ROUNDING
 #undef KILN_FROM_MATH_LIBRARY
+
+template <class T>
+__device__ __forceinline__ T round(T x) {
+  return op::rint(x);
+}
 
 template <class T>
 __device__ __forceinline__ T sigmoid(T x) {

@@ -1,0 +1,1 @@
+kiln_test(cuda_driver LINKS kiln_emulator kiln_eval)

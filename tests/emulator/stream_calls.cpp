@@ -1,0 +1,440 @@
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <functional>
+#include <optional>
+#include <set>
+#include <thread>
+
+#include "emulator/driver_state.h"
+#include "emulator/grid.h"
+
+namespace tk::emulator {
+
+struct KernelLaunch {
+  std::weak_ptr<KernelModule> module;
+  GridShape shape;
+  std::vector<std::byte> parameter;
+  void* parameter_address = nullptr;  ///< What `cuGraphKernelNodeGetParams` points to.
+};
+
+/// One thing that a stream does.
+struct Work {
+  CUgraphNodeType type = CU_GRAPH_NODE_TYPE_KERNEL;
+  KernelLaunch launch;
+  std::function<void()> transfer;  ///< If it is not a kernel.
+};
+
+struct Capture;
+
+}  // namespace tk::emulator
+
+// cuda.h leaves these to the driver to define.
+// NOLINTBEGIN(readability-identifier-naming)
+
+struct CUgraphNode_st {
+  tk::emulator::Work work;
+  std::vector<CUgraphNode> dependencies;
+};
+
+struct CUgraph_st {
+  std::vector<std::shared_ptr<CUgraphNode_st>> nodes;  ///< In the order of capture.
+};
+
+struct CUgraphExec_st {
+  std::vector<std::weak_ptr<CUgraphNode_st>> origins;
+  std::vector<tk::emulator::Work> works;
+};
+
+struct CUstream_st {
+  tk::emulator::Capture* capture = nullptr;
+  std::vector<CUgraphNode> frontier;  ///< What the next captured node will depend on.
+};
+
+struct CUevent_st {
+  bool times = false;
+  std::optional<std::chrono::steady_clock::time_point> recorded;
+  bool captured = false;
+  std::weak_ptr<tk::emulator::Capture> capture;
+  std::vector<CUgraphNode> frontier;
+};
+
+// NOLINTEND(readability-identifier-naming)
+
+namespace tk::emulator {
+
+struct Capture : std::enable_shared_from_this<Capture> {
+  std::vector<CUstream> streams;  ///< The one on which it began, then those that joined.
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  std::thread::id thread = std::this_thread::get_id();
+  CUgraph_st graph;
+  bool invalidated = false;
+};
+
+namespace {
+
+thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+std::set<std::shared_ptr<Capture>>& captures() {
+  static auto* const all = new std::set<std::shared_ptr<Capture>>;
+  return *all;
+}
+
+bool is_default(CUstream stream) {
+  return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+Capture* capture_of(CUstream stream) {
+  if (!is_default(stream)) return stream->capture;
+  require_context();
+  return nullptr;
+}
+
+void forbid_in(Capture* capture, const char* call) {
+  if (capture == nullptr) return;
+  capture->invalidated = true;
+  refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "{} is not allowed during a stream capture", call);
+}
+
+void perform(const Work& work) {
+  if (work.transfer) {
+    work.transfer();
+    return;
+  }
+  const std::shared_ptr<KernelModule> module = work.launch.module.lock();
+  if (!module) refuse(CUDA_ERROR_INVALID_HANDLE, "a graph's kernel has been unloaded");
+  ++state().counters.kernels_run;
+  run_grid(*module, work.launch.shape, work.launch.parameter.data(), state().memory,
+           state().options.order);
+}
+
+void enqueue(CUstream stream, Work work) {
+  require_context();
+  Capture* capture = capture_of(stream);
+  if (capture == nullptr) {
+    perform(work);
+    return;
+  }
+  if (capture->invalidated) refuse(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "after an earlier error");
+  auto node = std::make_shared<CUgraphNode_st>(CUgraphNode_st{std::move(work), stream->frontier});
+  stream->frontier = {node.get()};
+  capture->graph.nodes.push_back(std::move(node));
+}
+
+// Kernels.
+
+/// `config` is a CUlaunchConfig or a CUDA_KERNEL_NODE_PARAMS, which name their fields alike.
+template <class Config>
+KernelLaunch describe_launch(CUfunction function, const Config& config, void** parameters) {
+  const std::shared_ptr<KernelModule>& module = module_of(function);
+  const GridShape shape{{config.gridDimX, config.gridDimY, config.gridDimZ},
+                        {config.blockDimX, config.blockDimY, config.blockDimZ},
+                        config.sharedMemBytes};
+  const auto& [grid, block, shared_size] = shape;
+  const auto within = [](uint64_t size, uint64_t limit) { return size >= 1 && size <= limit; };
+  if (!within(grid.x, 0x7fffffff) || !within(grid.y, 0xffff) || !within(grid.z, 0xffff) ||
+      !within(block.z, 64) || !within(uint64_t{block.x} * block.y * block.z, 1024) ||
+      shared_size > module->dynamic_shared_limit) {
+    refuse(CUDA_ERROR_INVALID_VALUE,
+           "{} cannot run as ({}, {}, {}) blocks of ({}, {}, {}) threads with {} bytes of dynamic "
+           "shared memory",
+           module->name, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared_size);
+  }
+  const auto* bytes = static_cast<const std::byte*>(parameters[0]);
+  return {module, shape, {bytes, bytes + module->parameter_size}};
+}
+
+void launch_kernel(const CUlaunchConfig* config, CUfunction function, void** parameters,
+                   void** /*extra*/) {
+  if (config->numAttrs > 0) {
+    refuse(CUDA_ERROR_NOT_SUPPORTED, "clusters and dependent launch need compute capability 9.0");
+  }
+  enqueue(config->hStream, {.launch = describe_launch(function, *config, parameters)});
+}
+
+// Copies.
+
+void* device_range(CUdeviceptr address, size_t size) {
+  void* start = pointer_to(address);
+  if (state().memory.find(start, size) == nullptr) {
+    refuse(CUDA_ERROR_INVALID_VALUE, "{} bytes do not fit at {}", size,
+           state().memory.locate(start));
+  }
+  return start;
+}
+
+void enqueue_transfer(CUstream stream, CUgraphNodeType type, size_t size,
+                      std::function<void()> transfer) {
+  if (size > 0) enqueue(stream, {.type = type, .transfer = std::move(transfer)});
+}
+
+void copy_to_device(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
+  enqueue_transfer(stream, CU_GRAPH_NODE_TYPE_MEMCPY, size,
+                   [=] { std::memcpy(device_range(to, size), from, size); });
+}
+
+void copy_to_host(void* to, CUdeviceptr from, size_t size, CUstream stream) {
+  enqueue_transfer(stream, CU_GRAPH_NODE_TYPE_MEMCPY, size,
+                   [=] { std::memcpy(to, device_range(from, size), size); });
+}
+
+void copy_within_device(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  enqueue_transfer(stream, CU_GRAPH_NODE_TYPE_MEMCPY, size,
+                   [=] { std::memmove(device_range(to, size), device_range(from, size), size); });
+}
+
+template <class T>
+void fill(CUdeviceptr to, T value, size_t count, CUstream stream) {
+  if (to % sizeof(T) != 0) refuse(CUDA_ERROR_INVALID_VALUE, "the address is misaligned");
+  enqueue_transfer(stream, CU_GRAPH_NODE_TYPE_MEMSET, count, [=] {
+    std::fill_n(static_cast<T*>(device_range(to, count * sizeof(T))), count, value);
+  });
+}
+
+// Streams and events.
+
+template <class Object>
+void destroy(Object* object) {
+  delete object;
+}
+
+void create_stream(CUstream* stream, unsigned /*flags*/) {
+  require_context();
+  *stream = new CUstream_st;
+}
+
+void synchronize_stream(CUstream stream) {
+  forbid_in(capture_of(stream), "synchronizing the stream");
+  ++state().counters.synchronizations;
+}
+
+void synchronize_context() {
+  require_context();
+  for (const auto& capture : captures()) forbid_in(capture.get(), "synchronizing the context");
+  ++state().counters.synchronizations;
+}
+
+void create_event(CUevent* event, unsigned flags) {
+  require_context();
+  *event = new CUevent_st{.times = (flags & CU_EVENT_DISABLE_TIMING) == 0};
+}
+
+void record_event(CUevent event, CUstream stream) {
+  *event = {.times = event->times};
+  if (Capture* capture = capture_of(stream)) {
+    event->captured = true;
+    event->capture = capture->weak_from_this();
+    event->frontier = stream->frontier;
+  } else {
+    event->recorded = std::chrono::steady_clock::now();
+  }
+}
+
+void wait_for_event(CUstream stream, CUevent event, unsigned /*flags*/) {
+  Capture* waiting = capture_of(stream);
+  if (!event->captured && (waiting == nullptr || !event->recorded)) return;
+  const std::shared_ptr<Capture> capture = event->capture.lock();
+  if (!capture || is_default(stream) || (waiting != nullptr && waiting != capture.get())) {
+    refuse(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "the dependency crosses the bounds of a capture");
+  }
+  if (waiting == nullptr) capture->streams.push_back(stream);
+  stream->capture = capture.get();
+  for (CUgraphNode node : event->frontier) {
+    if (std::count(stream->frontier.begin(), stream->frontier.end(), node) == 0) {
+      stream->frontier.push_back(node);
+    }
+  }
+}
+
+void synchronize_event(CUevent event) {
+  if (event->captured) refuse(CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture");
+  ++state().counters.synchronizations;
+}
+
+void elapsed_time(float* milliseconds, CUevent start, CUevent end) {
+  if (!start->times || !end->times || !start->recorded || !end->recorded) {
+    refuse(CUDA_ERROR_INVALID_HANDLE, "both events must be for timing, and recorded");
+  }
+  *milliseconds =
+      std::chrono::duration<float, std::milli>(*end->recorded - *start->recorded).count();
+}
+
+// Capture.
+
+void begin_capture(CUstream stream, CUstreamCaptureMode mode) {
+  if (is_default(stream)) {
+    refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a default stream cannot be captured");
+  }
+  if (stream->capture != nullptr) refuse(CUDA_ERROR_ILLEGAL_STATE, "it is being captured already");
+  const auto capture = std::make_shared<Capture>();
+  capture->streams = {stream};
+  capture->mode = mode;
+  captures().insert(capture);
+  stream->capture = capture.get();
+}
+
+bool all_lead_to(const CUgraph_st& graph, const std::vector<CUgraphNode>& frontier) {
+  std::set<CUgraphNode> reached(frontier.begin(), frontier.end());
+  for (size_t i = graph.nodes.size(); i-- > 0;) {
+    if (!reached.contains(graph.nodes[i].get())) return false;
+    reached.insert(graph.nodes[i]->dependencies.begin(), graph.nodes[i]->dependencies.end());
+  }
+  return true;
+}
+
+void end_capture(CUstream stream, CUgraph* graph) {
+  *graph = nullptr;
+  if (capture_of(stream) == nullptr || stream->capture->streams[0] != stream) {
+    refuse(CUDA_ERROR_ILLEGAL_STATE, "no capture began on this stream");
+  }
+  const std::shared_ptr<Capture> capture = stream->capture->shared_from_this();
+  const bool joined = all_lead_to(capture->graph, stream->frontier);
+  for (CUstream member : capture->streams) *member = {};
+  captures().erase(capture);
+  if (capture->invalidated) refuse(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "after an earlier error");
+  if (!joined) refuse(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "another stream has not joined");
+  *graph = new CUgraph_st(std::move(capture->graph));
+}
+
+void get_capture_status(CUstream stream, CUstreamCaptureStatus* status) {
+  const Capture* capture = capture_of(stream);
+  *status = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (capture == nullptr) return;
+  *status =
+      capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
+void get_capture_info(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                      CUgraph* graph, const CUgraphNode** nodes, const CUgraphEdgeData** edges,
+                      size_t* count) {
+  get_capture_status(stream, status);
+  if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
+  if (id != nullptr) *id = reinterpret_cast<cuuint64_t>(stream->capture);
+  if (graph != nullptr) *graph = &stream->capture->graph;
+  if (nodes != nullptr) *nodes = stream->frontier.data();
+  if (edges != nullptr) *edges = nullptr;
+  if (count != nullptr) *count = stream->frontier.size();
+}
+
+void exchange_capture_mode(CUstreamCaptureMode* mode) { std::swap(*mode, thread_mode); }
+
+// Graphs.
+
+void get_nodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  *count = nodes != nullptr ? std::min(*count, graph->nodes.size()) : graph->nodes.size();
+  for (size_t i = 0; nodes != nullptr && i < *count; ++i) nodes[i] = graph->nodes[i].get();
+}
+
+void get_node_type(CUgraphNode node, CUgraphNodeType* type) { *type = node->work.type; }
+
+void get_kernel_parameters(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* parameters) {
+  if (node->work.transfer) refuse(CUDA_ERROR_INVALID_VALUE, "the node is not a kernel");
+  KernelLaunch& launch = node->work.launch;
+  launch.parameter_address = launch.parameter.data();
+  const auto& [grid, block, shared_size] = launch.shape;
+  *parameters = {reinterpret_cast<CUfunction>(launch.module.lock().get()),
+                 grid.x,
+                 grid.y,
+                 grid.z,
+                 block.x,
+                 block.y,
+                 block.z,
+                 static_cast<unsigned>(shared_size),
+                 &launch.parameter_address};
+}
+
+void instantiate(CUgraphExec* executable, CUgraph graph, unsigned long long /*flags*/) {
+  require_context();
+  *executable = new CUgraphExec_st;
+  for (const auto& node : graph->nodes) {
+    (*executable)->origins.emplace_back(node);
+    (*executable)->works.push_back(node->work);
+  }
+  ++state().counters.graphs_instantiated;
+}
+
+void upload_graph(CUgraphExec /*executable*/, CUstream stream) {
+  forbid_in(capture_of(stream), "uploading a graph");
+}
+
+void launch_graph(CUgraphExec executable, CUstream stream) {
+  forbid_in(capture_of(stream), "launching a graph");
+  ++state().counters.graphs_launched;
+  for (const Work& work : executable->works) perform(work);
+}
+
+void patch_kernel(CUgraphExec executable, CUgraphNode node,
+                  const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  for (size_t i = 0; i < executable->works.size(); ++i) {
+    if (executable->origins[i].lock().get() != node || executable->works[i].transfer) continue;
+    executable->works[i].launch =
+        describe_launch(parameters->func, *parameters, parameters->kernelParams);
+    ++state().counters.nodes_patched;
+    return;
+  }
+  refuse(CUDA_ERROR_INVALID_VALUE, "the node is no kernel of the graph that was instantiated");
+}
+
+void update_graph(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo* info) {
+  std::vector<Work>& works = executable->works;
+  const auto same_type = [](const Work& work, const auto& node) {
+    return work.type == node->work.type;
+  };
+  if (!std::equal(works.begin(), works.end(), graph->nodes.begin(), graph->nodes.end(),
+                  same_type)) {
+    *info = {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
+    refuse(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, "the graphs have different nodes");
+  }
+  for (size_t i = 0; i < works.size(); ++i) works[i] = graph->nodes[i]->work;
+  *info = {CU_GRAPH_EXEC_UPDATE_SUCCESS};
+  ++state().counters.graphs_updated;
+}
+
+}  // namespace
+
+void require_no_strict_capture(const char* call) {
+  if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
+  for (const auto& capture : captures()) {
+    const bool own = capture->thread == std::this_thread::get_id();
+    if (own ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED
+            : capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == capture->mode) {
+      forbid_in(capture.get(), call);
+    }
+  }
+}
+
+void add_stream_calls(cuda::Driver& table) {
+  table.cuLaunchKernelEx = call<launch_kernel>;
+  table.cuMemcpyHtoDAsync = call<copy_to_device>;
+  table.cuMemcpyDtoHAsync = call<copy_to_host>;
+  table.cuMemcpyDtoDAsync = call<copy_within_device>;
+  table.cuMemsetD8Async = call<fill<unsigned char>>;
+  table.cuMemsetD32Async = call<fill<unsigned>>;
+  table.cuCtxSynchronize = call<synchronize_context>;
+  table.cuStreamCreate = call<create_stream>;
+  table.cuStreamDestroy = call<destroy<CUstream_st>>;
+  table.cuStreamSynchronize = call<synchronize_stream>;
+  table.cuStreamWaitEvent = call<wait_for_event>;
+  table.cuEventCreate = call<create_event>;
+  table.cuEventDestroy = call<destroy<CUevent_st>>;
+  table.cuEventRecord = call<record_event>;
+  table.cuEventSynchronize = call<synchronize_event>;
+  table.cuEventElapsedTime = call<elapsed_time>;
+  table.cuStreamBeginCapture = call<begin_capture>;
+  table.cuStreamEndCapture = call<end_capture>;
+  table.cuStreamIsCapturing = call<get_capture_status>;
+  table.cuStreamGetCaptureInfo_v3 = call<get_capture_info>;
+  table.cuThreadExchangeStreamCaptureMode = call<exchange_capture_mode>;
+  table.cuGraphDestroy = call<destroy<CUgraph_st>>;
+  table.cuGraphGetNodes = call<get_nodes>;
+  table.cuGraphNodeGetType = call<get_node_type>;
+  table.cuGraphKernelNodeGetParams = call<get_kernel_parameters>;
+  table.cuGraphInstantiate = call<instantiate>;
+  table.cuGraphUpload = call<upload_graph>;
+  table.cuGraphLaunch = call<launch_graph>;
+  table.cuGraphExecKernelNodeSetParams = call<patch_kernel>;
+  table.cuGraphExecUpdate = call<update_graph>;
+  table.cuGraphExecDestroy = call<destroy<CUgraphExec_st>>;
+}
+
+}  // namespace tk::emulator
