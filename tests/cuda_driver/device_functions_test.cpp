@@ -5,8 +5,6 @@
 
 #include "base/element.h"
 #include "cuda_driver/gpu_fixture.h"
-#include "eval/eval.h"
-#include "ir/ops.h"
 
 namespace tk::cuda {
 namespace {
@@ -75,16 +73,6 @@ std::array<Tensor, 2> operand_pairs(DType dtype) {
   return {of_bits(dtype, first), of_bits(dtype, second)};
 }
 
-Tensor on_host(const std::vector<Tensor>& inputs,
-               const std::function<Value(const Values&)>& build) {
-  Graph graph;
-  for (const Tensor& input : inputs) {
-    graph.add_input(str("x{}", graph.inputs().size()), {input.dtype(), to_shape(input.shape())});
-  }
-  graph.add_output("y", build(graph.inputs()));
-  return evaluate(graph, inputs).at(0);
-}
-
 struct Tolerance {
   double relative = 0;
   double absolute = 0;
@@ -119,29 +107,48 @@ bool accepts(Op op, DType dtype) {
   return dtype != DType::boolean || op >= Op::min;
 }
 
+/// Checks on the same operands. They share a kernel, since compiling is what takes the time.
+struct Batch {
+  Tensor a, b;
+  std::vector<Check> checks;
+
+  /// Bytes between the results of one check and the next.
+  size_t stride() const { return 8 * static_cast<size_t>(a.size()); }
+};
+
+KernelSource source_of(const Batch& batch) {
+  std::string body =
+      str("if (i >= {0}) return;\n"
+          "const auto a = load<1>((const {1}*)p[0], i)[0];\n"
+          "[[maybe_unused]] const auto b = load<1>((const {1}*)p[1], i)[0];\n",
+          batch.a.size(), device_name(batch.a.dtype()));
+  size_t offset = 0;
+  for (const Check& check : batch.checks) {
+    body += str("store<1>(({}*)((u8*)p[2] + {}), i, {{{}}});\n",
+                device_name(check.expected.dtype()), offset, check.expression);
+    offset += batch.stride();
+  }
+  return kernel_with(body);
+}
+
 class DeviceFunctions : public OnTarget {
  protected:
-  /// Evaluates all the expressions in one kernel, since compiling is what takes the time.
-  void verify(const Tensor& a, const Tensor& b, const std::vector<Check>& checks) {
-    const int64_t stride = 8 * a.size();
-    std::string body =
-        str("if (i >= {0}) return;\n"
-            "const auto a = load<1>((const {1}*)p[0], i)[0];\n"
-            "[[maybe_unused]] const auto b = load<1>((const {1}*)p[1], i)[0];\n",
-            a.size(), device_name(a.dtype()));
-    int64_t offset = 0;
-    for (const Check& check : checks) {
-      body += str("store<1>(({}*)((u8*)p[2] + {}), i, {{{}}});\n",
-                  device_name(check.expected.dtype()), offset, check.expression);
-      offset += stride;
-    }
-    auto* results = static_cast<std::byte*>(buffer(static_cast<size_t>(offset)));
-    run(body, threads(128, static_cast<unsigned>(a.size() / 128 + 1)),
-        {upload(a), upload(b), results});
+  void verify(const std::vector<Batch>& batches) {
+    std::vector<Kernel> kernels(batches.size());
+    for (size_t i = 0; i < batches.size(); ++i) kernels[i] = compile(gpu, source_of(batches[i]));
+    for (size_t i = 0; i < batches.size(); ++i) verify(batches[i], kernels[i]);
+  }
+
+  void verify(const Batch& batch, const Kernel& kernel) {
+    const auto& [a, b, checks] = batch;
+    auto* results = static_cast<std::byte*>(buffer(checks.size() * batch.stride()));
+    const Pointers pointers = {upload(a), upload(b), results};
+    launch(kernel.get(), threads(128, static_cast<unsigned>(a.size() / 128 + 1)), &pointers,
+           stream.get());
 
     for (const Check& check : checks) {
       const Tensor actual = download(results, check.expected.dtype(), a.shape());
-      results += stride;
+      results += batch.stride();
       for (int64_t i = 0; i < a.size(); ++i) {
         if (matches(actual, check, i)) continue;
         ADD_FAILURE() << str("{} with {} a = {}, b = {} gives {}, not {}", check.expression,
@@ -154,6 +161,7 @@ class DeviceFunctions : public OnTarget {
 };
 
 TEST_P(DeviceFunctions, CastsMatchTheHostToTheBit) {
+  std::vector<Batch> batches;
   for (const DType from : all_types()) {
     const Tensor x = hard_cases(from);
     std::vector<Check> checks;
@@ -165,11 +173,13 @@ TEST_P(DeviceFunctions, CastsMatchTheHostToTheBit) {
       if (to != from) add_cast(true);
       if (to != from && is_float(to) && bit_width(to) == 8) add_cast(false);
     }
-    verify(x, x, checks);
+    batches.push_back({x, x, checks});
   }
+  verify(batches);
 }
 
 TEST_P(DeviceFunctions, BitcastsKeepTheBits) {
+  std::vector<Batch> batches;
   for (const DType from : {DType::f64, DType::i32, DType::u16, DType::u8, DType::i4}) {
     const Tensor x = hard_cases(from);
     std::vector<Check> checks;
@@ -178,11 +188,13 @@ TEST_P(DeviceFunctions, BitcastsKeepTheBits) {
       checks.push_back({str("bitcast<{}, {}>(a)", device_name(to), device_name(from)),
                         Tensor(to, x.shape(), x.bytes())});
     }
-    verify(x, x, checks);
+    batches.push_back({x, x, checks});
   }
+  verify(batches);
 }
 
 TEST_P(DeviceFunctions, ElementwisePrimitivesMatchTheHost) {
+  std::vector<Batch> batches;
   for (const DType dtype : all_types()) {
     if (is_storage_only(dtype) || is_half(dtype)) continue;
     // CUDA's math library promises 4 units in the last place. GELU's tail is a small difference.
@@ -203,8 +215,9 @@ TEST_P(DeviceFunctions, ElementwisePrimitivesMatchTheHost) {
       return select(binary(Op::less, v[0], v[1]), v[1], v[0]);
     };
     checks.push_back({"op::select(a < b, b, a)", on_host({a, b}, choose)});
-    verify(a, b, checks);
+    batches.push_back({a, b, checks});
   }
+  verify(batches);
 }
 
 TEST_P(DeviceFunctions, FastFunctionsAreWithinAFloat16Rounding) {
@@ -224,7 +237,7 @@ TEST_P(DeviceFunctions, FastFunctionsAreWithinAFloat16Rounding) {
                       on_host({a}, [&](const Values& v) { return unary(op, v[0]); }),
                       Tolerance{kHalfUnit, absolute}});
   }
-  verify(a, b, checks);
+  verify({{a, b, checks}});
 }
 
 TEST_P(DeviceFunctions, VectorLoadsAndStoresKeepTheOrder) {

@@ -8,6 +8,8 @@
 #include "cuda/driver/launch.h"
 #include "cuda/driver/resources.h"
 #include "emulator/emulator.h"
+#include "eval/eval.h"
+#include "ir/ops.h"
 
 namespace tk::cuda {
 
@@ -115,6 +117,17 @@ inline Tensor small_integers(DType dtype, const Ints& shape, uint64_t seed) {
                        static_cast<int64_t>(hash_combine(seed, static_cast<uint64_t>(i)) % 5) - 2);
   }
   return tensor;
+}
+
+/// What the host's evaluator gives for the value that `build` makes of the inputs.
+inline Tensor on_host(const std::vector<Tensor>& inputs,
+                      const std::function<Value(const Values&)>& build) {
+  Graph graph;
+  for (const Tensor& input : inputs) {
+    graph.add_input(str("x{}", graph.inputs().size()), {input.dtype(), to_shape(input.shape())});
+  }
+  graph.add_output("y", build(graph.inputs()));
+  return evaluate(graph, inputs).at(0);
 }
 
 inline std::vector<double> reals(const Tensor& tensor) {
