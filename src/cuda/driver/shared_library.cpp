@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <vector>
 
+#include "base/text.h"
+
 namespace tk::cuda {
 namespace {
 
@@ -43,36 +45,36 @@ void add_folders(std::vector<std::string>& folders, const std::string& root, con
   globfree(&matches);
 }
 
-std::vector<std::string> candidate_paths(const std::string& file) {
+std::vector<std::string> search_folders() {
   std::vector<std::string> folders;
   for (const char* name : {"CUDA_HOME", "CUDA_PATH"})
     add_folders(folders, environment(name), "/lib*");
-  const size_t chosen_by_user = folders.size();
-
   add_folders(folders, "/usr/local", "/cuda/lib*");
   add_folders(folders, "/usr/local", "/nvidia/lib*");
   add_folders(folders, "/opt/cuda", "/lib*");
   // In a wheel, NVIDIA's packages are our neighbours.
   add_folders(folders, own_folder(), "/../nvidia/*/lib");
   add_folders(folders, own_folder(), "/../../nvidia/*/lib");
-  for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    add_folders(folders, environment(name), "/lib/python3*/site-packages/nvidia/*/lib");
+  // A Python environment that is in use has its programs on the PATH.
+  const std::string path = environment("PATH") + ":";
+  for (size_t start = 0; start < path.size(); start = path.find(':', start) + 1) {
+    if (path[start] != '/') continue;
+    add_folders(folders, path.substr(start, path.find(':', start) - start),
+                "/../lib/python3*/site-packages/nvidia/*/lib");
   }
   add_folders(folders, KILN_CUDA_ROOT, "/lib*");
   if (folder_of(KILN_CUDA_ROOT).ends_with("/nvidia")) {
     add_folders(folders, folder_of(KILN_CUDA_ROOT), "/*/lib");
   }
-
-  for (std::string& folder : folders) folder.append("/").append(file);
-  folders.insert(folders.begin() + static_cast<ptrdiff_t>(chosen_by_user), file);
   return folders;
 }
 
 }  // namespace
 
 std::optional<SharedLibrary> SharedLibrary::open(const std::string& file) {
-  if (void* handle = dlopen(file.c_str(), kLoadFlags | RTLD_NOLOAD)) return SharedLibrary(handle);
-  for (const std::string& path : candidate_paths(file)) {
+  if (void* handle = dlopen(file.c_str(), kLoadFlags)) return SharedLibrary(handle);
+  for (const std::string& folder : search_folders()) {
+    const std::string path = str("{}/{}", folder, file);
     if (void* handle = dlopen(path.c_str(), kLoadFlags)) return SharedLibrary(handle);
   }
   return std::nullopt;

@@ -10,7 +10,7 @@ namespace tk::cuda {
 class SharedLibrary {
  public:
   /// Loads `file`, such as "libnvrtc.so.13": the copy that the process has already, or else from
-  /// CUDA_HOME, the loader's path, a toolkit's usual folders, or NVIDIA's Python packages.
+  /// the loader's path, CUDA_HOME, a toolkit's usual folders, or NVIDIA's Python packages.
   static std::optional<SharedLibrary> open(const std::string& file);
 
   /// Loads a file of the same folder, for a library that opens it by its bare name. Returns
