@@ -1,1 +1,1 @@
-kiln_test(runtime LINKS kiln_runtime kiln_cpu)
+kiln_test(runtime LINKS kiln_runtime kiln_cpu kiln_random_graph)
