@@ -10,6 +10,8 @@ struct LowerOptions {
   /// A dynamic dimension whose range is one value becomes a constant, and one with no range may
   /// take any size. Dimensions that share a name take the intersection of their ranges.
   std::map<std::string, std::vector<Range>> dimensions;
+  /// By input name, a range for each element of a shape input: one whose values decide sizes.
+  std::map<std::string, std::vector<Range>> values;
 };
 
 /// The primitives that compute the network's outputs, with its inputs and outputs in order and by

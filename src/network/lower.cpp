@@ -1,0 +1,189 @@
+#include "network/lower.h"
+
+#include <algorithm>
+#include <set>
+
+#include "network/model_limits.h"
+#include "network/operators.h"
+#include "network/schedule.h"
+
+namespace tk {
+namespace {
+
+/// The dimensions of a network's inputs, with one symbol for each name.
+class InputShapes {
+ public:
+  InputShapes(const Network& network, const LowerOptions& options) : options_(options) {
+    for (const NetworkTensor* input : network.inputs()) {
+      const Extents extents = extents_of(*input);
+      for (size_t axis = 0; axis < extents.size(); ++axis) {
+        if (extents[axis].size < 0 && !extents[axis].name.empty()) {
+          narrow(extents[axis].name, range_of(*input, axis));
+        }
+      }
+    }
+  }
+
+  Shape make(const NetworkTensor& input, Graph& graph) {
+    const auto new_dim = [&](const std::string& name, Range range) {
+      return range.low == range.high ? Dim(range.low) : graph.new_symbol(name, range);
+    };
+    Shape shape;
+    for (const auto& [size, name] : extents_of(input)) {
+      if (size >= 0) {
+        shape.emplace_back(size);
+      } else if (name.empty()) {
+        shape.push_back(
+            new_dim(str("{}[{}]", input.name, shape.size()), range_of(input, shape.size())));
+      } else {
+        if (!dims_.contains(name)) dims_.emplace(name, new_dim(name, ranges_.at(name)));
+        shape.push_back(dims_.at(name));
+      }
+    }
+    return shape;
+  }
+
+ private:
+  Extents extents_of(const NetworkTensor& input) const {
+    if (!input.other_type.empty()) {
+      fail(Fault::unsupported, "input '{}' is a {}, and only numeric tensors can be inputs",
+           input.name, input.other_type);
+    }
+    expect(input.dtype.has_value(), "input '{}' has no element type", input.name);
+    const auto given = options_.dimensions.find(input.name);
+    if (given == options_.dimensions.end()) {
+      if (input.shape) return *input.shape;
+      fail(Fault::unsupported, "input '{}' declares no rank; give its shape in a profile (--shape)",
+           input.name);
+    }
+    if (input.shape && input.shape->size() != given->second.size()) {
+      fail(Fault::invalid_argument, "input '{}' has rank {}, but the shape given for it has {}",
+           input.name, input.shape->size(), given->second.size());
+    }
+    return input.shape.value_or(Extents(given->second.size()));
+  }
+
+  Range range_of(const NetworkTensor& input, size_t axis) const {
+    const auto given = options_.dimensions.find(input.name);
+    return given == options_.dimensions.end() ? Range() : given->second[axis];
+  }
+
+  void narrow(const std::string& name, Range range) {
+    Range& shared = ranges_[name];
+    if (range.low > shared.high || range.high < shared.low) {
+      fail(Fault::invalid_argument,
+           "the model names several input dimensions '{}', so they are equal, but one is given as "
+           "{} to {} and another as {} to {}",
+           name, shared.low, shared.high, range.low, range.high);
+    }
+    shared = {std::max(shared.low, range.low), std::min(shared.high, range.high)};
+  }
+
+  const LowerOptions& options_;
+  std::map<std::string, Range> ranges_;
+  std::map<std::string, Dim> dims_;
+};
+
+/// Looks through bodies, and through each function once.
+class UnsupportedSearch {
+ public:
+  explicit UnsupportedSearch(const Network& network) : network_(network) {}
+
+  std::vector<UnsupportedNode> run(const NetworkTensors& wanted) {
+    const std::vector<const NetworkNode*> order = schedule(network_.main(), wanted);
+    const std::set<const NetworkNode*> needed(order.begin(), order.end());
+    for (const NetworkNode* node : network_.nodes()) {
+      if (needed.contains(node)) visit(*node, 0);
+      ++position_;
+    }
+    return std::move(found_);
+  }
+
+ private:
+  void visit(const NetworkNode& node, int depth) {
+    std::vector<const Block*> blocks = blocks_of(node);
+    if (const Function* function = network_.find_function(node)) {
+      if (functions_.insert(function).second) blocks.push_back(function->body);
+    } else if (find_operator(node) == nullptr) {
+      found_.push_back({&node, position_, explain_unsupported(node)});
+    }
+    if (depth > kMaxNesting) return;  // Lowering refuses it.
+    for (const Block* block : blocks) {
+      for (const NetworkNode* inner : schedule(*block, block->outputs)) visit(*inner, depth + 1);
+    }
+  }
+
+  const Network& network_;
+  int position_ = 0;
+  std::set<const Function*> functions_;
+  std::vector<UnsupportedNode> found_;
+};
+
+void refuse_unsupported(const std::vector<UnsupportedNode>& nodes) {
+  if (nodes.empty()) return;
+  constexpr size_t kMaxNamed = 5;
+  std::map<std::string, std::vector<std::string>> names_by_reason;
+  for (const UnsupportedNode& entry : nodes) {
+    names_by_reason[entry.reason].push_back(str("'{}'", entry.node->name));
+  }
+  std::string lines;
+  for (auto& [reason, names] : names_by_reason) {
+    const size_t count = names.size();
+    names.resize(std::min(count, kMaxNamed));
+    lines += str("\n  {}: {} {}", reason, count == 1 ? "node" : "nodes", join(names));
+    if (count > kMaxNamed) lines += str(" and {} more", count - kMaxNamed);
+  }
+  fail(Fault::unsupported,
+       "the model cannot be built; export it with the operators in docs/operators.md:{}", lines);
+}
+
+Values lower_tensors(const Network& network, const NetworkTensors& wanted,
+                     const LowerOptions& options, Region& region) {
+  refuse_unsupported(UnsupportedSearch(network).run(wanted));
+  InputShapes shapes(network, options);
+  Operands arguments;
+  for (const NetworkTensor* input : network.inputs()) {
+    const DType dtype = input->dtype.value();
+    const Type type = {input->io_dtype.value_or(dtype), shapes.make(*input, region.graph())};
+    arguments.emplace_back(cast(region.graph().add_input(input->name, type), dtype));
+  }
+  const Operands results = Scope(network, region).lower(network.main(), arguments, wanted);
+  Values values;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    const auto* value = std::get_if<Value>(&results[i]);
+    if (value == nullptr) {
+      fail(Fault::unsupported, "'{}' is not a tensor but {}, and only tensors can be outputs",
+           wanted[i]->name, describe(results[i]));
+    }
+    values.push_back(cast(*value, wanted[i]->io_dtype.value_or(value->dtype())));
+  }
+  return values;
+}
+
+}  // namespace
+
+std::shared_ptr<Graph> lower(const Network& network, const LowerOptions& options) {
+  expect(!network.outputs().empty(), "the model has no outputs");
+  Region region(options.values);
+  const Values values = lower_tensors(network, network.outputs(), options, region);
+  for (size_t i = 0; i < values.size(); ++i) {
+    region.graph().add_output(network.outputs()[i]->name, values[i]);
+  }
+  return region.shared_graph();
+}
+
+std::vector<Type> infer_types(const Network& network, const NetworkTensors& tensors,
+                              const LowerOptions& options) {
+  Region region(options.values);
+  std::vector<Type> types;
+  for (const Value value : lower_tensors(network, tensors, options, region)) {
+    types.push_back(value.type());
+  }
+  return types;
+}
+
+std::vector<UnsupportedNode> find_unsupported(const Network& network) {
+  return UnsupportedSearch(network).run(network.outputs());
+}
+
+}  // namespace tk

@@ -1,0 +1,200 @@
+#include "network/onnx/attention.h"
+
+#include <cmath>
+
+#include "network/onnx/matrices.h"
+#include "network/operators.h"
+
+namespace tk {
+
+Value split_heads(Value x, const Dim& heads) {
+  return transpose(split_axis(x, 2, {heads, x.dim(2) / heads}), {0, 2, 1, 3});
+}
+
+Value merge_heads(Value x) { return merge_axes(transpose(x, {0, 2, 1, 3}), 2, 4); }
+
+Value rotate(Value x, Value cos, Value sin, bool is_interleaved) {
+  const Dim pairs = cos.dim(-1);
+  const int64_t step = is_interleaved ? 2 : 1;
+  const Value a = slice_axis(x, 3, 0, pairs, step);
+  const Value b = slice_axis(x, 3, is_interleaved ? 1 : pairs, pairs, step);
+  cos = unsqueeze(cast(with_rank(cos, 3), x.dtype()), 1);
+  sin = unsqueeze(cast(with_rank(sin, 3), x.dtype()), 1);
+  Values parts = {a * cos - b * sin, a * sin + b * cos};
+  if (is_interleaved) parts = {merge_axes(stack(parts, 4), 3, 5)};
+  if (x.dim(3) != 2 * pairs) parts.push_back(slice_axis(x, 3, 2 * pairs, x.dim(3) - 2 * pairs));
+  return concat(parts, 3);
+}
+
+Value overwrite(Value cache, Value update, Value offsets, int64_t axis) {
+  const Value written = gather_elements(update, expand(offsets, cache.shape()), axis);
+  return select(is_inside(offsets, update.dim(axis)), written, cache);
+}
+
+void ScoreBias::add(Value bias) { value = value ? value + cast(bias, dtype) : cast(bias, dtype); }
+
+void ScoreBias::hide_all_but(Value is_visible, double penalty) {
+  add(select(is_visible, scalar(is_visible.graph(), dtype, 0), penalty));
+}
+
+double attention_scale(const Call& c, Value& q) {
+  if (const double scale = c.real("scale", 0); scale != 0) return scale;
+  if (q.dim(-1).is_constant()) return 1 / std::sqrt(static_cast<double>(q.dim(-1).value()));
+  q = q / unary(Op::sqrt, scalar_like(q, q.dim(-1)));
+  return 1;
+}
+
+AttentionSteps spell_attention(Value q, Value k, Value v, const ScoreOptions& options) {
+  const auto for_each_head = [&](Value x) {
+    return repeat_each(widened(x), 1, q.dim(1) / x.dim(1));
+  };
+  AttentionSteps steps;
+  steps.product = matmul(widened(q), transposed(for_each_head(k))) * options.scale;
+  steps.capped = options.softcap > 0
+                     ? unary(Op::tanh, steps.product / options.softcap) * options.softcap
+                     : steps.product;
+  steps.biased = steps.capped;
+  if (options.bias) steps.biased = steps.capped + cast(options.bias, steps.capped.dtype());
+  Value scores = steps.biased;
+  if (options.sink) {
+    const Value sink = cast(options.sink, scores.dtype());
+    scores = concat({scores, expand(sink, with_size(scores.shape(), 3, 1))}, 3);
+  }
+  const Value sees_nothing = equals(reduce(Reduction::max, scores, {3}), -INFINITY);
+  steps.weights = slice_axis(select(~sees_nothing, softmax(scores), 0), 3, 0, k.dim(2));
+  steps.y = cast(matmul(steps.weights, for_each_head(v)), q.dtype());
+  return steps;
+}
+
+namespace {
+
+/// The mask input may be shorter than the keys, and then hides the rest.
+void add_mask(ScoreBias& bias, Value mask, const Dim& keys) {
+  const bool is_bool = mask.dtype() == DType::boolean;
+  mask = with_rank(mask, 4);
+  if (mask.dim(3) != 1) mask = pad_axis(mask, 3, 0, keys - mask.dim(3), is_bool ? 0 : -INFINITY);
+  if (is_bool) {
+    bias.hide_all_but(mask);
+  } else {
+    bias.add(mask);
+  }
+}
+
+/// Everything but a causal mask that the primitive applies itself.
+Value attention_bias(const Call& c, Value q, Value k, bool is_causal) {
+  ScoreBias bias{q.dtype()};
+  if (c.has(3)) add_mask(bias, c[3], k.dim(2));
+  const Value key = arange(c.graph(), k.dim(2), 3, 4);
+  Value query = positions(q, 2) + (c.has(4) ? c[4].dim(2) : 0);
+  if (c.has(6)) {
+    const Value lengths = placed(c.of_rank(6, 1), 0, 4);
+    bias.hide_all_but(key < lengths);
+    if (!c.has(4)) query = query + (lengths - q.dim(2));
+  }
+  const int64_t left = c.integer("left_window_size", -1);
+  const int64_t right = is_causal ? 0 : c.integer("right_window_size", -1);
+  if (left >= 0) bias.hide_all_but(query - Dim(left) <= key);
+  if (right >= 0) bias.hide_all_but(key - Dim(right) <= query);
+  return bias.value;
+}
+
+Values lower_attention(const Call& c) {
+  const bool is_packed = c[0].rank() == 3;
+  const auto heads_of = [&](size_t input, const char* count) {
+    return is_packed ? split_heads(c.of_rank(input, 3), c.count(count)) : c.of_rank(input, 4);
+  };
+  Value q = heads_of(0, "q_num_heads");
+  Value k = heads_of(1, "kv_num_heads");
+  Value v = heads_of(2, "kv_num_heads");
+  const bool ends_align = k.dim(2) == q.dim(2) && !c.has(6);
+  if (c.has(4) || c.has(5)) {
+    k = concat({c[4], k}, 2);
+    v = concat({c[5], v}, 2);
+  }
+  const double scale = attention_scale(c, q);
+  const double softcap = c.real("softcap", 0);
+  const bool is_causal = c.flag("is_causal");
+  const auto packed = [&](Value y) { return is_packed ? merge_heads(y) : y; };
+  if (softcap <= 0 && !c.wants(3)) {
+    const Value bias = attention_bias(c, q, k, is_causal && !ends_align);
+    const AttentionOptions options = {bias, scale, is_causal && ends_align, bool{bias}};
+    return {packed(attention(q, k, cast(v, q.dtype()), options)), k, v};
+  }
+  const AttentionSteps steps = spell_attention(
+      q, k, cast(v, q.dtype()), {scale, softcap, attention_bias(c, q, k, is_causal)});
+  const Values shown = {steps.product, steps.capped, steps.biased, steps.weights};
+  const int64_t mode = c.integer("qk_matmul_output_mode", 0);
+  expect(mode >= 0 && mode < std::ssize(shown), "there is no qk_matmul_output_mode {}", mode);
+  return {packed(steps.y), k, v, cast(shown[mode], q.dtype())};
+}
+
+Value lower_rotary_embedding(const Call& c) {
+  const bool is_packed = c[0].rank() == 3;
+  const Value x = is_packed ? split_heads(c[0], c.count("num_heads")) : c.of_rank(0, 4);
+  const int64_t features = c.integer("rotary_embedding_dim", 0);
+  const auto angles = [&](size_t input) {
+    const Value rows = c.has(3) ? gather(c[input], c[3], 0) : c[input];
+    return slice_axis(rows, -1, 0, (features == 0 ? x.dim(3) : features) / 2);
+  };
+  const Value cos = angles(1);
+  const Value y = rotate(x, cos, angles(2), c.flag("interleaved"));
+  return is_packed ? merge_heads(y) : y;
+}
+
+Value lower_tensor_scatter(const Call& c) {
+  const Value cache = c.of_rank_from(0, 2);
+  const int64_t axis = c.axis(cache.rank(), -2);
+  Value offsets = positions(cache, axis);
+  if (c.has(2)) offsets = offsets - placed(c.of_rank(2, 1), 0, cache.rank());
+  if (c.choice("mode", {"linear", "circular"}) == "circular") {
+    offsets = modulo(offsets, scalar_like(offsets, cache.dim(axis)));
+  }
+  return overwrite(cache, c[1], offsets, axis);
+}
+
+Values lower_linear_attention(const Call& c) {
+  const int64_t heads = c.count("kv_num_heads");
+  const int64_t group = c.count("q_num_heads") / heads;
+  const std::string rule = c.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  // As [T, B, heads, rows, D].
+  const auto by_step = [&](size_t input, const Dim& count, int64_t rows) {
+    const Value x = widened(c.of_rank(input, 3));
+    return move_axis(split_axis(x, 2, {count, rows, x.dim(2) / (count * rows)}), 1, 0);
+  };
+  Value q = by_step(0, heads, group);
+  const Value k = by_step(1, heads, 1);
+  const Value v = by_step(2, heads, 1);
+  const Value decay = rule.starts_with("gated") ? unary(Op::exp, by_step(4, heads, 1)) : Value();
+  const Value beta = rule.ends_with("delta") ? by_step(5, c[5].dim(-1), 1) : Value();
+  const double scale = attention_scale(c, q);
+  const Shape shape = {k.dim(1), heads, k.dim(4), v.dim(4)};
+  const Value start = c.has(3) ? reshape(cast(c[3], q.dtype()), shape)  //
+                               : full(c.graph(), q.dtype(), shape, 0);
+
+  const Values results = repeat(c.region(), q.dim(0), {start}, [&](const Trip& trip) -> Values {
+    Value state = trip.carried[0];
+    const Value key = trip.row(k);
+    Value value = trip.row(v);
+    if (decay) state = state * transposed(trip.row(decay));
+    if (beta) value = (value - matmul(key, state)) * trip.row(beta);
+    state = state + transposed(key) * value;
+    return {state, matmul(trip.row(q), state)};
+  });
+  const Value y = merge_axes(move_axis(results[1] * scale, 0, 1), 2, 5);
+  return {cast(y, c[0].dtype()), cast(results[0], c[c.has(3) ? 3 : 0].dtype())};
+}
+
+}  // namespace
+
+OperatorGroup attention_operators() {
+  std::vector<Operator> rows = {
+      {"Attention", lower_attention,
+       "The softmax is computed in float32, or in float64 for float64 inputs."},
+      {"LinearAttention", lower_linear_attention, "Runs one token at a time."},
+      {"RotaryEmbedding", lower_rotary_embedding},
+      {"TensorScatter", lower_tensor_scatter},
+  };
+  return {"Attention", "", std::move(rows)};
+}
+
+}  // namespace tk

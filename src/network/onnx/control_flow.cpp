@@ -1,0 +1,297 @@
+#include "network/operators.h"
+
+namespace tk {
+namespace {
+
+/// The tensors that stand for operands at the edge of a subgraph: two for each sequence.
+Values to_tensors(Graph& graph, const Operands& operands) {
+  Values values;
+  for (const Operand& operand : operands) {
+    if (const auto* value = std::get_if<Value>(&operand)) {
+      values.push_back(*value);
+    } else if (!std::holds_alternative<std::monostate>(operand)) {
+      const PackedSequence packed = pack(graph, operand);
+      values.insert(values.end(), {packed.elements, packed.shapes});
+    }
+  }
+  return values;
+}
+
+/// The reverse: operands of the same kinds as `models`, whose sequences are packed, and then the
+/// remaining tensors.
+Operands from_tensors(const Values& values, Operands models) {
+  auto next = values.begin();
+  for (Operand& operand : models) {
+    if (auto* value = std::get_if<Value>(&operand)) *value = *next++;
+    if (auto* packed = std::get_if<PackedSequence>(&operand)) {
+      packed->elements = *next++;
+      packed->shapes = *next++;
+    }
+  }
+  models.insert(models.end(), next, values.end());
+  return models;
+}
+
+Operands packed(Graph& graph, Operands operands) {
+  for (Operand& operand : operands) {
+    if (std::holds_alternative<Sequence>(operand)) operand = pack(graph, operand);
+  }
+  return operands;
+}
+
+/// Lets `operand` also stand for `other`, and tells whether that changed it.
+bool generalize(Operand& operand, const Operand& other) {
+  const auto* a = std::get_if<Value>(&operand);
+  const auto* b = std::get_if<Value>(&other);
+  if (operand.index() != other.index() || (a != nullptr && a->rank() != b->rank())) {
+    fail(Fault::unsupported,
+         "a result is {} or {} depending on the run, but ranks are fixed at build time; build with "
+         "the input sizes that decide it fixed",
+         describe(operand), describe(other));
+  }
+  auto* sequence = std::get_if<PackedSequence>(&operand);
+  if (sequence == nullptr) return false;
+  const std::optional<Ints> before = sequence->sizes;
+  sequence->sizes = common_sizes(before, std::get<PackedSequence>(other).sizes);
+  return sequence->sizes != before;
+}
+
+/// Names the sizes of the results of a branch or a loop.
+class OuterSizes {
+ public:
+  explicit OuterSizes(const Call& c) : c_(c), first_inner_(c.graph().symbols().size()) {}
+
+  Dim fresh(Range range = {}) const {
+    return c_.graph().new_symbol(str("{}#{}", c_.node().name, c_.graph().symbols().size()), range);
+  }
+
+  /// A size that is either of two.
+  Dim either(const Dim& a, const Dim& b) const {
+    bool is_inner = false;
+    for_each_variable(a, [&](const Atom& symbol) {
+      is_inner = is_inner || static_cast<size_t>(symbol.id) >= first_inner_;
+    });
+    if (a == b && !is_inner) return a;
+    return fresh({0, std::max<int64_t>({a.range().high, b.range().high, 0})});
+  }
+
+ private:
+  const Call& c_;
+  size_t first_inner_;
+};
+
+void add_outputs(Graph& graph, const Values& values) {
+  for (const Value value : values)
+    graph.add_output(str("result {}", graph.outputs().size()), value);
+}
+
+Value tensor_of(const Operand& operand) {
+  const auto* value = std::get_if<Value>(&operand);
+  expect(value != nullptr, "its body gives {} where a tensor is needed", describe(operand));
+  return *value;
+}
+
+Operands lower_if(const Call& c) {
+  const Value condition = c.scalar(0);
+  if (const std::optional<Tensor> known = c.folded(0)) {
+    const Block& taken = c.block(known->integer(0) != 0 ? "then_branch" : "else_branch");
+    return c.scope().lower_inner(taken, c.region(), {});
+  }
+  const OuterSizes sizes(c);
+  const auto lower_branch = [&](const char* name, Region& region) {
+    return packed(region.graph(), c.scope().lower_inner(c.block(name), region, {}));
+  };
+  // Both branches take the same arguments in the same order.
+  Region first(&c.region());
+  Region second(&c.region());
+  Operands results = lower_branch("then_branch", first);
+  for (const Value argument : first.arguments()) second.take_argument(argument);
+  const Operands others = lower_branch("else_branch", second);
+  for (const Value argument : second.arguments()) first.take_argument(argument);
+
+  expect(results.size() == others.size(), "the branches give {} and {} results", results.size(),
+         others.size());
+  for (size_t i = 0; i < results.size(); ++i) generalize(results[i], others[i]);
+  const Values a = to_tensors(first.graph(), results);
+  const Values b = to_tensors(second.graph(), others);
+  add_outputs(first.graph(), a);
+  add_outputs(second.graph(), b);
+  Dims shapes;
+  for (size_t i = 0; i < a.size(); ++i) {
+    for (int axis = 0; axis < a[i].rank(); ++axis) {
+      shapes.push_back(sizes.either(a[i].dim(axis), b[i].dim(axis)));
+    }
+  }
+  const Node& node = c.graph().add(
+      Op::branch, joined({condition}, first.arguments()),
+      {{"then", first.shared_graph()}, {"else", second.shared_graph()}, {"shapes", shapes}});
+  return from_tensors(node.results(), results);
+}
+
+/// Lowers a loop's body with the carried shapes of the first trip, and again with a symbol for each
+/// size that turns out to change, until none does.
+class LoopLowering {
+ public:
+  explicit LoopLowering(const Call& c) : c_(c), sizes_(c) {
+    const size_t first = std::min<size_t>(2, c.operands().size());
+    carried_ = packed(c.graph(), {c.operands().begin() + first, c.operands().end()});
+    initial_ = to_tensors(c.graph(), carried_);
+    for (const Value value : initial_) varies_.emplace_back(value.rank(), false);
+  }
+
+  Operands run() {
+    while (true) {
+      Region body(&c_.region());
+      if (const std::optional<Values> outputs = try_body(body)) return add_loop(body, *outputs);
+    }
+  }
+
+ private:
+  /// The body's outputs, or none if what was assumed about the carried values had to be widened.
+  std::optional<Values> try_body(Region& body) {
+    Graph& graph = body.graph();
+    const Value trip = graph.add_input("trip", {DType::i64});
+    Values inputs;
+    for (size_t i = 0; i < initial_.size(); ++i) {
+      Type type = initial_[i].type();
+      for (size_t axis = 0; axis < type.shape.size(); ++axis) {
+        if (varies_[i][axis]) type.shape[axis] = sizes_.fresh();
+      }
+      inputs.push_back(graph.add_input(str("carried {}", i), type));
+    }
+    const Value always = scalar(graph, DType::boolean, 1);
+    Operands arguments = from_tensors(inputs, carried_);
+    arguments.insert(arguments.begin(), {trip, always});
+    const Operands results =
+        packed(graph, c_.scope().lower_inner(c_.block("body"), body, arguments));
+    expect(results.size() > carried_.size(), "its body gives too few results");
+
+    bool is_widened = false;
+    for (size_t i = 0; i < carried_.size(); ++i) {
+      is_widened = generalize(carried_[i], results[i + 1]) || is_widened;
+    }
+    for (size_t i = carried_.size() + 1; i < results.size(); ++i) tensor_of(results[i]);
+    const Values outputs = to_tensors(graph, {results.begin() + 1, results.end()});
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      for (int axis = 0; axis < inputs[i].rank(); ++axis) {
+        if (varies_[i][axis] || inputs[i].dim(axis) == outputs[i].dim(axis)) continue;
+        varies_[i][axis] = is_widened = true;
+      }
+    }
+    if (is_widened) return std::nullopt;
+    return joined({c_.has(1) ? reshape(tensor_of(results[0]), {}) : always}, outputs);
+  }
+
+  /// An expression if only the limit can end the loop and it follows from sizes.
+  Dim trip_count(Region& body, Value limit, Value proceed, Value proceeds_again) const {
+    const Dims yes = {1};
+    ShapeArithmetic& outer = c_.region().arithmetic();
+    const std::optional<Dims> most = c_.has(0) ? outer.find(limit) : std::nullopt;
+    if (!most) return sizes_.fresh();
+    const Dim count = max(most->front(), 0);
+    const bool is_counted =
+        outer.find(proceed) == yes && body.arithmetic().find(proceeds_again) == yes;
+    return is_counted ? count : sizes_.fresh({0, count.range().high});
+  }
+
+  Operands add_loop(Region& body, const Values& outputs) const {
+    Graph& graph = c_.graph();
+    const Value limit = c_.has(0) ? c_.scalar(0) : index_scalar(graph, Range::kUnbounded);
+    const Value proceed = c_.has(1) ? c_.scalar(1) : scalar(graph, DType::boolean, 1);
+    add_outputs(body.graph(), outputs);
+    Dims shapes;
+    for (size_t i = 0; i < initial_.size(); ++i) {
+      for (int axis = 0; axis < initial_[i].rank(); ++axis) {
+        shapes.push_back(varies_[i][axis] ? sizes_.fresh() : initial_[i].dim(axis));
+      }
+    }
+    for (size_t i = initial_.size() + 1; i < outputs.size(); ++i) {
+      shapes.push_back(trip_count(body, limit, proceed, outputs[0]));
+      for (const Dim& size : outputs[i].shape()) shapes.push_back(sizes_.either(size, size));
+    }
+    const Node& node = graph.add(
+        Op::loop, joined(joined({limit, proceed}, initial_), body.arguments()),
+        {{"body", body.shared_graph()}, {"carried", std::ssize(initial_)}, {"shapes", shapes}});
+    return from_tensors(node.results(), carried_);
+  }
+
+  const Call& c_;
+  OuterSizes sizes_;
+  Operands carried_;
+  Values initial_;
+  std::vector<std::vector<bool>> varies_;
+};
+
+/// Scans `sequences` along their first axes.
+Values scan_forward(const Call& c, Region& region, const Values& states, const Values& sequences) {
+  const Dim length = sequences[0].dim(0);
+  for (const Value sequence : sequences) {
+    region.graph().require(equal(sequence.dim(0), length), "scanned inputs have lengths {} and {}",
+                           {length, sequence.dim(0)});
+  }
+  return repeat(region, length, states, [&](const Trip& trip) {
+    Operands arguments(trip.carried.begin(), trip.carried.end());
+    for (const Value sequence : sequences) arguments.emplace_back(trip.row(sequence));
+    Values results;
+    for (const Operand& result : c.scope().lower_inner(c.block("body"), trip.region, arguments)) {
+      results.push_back(tensor_of(result));
+    }
+    expect(results.size() >= states.size(), "its body gives too few results");
+    return results;
+  });
+}
+
+/// Opset 8 scans axis 1, once for each element of a batch along axis 0.
+Values scan_batch(const Call& c, const Values& states, const Values& sequences) {
+  if (c.has(0)) fail(Fault::unsupported, "sequence_lens is not supported; use opset 9 or later");
+  return repeat(c.region(), sequences[0].dim(0), {}, [&](const Trip& trip) {
+    const auto rows = [&](Values values) {
+      for (Value& value : values) value = trip.row(value);
+      return values;
+    };
+    const Values own_states = rows(states);
+    return scan_forward(c, trip.region, own_states, rows(sequences));
+  });
+}
+
+Values lower_scan(const Call& c) {
+  const bool is_batched = c.opset() < 9;
+  const Values inputs = c.tensors(is_batched ? 1 : 0);
+  const int64_t count = c.count("num_scan_inputs");
+  expect(count <= std::ssize(inputs), "it has fewer than {} inputs to scan", count);
+  const Values states(inputs.begin(), inputs.end() - count);
+  Values sequences(inputs.end() - count, inputs.end());
+  const Ints axes = c.ints("scan_input_axes", count, 0);
+  const Ints is_backward = c.ints(is_batched ? "directions" : "scan_input_directions", count, 0);
+  for (int64_t i = 0; i < count; ++i) {
+    sequences[i] = move_axis(sequences[i], axes[i], 0);
+    if (is_backward[i] != 0) sequences[i] = reverse(sequences[i], is_batched ? 1 : 0);
+  }
+  if (is_batched) return scan_batch(c, states, sequences);
+
+  Values results = scan_forward(c, c.region(), states, sequences);
+  const size_t stacked = results.size() - states.size();
+  const Ints output_axes = c.ints("scan_output_axes", stacked, 0);
+  const Ints is_prepended = c.ints("scan_output_directions", stacked, 0);
+  for (size_t i = 0; i < stacked; ++i) {
+    Value& result = results[states.size() + i];
+    result = move_axis(is_prepended[i] != 0 ? reverse(result, 0) : result, 0, output_axes[i]);
+  }
+  return results;
+}
+
+}  // namespace
+
+OperatorGroup control_flow_operators() {
+  std::vector<Operator> rows = {
+      {"If", lower_if,
+       "The branches may give different shapes. They must give the same ranks unless the condition "
+       "is known at build time."},
+      {"Loop", [](const Call& c) { return LoopLowering(c).run(); },
+       "Carried values may change their sizes from trip to trip, but not their ranks."},
+      {"Scan", lower_scan, "Opset 8's `sequence_lens` is refused."},
+  };
+  return {"Control flow", "", std::move(rows)};
+}
+
+}  // namespace tk

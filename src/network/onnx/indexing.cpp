@@ -1,0 +1,142 @@
+#include "network/operators.h"
+
+namespace tk {
+namespace {
+
+Reduction scatter_reduction(const Call& c) {
+  const std::string name = c.choice("reduction", {"none", "add", "mul", "min", "max"});
+  if (name == "add") return Reduction::sum;
+  if (name == "mul") return Reduction::prod;
+  if (name == "min") return Reduction::min;
+  return name == "max" ? Reduction::max : Reduction::none;
+}
+
+/// `x` as rows, and the row that each vector of `indices` names.
+struct Rows {
+  Value x;
+  Value indices;
+};
+
+Rows address_rows(Value x, Value indices, int64_t batch_axes) {
+  const int64_t depth = indices.dim(-1).value();
+  expect(batch_axes >= 0 && batch_axes < indices.rank() && depth <= x.rank() - batch_axes,
+         "indices of {} coordinates after {} batch axes do not fit the data", depth, batch_axes);
+  const Shape shape = sizes_between(indices, 0, -1);
+  Values coordinates;
+  for (int64_t axis = 0; axis < batch_axes; ++axis) {
+    coordinates.push_back(arange(x.graph(), shape[axis], axis, indices.rank() - 1));
+  }
+  for (int64_t i = 0; i < depth; ++i) {
+    coordinates.push_back(wrap_index(pick(indices, -1, i), x.dim(batch_axes + i)));
+  }
+  const Value rows = merge_axes(x, 0, batch_axes + depth);
+  if (coordinates.empty()) return {rows, full(x.graph(), DType::i64, shape, 0)};
+  return {rows, expand(flat_index(coordinates, sizes_between(x, 0, batch_axes + depth)), shape)};
+}
+
+Value lower_gather_nd(const Call& c) {
+  const Rows rows = address_rows(c[0], c.of_rank_from(1, 1), c.integer("batch_dims", 0));
+  return gather(rows.x, rows.indices, 0);
+}
+
+Value lower_scatter_nd(const Call& c) {
+  const Rows rows = address_rows(c[0], c.of_rank_from(1, 1), 0);
+  const Value indices = flatten(rows.indices);
+  const Value updates = reshape(c[2], with_size(rows.x.shape(), 0, indices.dim(0)));
+  return reshape(scatter(scatter_reduction(c), rows.x, indices, updates), c[0].shape());
+}
+
+Value lower_scatter_elements(const Call& c) {
+  const Value places = flatten(element_positions(c[0], c[1], c.axis(c[0].rank(), 0)));
+  const Value updates = flatten(c.of_rank(2, c[1].rank()));
+  return reshape(scatter(scatter_reduction(c), flatten(c[0]), places, updates), c[0].shape());
+}
+
+Value lower_reverse_sequence(const Call& c) {
+  const Value x = c.of_rank_from(0, 2);
+  const int64_t time_axis = c.integer("time_axis", 0);
+  const Value lengths =
+      placed(cast(c.of_rank(1, 1), DType::i64), c.integer("batch_axis", 1), x.rank());
+  const Value time = positions(x, time_axis);
+  const Value source = select(time < lengths, lengths - 1 - time, time);
+  return gather_elements(x, expand(source, x.shape()), time_axis);
+}
+
+Value lower_trilu(const Call& c) {
+  const Value x = c.of_rank_from(0, 2);
+  const Value columns = positions(x, -1);
+  const Value offset = columns - positions(x, -2);
+  const Value k = c.has(1) ? c.scalar(1) : index_scalar(c.graph(), 0);
+  return select(c.flag("upper", true) ? k <= offset : offset <= k, x, 0);
+}
+
+/// How often each of `grams` [G, n] occurs in `tokens` [B, T] with `step` between its items.
+Value count_grams(Value tokens, Value grams, int64_t step) {
+  Graph& graph = tokens.graph();
+  const Dim starts = max(tokens.dim(1) - (grams.dim(1) - 1) * step, 0);
+  const Value items = arange(graph, grams.dim(1), 2, 3) * Dim(step);
+  const Value windows = gather(tokens, arange(graph, starts, 0, 3) + items, 1);
+  const Value matches = reduce(Reduction::min, equals(windows, grams), {3});
+  return reshape(reduce(Reduction::sum, cast(matches, DType::f32), {1}),
+                 {tokens.dim(0), grams.dim(0)});
+}
+
+Value lower_tf_idf_vectorizer(const Call& c) {
+  constexpr int64_t kMaxSpan = 256;
+  Graph& graph = c.graph();
+  const auto vector = [&](const Ints& values) {
+    return constant(graph, Tensor::of_integers(DType::i64, {std::ssize(values)}, values));
+  };
+  const Value tokens = with_rank(cast(c[0], DType::i64), 2);
+  const Value pool = vector(c.ints("pool_int64s"));
+  const Ints slots = c.ints("ngram_indexes");
+  const Ints starts = c.ints("ngram_counts");
+  const int64_t skips = c.integer("max_skip_count");
+  if (skips > kMaxSpan || std::ssize(starts) > kMaxSpan) {
+    fail(Fault::unsupported, "n-grams and skips are limited to a length of {}", kMaxSpan);
+  }
+  Values counts;
+  for (int64_t n = 1; n <= std::ssize(starts); ++n) {
+    const Dim items = (n < std::ssize(starts) ? Dim(starts[n]) : pool.dim(0)) - starts[n - 1];
+    const Value grams = reshape(slice_axis(pool, 0, starts[n - 1], items), {items / n, n});
+    counts.push_back(full(graph, DType::f32, {tokens.dim(0), grams.dim(0)}, 0));
+    if (n < c.integer("min_gram_length") || n > c.integer("max_gram_length")) continue;
+    for (int64_t step = 1; step <= (n == 1 ? 1 : skips + 1); ++step) {
+      counts.back() = counts.back() + count_grams(tokens, grams, step);
+    }
+  }
+  Dim width = 0;
+  for (const int64_t slot : slots) width = max(width, Dim(slot) + 1);
+  const Value zeros = full(graph, DType::f32, {width, tokens.dim(0)}, 0);
+  Value y = scatter(Reduction::sum, zeros, vector(slots), transpose(concat(counts, 1), {1, 0}));
+  y = transpose(y, {1, 0});
+  const std::string mode = c.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == "IDF") y = clamp(y, 0, 1);
+  if (const std::vector<double> weights = c.reals("weights"); mode != "TF" && !weights.empty()) {
+    y = y * constant(graph, Tensor::of_reals(DType::f32, {std::ssize(weights)}, weights));
+  }
+  return c[0].rank() == 2 ? y : squeeze(y, 0);
+}
+
+}  // namespace
+
+OperatorGroup indexing_operators() {
+  constexpr std::string_view kReadsZero = "An index that is out of range reads zero.";
+  constexpr std::string_view kSkips = "An index that is out of range is skipped.";
+  std::vector<Operator> rows = {
+      {"Gather", [](const Call& c) { return gather(c[0], c[1], c.integer("axis", 0)); },
+       kReadsZero},
+      {"GatherElements",
+       [](const Call& c) { return gather_elements(c[0], c[1], c.integer("axis", 0)); }, kReadsZero},
+      {"GatherND", lower_gather_nd, kReadsZero},
+      {"ReverseSequence", lower_reverse_sequence},
+      {"Scatter", lower_scatter_elements, kSkips},
+      {"ScatterElements", lower_scatter_elements, kSkips},
+      {"ScatterND", lower_scatter_nd, kSkips},
+      {"TfIdfVectorizer", lower_tf_idf_vectorizer, "Integer tokens only."},
+      {"Trilu", lower_trilu},
+  };
+  return {"Indexing", "", std::move(rows)};
+}
+
+}  // namespace tk

@@ -1,0 +1,68 @@
+#include "network/onnx/matrices.h"
+
+#include "network/operators.h"
+
+namespace tk {
+
+Value matrix_product(Value a, Value b) {
+  expect(a.rank() > 0 && b.rank() > 0, "a scalar is not a matrix");
+  Value y = matmul(a.rank() == 1 ? unsqueeze(a, 0) : a, b.rank() == 1 ? unsqueeze(b, 1) : b);
+  if (a.rank() == 1) y = squeeze(y, -2);
+  return b.rank() == 1 ? squeeze(y, -1) : y;
+}
+
+Value transposed(Value x) { return move_axis(x, -1, -2); }
+
+namespace {
+
+Value lower_gemm(const Call& c) {
+  const auto operand = [&](size_t input, const char* flag) {
+    return c.flag(flag) ? transposed(c.of_rank(input, 2)) : c.of_rank(input, 2);
+  };
+  const auto scaled = [](Value x, double factor) { return factor == 1 ? x : x * factor; };
+  const Value a = operand(0, "transA");
+  const Value y = scaled(matmul(a, operand(1, "transB")), c.real("alpha", 1));
+  const double beta = c.real("beta", 1);
+  if (!c.has(2) || beta == 0) return y;
+  return reshape(y + scaled(with_rank(c[2], 2), beta), y.shape());
+}
+
+/// One column of Gaussian elimination with partial pivoting, on matrices [B, n, n].
+Values eliminate(const Trip& trip) {
+  Value matrix = trip.carried[0];
+  const Value k = reshape(trip.index, {1});
+  const Value rows = positions(matrix, 1);
+  const Value candidates = select(k <= rows, unary(Op::abs, gather(matrix, k, 2)), -1);
+  const Value best = arg_reduce(Reduction::max, candidates, 1);
+  const Value pivot_row = gather_elements(matrix, expand(best, with_size(matrix.shape(), 1, 1)), 1);
+  const Value pivot = gather(pivot_row, k, 2);
+  matrix = select(equals(rows, best), gather(matrix, k, 1), matrix);
+  const Value factors = select(~equals(pivot, 0), gather(matrix, k, 2) / pivot, 0);
+  return {matrix - factors * pivot_row, trip.carried[1] * select(equals(best, k), pivot, -pivot)};
+}
+
+Value lower_det(const Call& c) {
+  const Value x = c.of_rank_from(0, 2);
+  const Dim size = x.dim(-1);
+  c.graph().require(equal(x.dim(-2), size), "a matrix of {} by {} is not square",
+                    {x.dim(-2), size});
+  const Value matrices = reshape(widened(x), {volume_between(x, 0, -2), size, size});
+  const Value ones = full(c.graph(), matrices.dtype(), {matrices.dim(0), 1, 1}, 1);
+  const Value determinants = repeat(c.region(), size, {matrices, ones}, eliminate)[1];
+  return cast(reshape(determinants, sizes_between(x, 0, -2)), x.dtype());
+}
+
+}  // namespace
+
+OperatorGroup matrix_operators() {
+  std::vector<Operator> rows = {
+      {"Det", lower_det},
+      {"Einsum", [](const Call& c) { return einsum(c.text("equation"), c.tensors()); },
+       "Operands are contracted from left to right."},
+      {"Gemm", lower_gemm},
+      {"MatMul", [](const Call& c) { return matrix_product(c[0], c[1]); }},
+  };
+  return {"Matrices", "", std::move(rows)};
+}
+
+}  // namespace tk

@@ -1,0 +1,184 @@
+#include "network/onnx/attention.h"
+#include "network/onnx/quantization.h"
+#include "network/operators.h"
+
+namespace tk {
+namespace {
+
+void refuse_inputs(const Call& c, size_t first, size_t end, const char* feature) {
+  for (size_t input = first; input < end; ++input) {
+    if (c.has(input)) fail(Fault::unsupported, "{} (input {}) is not supported", feature, input);
+  }
+}
+
+void refuse_flags(const Call& c, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (c.flag(name)) fail(Fault::unsupported, "attribute '{}' is not supported", name);
+  }
+}
+
+/// From a mask of lengths [B], of ends and starts [2 * B], or of ones [B, T] or [B, S, T].
+Value visible_keys(Value mask, Value k) {
+  mask = cast(mask, DType::i64);
+  if (mask.rank() == 3) return unsqueeze(0 < mask, 1);
+  if (mask.rank() == 2) return split_axis(0 < mask, 1, {1, 1, mask.dim(1)});
+  if (mask.rank() != 1) fail(Fault::unsupported, "a mask of rank {} is not supported", mask.rank());
+  const Dim batch = k.dim(0);
+  const Value key = arange(k.graph(), k.dim(2), 3, 4);
+  const auto part = [&](int which) {
+    return placed(slice_axis(mask, 0, which * batch, batch), 0, 4);
+  };
+  if (mask.dim(0) == 2 * batch) return (key < part(0)) & (part(1) <= key);
+  return key < placed(reshape(mask, {batch}), 0, 4);
+}
+
+Value masked_attention(const Call& c, const Values& qkv, Value mask, Value extra_bias) {
+  Value q = qkv[0];
+  ScoreBias bias{q.dtype()};
+  if (mask) bias.hide_all_but(visible_keys(mask, qkv[1]), c.real("mask_filter_value", -10000));
+  if (extra_bias) bias.add(extra_bias);
+  const double scale = attention_scale(c, q);
+  return merge_heads(attention(q, qkv[1], qkv[2], {bias.value, scale, c.flag("unidirectional")}));
+}
+
+/// Attention over the three projections side by side, with keys and values stacked in `past`.
+Values projected_attention(const Call& c, Value projected, Value mask, Value past, Value bias) {
+  refuse_flags(c, {"do_rotary", "past_present_share_buffer"});
+  const Dims widths = c.has_attribute("qkv_hidden_sizes")
+                          ? to_shape(c.ints("qkv_hidden_sizes", 3, 0))
+                          : Dims(3, projected.dim(2) / 3);
+  Values qkv;
+  Dim start = 0;
+  for (int i = 0; i < 3; ++i) {
+    qkv.push_back(split_heads(slice_axis(projected, 2, start, widths[i]), c.count("num_heads")));
+    if (past && i > 0) qkv[i] = concat({pick(past, 0, i - 1), qkv[i]}, 2);
+    start = start + widths[i];
+  }
+  const Value y = masked_attention(c, qkv, mask, bias);
+  return {y, c.wants(1) ? stack({qkv[1], qkv[2]}, 0) : Value()};
+}
+
+Values lower_attention(const Call& c) {
+  const Value product = matmul(c.of_rank(0, 3), c.of_rank(1, 2));
+  return projected_attention(c, c.has(2) ? product + c[2] : product, c.optional(3), c.optional(4),
+                             c.optional(5));
+}
+
+Values lower_quantized_attention(const Call& c) {
+  const Value sums = integer_product(c.of_rank(0, 3), c.optional(6), c[1], c.optional(7));
+  const Value product = cast(dequantize(sums, c.scalar(3) * c[4], Value()), c[2].dtype());
+  return projected_attention(c, product + c[2], c.optional(5), c.optional(8), Value());
+}
+
+Values lower_multi_head_attention(const Call& c) {
+  refuse_inputs(c, 8, 10, "a cache that is shared between past and present");
+  if (c.wants(3)) fail(Fault::unsupported, "the output 'qk' is not supported");
+  // Inputs of rank 5 pack several of the three as [B, S, H, which, D].
+  Values qkv;
+  for (size_t input = 0; qkv.size() < 3; ++input) {
+    if (c[input].rank() != 5) qkv.push_back(c[input]);
+    while (c[input].rank() == 5 && qkv.size() < 3) {
+      qkv.push_back(merge_axes(pick(c[input], 3, static_cast<int64_t>(qkv.size() - input)), 2, 4));
+    }
+  }
+  const Dim width = qkv[0].dim(2);
+  for (int i = 0; i < 3; ++i) {
+    if (qkv[i].rank() == 4) continue;  // Cached for cross attention, and ready.
+    if (c.has(3)) qkv[i] = qkv[i] + slice_axis(c.of_rank(3, 1), 0, i * width, qkv[i].dim(2));
+    qkv[i] = split_heads(qkv[i], c.count("num_heads"));
+    if (i > 0 && c.has(5 + i)) qkv[i] = concat({c[5 + i], qkv[i]}, 2);
+  }
+  return {masked_attention(c, qkv, c.optional(4), c.optional(5)), qkv[1], qkv[2]};
+}
+
+Value rotate_at(Value x, Value places, Value cos, Value sin, bool is_interleaved) {
+  const Value cosines = gather(cos, places, 0);
+  return rotate(x, cosines, gather(sin, places, 0), is_interleaved);
+}
+
+Values split_query_key_value(const Call& c) {
+  const int64_t heads = c.count("num_heads");
+  const int64_t groups = c.count("kv_num_heads");
+  if (c.has(1)) {
+    return {split_heads(c[0], heads), split_heads(c[1], groups), split_heads(c[2], groups)};
+  }
+  const Value all = split_heads(c[0], heads + 2 * groups);
+  return {slice_axis(all, 1, 0, heads), slice_axis(all, 1, heads, groups),
+          slice_axis(all, 1, heads + groups, groups)};
+}
+
+Values lower_group_query_attention(const Call& c) {
+  refuse_inputs(c, 12, 14, "a quantized cache");
+  refuse_inputs(c, 14, 16, "normalizing queries and keys");
+  refuse_inputs(c, 16, 17, "a packed batch");
+  refuse_flags(c, {"sliding_window_cache", "qk_output"});
+  Values qkv = split_query_key_value(c);
+  Value q = qkv[0];
+  // Each sequence has a length of its own. A first prompt is padded at its end.
+  const Value lengths = reshape(cast(c[5], DType::i64), {q.dim(0), 1, 1, 1}) + 1;
+  const Value past = maximum(lengths - q.dim(2), scalar_like(lengths, 0));
+  const Value query = past + positions(q, 2);
+  if (c.flag("do_rotary")) {
+    const Value places = c.has(9) ? c[9] : reshape(query, {q.dim(0), q.dim(2)});
+    q = rotate_at(q, places, c[7], c[8], c.flag("rotary_interleaved"));
+    qkv[1] = rotate_at(qkv[1], places, c[7], c[8], c.flag("rotary_interleaved"));
+  }
+  for (int i = 1; i < 3 && c.has(3); ++i) {
+    const Value cached = c.of_rank(2 + i, 4);
+    const Value grown = pad_axis(cached, 2, 0, max(c.dim(6) - cached.dim(2), 0));
+    qkv[i] = overwrite(grown, qkv[i], positions(grown, 2) - past, 2);
+  }
+
+  const Value key = arange(c.graph(), qkv[1].dim(2), 3, 4);
+  Value is_visible = key < lengths;
+  if (c.flag("causal", true)) is_visible = is_visible & (key <= query);
+  if (const int64_t window = c.integer("local_window_size", -1); window >= 0) {
+    is_visible = is_visible & (query - Dim(window) < key);
+  }
+  ScoreBias bias{q.dtype()};
+  bias.hide_all_but(is_visible);
+  if (c.has(10)) bias.add(pad_axis(c[10], -1, 0, key.dim(3) - c[10].dim(-1)));
+  ScoreOptions options = {attention_scale(c, q), c.real("softcap", 0), bias.value};
+  if (c.integer("smooth_softmax", 0) == 1) options.sink = scalar_like(q, 0);
+  if (c.has(11)) options.sink = placed(c.of_rank(11, 1), 1, 4);
+  const Value y = options.sink || options.softcap > 0
+                      ? spell_attention(q, qkv[1], qkv[2], options).y
+                      : attention(q, qkv[1], qkv[2], {bias.value, options.scale, false, true});
+  return {merge_heads(y), qkv[1], qkv[2]};
+}
+
+Value lower_rotary_embedding(const Call& c) {
+  refuse_flags(c, {"is_packed_batching"});
+  const bool is_packed = c[0].rank() == 3;
+  const int64_t listed = c.integer("num_heads", 0);
+  const Dim heads = listed > 0 ? listed : c[0].dim(-1) / (2 * c.of_rank(2, 2).dim(1));
+  const Value x = is_packed ? split_heads(c[0], heads) : c.of_rank(0, 4);
+  // A single position is that of the first token.
+  const Value places = c[1].rank() == 2 ? c[1] : c.scalar(1) + arange(c.graph(), x.dim(2));
+  const int64_t features = c.integer("rotary_embedding_dim", 0);
+  const auto table = [&](size_t input) {
+    return features > 0 ? slice_axis(c[input], 1, 0, features / 2) : c[input];
+  };
+  const Value cos = table(2);
+  const Value y = rotate_at(x, places, cos, table(3), c.flag("interleaved"));
+  return is_packed ? merge_heads(y) : y;
+}
+
+}  // namespace
+
+OperatorGroup microsoft_attention_operators() {
+  constexpr std::string_view kNoRotary = "`do_rotary` and `past_present_share_buffer` are refused.";
+  std::vector<Operator> rows = {
+      {"Attention", lower_attention, kNoRotary},
+      {"GroupQueryAttention", lower_group_query_attention,
+       "A quantized or sliding cache, query and key norms, packed batches and `qk_output` are "
+       "refused."},
+      {"MultiHeadAttention", lower_multi_head_attention,
+       "A shared cache buffer, beam indirection and the output `qk` are refused."},
+      {"QAttention", lower_quantized_attention, kNoRotary},
+      {"RotaryEmbedding", lower_rotary_embedding},
+  };
+  return {"Attention layers", "com.microsoft", std::move(rows)};
+}
+
+}  // namespace tk

@@ -1,0 +1,128 @@
+#include "network/onnx/quantization.h"
+
+#include "network/onnx/convolutions.h"
+#include "network/onnx/matrices.h"
+#include "network/operators.h"
+
+namespace tk {
+
+Value quantize(Value x, Value scale, Value zero_point, DType dtype, bool saturate) {
+  Value y = widened(x / scale);
+  if (!is_float(dtype)) y = unary(Op::round, y);
+  if (zero_point) y = y + cast(zero_point, y.dtype());
+  return cast(y, dtype, saturate);
+}
+
+Value dequantize(Value x, Value scale, Value zero_point) {
+  Value y = cast(x, DType::f32);
+  if (zero_point) y = y - cast(zero_point, DType::f32);
+  return y * cast(scale, DType::f32);
+}
+
+Value centered(Value x, Value zero_point) {
+  x = cast(x, DType::i32);
+  return zero_point ? x - cast(zero_point, DType::i32) : x;
+}
+
+Value per_channel(Value parameter, int64_t axis, int rank) {
+  if (!parameter) return {};
+  if (product(parameter.shape()) == 1) return reshape(parameter, {});
+  return parameter.rank() == 1 ? placed(parameter, axis, rank) : parameter;
+}
+
+Value per_block(Value parameter, int64_t axis, int64_t size, const Dim& length) {
+  return parameter ? slice_axis(repeat_each(parameter, axis, size), axis, 0, length) : Value();
+}
+
+Value integer_product(Value a, Value a_zero_point, Value b, Value b_zero_point) {
+  const Value left = centered(a, per_channel(a_zero_point, 0, 2));
+  return matrix_product(left, centered(b, per_channel(b_zero_point, 0, 1)));
+}
+
+Values quantize_dynamically(Value x) {
+  const Value zero = scalar_like(x, 0);
+  const Ints axes = axes_between(0, x.rank());
+  const Value low = minimum(reshape(reduce(Reduction::min, x, axes), {}), zero);
+  const Value high = maximum(reshape(reduce(Reduction::max, x, axes), {}), zero);
+  const Value scale = select(low < high, (high - low) / 255, 1);
+  const Value zero_point = quantize(-low, scale, {}, DType::u8);
+  return {quantize(x, scale, zero_point, DType::u8), scale, zero_point};
+}
+
+namespace {
+
+/// Input 1 or 2 of QuantizeLinear or DequantizeLinear, so that it broadcasts to input 0.
+Value linear_parameter(const Call& c, size_t input) {
+  const int64_t axis = c.integer("axis", 1);
+  if (c.integer("block_size", 0) == 0) return per_channel(c.optional(input), axis, c[0].rank());
+  return per_block(c.optional(input), axis, c.count("block_size"), c[0].dim(axis));
+}
+
+DType arithmetic_type(Value scale) {
+  return is_float(scale.dtype()) && !is_storage_only(scale.dtype()) ? scale.dtype() : DType::f32;
+}
+
+/// Takes an exact int32 result to the output's quantized type.
+Value requantize(const Call& c, Value sums, Value a_scale, Value b_scale) {
+  const Value factor = widened(a_scale) * widened(b_scale) / widened(c.scalar(6));
+  const Value rounded = unary(Op::round, cast(sums, DType::f32) * factor);
+  return cast(rounded + cast(c.scalar(7), DType::f32), c[7].dtype());
+}
+
+Value lower_qlinear_matmul(const Call& c) {
+  const Value a_scale = per_channel(c[1], 0, 2);
+  const Value b_scale = per_channel(c[4], 0, 1);
+  if (is_integer(c[0].dtype()) && is_integer(c[3].dtype()) && is_integer(c[7].dtype())) {
+    return requantize(c, integer_product(c[0], c[2], c[3], c[5]), a_scale, b_scale);
+  }
+  const Value a = dequantize(c[0], a_scale, per_channel(c[2], 0, 2));
+  const Value y = matrix_product(a, dequantize(c[3], b_scale, per_channel(c[5], 0, 1)));
+  return quantize(y, widened(c.scalar(6)), c.scalar(7), c[7].dtype());
+}
+
+Value integer_conv(const Call& c, Value x_zero_point, Value weights, Value weights_zero_point) {
+  const Value x = centered(c[0], per_channel(x_zero_point, 1, c[0].rank()));
+  return convolve(c, x, centered(weights, per_channel(weights_zero_point, 0, weights.rank())));
+}
+
+Value lower_qlinear_conv(const Call& c) {
+  const Value sums = add_channel_bias(integer_conv(c, c[2], c[3], c[5]), c.optional(8));
+  return requantize(c, sums, c.scalar(1), per_channel(c[4], 1, sums.rank()));
+}
+
+}  // namespace
+
+Value lower_quantize_linear(const Call& c) {
+  const DType precision = c.dtype("precision", c[0].dtype() == c[1].dtype()  //
+                                                   ? arithmetic_type(c[1])
+                                                   : DType::f32);
+  const DType dtype = c.has(2) ? c[2].dtype() : c.dtype("output_dtype", DType::u8);
+  const Value scale = cast(linear_parameter(c, 1), precision);
+  const Value zero_point = linear_parameter(c, 2);
+  const Value y =
+      quantize(cast(c[0], precision), scale, zero_point, dtype, c.flag("saturate", true));
+  return reshape(y, c[0].shape());
+}
+
+Value lower_dequantize_linear(const Call& c) {
+  const Value scale = linear_parameter(c, 1);
+  const Value y = reshape(dequantize(c[0], scale, linear_parameter(c, 2)), c[0].shape());
+  return cast(y, c.dtype("output_dtype", arithmetic_type(scale)));
+}
+
+OperatorGroup quantization_operators() {
+  std::vector<Operator> rows = {
+      {"ConvInteger",
+       [](const Call& c) { return integer_conv(c, c.optional(2), c[1], c.optional(3)); }},
+      {"DequantizeLinear", lower_dequantize_linear},
+      {"DynamicQuantizeLinear", [](const Call& c) { return quantize_dynamically(c[0]); }},
+      {"MatMulInteger",
+       [](const Call& c) { return integer_product(c[0], c.optional(2), c[1], c.optional(3)); }},
+      {"QLinearConv", lower_qlinear_conv},
+      {"QLinearMatMul", lower_qlinear_matmul},
+      {"QuantizeLinear", lower_quantize_linear},
+  };
+  return {"Quantization", "", std::move(rows)};
+}
+
+}  // namespace tk

@@ -1,0 +1,154 @@
+#include <algorithm>
+
+#include "network/onnx/axes.h"
+#include "network/operators.h"
+
+namespace tk {
+namespace {
+
+/// Whether the value comes from the data, rather than from sizes. Only such a value is taken to be
+/// one of Reshape's two special numbers when it is not a constant: a size that happens to be 0
+/// means an empty tensor, and one that is -1 is an error.
+bool is_from_data(const Dim& dim) {
+  bool found = false;
+  for_each_variable(dim, [&](const Atom& symbol) { found = found || symbol.range.low < 0; });
+  return found;
+}
+
+/// The size that stands for -1. Sizes on both sides cancel first, so that it is right even where
+/// they are 0.
+Dim remaining_size(Shape from, const Shape& others) {
+  Dim divisor = 1;
+  for (const Dim& size : others) {
+    const auto same = std::find(from.begin(), from.end(), size);
+    if (same != from.end()) {
+      from.erase(same);
+    } else {
+      divisor = divisor * size;
+    }
+  }
+  return product(from) / divisor;
+}
+
+Value lower_reshape(const Call& c) {
+  const Value x = c[0];
+  Shape shape = c.dims("shape", 1);
+  Dims is_inferred(shape.size(), 0);
+  Dim inferred_count = 0;
+  for (int i = 0; i < std::ssize(shape); ++i) {
+    const Dim given = shape[i];
+    if (!given.is_constant() && !is_from_data(given)) continue;
+    if (!c.flag("allowzero")) {
+      expect(i < x.rank() || given != 0, "a 0 copies axis {}, which the input does not have", i);
+      if (i < x.rank()) shape[i] = given + equal(given, 0) * x.dim(i);
+    }
+    c.graph().require(less_equal(-1, given), "a size of {} is negative", {given});
+    is_inferred[i] = less(given, 0);
+    inferred_count = inferred_count + is_inferred[i];
+    shape[i] = max(shape[i], -shape[i]);  // A -1 counts as 1 for now.
+  }
+  if (inferred_count == 0) return reshape(x, shape);
+  c.graph().require(less_equal(inferred_count, 1), "only one size can be -1");
+  const Dim rest = remaining_size(x.shape(), shape);
+  for (size_t i = 0; i < shape.size(); ++i) shape[i] = choose_size(is_inferred[i], rest, shape[i]);
+  return reshape(x, shape);
+}
+
+Value lower_flatten(const Call& c) {
+  const Value x = c[0];
+  const int64_t axis = c.integer("axis", 1) == x.rank() ? x.rank() : c.axis(x.rank(), 1);
+  return reshape(x, {volume_between(x, 0, axis), volume_between(x, axis, x.rank())});
+}
+
+Value lower_squeeze(const Call& c) {
+  const Value x = c[0];
+  const std::optional<Dims> axes = c.find_dims("axes", 1);
+  if (axes && !axes->empty()) return reshape(x, without_axes(c.graph(), x.shape(), *axes));
+  Shape shape;
+  for (const Dim& size : x.shape()) {
+    if (size == 1) continue;
+    c.graph().require(1 - equal(size, 1),
+                      "a dynamic size is {}, so a Squeeze without axes would change the rank; name "
+                      "the axes in the model, or build with that size fixed",
+                      {size});
+    shape.push_back(size);
+  }
+  return reshape(x, shape);
+}
+
+Value lower_unsqueeze(const Call& c) {
+  return reshape(c[0], with_unit_axes(c.graph(), c[0].shape(), c.dims("axes", 1)));
+}
+
+Value lower_transpose(const Call& c) {
+  Ints reversed = axes_between(0, c[0].rank());
+  std::reverse(reversed.begin(), reversed.end());
+  return transpose(c[0], c.ints("perm", reversed));
+}
+
+Value lower_expand(const Call& c) {
+  const Dims wanted = c.dims(1);
+  const Value x = with_rank(c[0], std::max(c[0].rank(), static_cast<int>(wanted.size())));
+  Shape shape = x.shape();
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    Dim& size = shape[shape.size() - wanted.size() + i];
+    c.graph().require(max(max(equal(size, 1), equal(wanted[i], 1)), equal(size, wanted[i])),
+                      "a size of {} cannot be expanded to {}", {size, wanted[i]});
+    size = broadcast(size, wanted[i]);
+  }
+  return expand(x, shape);
+}
+
+Value lower_tile(const Call& c) {
+  Value x = c[0];
+  const Dims repeats = c.dims(1);
+  expect(std::ssize(repeats) == x.rank(), "there are {} repeats for {} axes", repeats.size(),
+         x.rank());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (repeats[axis] == 1) continue;
+    const Value single = unsqueeze(x, axis);
+    x = merge_axes(expand(single, with_size(single.shape(), axis, repeats[axis])), axis, axis + 2);
+  }
+  return x;
+}
+
+Value lower_depth_to_space(const Call& c) {
+  const Value x = c.of_rank(0, 4);
+  const int64_t block = c.count("blocksize");
+  const Dim depth = x.dim(1) / (block * block);
+  const Value moved = c.choice("mode", {"DCR", "CRD"}) == "DCR"
+                          ? transpose(split_axis(x, 1, {block, block, depth}), {0, 3, 4, 1, 5, 2})
+                          : transpose(split_axis(x, 1, {depth, block, block}), {0, 1, 4, 2, 5, 3});
+  return reshape(moved, {x.dim(0), depth, x.dim(2) * block, x.dim(3) * block});
+}
+
+Value lower_space_to_depth(const Call& c) {
+  const Value x = c.of_rank(0, 4);
+  const int64_t block = c.count("blocksize");
+  const Value blocks =
+      reshape(x, {x.dim(0), x.dim(1), x.dim(2) / block, block, x.dim(3) / block, block});
+  const bool is_depth_last = c.choice("mode", {"DCR", "CRD"}) == "DCR";
+  return merge_axes(
+      transpose(blocks, is_depth_last ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4}), 1, 4);
+}
+
+}  // namespace
+
+OperatorGroup reshaping_operators() {
+  std::vector<Operator> rows = {
+      {"DepthToSpace", lower_depth_to_space},
+      {"Expand", lower_expand},
+      {"Flatten", lower_flatten},
+      {"Identity", [](const Call& c) { return c.operands(); }},
+      {"Reshape", lower_reshape,
+       "A 0 that is computed from other shapes means an empty axis, as with `allowzero`."},
+      {"SpaceToDepth", lower_space_to_depth},
+      {"Squeeze", lower_squeeze, "Without `axes`, a run fails if a dynamic size is 1."},
+      {"Tile", lower_tile},
+      {"Transpose", lower_transpose},
+      {"Unsqueeze", lower_unsqueeze},
+  };
+  return {"Reshaping", "", std::move(rows)};
+}
+
+}  // namespace tk

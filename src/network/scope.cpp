@@ -1,0 +1,132 @@
+#include "network/scope.h"
+
+#include "base/error.h"
+#include "network/model_limits.h"
+#include "network/operators.h"
+#include "network/schedule.h"
+
+namespace tk {
+namespace {
+
+Operand import(Region& region, Operand operand) {
+  if (auto* value = std::get_if<Value>(&operand)) *value = region.import(*value);
+  if (auto* list = std::get_if<Sequence>(&operand)) {
+    for (Value& item : list->items) item = region.import(item);
+  }
+  if (auto* packed = std::get_if<PackedSequence>(&operand)) {
+    packed->elements = region.import(packed->elements);
+    packed->shapes = region.import(packed->shapes);
+  }
+  return operand;
+}
+
+[[noreturn]] void fail_in(const NetworkNode& node, const Operands& inputs, Fault fault,
+                          std::string_view cause) {
+  // The node that failed inside a body or a function has already given its own inputs.
+  if (cause.starts_with("node '") || inputs.empty()) {
+    fail(fault, "node '{}' ({}): {}", node.name, node.op_type, cause);
+  }
+  std::vector<std::string> types;
+  for (const Operand& input : inputs) types.push_back(describe(input));
+  constexpr size_t kMaxListed = 10;
+  if (types.size() > kMaxListed) {
+    types.resize(kMaxListed);
+    types.emplace_back("...");
+  }
+  fail(fault, "node '{}' ({}): {} (inputs: {})", node.name, node.op_type, cause, join(types));
+}
+
+}  // namespace
+
+Scope::Scope(Scope& caller, Region& region)
+    : network_(caller.network_), region_(region), root_(caller.root_), depth_(caller.depth_ + 1) {
+  if (depth_ > kMaxNesting) {
+    fail(Fault::unsupported, "subgraphs and functions nest deeper than the limit of {}",
+         kMaxNesting);
+  }
+}
+
+Operands Scope::lower(const Block& block, const Operands& arguments, const NetworkTensors& wanted) {
+  if (arguments.size() != block.inputs.size()) {
+    fail(Fault::invalid_model, "its body takes {} inputs, but is given {}", block.inputs.size(),
+         arguments.size());
+  }
+  for (size_t i = 0; i < arguments.size(); ++i) operands_[block.inputs[i]] = arguments[i];
+  const Origin origin = region_.graph().origin();
+  for (const NetworkNode* node : schedule(block, wanted)) lower_node(*node);
+  region_.graph().set_origin(origin);
+  Operands results;
+  for (const NetworkTensor* tensor : wanted) results.push_back(find(tensor));
+  return results;
+}
+
+Operands Scope::lower_inner(const Block& block, Region& region, const Operands& arguments) {
+  Scope inner(*this, region);
+  inner.outer_ = this;
+  inner.call_attributes_ = call_attributes_;
+  return inner.lower(block, arguments, block.outputs);
+}
+
+Operand Scope::find(const NetworkTensor* tensor) const {
+  if (tensor == nullptr) return {};
+  if (tensor->weights) return region_.weights(*tensor);
+  for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
+    const auto found = scope->operands_.find(tensor);
+    if (found != scope->operands_.end()) return import(region_, found->second);
+  }
+  fail(Fault::invalid_model, "nothing gives the tensor '{}'", tensor->name);
+}
+
+NetworkAttributes Scope::resolve_attributes(const NetworkNode& node) const {
+  NetworkAttributes resolved;
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto* reference = std::get_if<AttributeReference>(&attribute);
+    if (reference == nullptr) {
+      resolved.emplace(name, attribute);
+    } else if (call_attributes_ != nullptr && call_attributes_->contains(reference->name)) {
+      resolved.emplace(name, call_attributes_->at(reference->name));
+    }
+  }
+  return resolved;
+}
+
+Operands Scope::apply(const NetworkNode& node, const Operands& inputs) {
+  NetworkAttributes attributes = resolve_attributes(node);
+  if (const Function* function = network_.find_function(node)) {
+    attributes.insert(function->defaults.begin(), function->defaults.end());
+    Operands arguments = inputs;
+    arguments.resize(std::max(inputs.size(), function->body->inputs.size()));
+    Scope inner(*this, region_);
+    inner.call_attributes_ = &attributes;
+    return inner.lower(*function->body, arguments, function->body->outputs);
+  }
+  const Operator* row = find_operator(node);
+  if (row == nullptr) fail(Fault::unsupported, "{}", explain_unsupported(node));
+  Call call(*this, node, attributes, inputs);
+  return row->lower(call);
+}
+
+void Scope::lower_node(const NetworkNode& node) {
+  if (++root_->lowered_nodes_ > kMaxNodes) {
+    fail(Fault::unsupported, "the model expands to more nodes than the limit of {}", kMaxNodes);
+  }
+  region_.graph().set_origin({std::make_shared<const Source>(Source{node.name, node.op_type})});
+  Operands inputs;
+  try {
+    for (const NetworkTensor* input : node.inputs) inputs.push_back(find(input));
+    Operands results = apply(node, inputs);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] == nullptr) continue;
+      auto* value = i < results.size() ? std::get_if<Value>(&results[i]) : nullptr;
+      if (i >= results.size() || (value != nullptr && !*value)) {
+        fail(Fault::invalid_model, "it has no result for its output '{}'", node.outputs[i]->name);
+      }
+      if (value != nullptr) *value = region_.arithmetic().simplify(*value);
+      operands_[node.outputs[i]] = std::move(results[i]);
+    }
+  } catch (const Error& error) {
+    fail_in(node, inputs, error.fault(), error.what());
+  }
+}
+
+}  // namespace tk

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "network/operand.h"
+#include "network/region.h"
+
+namespace tk {
+
+/// One lowering of one block: what each of its tensors became. A function, or a branch that is
+/// always taken, has a scope of its own in the region of its caller.
+class Scope {
+ public:
+  Scope(const Network& network, Region& region) : network_(network), region_(region) {}
+
+  Region& region() const { return region_; }
+
+  /// Lowers what `wanted` needs of `block`, whose inputs are `arguments`.
+  Operands lower(const Block& block, const Operands& arguments, const NetworkTensors& wanted);
+  /// Lowers a block that this one holds into `region`, which is this one's or a subgraph of it.
+  Operands lower_inner(const Block& block, Region& region, const Operands& arguments);
+
+ private:
+  Scope(Scope& caller, Region& region);
+
+  Operand find(const NetworkTensor* tensor) const;
+  NetworkAttributes resolve_attributes(const NetworkNode& node) const;
+  void lower_node(const NetworkNode& node);
+  Operands apply(const NetworkNode& node, const Operands& inputs);
+
+  const Network& network_;
+  Region& region_;
+  Scope* root_ = this;
+  const Scope* outer_ = nullptr;
+  const NetworkAttributes* call_attributes_ = nullptr;
+  int depth_ = 0;
+  int64_t lowered_nodes_ = 0;  ///< Counted in the root.
+  std::unordered_map<const NetworkTensor*, Operand> operands_;
+};
+
+}  // namespace tk

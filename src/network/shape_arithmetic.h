@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "ir/graph.h"
+
+namespace tk {
+
+/// An element of a small tensor. The denominator lets sizes pass through floats, as they do in
+/// `Cast -> Div -> Ceil -> Cast`.
+struct Fraction {
+  Dim numerator;
+  int64_t denominator = 1;
+};
+using Fractions = std::vector<Fraction>;
+
+/// What is known before a run about the small tensors of one graph. It follows primitives, not
+/// operators, so every lowering takes part in shape arithmetic without knowing it.
+class ShapeArithmetic {
+ public:
+  using InputRanges = std::map<std::string, std::vector<Range>>;
+
+  explicit ShapeArithmetic(Graph& graph, InputRanges ranges = {})
+      : graph_(graph), ranges_(std::move(ranges)) {}
+
+  /// A constant, or a small tensor that constants alone decide.
+  std::optional<Tensor> tensor(Value value);
+  /// The elements, if they are whole numbers that follow from constants and symbols.
+  std::optional<Dims> find(Value value);
+  /// The elements of a tensor of constant shape. What only the data decides is read at run time,
+  /// once, and as near to its source as can be.
+  Dims read(Value value);
+  /// A `constant` or a `dims` node in place of an integer or bool value whose elements are known.
+  Value simplify(Value value);
+
+ private:
+  struct Fact {
+    std::optional<Tensor> tensor;
+    std::optional<Fractions> elements;
+  };
+
+  const Fact& fact(Value value);
+  std::optional<Fractions> elements(Value value);
+  Fact derive(const Node& node);
+  void resolve(Value value, int depth);
+  Dims read_symbols(Value value);
+
+  Graph& graph_;
+  InputRanges ranges_;
+  std::vector<Fact> facts_;  ///< By value, for the nodes before `next_node_`.
+  size_t next_node_ = 0;
+};
+
+}  // namespace tk
