@@ -24,7 +24,7 @@ struct Description {
   std::string device_name;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
-  /// For each profile, the ranges of the dynamic inputs. A `max` of -1 is no bound.
+  /// For each profile, the ranges of the dynamic inputs.
   std::vector<std::vector<ShapeRange>> profiles;
   std::vector<LayerInfo> layers;
 

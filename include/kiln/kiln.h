@@ -7,6 +7,7 @@
 //   auto outputs = session->run({{"x", kiln::Tensor({1, 3}, std::vector<float>{1, 2, 3})}});
 
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,7 +40,7 @@ struct ShapeRange {
   std::string name;
   Shape min;
   Shape opt;
-  Shape max;
+  Shape max;  ///< -1 is no bound.
 };
 
 enum class Severity { error, warning, info, verbose };
@@ -81,11 +82,17 @@ struct TensorInfo {
   std::vector<std::string> dimensions;
 };
 
+struct SessionState;
+
 /// A model that is loaded on a device, to be run many times. Calls may come from several threads,
 /// and take turns. Copies are the same session.
 class KILN_API Session {
  public:
   static Result<Session> open(const Model& model, const Options& options = {});
+
+  // Moving copies, so that no session is ever empty.
+  Session(const Session&) = default;
+  Session& operator=(const Session&) = default;
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
@@ -96,17 +103,17 @@ class KILN_API Session {
   /// Takes every input once, in any order, with the type that the model declares. Gives every
   /// output in the model's order. An engine with several profiles uses one that fits the inputs.
   Result<Tensors> run(const Tensors& inputs) const;
+  /// The same, on the session's own thread and in the order of the calls. The last copy of a
+  /// session waits for these runs as it goes.
+  std::future<Result<Tensors>> run_async(Tensors inputs) const;
   /// Compiles and times kernels for these inputs' shapes now, so that later runs are the fastest.
   Status tune(const Tensors& inputs) const;
 
-  struct State;
-  /// For the library's own use.
-  State& state() const { return *state_; }
-
  private:
-  explicit Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  friend SessionState;
+  explicit Session(std::shared_ptr<SessionState> state) : state_(std::move(state)) {}
 
-  std::shared_ptr<State> state_;
+  std::shared_ptr<SessionState> state_;
 };
 
 /// Builds, loads and runs in one call.

@@ -1,0 +1,8 @@
+#pragma once
+
+// Building, loading and running engines through TensorRT's API.
+
+#include "NvInferRuntime.h"
+#include "kiln/trt/builder.h"
+#include "kiln/trt/builder_config.h"
+#include "kiln/trt/network.h"

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "kiln/trt/base.h"
+#include "kiln/trt/reporting.h"
+#include "kiln/trt/tensor_types.h"

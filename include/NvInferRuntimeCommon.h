@@ -1,0 +1,4 @@
+#pragma once
+
+#include "NvInferRuntimeBase.h"
+#include "kiln/trt/allocators.h"
