@@ -1,0 +1,45 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "api/session/host_runner.h"
+#include "api/session/work_queue.h"
+#include "kiln/kiln.h"
+
+namespace tk::api {
+
+/// An engine on its device, and the milliseconds that each step took to get it there.
+struct LoadedEngine {
+  std::shared_ptr<const Engine> engine;
+  bool was_built = false;
+  double build_ms = 0;
+  double device_ms = 0;
+  double load_ms = 0;
+};
+
+}  // namespace tk::api
+
+namespace kiln {
+
+struct SessionState {
+  SessionState(const Model& model, const Options& options);
+  static SessionState& of(const Session& session) { return *session.state_; }
+
+  /// The caller holds `turn`.
+  Tensors run(const Tensors& given);
+
+  const tk::api::LoadedEngine loaded;
+  const std::vector<TensorInfo> inputs;
+  const std::vector<TensorInfo> outputs;
+  const std::string device_name;
+
+  std::mutex turn;  ///< Guards the two below.
+  tk::api::HostRunner runner;
+  std::optional<double> first_run_ms;
+
+  /// Last, so that its jobs finish before anything that they use goes.
+  tk::api::WorkQueue queue;
+};
+
+}  // namespace kiln

@@ -1,0 +1,3 @@
+#include "kiln/kiln.h"
+
+const char* kiln::version() { return KILN_VERSION; }

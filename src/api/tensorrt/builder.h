@@ -1,0 +1,10 @@
+#pragma once
+
+#include "api/tensorrt/adapter.h"
+#include "kiln/trt/builder.h"
+
+namespace tk::api {
+
+nv::IBuilder* new_builder(nv::ILogger& logger);
+
+}  // namespace tk::api

@@ -1,0 +1,201 @@
+#include "api/tensorrt/engine.h"
+
+#include "api/engine_summary.h"
+#include "api/tensorrt/arguments.h"
+#include "api/tensorrt/execution_context.h"
+#include "api/tensorrt/inspector.h"
+#include "api/tensorrt/runtime_config.h"
+#include "api/tensorrt/serialization.h"
+
+namespace tk::api {
+namespace {
+
+using nv::TensorIOMode;
+
+class EngineAdapter final : public Adapter<nv::ICudaEngine> {
+ public:
+  EngineAdapter(std::shared_ptr<const Engine> engine, const Reporter& creator)
+      : Adapter("ICudaEngine", creator), engine_(std::move(engine)) {
+    for (const Port& port : engine_->ports()) {
+      formats_.push_back(str("Row-major linear {} format", port.type.dtype));
+    }
+  }
+
+  nv::IExecutionContext* createExecutionContext(AllocationStrategy strategy) noexcept override {
+    return attempt(nullptr, [&] {
+      const std::shared_ptr<nv::IRuntimeConfig> config = make_runtime_config(*this, strategy);
+      return new_execution_context(*this, engine_, config, *this);
+    });
+  }
+  nv::IExecutionContext* createExecutionContext(nv::IRuntimeConfig* config) noexcept override {
+    return attempt(nullptr, [&] {
+      if (!config) fail(Fault::invalid_argument, "the runtime config is null");
+      const std::shared_ptr<nv::IRuntimeConfig> borrowed(std::shared_ptr<void>(), config);
+      return new_execution_context(*this, engine_, borrowed, *this);
+    });
+  }
+  nv::IExecutionContext* createExecutionContextWithoutDeviceMemory() noexcept override {
+    return createExecutionContext(AllocationStrategy::kUSER_MANAGED);
+  }
+  nv::IRuntimeConfig* createRuntimeConfig() noexcept override {
+    return attempt(nullptr, [&] { return make_runtime_config(*this).release(); });
+  }
+  nv::IEngineInspector* createEngineInspector() const noexcept override {
+    return attempt(nullptr, [&] { return new_inspector(engine_, *this); });
+  }
+  nv::IHostMemory* serialize() const noexcept override {
+    const Bytes& bytes = engine_->file().bytes;
+    return attempt(nullptr,
+                   [&] { return new_host_memory(Bytes::copy(bytes.data(), bytes.size())); });
+  }
+
+  int32_t getNbIOTensors() const noexcept override {
+    return static_cast<int32_t>(engine_->ports().size());
+  }
+  const char* getIOTensorName(int32_t index) const noexcept override {
+    const std::vector<Port>& ports = engine_->ports();
+    return attempt(
+        nullptr, [&] { return ports[checked_index(index, ports.size(), "tensor")].name.c_str(); });
+  }
+  TensorIOMode getTensorIOMode(const char* name) const noexcept override {
+    return attempt(TensorIOMode::kNONE, [&] {
+      return port(name).is_input ? TensorIOMode::kINPUT : TensorIOMode::kOUTPUT;
+    });
+  }
+  nv::Dims getTensorShape(const char* name) const noexcept override {
+    return attempt(kNoDims, [&] { return to_dims(static_sizes(port(name).type.shape)); });
+  }
+  nv::DataType getTensorDataType(const char* name) const noexcept override {
+    return attempt(nv::DataType::kFLOAT, [&] { return to_data_type(port(name).type.dtype); });
+  }
+  nv::TensorLocation getTensorLocation(const char* name) const noexcept override {
+    const bool on_host = attempt(false, [&] { return port(name).is_shape_input; });
+    return on_host ? nv::TensorLocation::kHOST : nv::TensorLocation::kDEVICE;
+  }
+  bool isShapeInferenceIO(const char* name) const noexcept override {
+    return attempt(false, [&] { return port(name).is_shape_input; });
+  }
+
+  nv::TensorFormat getTensorFormat(const char* name, int32_t index) const noexcept override {
+    succeeds([&] { format(name, index); });
+    return nv::TensorFormat::kLINEAR;
+  }
+  const char* getTensorFormatDesc(const char* name, int32_t index) const noexcept override {
+    return attempt("", [&] { return format(name, index); });
+  }
+  int32_t getTensorVectorizedDim(const char* name, int32_t index) const noexcept override {
+    succeeds([&] { format(name, index); });
+    return -1;
+  }
+  int32_t getTensorBytesPerComponent(const char* name, int32_t index) const noexcept override {
+    succeeds([&] { format(name, index); });
+    return -1;
+  }
+  int32_t getTensorComponentsPerElement(const char* name, int32_t index) const noexcept override {
+    succeeds([&] { format(name, index); });
+    return -1;
+  }
+
+  int32_t getNbOptimizationProfiles() const noexcept override {
+    return static_cast<int32_t>(engine_->file().profiles.size());
+  }
+  nv::Dims getProfileShape(const char* name, int32_t index,
+                           nv::OptProfileSelector selector) const noexcept override {
+    return attempt(kNoDims, [&] {
+      const Bounds& bounds = profile(index).shapes.at(port(name, TensorIOMode::kINPUT).name);
+      return to_dims(public_bounds(select(bounds, selector)));
+    });
+  }
+  const int64_t* getProfileTensorValuesV2(const char* name, int32_t index,
+                                          nv::OptProfileSelector selector) const noexcept override {
+    return attempt(nullptr, [&] {
+      const auto& values = profile(index).values;
+      const auto found = values.find(port(name, TensorIOMode::kINPUT).name);
+      if (found == values.end()) {
+        fail(Fault::invalid_argument, "profile {} has no shape values for '{}'", index, name);
+      }
+      return select(found->second, selector).data();
+    });
+  }
+
+  int64_t getDeviceMemorySizeV2() const noexcept override {
+    return attempt(0, [&] { return static_cast<int64_t>(engine_->arena_size()); });
+  }
+  int64_t getDeviceMemorySizeForProfileV2(int32_t index) const noexcept override {
+    return succeeds([&] { profile(index); }) ? getDeviceMemorySizeV2() : 0;
+  }
+  size_t getDeviceMemorySize() const noexcept override { return getDeviceMemorySizeV2(); }
+  int64_t getEngineStat(nv::EngineStat stat) const noexcept override {
+    return attempt(-1, [&] {
+      if (checked_enum(stat) == nv::EngineStat::kSTRIPPED_WEIGHTS_SIZE) {
+        fail(Fault::invalid_argument, "the engine was not built with kSTRIP_PLAN");
+      }
+      return static_cast<int64_t>(engine_->weight_size());
+    });
+  }
+
+  const char* getName() const noexcept override { return engine_->file().name.c_str(); }
+  int32_t getNbLayers() const noexcept override {
+    return attempt(0, [&] { return static_cast<int32_t>(engine_->layers().size()); });
+  }
+  int32_t getNbAuxStreams() const noexcept override { return 0; }
+  nv::TacticSources getTacticSources() const noexcept override {
+    using enum nv::TacticSource;
+    const EngineSettings& settings = engine_->file().settings;
+    return bits(kEDGE_MASK_CONVOLUTIONS, kJIT_CONVOLUTIONS) |
+           (settings.cublas ? bits(kCUBLAS, kCUBLAS_LT) : 0) | (settings.cudnn ? bits(kCUDNN) : 0);
+  }
+  nv::ProfilingVerbosity getProfilingVerbosity() const noexcept override {
+    return verbosity_of(*engine_);
+  }
+  nv::EngineCapability getEngineCapability() const noexcept override {
+    return nv::EngineCapability::kSTANDARD;
+  }
+  nv::HardwareCompatibilityLevel getHardwareCompatibilityLevel() const noexcept override {
+    return nv::HardwareCompatibilityLevel::kAMPERE_PLUS;
+  }
+  bool isRefittable() const noexcept override { return false; }
+  bool hasImplicitBatchDimension() const noexcept override { return false; }
+
+ private:
+  const Port& port(const char* name, TensorIOMode mode = TensorIOMode::kNONE) const {
+    return engine_->ports()[port_named(*engine_, name, mode)];
+  }
+
+  const Profile& profile(int32_t index) const {
+    const std::vector<Profile>& profiles = engine_->file().profiles;
+    return profiles[checked_index(index, profiles.size(), "profile")];
+  }
+
+  const char* format(const char* name, int32_t profile_index) const {
+    profile(profile_index);
+    return formats_[port_named(*engine_, name)].c_str();
+  }
+
+  std::shared_ptr<const Engine> engine_;
+  std::vector<std::string> formats_;
+};
+
+}  // namespace
+
+nv::ICudaEngine* new_engine(std::shared_ptr<const Engine> engine, const Reporter& creator) {
+  return new EngineAdapter(std::move(engine), creator);
+}
+
+int port_named(const Engine& engine, const char* name, TensorIOMode mode) {
+  const std::string_view wanted = checked_text(name, "the tensor's name");
+  const std::vector<Port>& ports = engine.ports();
+  const bool wants_input = mode == TensorIOMode::kINPUT;
+  // An output may share an input's name, and then comes after the first match.
+  for (int i = engine.find_port(wanted).value_or(std::ssize(ports)); i < std::ssize(ports); ++i) {
+    const bool fits = mode == TensorIOMode::kNONE || ports[i].is_input == wants_input;
+    if (fits && ports[i].name == wanted) return i;
+  }
+  const char* const kind = wants_input                     ? "input"
+                           : mode == TensorIOMode::kOUTPUT ? "output"
+                                                           : "tensor";
+  fail(Fault::invalid_argument, "the engine has no {} '{}'; inputs: {}; outputs: {}", kind, wanted,
+       list_ports(engine, true), list_ports(engine, false));
+}
+
+}  // namespace tk::api

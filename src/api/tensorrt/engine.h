@@ -1,0 +1,16 @@
+#pragma once
+
+#include "api/tensorrt/adapter.h"
+#include "kiln/trt/engine.h"
+#include "runtime/engine.h"
+
+namespace tk::api {
+
+nv::ICudaEngine* new_engine(std::shared_ptr<const Engine> engine, const Reporter& creator);
+
+/// The position of the first tensor of that name: any for `kNONE`, else an input or an output.
+/// Fails with the names that there are.
+int port_named(const Engine& engine, const char* name,
+               nv::TensorIOMode mode = nv::TensorIOMode::kNONE);
+
+}  // namespace tk::api

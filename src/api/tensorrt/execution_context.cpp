@@ -1,0 +1,288 @@
+#include "api/tensorrt/execution_context.h"
+
+#include <algorithm>
+
+#include "api/device_choice.h"
+#include "api/tensorrt/arguments.h"
+#include "api/tensorrt/engine.h"
+#include "api/tensorrt/engine_loader.h"
+#include "api/tensorrt/inspector.h"
+#include "api/tensorrt/runtime_config.h"
+
+namespace tk::api {
+namespace {
+
+using nv::TensorIOMode;
+
+bool is_known(const Ints& shape) { return std::count(shape.begin(), shape.end(), -1) == 0; }
+
+Ints dense_strides(const Ints& shape) {
+  element_count(shape);  // Fails where a stride would overflow.
+  Ints strides(shape.size(), 1);
+  for (size_t i = shape.size(); i-- > 1;) strides[i - 1] = strides[i] * shape[i];
+  return strides;
+}
+
+class ContextAdapter final : public Adapter<nv::IExecutionContext> {
+ public:
+  ContextAdapter(const nv::ICudaEngine& parent, std::shared_ptr<const Engine> engine,
+                 std::shared_ptr<nv::IRuntimeConfig> config, const Reporter& creator)
+      : Adapter("IExecutionContext", creator),
+        parent_(parent),
+        config_(std::move(config)),
+        context_(std::move(engine), context_options_of(*config_)),
+        output_allocators_(ports().size()) {}
+
+  const Context& context() const { return context_; }
+
+  bool enqueueV3(cudaStream_t stream) noexcept override {
+    return succeeds([&] {
+      run(stream);
+      if (debug_sync_) device().synchronize(stream);
+      if (emits_profile_) emit_profile();
+    });
+  }
+
+  bool executeV2(void* const* bindings) noexcept override {
+    return succeeds([&] {
+      if (!bindings) fail(Fault::invalid_argument, "the bindings are null");
+      for (int i = 0; i < std::ssize(ports()); ++i) context_.set_address(i, bindings[i]);
+      // The default stream puts the run after the caller's plain cudaMemcpy.
+      run(nullptr);
+      device().synchronize(nullptr);
+      emit_profile();
+    });
+  }
+
+  bool isStreamCapturable(cudaStream_t /*stream*/) const noexcept override {
+    return !device().is_host() && context_.engine().is_capturable() && !profiler_ && !debug_sync_;
+  }
+
+  bool setOptimizationProfileAsync(int32_t index, cudaStream_t /*stream*/) noexcept override {
+    return succeeds([&] { context_.select_profile(index); });
+  }
+  int32_t getOptimizationProfile() const noexcept override { return context_.selected_profile(); }
+
+  bool setInputShape(const char* name, const nv::Dims& dims) noexcept override {
+    return succeeds([&] { context_.set_input_shape(input(name), from_dims(dims)); });
+  }
+  nv::Dims getTensorShape(const char* name) const noexcept override {
+    return attempt(kNoDims, [&] { return to_dims(context_.shape(port(name))); });
+  }
+  nv::Dims getTensorStrides(const char* name) const noexcept override {
+    return attempt(kNoDims, [&] {
+      const Ints shape = context_.shape(port(name));
+      return is_known(shape) ? to_dims(dense_strides(shape)) : kNoDims;
+    });
+  }
+
+  int32_t inferShapes(int32_t capacity, const char** names) noexcept override {
+    return attempt(-1, [&] {
+      if (capacity < 0 || (capacity > 0 && !names)) {
+        fail(Fault::invalid_argument, "the list for names is null, or its size of {} is negative",
+             capacity);
+      }
+      const std::vector<int> missing = context_.unspecified_inputs();
+      const auto count = static_cast<int32_t>(missing.size());
+      for (int i = 0; i < std::min(count, capacity); ++i) names[i] = name_of(missing[i]);
+      if (missing.empty()) context_.check_shapes();
+      return count;
+    });
+  }
+
+  bool allInputDimensionsSpecified() const noexcept override {
+    return attempt(false, [&] {
+      const std::vector<int> missing = context_.unspecified_inputs();
+      return std::all_of(missing.begin(), missing.end(),
+                         [&](int i) { return ports()[i].is_shape_input; });
+    });
+  }
+
+  bool allInputShapesSpecified() const noexcept override {
+    for (int i = 0; i < std::ssize(ports()); ++i) {
+      if (ports()[i].is_shape_input && !context_.address(i)) return false;
+    }
+    return true;
+  }
+
+  int64_t getMaxOutputSize(const char* name) const noexcept override {
+    return attempt(-1, [&] {
+      const int position = output(name);
+      context_.check_shapes();
+      const std::optional<size_t> size = context_.max_output_size(position);
+      if (!size) {
+        fail(Fault::unsupported, "the size of '{}' has no bound; give it an output allocator",
+             name);
+      }
+      return static_cast<int64_t>(*size);
+    });
+  }
+
+  bool setTensorAddress(const char* name, void* data) noexcept override {
+    return succeeds([&] { context_.set_address(port(name), data); });
+  }
+  bool setInputTensorAddress(const char* name, const void* data) noexcept override {
+    return succeeds([&] { context_.set_address(input(name), data); });
+  }
+  bool setOutputTensorAddress(const char* name, void* data) noexcept override {
+    return succeeds([&] { context_.set_address(output(name), data); });
+  }
+  const void* getTensorAddress(const char* name) const noexcept override {
+    return attempt(nullptr, [&] { return context_.address(port(name)); });
+  }
+  void* getOutputTensorAddress(const char* name) const noexcept override {
+    return attempt(nullptr, [&] { return output_address(output(name)); });
+  }
+
+  bool setOutputAllocator(const char* name, nv::IOutputAllocator* allocator) noexcept override {
+    return succeeds([&] {
+      const int position = output(name);
+      context_.set_output_allocator(position,
+                                    allocator ? bridge(*allocator, position) : OutputAllocator());
+      output_allocators_[position] = allocator;
+    });
+  }
+  nv::IOutputAllocator* getOutputAllocator(const char* name) const noexcept override {
+    return attempt(nullptr, [&] { return output_allocators_[output(name)]; });
+  }
+
+  size_t updateDeviceMemorySizeForShapes() noexcept override {
+    return attempt(0, [&] { return context_.arena_size(); });
+  }
+  void setDeviceMemoryV2(void* memory, int64_t size) noexcept override {
+    succeeds([&] {
+      if (size < 0) fail(Fault::invalid_argument, "the size {} is negative", size);
+      context_.set_arena(memory, static_cast<size_t>(size));
+      unsized_memory_ = nullptr;
+    });
+  }
+  void setDeviceMemory(void* memory) noexcept override {
+    succeeds([&] {
+      context_.set_arena(memory, 0);
+      unsized_memory_ = memory;
+    });
+  }
+
+  bool setTemporaryStorageAllocator(nv::IGpuAllocator* allocator) noexcept override {
+    return succeeds([&] {
+      context_.set_temporary_allocator(allocator_of(allocator));
+      temporary_allocator_ = allocator;
+    });
+  }
+  nv::IGpuAllocator* getTemporaryStorageAllocator() const noexcept override {
+    return temporary_allocator_;
+  }
+
+  bool setInputConsumedEvent(cudaEvent_t event) noexcept override {
+    input_consumed_ = event;
+    return true;
+  }
+  cudaEvent_t getInputConsumedEvent() const noexcept override { return input_consumed_; }
+
+  void setAuxStreams(cudaStream_t* streams, int32_t count) noexcept override {
+    succeeds([&] {
+      if (count < 0 || (count > 0 && !streams)) {
+        fail(Fault::invalid_argument, "the streams are null, or their count of {} is negative",
+             count);
+      }
+    });
+  }
+
+  void setDebugSync(bool sync) noexcept override { debug_sync_ = sync; }
+  bool getDebugSync() const noexcept override { return debug_sync_; }
+
+  void setProfiler(nv::IProfiler* profiler) noexcept override {
+    profiler_ = profiler;
+    times_.reset();
+  }
+  nv::IProfiler* getProfiler() const noexcept override { return profiler_; }
+  void setEnqueueEmitsProfile(bool emits) noexcept override { emits_profile_ = emits; }
+  bool getEnqueueEmitsProfile() const noexcept override { return emits_profile_; }
+  bool reportToProfiler() const noexcept override {
+    return succeeds([&] {
+      if (!profiler_) fail(Fault::invalid_argument, "there is no profiler; call setProfiler");
+      if (emits_profile_) return;
+      if (!times_) fail(Fault::invalid_argument, "nothing has run since the profiler was set");
+      emit_profile();
+    });
+  }
+
+  const nv::ICudaEngine& getEngine() const noexcept override { return parent_; }
+  nv::IRuntimeConfig* getRuntimeConfig() const noexcept override { return config_.get(); }
+  void setName(const char* name) noexcept override {
+    succeeds([&] { name_ = checked_text(name, "the name"); });
+  }
+  const char* getName() const noexcept override { return name_.c_str(); }
+
+ private:
+  Device& device() const { return context_.engine().device(); }
+  const std::vector<Port>& ports() const { return context_.engine().ports(); }
+  const char* name_of(int position) const { return ports()[position].name.c_str(); }
+  int port(const char* name) const { return port_named(context_.engine(), name); }
+  int input(const char* name) const {
+    return port_named(context_.engine(), name, TensorIOMode::kINPUT);
+  }
+  int output(const char* name) const {
+    return port_named(context_.engine(), name, TensorIOMode::kOUTPUT);
+  }
+  void* output_address(int position) const { return const_cast<void*>(context_.address(position)); }
+
+  OutputAllocator bridge(nv::IOutputAllocator& allocator, int position) const {
+    const auto allocate = [this, &allocator, position](size_t size, Stream stream) {
+      return allocator.reallocateOutputAsync(name_of(position), output_address(position), size,
+                                             kDeviceAlignment, static_cast<cudaStream_t>(stream));
+    };
+    const auto notify_shape = [this, &allocator, position](const Ints& shape) {
+      allocator.notifyShape(name_of(position), to_dims(shape));
+    };
+    return {allocate, notify_shape};
+  }
+
+  void run(Stream stream) {
+    // The caller vouches only for what these shapes need, so no more of it may be used.
+    if (unsized_memory_) context_.set_arena(unsized_memory_, context_.arena_size());
+    if (profiler_) {
+      times_ = context_.profile(stream);
+    } else {
+      context_.enqueue(stream);
+    }
+    // The CPU device has finished by now, and an event that was never recorded counts as reached.
+    if (input_consumed_ && !device().is_host()) record_event(input_consumed_, stream);
+  }
+
+  void emit_profile() const {
+    if (!times_) return;
+    for (const auto& [layer, milliseconds] : *times_) {
+      profiler_->reportLayerTime(display_name(layer).c_str(), milliseconds);
+    }
+  }
+
+  const nv::ICudaEngine& parent_;
+  std::shared_ptr<nv::IRuntimeConfig> config_;
+  /// Mutable, since TensorRT's const queries settle shapes.
+  mutable Context context_;
+  std::vector<nv::IOutputAllocator*> output_allocators_;
+  nv::IGpuAllocator* temporary_allocator_ = nullptr;
+  void* unsized_memory_ = nullptr;
+  cudaEvent_t input_consumed_ = nullptr;
+  bool debug_sync_ = false;
+  nv::IProfiler* profiler_ = nullptr;
+  bool emits_profile_ = true;
+  std::optional<std::vector<LayerTime>> times_;  ///< Of the latest run with this profiler.
+  std::string name_;
+};
+
+}  // namespace
+
+nv::IExecutionContext* new_execution_context(const nv::ICudaEngine& parent,
+                                             std::shared_ptr<const Engine> engine,
+                                             std::shared_ptr<nv::IRuntimeConfig> config,
+                                             const Reporter& creator) {
+  return new ContextAdapter(parent, std::move(engine), std::move(config), creator);
+}
+
+const Context& context_of(const nv::IExecutionContext& context) {
+  return static_cast<const ContextAdapter&>(context).context();
+}
+
+}  // namespace tk::api

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "api/tensorrt/adapter.h"
+#include "kiln/trt/engine.h"
+#include "runtime/engine.h"
+
+namespace tk::api {
+
+nv::IEngineInspector* new_inspector(std::shared_ptr<const Engine> engine, const Reporter& creator);
+
+nv::ProfilingVerbosity verbosity_of(const Engine& engine);
+/// What TensorRT calls a fused layer: the names of its nodes, as in "conv1 + relu1".
+std::string display_name(const Layer& layer);
+
+}  // namespace tk::api

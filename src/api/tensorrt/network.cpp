@@ -1,0 +1,227 @@
+#include "api/tensorrt/network.h"
+
+#include "api/engine_summary.h"
+#include "api/tensorrt/arguments.h"
+#include "network/lower.h"
+
+namespace tk::api {
+namespace {
+
+Extents extents_of(const nv::Dims& dims) {
+  const Ints sizes = from_dims(dims);
+  Extents extents;
+  for (const int64_t size : sizes) {
+    if (size < -1) fail(Fault::invalid_argument, "the shape {} has a size below -1", sizes);
+    extents.push_back({size});
+  }
+  return extents;
+}
+
+}  // namespace
+
+class NetworkAdapter::Handle final : public nv::ITensor {
+ public:
+  Handle(NetworkAdapter& network, NetworkTensor& tensor) : network_(network), tensor_(tensor) {}
+
+  const NetworkAdapter& network() const { return network_; }
+  NetworkTensor& tensor() const { return tensor_; }
+
+  void setName(const char* name) noexcept override {
+    network_.succeeds(
+        [&] { model().rename(tensor_, std::string(checked_text(name, "the tensor's name"))); });
+  }
+  const char* getName() const noexcept override { return tensor_.name.c_str(); }
+
+  void setDimensions(const nv::Dims& dimensions) noexcept override {
+    network_.succeeds([&] {
+      Extents shape = extents_of(dimensions);
+      if (tensor_.shape && tensor_.shape->size() == shape.size()) {
+        for (size_t i = 0; i < shape.size(); ++i) shape[i].name = (*tensor_.shape)[i].name;
+      }
+      model().set_shape(tensor_, std::move(shape));
+    });
+  }
+
+  nv::Dims getDimensions() const noexcept override {
+    return network_.attempt(kNoDims, [&] {
+      if (!isNetworkInput()) return to_dims(static_sizes(network_.type_of(tensor_).shape));
+      Ints sizes;
+      for (const Extent& extent : input_shape()) sizes.push_back(extent.size);
+      return to_dims(sizes);
+    });
+  }
+
+  void setDimensionName(int32_t index, const char* name) noexcept override {
+    network_.succeeds([&] {
+      Extents shape = input_shape();
+      shape[checked_index(index, shape.size(), "dimension")].name = name ? name : "";
+      model().set_shape(tensor_, std::move(shape));
+    });
+  }
+
+  const char* getDimensionName(int32_t index) const noexcept override {
+    return network_.attempt(nullptr, [&] {
+      const Extents& shape = input_shape();
+      const std::string& name = shape[checked_index(index, shape.size(), "dimension")].name;
+      return name.empty() ? nullptr : name.c_str();
+    });
+  }
+
+  void setType(nv::DataType type) noexcept override {
+    network_.succeeds([&] { model().set_io_dtype(tensor_, from_data_type(type)); });
+  }
+
+  nv::DataType getType() const noexcept override {
+    return network_.attempt(nv::DataType::kFLOAT, [&] {
+      if (tensor_.io_dtype) return to_data_type(*tensor_.io_dtype);
+      if (tensor_.dtype && isNetworkInput()) return to_data_type(*tensor_.dtype);
+      return to_data_type(network_.type_of(tensor_).dtype);
+    });
+  }
+
+  void setAllowedFormats(nv::TensorFormats formats) noexcept override {
+    network_.succeeds([&] {
+      if (!(formats & bits(nv::TensorFormat::kLINEAR))) {
+        fail(Fault::unsupported, "tensor '{}' must allow kLINEAR, the only format there is",
+             tensor_.name);
+      }
+      formats_ = formats;
+    });
+  }
+  nv::TensorFormats getAllowedFormats() const noexcept override { return formats_; }
+
+  bool isNetworkInput() const noexcept override { return model().is_input(tensor_); }
+  bool isNetworkOutput() const noexcept override { return model().is_output(tensor_); }
+  bool isShapeTensor() const noexcept override {
+    return network_.attempt(false, [&] { return network_.is_shape_input(tensor_); });
+  }
+  bool isExecutionTensor() const noexcept override { return !isShapeTensor(); }
+  nv::TensorLocation getLocation() const noexcept override {
+    return isShapeTensor() ? nv::TensorLocation::kHOST : nv::TensorLocation::kDEVICE;
+  }
+
+ private:
+  Network& model() const { return network_.model_; }
+
+  const Extents& input_shape() const {
+    if (!isNetworkInput()) fail(Fault::invalid_argument, "tensor '{}' is no input", tensor_.name);
+    if (!tensor_.shape) {
+      fail(Fault::invalid_argument, "input '{}' has no shape; give it one with setDimensions",
+           tensor_.name);
+    }
+    return *tensor_.shape;
+  }
+
+  NetworkAdapter& network_;
+  NetworkTensor& tensor_;
+  nv::TensorFormats formats_ = bits(nv::TensorFormat::kLINEAR);
+};
+
+NetworkAdapter::NetworkAdapter(nv::IBuilder& builder, const Reporter& creator,
+                               nv::NetworkDefinitionCreationFlags flags)
+    : Adapter("INetworkDefinition", creator), builder_(builder), flags_(flags) {
+  if (flags >> nv::EnumMax<nv::NetworkDefinitionCreationFlag>() != 0) {
+    fail(Fault::invalid_argument, "the flags {:#x} have a bit that means nothing", flags);
+  }
+}
+
+NetworkAdapter::~NetworkAdapter() = default;
+
+nv::ITensor* NetworkAdapter::handle(NetworkTensor& tensor) const {
+  std::unique_ptr<Handle>& handle = handles_[&tensor];
+  // TensorRT hands out editable tensors from a const network.
+  if (!handle) handle = std::make_unique<Handle>(const_cast<NetworkAdapter&>(*this), tensor);
+  return handle.get();
+}
+
+NetworkTensor& NetworkAdapter::own_tensor(nv::ITensor& tensor) const {
+  const auto& handle = static_cast<const Handle&>(tensor);
+  if (&handle.network() != this) {
+    fail(Fault::invalid_argument, "tensor '{}' belongs to another network", tensor.getName());
+  }
+  return handle.tensor();
+}
+
+NetworkAdapter::Inferred& NetworkAdapter::inferred() const {
+  if (inferred_.revision != model_.revision()) inferred_ = {model_.revision()};
+  return inferred_;
+}
+
+const Type& NetworkAdapter::type_of(NetworkTensor& tensor) const {
+  auto& known = inferred().types;
+  const auto learn = [&](const NetworkTensors& tensors) {
+    const std::vector<Type> types = infer_types(model_, tensors);
+    for (size_t i = 0; i < tensors.size(); ++i) known[tensors[i]] = types[i];
+  };
+  // Callers walk through the outputs, so one lowering serves them all. If it fails, the fault may
+  // lie with another output.
+  if (!known.contains(&tensor) && model_.is_output(tensor)) {
+    (void)capture([&] { return learn(model_.outputs()), true; });
+  }
+  if (!known.contains(&tensor)) learn({&tensor});
+  return known.at(&tensor);
+}
+
+bool NetworkAdapter::is_shape_input(const NetworkTensor& tensor) const {
+  const bool is_candidate = tensor.dtype && is_integer(*tensor.dtype) && model_.is_input(tensor);
+  if (!is_candidate || model_.outputs().empty()) return false;
+  auto& names = inferred().shape_inputs;
+  if (!names) {
+    const std::vector<Port> ports = ports_of(*lower(model_));
+    names.emplace();
+    for (const Port& port : ports) {
+      if (port.is_shape_input) names->insert(port.name);
+    }
+  }
+  return names->contains(tensor.name);
+}
+
+nv::ITensor* NetworkAdapter::addInput(const char* name, nv::DataType type,
+                                      const nv::Dims& dimensions) noexcept {
+  return attempt(nullptr, [&] {
+    return handle(model_.add_input(std::string(checked_text(name, "the input's name")),
+                                   from_data_type(type), extents_of(dimensions)));
+  });
+}
+
+int32_t NetworkAdapter::getNbInputs() const noexcept {
+  return static_cast<int32_t>(model_.inputs().size());
+}
+
+nv::ITensor* NetworkAdapter::getInput(int32_t index) const noexcept {
+  return attempt(nullptr, [&] {
+    return handle(*model_.inputs()[checked_index(index, model_.inputs().size(), "input")]);
+  });
+}
+
+void NetworkAdapter::markOutput(nv::ITensor& tensor) noexcept {
+  succeeds([&] { model_.mark_output(own_tensor(tensor)); });
+}
+
+void NetworkAdapter::unmarkOutput(nv::ITensor& tensor) noexcept {
+  succeeds([&] { model_.unmark_output(own_tensor(tensor)); });
+}
+
+int32_t NetworkAdapter::getNbOutputs() const noexcept {
+  return static_cast<int32_t>(model_.outputs().size());
+}
+
+nv::ITensor* NetworkAdapter::getOutput(int32_t index) const noexcept {
+  return attempt(nullptr, [&] {
+    return handle(*model_.outputs()[checked_index(index, model_.outputs().size(), "output")]);
+  });
+}
+
+int32_t NetworkAdapter::getNbLayers() const noexcept {
+  return static_cast<int32_t>(model_.nodes().size());
+}
+
+void NetworkAdapter::setName(const char* name) noexcept {
+  succeeds([&] { model_.name = checked_text(name, "the name"); });
+}
+
+bool NetworkAdapter::getFlag(nv::NetworkDefinitionCreationFlag flag) const noexcept {
+  return flags_ & bits(flag);
+}
+
+}  // namespace tk::api

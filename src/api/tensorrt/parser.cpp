@@ -1,0 +1,282 @@
+#include "api/tensorrt/parser.h"
+
+#include <deque>
+
+#include "api/model_source.h"
+#include "api/tensorrt/arguments.h"
+#include "api/tensorrt/builder_config.h"
+#include "api/tensorrt/network.h"
+#include "network/lower.h"
+
+namespace tk::api {
+namespace {
+
+using Code = nvonnxparser::ErrorCode;
+using Flag = nvonnxparser::OnnxParserFlag;
+
+struct ParserError final : nvonnxparser::IParserError {
+  Code code() const override { return kind; }
+  const char* desc() const override { return message.c_str(); }
+  const char* file() const override { return path.c_str(); }
+  int line() const override { return 0; }
+  const char* func() const override { return method; }
+  int node() const override { return position; }
+  const char* nodeName() const override { return name.c_str(); }
+  const char* nodeOperator() const override { return op_type.c_str(); }
+  const char* const* localFunctionStack() const override { return stack ? &stack : nullptr; }
+  int32_t localFunctionStackSize() const override { return stack ? 1 : 0; }
+
+  Code kind = Code::kINTERNAL_ERROR;
+  const char* method = "";
+  int position = -1;
+  std::string message, path, name, op_type, function;
+  const char* stack = nullptr;  ///< Points into `function`.
+};
+
+Code code_of(kiln::ErrorCode code, Code if_invalid) {
+  switch (code) {
+    case kiln::ErrorCode::invalid_model:
+    case kiln::ErrorCode::io: return if_invalid;
+    case kiln::ErrorCode::invalid_argument: return Code::kINVALID_VALUE;
+    case kiln::ErrorCode::unsupported: return Code::kUNSUPPORTED_GRAPH;
+    case kiln::ErrorCode::out_of_memory: return Code::kMEM_ALLOC_FAILED;
+    default: return Code::kINTERNAL_ERROR;
+  }
+}
+
+NetworkTensor& find_weights(const Network& network, std::string_view name) {
+  NetworkTensor* const tensor = network.find_tensor(name);
+  if (!tensor || !tensor->weights) {
+    fail(Fault::invalid_argument, "no top-level node reads an initializer '{}'", name);
+  }
+  return *tensor;
+}
+
+class Parser final : public nvonnxparser::IParser {
+ public:
+  Parser(NetworkAdapter& network, nv::ILogger& logger)
+      : network_(network), reporter_("IParser", logger) {}
+
+  bool parse(const void* model, size_t size, const char* path) noexcept override {
+    return step([&] { return read(copy_of(model, size, path)); });
+  }
+  bool parseWithWeightDescriptors(const void* model, size_t size) noexcept override {
+    return parse(model, size, nullptr);
+  }
+  bool parseFromFile(const char* file, int /*verbosity*/) noexcept override {
+    return step([&] {
+      path_ = checked_text(file, "the path");
+      return read(ModelSource(path_));
+    });
+  }
+
+  bool supportsOperator(const char* op_type) const noexcept override {
+    return reporter_.attempt(
+        false, [&] { return supports_operator(checked_text(op_type, "the operator's name")); });
+  }
+
+  int getNbErrors() const noexcept override { return static_cast<int>(errors_.size()); }
+  const nvonnxparser::IParserError* getError(int index) const noexcept override {
+    return reporter_.attempt(
+        nullptr, [&] { return &errors_[checked_index(index, errors_.size(), "error")]; });
+  }
+  void clearErrors() noexcept override { errors_.clear(); }
+
+  const char* const* getUsedVCPluginLibraries(int64_t& count) const noexcept override {
+    count = 0;
+    return nullptr;
+  }
+
+  void setFlags(nvonnxparser::OnnxParserFlags flags) noexcept override { flags_ = flags; }
+  nvonnxparser::OnnxParserFlags getFlags() const noexcept override { return flags_; }
+  void clearFlag(Flag flag) noexcept override { flags_ &= ~bits(flag); }
+  void setFlag(Flag flag) noexcept override { flags_ |= bits(flag); }
+  bool getFlag(Flag flag) const noexcept override { return flags_ & bits(flag); }
+
+  const nv::ITensor* getLayerOutputTensor(const char* name, int64_t i) noexcept override {
+    return reporter_.attempt(nullptr, [&] {
+      const std::string_view wanted = checked_text(name, "the node's name");
+      for (const NetworkNode* node : model().nodes()) {
+        if (node->name != wanted) continue;
+        NetworkTensor* const output =
+            node->outputs[checked_index(i, node->outputs.size(), "output")];
+        if (!output) fail(Fault::invalid_argument, "node '{}' leaves out output {}", wanted, i);
+        return network_.handle(*output);
+      }
+      fail(Fault::invalid_argument, "the model has no top-level node '{}'", wanted);
+    });
+  }
+
+  bool supportsModelV2(const void* bytes, size_t size, const char* path) noexcept override {
+    subgraphs_.clear();
+    const bool parsed = step([&] {
+      const bool supported = read(copy_of(bytes, size, path));
+      split_by_support();
+      return supported;
+    });
+    if (!parsed) return false;
+    if (step([&] { return lower(model()) != nullptr; }, Code::kINVALID_NODE)) return true;
+    for (Subgraph& subgraph : subgraphs_) subgraph.supported = false;
+    return false;
+  }
+
+  bool supportsModel(const void* bytes, size_t size, SubGraphCollection_t& subgraphs,
+                     const char* path) noexcept override {
+    const bool supported = supportsModelV2(bytes, size, path);
+    return step([&] {
+      subgraphs.clear();
+      for (const Subgraph& subgraph : subgraphs_) {
+        subgraphs.push_back({{subgraph.nodes.begin(), subgraph.nodes.end()}, subgraph.supported});
+      }
+      return supported;
+    });
+  }
+
+  int64_t getNbSubgraphs() noexcept override { return std::ssize(subgraphs_); }
+  bool isSubgraphSupported(int64_t index) noexcept override {
+    return reporter_.attempt(false, [&] { return subgraph(index).supported; });
+  }
+  int64_t* getSubgraphNodes(int64_t index, int64_t& length) noexcept override {
+    length = 0;
+    return reporter_.attempt(nullptr, [&] {
+      length = std::ssize(subgraph(index).nodes);
+      return subgraph(index).nodes.data();
+    });
+  }
+
+  bool loadModelProto(const void* bytes, size_t size, const char* path) noexcept override {
+    return step([&] {
+      loaded_.reset();
+      Loaded loaded{copy_of(bytes, size, path)};
+      loaded.source.read_into(loaded.preview);
+      loaded_ = std::move(loaded);
+      return true;
+    });
+  }
+
+  bool loadInitializer(const char* name, const void* data, size_t size) noexcept override {
+    return step([&] {
+      const std::string key(checked_text(name, "the initializer's name"));
+      const Tensor& old = *find_weights(loaded().preview, key).weights;
+      if (!data && size > 0) fail(Fault::invalid_argument, "the data for '{}' is null", key);
+      loaded().replacements[key] =
+          naming(key, [&] { return Tensor(old.dtype(), old.shape(), Bytes::borrow(data, size)); });
+      return true;
+    });
+  }
+
+  bool parseModelProto() noexcept override {
+    return step([&] {
+      const bool supported = read(loaded().source);
+      for (const auto& [name, weights] : loaded().replacements) {
+        find_weights(model(), name).weights = weights;
+      }
+      loaded_.reset();
+      return supported;
+    });
+  }
+
+  bool setBuilderConfig(const nv::IBuilderConfig* config) noexcept override {
+    return step([&] {
+      if (!config) fail(Fault::invalid_argument, "the config is null");
+      build_request(*config, {});
+      return true;
+    });
+  }
+
+ private:
+  struct Subgraph {
+    Ints nodes;
+    bool supported;
+  };
+
+  /// A model between `loadModelProto` and `parseModelProto`.
+  struct Loaded {
+    ModelSource source;
+    Network preview;
+    std::map<std::string, Tensor> replacements;
+  };
+
+  Network& model() const { return network_.model(); }
+
+  Subgraph& subgraph(int64_t index) {
+    return subgraphs_[checked_index(index, subgraphs_.size(), "subgraph")];
+  }
+
+  Loaded& loaded() {
+    if (!loaded_) fail(Fault::invalid_argument, "no model is loaded; call loadModelProto first");
+    return *loaded_;
+  }
+
+  ModelSource copy_of(const void* bytes, size_t size, const char* path) {
+    path_ = path ? path : "";
+    return ModelSource(bytes, size, path_).own();
+  }
+
+  /// What `work` returns, or false with its failure among the errors.
+  bool step(const std::function<bool()>& work, Code if_invalid = Code::kMODEL_DESERIALIZE_FAILED,
+            const char* method = __builtin_FUNCTION()) noexcept {
+    method_ = method;
+    const kiln::Result<bool> result = capture(work);
+    if (result) return *result;
+    reporter_.succeeds([&] { add_error(result.error(), if_invalid); }, method);
+    return false;
+  }
+
+  ParserError& add_error(const kiln::Error& cause, Code if_invalid) {
+    reporter_.set_recorder(network_.recorder());
+    reporter_.report(method_, cause);
+    ParserError& error = errors_.emplace_back();
+    error.kind = code_of(cause.code(), if_invalid);
+    error.method = method_;
+    error.message = cause.message();
+    error.path = path_;
+    return error;
+  }
+
+  /// Whether every node is supported.
+  bool read(const ModelSource& source) {
+    source.read_into(model());
+    const std::vector<UnsupportedNode> unsupported = find_unsupported(model());
+    for (const auto& [node, position, reason] : unsupported) {
+      const std::string message = str("node '{}' ({}): {}", node->name, node->op_type, reason);
+      ParserError& error = add_error({kiln::ErrorCode::unsupported, message}, Code::kINVALID_NODE);
+      error.kind = Code::kUNSUPPORTED_NODE;
+      error.position = position;
+      error.name = node->name;
+      error.op_type = node->op_type;
+      if (const NetworkNode* call = model().nodes().at(position);
+          call != node && model().find_function(*call)) {
+        error.function = call->op_type;
+        error.stack = error.function.c_str();
+      }
+    }
+    return unsupported.empty();
+  }
+
+  void split_by_support() {
+    std::vector<bool> supported(model().nodes().size(), true);
+    for (const UnsupportedNode& node : find_unsupported(model())) supported[node.position] = false;
+    for (int64_t i = 0; i < std::ssize(supported); ++i) {
+      if (i == 0 || supported[i] != supported[i - 1]) subgraphs_.push_back({{}, supported[i]});
+      subgraphs_.back().nodes.push_back(i);
+    }
+  }
+
+  NetworkAdapter& network_;
+  Reporter reporter_;
+  nvonnxparser::OnnxParserFlags flags_ = bits(Flag::kNATIVE_INSTANCENORM);
+  std::string path_;
+  const char* method_ = "";
+  std::deque<ParserError> errors_;  ///< A deque, as the caller keeps pointers to them.
+  std::vector<Subgraph> subgraphs_;
+  std::optional<Loaded> loaded_;
+};
+
+}  // namespace
+
+nvonnxparser::IParser* new_parser(nv::INetworkDefinition& network, nv::ILogger& logger) {
+  return new Parser(static_cast<NetworkAdapter&>(network), logger);
+}
+
+}  // namespace tk::api

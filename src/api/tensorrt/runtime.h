@@ -1,0 +1,10 @@
+#pragma once
+
+#include "api/tensorrt/adapter.h"
+#include "kiln/trt/runtime.h"
+
+namespace tk::api {
+
+nv::IRuntime* new_runtime(nv::ILogger& logger);
+
+}  // namespace tk::api

@@ -1,0 +1,67 @@
+#include "api/tensorrt/serialization.h"
+
+#include <array>
+#include <cstring>
+
+#include "format/engine_header.h"
+
+namespace tk::api {
+namespace {
+
+class HostMemory final : public nv::IHostMemory {
+ public:
+  explicit HostMemory(Bytes bytes) : bytes_(std::move(bytes)) {}
+
+  void* data() const noexcept override { return bytes_.mutable_data(); }
+  size_t size() const noexcept override { return bytes_.size(); }
+  nv::DataType type() const noexcept override { return nv::DataType::kINT8; }
+
+ private:
+  Bytes bytes_;
+};
+
+/// Gives less than `size` only where the stream ends.
+size_t fill(const std::function<int64_t(void*, int64_t)>& read, void* destination, size_t size) {
+  size_t done = 0;
+  while (done < size) {
+    const auto wanted = static_cast<int64_t>(size - done);
+    const int64_t count = read(static_cast<std::byte*>(destination) + done, wanted);
+    if (count == 0) break;
+    if (count < 0 || count > wanted) {
+      fail(Fault::io, "the stream reader returned {} when asked for {} bytes", count, wanted);
+    }
+    done += static_cast<size_t>(count);
+  }
+  return done;
+}
+
+}  // namespace
+
+nv::IHostMemory* new_host_memory(Bytes bytes) { return new HostMemory(std::move(bytes)); }
+
+Bytes read_engine_stream(const std::function<int64_t(void*, int64_t)>& read) {
+  std::array<char, kEngineHeaderSize> start{};
+  const size_t size = read_header({start.data(), fill(read, start.data(), start.size())}).file_size;
+  Bytes bytes = Bytes::allocate(size);
+  std::memcpy(bytes.mutable_data(), start.data(), start.size());
+  const size_t rest = fill(read, bytes.mutable_data() + start.size(), size - start.size());
+  if (start.size() + rest < size) {
+    fail(Fault::invalid_model, "the stream ends after {} of the engine's {} bytes",
+         start.size() + rest, size);
+  }
+  return bytes;
+}
+
+void write_stream(nv::IStreamWriter& writer, const Bytes& bytes) {
+  for (size_t done = 0; done < bytes.size();) {
+    const auto offered = static_cast<int64_t>(bytes.size() - done);
+    const int64_t count = writer.write(bytes.data() + done, offered);
+    if (count <= 0 || count > offered) {
+      fail(Fault::io, "the stream writer returned {} after {} of the engine's {} bytes", count,
+           done, bytes.size());
+    }
+    done += static_cast<size_t>(count);
+  }
+}
+
+}  // namespace tk::api
