@@ -37,19 +37,22 @@ void check_shapes(const NetworkTensor& input, const Bounds& bounds) {
   }
 }
 
-/// Nothing if a profile leaves the input out.
-std::optional<std::vector<Range>> cover(const std::string& input,
-                                        const std::vector<Profile>& profiles) {
+/// The range of each entry over the shapes or the values of all profiles. Nothing if one of them
+/// leaves the input out.
+std::optional<std::vector<Range>> cover(const std::vector<Profile>& profiles,
+                                        std::map<std::string, Bounds> Profile::* part,
+                                        const std::string& input) {
   std::optional<std::vector<Range>> ranges;
   for (const Profile& profile : profiles) {
-    const auto found = profile.shapes.find(input);
-    if (found == profile.shapes.end()) return std::nullopt;
+    const auto found = (profile.*part).find(input);
+    if (found == (profile.*part).end()) return std::nullopt;
     const Bounds& bounds = found->second;
-    if (!ranges) ranges.emplace(bounds.min.size(), Range{Range::kUnbounded, 0});
+    if (!ranges) ranges.emplace(bounds.min.size(), Range{Range::kUnbounded, -Range::kUnbounded});
     check_bounds(bounds, ranges->size(), str("the profile of input '{}'", input));
-    for (size_t axis = 0; axis < ranges->size(); ++axis) {
-      Range& range = (*ranges)[axis];
-      range = {std::min(range.low, bounds.min[axis]), std::max(range.high, bounds.max[axis])};
+    for (size_t i = 0; i < ranges->size(); ++i) {
+      Range& range = (*ranges)[i];
+      range.low = std::min(range.low, std::max(bounds.min[i], -Range::kUnbounded));
+      range.high = std::max(range.high, bounds.max[i]);
     }
   }
   return ranges;
@@ -68,7 +71,9 @@ LowerOptions cover_profiles(const Network& network, const std::vector<Profile>& 
   }
   LowerOptions options;
   for (const NetworkTensor* input : network.inputs()) {
-    if (auto ranges = cover(input->name, profiles)) options.dimensions[input->name] = *ranges;
+    const std::string& name = input->name;
+    if (auto ranges = cover(profiles, &Profile::shapes, name)) options.dimensions[name] = *ranges;
+    if (auto ranges = cover(profiles, &Profile::values, name)) options.values[name] = *ranges;
   }
   return options;
 }

@@ -1,0 +1,1 @@
+kiln_test(builder LINKS kiln_builder)
