@@ -1,0 +1,29 @@
+find_package(nlohmann_json REQUIRED)
+
+# The adapters as a static library, for tests that stand an emulator in for the driver.
+kiln_library(api LINKS kiln_builder kiln_runtime kiln_cpu Threads::Threads)
+target_include_directories(kiln_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(kiln_api PRIVATE nlohmann_json::nlohmann_json)
+set_source_files_properties(session/version.cpp PROPERTIES
+                            COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
+if(TARGET kiln_cuda)
+  target_link_libraries(kiln_api PUBLIC kiln_cuda)
+  set_source_files_properties(device_choice.cpp PROPERTIES COMPILE_DEFINITIONS KILN_HAS_CUDA)
+endif()
+
+# The library that programs link.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+add_library(tensorkiln SHARED $<TARGET_OBJECTS:kiln_api>)
+target_include_directories(tensorkiln INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(tensorkiln PRIVATE kiln_api)
+target_link_options(tensorkiln PRIVATE LINKER:--version-script=${exports})
+set_target_properties(tensorkiln PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}
+                      LINK_DEPENDS ${exports} LINKER_LANGUAGE CXX)
+
+# The names that TensorRT's programs give their linker. They carry no version, so a binary that was
+# compiled against NVIDIA's headers never loads this library by mistake.
+foreach(name nvinfer nvonnxparser tensorrt_rtx tensorrt_onnxparser_rtx)
+  add_custom_command(TARGET tensorkiln POST_BUILD
+                     COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_LINKER_FILE_NAME:tensorkiln>
+                             $<TARGET_FILE_DIR:tensorkiln>/lib${name}.so)
+endforeach()
