@@ -151,7 +151,7 @@ def main() -> int:
         size="small" if arguments.small else "full",
         runs=arguments.runs,
         # A process spends most of its time in Python, on one thread, so the cores are overbooked.
-        threads=max(1, min(CORES, 2 * CORES // min(arguments.jobs, 2 * len(arguments.workloads)))),
+        threads=max(1, min(CORES, 3 * CORES // min(arguments.jobs, 2 * len(arguments.workloads)))),
         prepare_timeout=arguments.prepare_timeout,
         run_timeout=arguments.timeout,
     )
