@@ -211,7 +211,7 @@ TEST_P(Jit, TheProcessMayExitWhileNvrtcIsAtWork) {
     static const auto* const kernel =
         new Kernel(compile(gpu, kernel_with("*(f64*)p[0] = op::tan((f64)i);")));
     usleep(kernel->ready() ? 0 : 20000);
-    std::exit(3);  // NOLINT(concurrency-mt-unsafe)
+    std::exit(3);
   };
   EXPECT_EXIT(exit_while_compiling(), testing::ExitedWithCode(3), "");
 }

@@ -32,9 +32,7 @@ const std::shared_ptr<KernelModule>& module_of(const void* handle);
 /// For a call that a stream capture forbids unless this thread's capture mode is relaxed.
 void require_no_strict_capture(const char* call);
 
-inline void* pointer_to(CUdeviceptr address) {
-  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
+inline void* pointer_to(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
 /// Keeps the message for `cuGetErrorString`, and gives the code.
 CUresult report(const Failure& failure);

@@ -47,7 +47,7 @@ std::vector<Region> regions_of(const Bytes& file, const std::byte* base) {
 KernelModule load_module(const std::string& path) {
   void* library = path.starts_with('/') ? dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL) : nullptr;
   if (library == nullptr) {
-    const char* cause = dlerror();  // NOLINT(concurrency-mt-unsafe)
+    const char* cause = dlerror();
     refuse(CUDA_ERROR_INVALID_IMAGE, "{}", cause != nullptr ? cause : "not the emulator's image");
   }
   KernelModule module{

@@ -30,7 +30,6 @@ struct Capture;
 }  // namespace tk::emulator
 
 // cuda.h leaves these to the driver to define.
-// NOLINTBEGIN(readability-identifier-naming)
 
 struct CUgraphNode_st {
   tk::emulator::Work work;
@@ -58,8 +57,6 @@ struct CUevent_st {
   std::weak_ptr<tk::emulator::Capture> capture;
   std::vector<CUgraphNode> frontier;
 };
-
-// NOLINTEND(readability-identifier-naming)
 
 namespace tk::emulator {
 

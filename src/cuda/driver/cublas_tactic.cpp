@@ -212,7 +212,6 @@ VendorTactics find_tactics(const std::shared_ptr<const Gpu>& gpu, const MatmulPr
                            const VendorLimits& limits) {
   const std::shared_ptr<Handle> handle = per_context<Handle>(gpu);
   // The heuristic looks only at how the address of the bias is aligned.
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   Descriptors described(problem, reinterpret_cast<const void*>(intptr_t{problem.alignment}));
   cublasLtMatmulPreferenceOpaque_t preference = preference_for(problem, limits.workspace_size);
 

@@ -67,7 +67,6 @@ namespace tk::cuda {
   X(cuTensorMapEncodeIm2col)                     \
   X(cuTensorMapReplaceAddress)
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define KILN_FUNCTION_POINTER(name) decltype(&::name) name = nullptr;
 
 /// The CUDA driver API, as a table so that the library starts where there is no driver.

@@ -18,7 +18,6 @@ std::shared_ptr<void> allocate(const std::shared_ptr<const Gpu>& gpu, size_t siz
          ((size - 1) >> 20) + 1, gpu->name, free >> 20, total >> 20);
   }
   check(result, "cuMemAlloc");
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return {reinterpret_cast<void*>(address), [gpu](void* memory) {
             release(*gpu, [=](const Driver& cuda) { cuda.cuMemFree(device_address(memory)); });
           }};

@@ -38,7 +38,6 @@ void add_folders(std::vector<std::string>& folders, const std::string& root, con
     escaped += letter;
   }
   glob_t matches{};
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): only expanding a tilde is unsafe.
   if (glob((escaped + pattern).c_str(), GLOB_ONLYDIR, nullptr, &matches) == 0) {
     folders.insert(folders.end(), matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
   }

@@ -26,9 +26,6 @@ const tk::cuda::Driver& table() {
   KILN_EXPORT decltype(name) name __attribute__((ifunc("resolve_" #name)));
 KILN_DRIVER_FUNCTIONS(KILN_FORWARD)
 
-// NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier,
-// readability-inconsistent-declaration-parameter-name)
-
 struct _nvrtcProgram {
   tk::cuda::KernelSource source;
   std::string output;  ///< The image, or else the log.
@@ -91,6 +88,3 @@ KILN_EXPORT nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* siz
 KILN_EXPORT nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char* log) {
   return nvrtcGetCUBIN(program, log);
 }
-
-// NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier,
-// readability-inconsistent-declaration-parameter-name)
