@@ -130,7 +130,7 @@ std::optional<dnnl::primitive_desc> describe(const Operation& operation, const L
 
 /// oneDNN's generated code keeps sizes and offsets in 32 bits, and expects every window to meet
 /// the input.
-bool is_ordinary(const Problem& problem, const Operation& operation) {
+bool is_ordinary(const Operation& operation) {
   for (const Layout* layout : {&operation.source, &operation.plain_weights, &operation.result}) {
     if (layout->get_size() == 0 || layout->get_size() >= size_t{1} << 31) return false;
   }
@@ -140,7 +140,6 @@ bool is_ordinary(const Problem& problem, const Operation& operation) {
     const int64_t reach = (shape[shape.size() - count + i] - 1) * (operation.gaps[i] + 1) + 1;
     if (operation.before[i] < 0 || operation.before[i] >= reach) return false;
     if (operation.after[i] <= -operation.strides[i] || operation.after[i] >= reach) return false;
-    if (operation.gaps[i] >= problem.inputs[0].shape[i + 2]) return false;
   }
   return true;
 }
@@ -196,7 +195,7 @@ std::optional<Tactic> choose(const Problem& problem) {
   const Ints shape = problem.bindings.evaluate(problem.node().inputs[1].shape());
   const Operation operation = problem.node().op == Op::matmul ? matmul_operation(problem, shape)
                                                               : conv_operation(problem, shape);
-  if (!is_ordinary(problem, operation)) return std::nullopt;
+  if (!is_ordinary(operation)) return std::nullopt;
   std::optional<dnnl::primitive_desc> description =
       describe(operation, {operation.weight_shape, kFloat, Tag::any});
   if (!description) return std::nullopt;

@@ -1,7 +1,8 @@
 #include "eval/wide.h"
 
 #include <array>
-#include <cstring>
+#include <bit>
+#include <cmath>
 #include <limits>
 #include <type_traits>
 
@@ -84,6 +85,28 @@ void load_halves(DType type, const std::byte* data, Run run, T* values) {
   }
 }
 
+/// Truncates, and sets the last bit if that lost anything. Rounding this to a shorter float gives
+/// what rounding `value` itself would.
+float round_to_odd(double value) {
+  const auto nearest = static_cast<float>(value);
+  const uint32_t overshoots = std::fabs(nearest) > std::fabs(value) ? 1 : 0;
+  const uint32_t inexact = nearest != value ? 1 : 0;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(nearest) - overshoots) | inexact);
+}
+
+void store_halves(DType type, std::byte* data, Run run, const float* values) {
+  encode_halves(type, values, data + 2 * run.first, run.count);
+}
+
+void store_halves(DType type, std::byte* data, Run run, const double* values) {
+  for (int64_t done = 0; done < run.count; done += kBlock) {
+    const int64_t count = std::min(kBlock, run.count - done);
+    float floats[kBlock];
+    std::transform(values + done, values + done + count, floats, round_to_odd);
+    store_halves(type, data, {run.first + done, count}, floats);
+  }
+}
+
 /// The value of each code of a storage-only type.
 const std::array<float, 256>& values_of(DType type) {
   static const auto kTables = [] {
@@ -153,10 +176,11 @@ void store(DType type, std::byte* data, Run run, const T* values, bool saturate)
     store_each<Stored>(data, run, values, [](T value) { return convert<Stored>(value); });
   });
   if (native) return;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (is_half(type) && run.stride == 1) return store_halves(type, data, run, values);
+  }
   if (type == DType::boolean) {
     store_each<uint8_t>(data, run, values, [](T value) { return value != 0; });
-  } else if (is_half(type) && std::is_same_v<T, float> && run.stride == 1) {
-    encode_halves(type, reinterpret_cast<const float*>(values), data + 2 * run.first, run.count);
   } else {
     const int width = bit_width(type);
     for (int64_t i = 0; i < run.count; ++i) {

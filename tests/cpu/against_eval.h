@@ -107,7 +107,8 @@ class AgainstEval : public testing::Test {
     bindings = {};
   }
 
-  std::mt19937 random{1};
+  /// --gtest_random_seed gives other cases.
+  std::mt19937 random{static_cast<unsigned>(GTEST_FLAG_GET(random_seed))};
   std::shared_ptr<Device> device = open_cpu_device({.threads = 3});
   std::shared_ptr<Graph> graph = std::make_shared<Graph>();
   std::vector<Tensor> inputs;

@@ -117,9 +117,11 @@ class Windows : public AgainstEval {
   /// Small inputs under wide windows, where padding does the most.
   Case random_case(bool transposed) {
     Case next;
-    for (int64_t axes = 1 + below(3); axes > 0; --axes) {
-      const int64_t kernel = next.kernel.emplace_back(1 + below(3));
-      const int64_t dilation = next.window.dilations.emplace_back(below(3) == 0 ? 2 : 1);
+    const int64_t axes = 1 + below(3);
+    const int64_t scale = axes < 3 && below(3) == 0 ? 3 : 1;
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const int64_t kernel = next.kernel.emplace_back(1 + below(1 + 2 * scale));
+      const int64_t dilation = next.window.dilations.emplace_back(1 + below(2) * below(2 * scale));
       const int64_t stride = next.window.strides.emplace_back(1 + below(3));
       const int64_t reach = (kernel - 1) * dilation + 1;
       const int64_t before = below(reach) + (below(10) == 0 ? 1 : 0);
@@ -128,7 +130,7 @@ class Windows : public AgainstEval {
           transposed ? (before + after - reach) / stride + 2 : reach - before - after;
       next.window.before.emplace_back(before);
       next.window.after.emplace_back(after);
-      next.spatial.emplace_back(std::max<int64_t>(least, 1) + below(5));
+      next.spatial.emplace_back(std::max<int64_t>(least, 1) + below(5 * scale));
     }
     return next;
   }
@@ -146,8 +148,8 @@ TEST_F(Windows, Convolutions) {
     const bool transposed = trial % 3 == 0;
     const auto [window, spatial, kernel] = random_case(transposed);
     const int64_t groups = Ints{1, 1, 2, 17}[below(4)];
-    const int64_t in = groups > 2 ? 1 : Ints{1, 3, 16}[below(3)];
-    const int64_t out = groups > 2 ? 1 + below(2) : Ints{1, 5, 16}[below(3)];
+    const int64_t in = groups > 2 ? 1 : Ints{1, 3, 16, 40}[below(4)];
+    const int64_t out = groups > 2 ? 1 + below(2) : Ints{1, 5, 16, 70}[below(4)];
     const Value x = input(after({1 + below(2), groups * in}, spatial));
     const Value y =
         transposed ? conv_transpose(x, weight(after({groups * in, out}, kernel)), window, groups)

@@ -1,8 +1,23 @@
 #include <algorithm>
+#include <atomic>
+#include <cstdlib>
 #include <numeric>
 #include <thread>
 
 #include "cpu/against_eval.h"
+
+namespace {
+std::atomic<int> allocations = 0;
+}
+
+void* operator new(size_t size) {
+  ++allocations;
+  if (void* data = std::malloc(size + 1)) return data;
+  throw std::bad_alloc();
+}
+void* operator new(size_t size, const std::nothrow_t&) noexcept { return std::malloc(size + 1); }
+void operator delete(void* data) noexcept { std::free(data); }
+void operator delete(void* data, size_t) noexcept { std::free(data); }
 
 namespace tk {
 namespace {
@@ -89,6 +104,24 @@ TEST_F(Schedules, ShareWeightsBetweenModulesAndThreads) {
   module.reset();
   second.reset();
   EXPECT_EQ(device->weight_size(), 0);
+}
+
+TEST_F(Schedules, RunWithoutAllocating) {
+  const Value x = input({2, 3, size(40), 40});
+  const Value scores = softmax(matmul(attention(x, x, x, {}), concat({x, -x}, 3)));
+  const Value best =
+      sort(pool(Reduction::max, scores, {2, 2}, {{2, 2}, {1, 1}, {0, 0}, {0, 0}}), true, 2);
+  output(reduce(Reduction::sum, gather(x, best / 20, 0), {0, 1, 2}));
+  module = device->load(graph);
+  program = module->program(bindings, {});
+  const DeviceMemory arena = device->allocate(program->arena_size());
+  const Tensor result(f32, bindings.evaluate(graph->outputs()[0].value.shape()));
+  const void* const source = inputs[0].bytes().data();
+  void* const target = result.data<void>();
+
+  const int before = allocations;
+  program->run({{&source, 1}, {&target, 1}, arena.get()});
+  EXPECT_EQ(allocations, before);
 }
 
 /// Graphs of movement and exact arithmetic, where any difference is a wrong view or lifetime.
