@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "network/operators.h"
 
 namespace tk {
@@ -39,11 +41,15 @@ Operands packed(Graph& graph, Operands operands) {
   return operands;
 }
 
+bool have_one_rank(const Operand& first, const Operand& second) {
+  const auto* a = std::get_if<Value>(&first);
+  const auto* b = std::get_if<Value>(&second);
+  return first.index() == second.index() && (a == nullptr || a->rank() == b->rank());
+}
+
 /// Lets `operand` also stand for `other`, and tells whether that changed it.
 bool generalize(Operand& operand, const Operand& other) {
-  const auto* a = std::get_if<Value>(&operand);
-  const auto* b = std::get_if<Value>(&other);
-  if (operand.index() != other.index() || (a != nullptr && a->rank() != b->rank())) {
+  if (!have_one_rank(operand, other)) {
     fail(Fault::unsupported,
          "a result is {} or {} depending on the run, but ranks are fixed at build time; build with "
          "the input sizes that decide it fixed",
@@ -111,6 +117,14 @@ Operands lower_if(const Call& c) {
 
   expect(results.size() == others.size(), "the branches give {} and {} results", results.size(),
          others.size());
+  const std::optional<Dims> test = c.region().arithmetic().find(condition);
+  if (test && !std::equal(results.begin(), results.end(), others.begin(), have_one_rank)) {
+    // PyTorch exports squeeze(axis) so: the first branch is for the size of 1 that was meant.
+    c.graph().require(test->front(),
+                      "these input sizes would change the rank of a result; build an engine with "
+                      "them fixed (--shape)");
+    return c.scope().lower_inner(c.block("then_branch"), c.region(), {});
+  }
   for (size_t i = 0; i < results.size(); ++i) generalize(results[i], others[i]);
   const Values a = to_tensors(first.graph(), results);
   const Values b = to_tensors(second.graph(), others);
@@ -285,8 +299,8 @@ Values lower_scan(const Call& c) {
 OperatorGroup control_flow_operators() {
   std::vector<Operator> rows = {
       {"If", lower_if,
-       "The branches may give different shapes. They must give the same ranks unless the condition "
-       "is known at build time."},
+       "The branches may give different sizes. If they give different ranks, the condition must "
+       "follow from input sizes, and unless those are fixed a run fails where it is false."},
       {"Loop", [](const Call& c) { return LoopLowering(c).run(); },
        "Carried values may change their sizes from trip to trip, but not their ranks."},
       {"Scan", lower_scan, "Opset 8's `sequence_lens` is refused."},

@@ -8,9 +8,13 @@
 namespace tk {
 namespace {
 
+std::string seed_of(const Call& c) {
+  if (!c.has_attribute("seed")) return c.node().name;
+  return c.node().op_type == "Dropout" ? str("{}", c.integer("seed")) : str("{}", c.real("seed"));
+}
+
 /// float32 in (0, 1). Each `stream` is independent of the others.
 Value uniform(const Call& c, const Shape& shape, int stream = 0) {
-  const std::string seed = c.has_attribute("seed") ? str("{}", c.real("seed")) : c.node().name;
   const auto word = [&](uint64_t bits) {
     return constant(c.graph(), Tensor::of_integers(DType::u64, {}, {static_cast<int64_t>(bits)}));
   };
@@ -18,7 +22,7 @@ Value uniform(const Call& c, const Shape& shape, int stream = 0) {
   const auto mix = [&](Value x, int bits) { return binary(Op::bit_xor, x, shifted(x, bits)); };
   // SplitMix64
   Value x = cast(arange(c.graph(), product(shape)), DType::u64) * word(0x9e3779b97f4a7c15);
-  x = x + word(hash_combine(digest(seed).low, stream));
+  x = x + word(hash_combine(digest(seed_of(c)).low, stream));
   x = mix(x, 30) * word(0xbf58476d1ce4e5b9);
   x = mix(x, 27) * word(0x94d049bb133111eb);
   constexpr int kBits = 23;
