@@ -41,7 +41,7 @@ bool is_moderate_scale(const Tensor& values, bool divides) {
 
 Value scaled_weights(Value product, Value weights, Value scale) {
   if (product.is(Op::matmul)) return weights * scale;
-  const Dim channels = product.dim(1);
+  const Dim& channels = product.dim(1);
   scale = expand(reshape(scale, {scale.dim(1)}), {channels});
   const Dim groups = product.attributes().integer("groups");
   const Dim taps = tk::product(Shape(weights.shape().begin() + 2, weights.shape().end()));

@@ -155,7 +155,7 @@ AttentionOptions scale_and_mask(const Match& found, const Rewriter& into) {
 
 /// The [batch, heads] that the model has in mind, even where it merges them for a batched matmul.
 Shape batch_and_heads(const Match& found) {
-  const Shape leading = leading_axes(found.scores);
+  Shape leading = leading_axes(found.scores);
   if (leading.size() == 2) return leading;
   const Value q = found.scores.input(0);
   if (q.is(Op::reshape) && only_recasts(q) && q.input(0).rank() == 4 &&

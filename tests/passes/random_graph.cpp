@@ -225,7 +225,7 @@ class Generator {
     Shape shape = x.shape();
     if (x.rank() == 0) return {expand(x, random_shape()), item.exact};
     const int64_t axis = any_axis(x);
-    const Dim size = x.dim(axis);
+    const Dim& size = x.dim(axis);
     const auto place = shape.begin() + axis;
     switch (random_.between(0, 7)) {
       case 0:

@@ -116,12 +116,34 @@ Dims Positions::indices(const Shape& shape) {
 
 std::optional<Dim> Positions::element(Value x, const Dims& at) {
   steps_left_ = kStepsPerQuery;
+  filled_ = x.shape();
+  std::erase_if(filled_, [](const Dim& dim) {
+    return !dim.symbol_id() || dim.range().low != 0 || dim.range().high == 0;
+  });
   try {
-    return trace(x, at);
+    const std::optional<Dim> found = trace(x, at);
+    return found ? std::optional(with_filled_from(*found, 0)) : std::nullopt;
   } catch (const Error& error) {
     if (error.fault() != Fault::unsupported) throw;
     return std::nullopt;  // The expression outgrew 64 bits.
   }
+}
+
+Dim Positions::with_filled_from(const Dim& dim, int64_t low) const {
+  if (filled_.empty() || dim.is_constant()) return dim;
+  return substitute(dim, [&](const Atom& atom) -> std::optional<Dim> {
+    const auto is_it = [&](const Dim& symbol) { return symbol.symbol_id() == atom.id; };
+    if (atom.kind != Atom::Kind::symbol || std::none_of(filled_.begin(), filled_.end(), is_it)) {
+      return std::nullopt;
+    }
+    return Dim::symbol(atom.id, atom.name, {low, atom.range.high});
+  });
+}
+
+Shape Positions::shape_of(Value x) const {
+  Shape shape = x.shape();
+  for (Dim& dim : shape) dim = assumed(dim);
+  return shape;
 }
 
 std::optional<Dim> Positions::trace(Value x, const Dims& at) {
@@ -138,9 +160,10 @@ std::optional<Dim> Positions::of_node(Value x, Dims at) {
     case Op::iota: return at[attributes.integer("axis")];
     case Op::dims: {
       const std::optional<int64_t> flat = flat_index(at, x.shape());
-      return flat ? std::optional(attributes.dims("values")[*flat]) : std::nullopt;
+      return flat ? std::optional(assumed(attributes.dims("values")[*flat])) : std::nullopt;
     }
-    case Op::reshape: return trace(x.input(0), before_reshape(x.input(0).shape(), x.shape(), at));
+    case Op::reshape:
+      return trace(x.input(0), before_reshape(shape_of(x.input(0)), shape_of(x), at));
     case Op::expand: return broadcast_element(x.input(0), x, at);
     case Op::transpose: {
       Dims source(at.size());
@@ -149,7 +172,7 @@ std::optional<Dim> Positions::of_node(Value x, Dims at) {
     }
     case Op::slice:
       for (size_t i = 0; i < at.size(); ++i) {
-        at[i] = attributes.dims("starts")[i] + at[i] * attributes.ints("steps")[i];
+        at[i] = assumed(attributes.dims("starts")[i]) + at[i] * attributes.ints("steps")[i];
       }
       return trace(x.input(0), at);
     case Op::concat: return of_concat(x, at);
@@ -209,8 +232,9 @@ std::optional<Dim> Positions::of_constant(Value x, const Dims& at) {
 
 std::optional<Dim> Positions::broadcast_element(Value input, Value reader, Dims at) {
   for (int axis = 0; axis < input.rank(); ++axis) {
-    if (input.dim(axis) != reader.dim(axis) || input.dim(axis) == 1) {
-      at[axis] = select(equal(input.dim(axis), 1), 0, at[axis]);
+    const Dim size = assumed(input.dim(axis));
+    if (size == 1 || size != assumed(reader.dim(axis))) {
+      at[axis] = select(equal(size, 1), 0, at[axis]);
     }
   }
   return trace(input, at);
@@ -232,14 +256,14 @@ std::optional<Dim> Positions::of_concat(Value x, Dims at) {
   const Dim wanted = at[axis];
   for (const Value part : parts) {
     if (--steps_left_ < 0) return std::nullopt;
-    if (provably_at_most(0, at[axis]) && provably_at_most(at[axis] + 1, part.dim(axis))) {
+    if (provably_at_most(0, at[axis]) && provably_at_most(at[axis] + 1, assumed(part.dim(axis)))) {
       return trace(part, at);
     }
-    at[axis] = at[axis] - part.dim(axis);
+    at[axis] = at[axis] - assumed(part.dim(axis));
   }
   // One element in front of a sequence, as a difference needs, may continue the sequence's form.
-  if (parts.size() != 2 || parts[0].dim(axis) != 1) return std::nullopt;
-  const Dim index = indices({x.dim(axis)})[0];
+  if (parts.size() != 2 || assumed(parts[0].dim(axis)) != 1) return std::nullopt;
+  const Dim index = indices({assumed(x.dim(axis))})[0];
   at[axis] = 0;
   const std::optional<Dim> first = trace(parts[0], at);
   at[axis] = index - 1;
@@ -255,9 +279,9 @@ std::optional<Dim> Positions::of_gather(Value x, const Dims& at) {
   const auto last = first + x.input(1).rank();
   const std::optional<Dim> index = trace(x.input(1), Dims(first, last));
   const bool inside =
-      index && provably_at_most(0, *index) && provably_at_most(*index + 1, data.dim(axis));
+      index && provably_at_most(0, *index) && provably_at_most(*index + 1, assumed(data.dim(axis)));
   Dims source(at.begin(), first);
-  source.push_back(inside ? *index : indices({data.dim(axis)})[0]);
+  source.push_back(inside ? *index : indices({assumed(data.dim(axis))})[0]);
   source.insert(source.end(), last, at.end());
   // An index that is outside gives 0, so no index matters where all the data is 0.
   const std::optional<Dim> value = trace(data, source);
@@ -268,7 +292,7 @@ std::optional<Dim> Positions::of_sum(Value x, Dims at) {
   const Value terms = x.input(0);
   if (x.is(Op::scan)) {
     const Dim count = at.back() + 1;
-    at.back() = indices({x.dim(-1)})[0];
+    at.back() = indices({assumed(x.dim(-1))})[0];
     const std::optional<Dim> term = trace(terms, at);
     return term && !depends_on(*term, at.back()) ? std::optional(*term * count) : std::nullopt;
   }

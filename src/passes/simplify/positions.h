@@ -28,6 +28,12 @@ class Positions {
   };
   static std::optional<Table> fit(const Tensor& tensor);
 
+  /// A tensor that has an element has no empty axis, and knowing so turns the min(size, 1) of a
+  /// clamped slice into 1. These raise the lower bound of the symbols in `filled_`, or restore it.
+  Dim with_filled_from(const Dim& dim, int64_t low) const;
+  Dim assumed(const Dim& dim) const { return with_filled_from(dim, 1); }
+  Shape shape_of(Value x) const;
+
   std::optional<Dim> trace(Value x, const Dims& at);
   std::optional<Dim> of_node(Value x, Dims at);
   std::optional<Dim> of_constant(Value x, const Dims& at);
@@ -39,6 +45,7 @@ class Positions {
   std::optional<Dim> broadcast_element(Value input, Value reader, Dims at);
 
   std::unordered_map<int, std::optional<Table>> tables_;
+  Dims filled_;
   int index_count_ = 0;
   int steps_left_ = 0;
 };
