@@ -19,6 +19,7 @@ namespace {
 enum class Need : uint8_t {
   none,      ///< It is computed in half.
   either,    ///< It is computed in float32, and any reader may round it.
+  faint,     ///< A tensor below half's normal range: harmless as a term, ruinous as a factor.
   digits,    ///< Only a contraction may round it.
   integers,  ///< It holds converted integers, whose products and sums are meant to be exact.
   range,     ///< It may lie past half's range.
@@ -130,7 +131,7 @@ class Analysis {
     if (tensor.size() == 1 && (largest > kModerateScalar || largest < 1 / kModerateScalar)) {
       return Need::digits;
     }
-    return f16 && largest < 0x1p-14 ? Need::digits : Need::either;
+    return f16 && largest < 0x1p-14 ? Need::faint : Need::either;
   }
 
   Need of_contraction(const Node& node) const {
@@ -164,7 +165,8 @@ class Analysis {
       const bool still_whole = is_movement(node.op) || node.op == Op::add || node.op == Op::sub;
       return still_whole && !reads_half ? Need::integers : Need::digits;
     }
-    if (most > Need::either) return most;
+    if (most > Need::faint || (most == Need::faint && is_view(node.op))) return most;
+    if (most == Need::faint && node.op == Op::mul) return Need::either;
     const int result = node.result().id();
     if (!reads_half || sensitive_[result]) return Need::either;
     // Data that is only moved, as a key-value cache is, stays exact; so does what is added to a

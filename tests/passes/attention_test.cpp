@@ -144,6 +144,16 @@ TEST_F(Attention, FindsACausalMaskWithinOneUnbrokenSequence) {
   EXPECT_TRUE(is_causal());
 }
 
+TEST_F(Attention, FindsACausalMaskInASequenceThatMayBeEmpty) {
+  q = k = v = input({1, 1, past, 4});
+  const Value ids = iota(graph, {1, 1, past, 1}, 2);
+  const Value first = slice_axis(ids, 2, 0, min(past, 1));
+  const Value shifted = slice_axis(concat({first - 1, ids}, 2), 2, 0, past);
+  run({mix(scores() + additive(binary(Op::less_equal, swapped(ids), shifted + 1), kLowest))});
+  EXPECT_EQ(ops(), "attention");
+  EXPECT_TRUE(is_causal());
+}
+
 TEST_F(Attention, SplitsCausalityFromPaddingUnderAnInfiniteFill) {
   run({guarded_mix(scores() + additive(both(triangle(), padding()), -HUGE_VAL))});
   EXPECT_TRUE(is_causal());

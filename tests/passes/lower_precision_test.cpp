@@ -56,6 +56,14 @@ TEST_F(LowerPrecision, WeightsThatHalfCannotHoldStayFloat32) {
   EXPECT_TRUE(all(Op::cast).empty());
 }
 
+TEST_F(LowerPrecision, ATinyTensorIsRoundedAsATermButNotAsAFactor) {
+  const Value y = linear(input({batch, 3, 4}), 4);
+  const Value token = expand(weights({1, 1, 4}, 1e-7), {batch, 1, 4});
+  lower({linear(concat({token, y}, 1), 4), normalize(y * weights({4}, 1e-7), 1e-30)});
+  EXPECT_EQ(only(Op::concat).dtype(), DType::f16);
+  EXPECT_EQ(only(Op::mul).dtype(), DType::f32);
+}
+
 TEST_F(LowerPrecision, PositionArithmeticStaysFloat32) {
   const Value x = linear(input({length, 4}), 4);
   const Value positions = cast(iota(graph, {length, 1}, 0) + 30001, DType::f32);

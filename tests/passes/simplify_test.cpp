@@ -146,6 +146,12 @@ TEST_F(Simplify, DecidesComparisonsOfPositions) {
   EXPECT_EQ(all(Op::less).size(), 1);
 }
 
+TEST_F(Simplify, SeesThatAStoredMaskIsAllTrue) {
+  const Value always = constant(graph, Tensor::of_integers(DType::boolean, {3, 1}, {1, 1, 1}));
+  run({binary(Op::bit_and, input({1, 3}, DType::boolean), always)});
+  EXPECT_EQ(ops(), "expand");
+}
+
 TEST_F(Simplify, KnowsThatNarrowIntegersWrap) {
   input({length});
   const Value i = cast(iota(graph, {length}, 0), DType::i8) * 50;

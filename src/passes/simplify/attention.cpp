@@ -172,6 +172,7 @@ Value simplify_attention(Value x, Positions& positions) {
     }
   }
   if (q.dim(2) == 1) options.causal = false;
+  if (!options.mask && rows_see_a_key) options.zero_masked = false;
 
   const bool unchanged = q == inputs[0] && k == inputs[1] && options.mask == old_mask &&
                          options.causal == attributes.flag("causal");

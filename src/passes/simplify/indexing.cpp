@@ -48,7 +48,8 @@ Value as_uniform(Value x, Positions& positions) {
 
 Value simplify_positions(Value x, Positions& positions) {
   const bool computes = is_elementwise(x.op()) || x.is(Op::gather) || x.is(Op::scan);
-  if (computes && !is_float(x.dtype())) {
+  const bool is_table = x.is(Op::constant) && x.constant()->size() > 1;
+  if ((computes || is_table) && !is_float(x.dtype())) {
     if (const Value simpler = as_uniform(x, positions)) return simpler;
   }
   return x.is(Op::gather) ? gather_as_view(x, positions) : Value();
