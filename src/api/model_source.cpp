@@ -1,5 +1,7 @@
 #include "api/model_source.h"
 
+#include <sys/stat.h>
+
 #include "api/failure.h"
 #include "base/file.h"
 #include "format/engine_header.h"
@@ -23,6 +25,8 @@ ModelSource::ModelSource(std::string path) : path_(std::move(path)) {
          "the model's path holds a zero byte; pass a model's bytes as a pointer and a size");
   }
   bytes_ = read_file(path_);
+  struct stat status{};
+  is_file_ = stat(path_.c_str(), &status) == 0 && S_ISREG(status.st_mode);
 }
 
 ModelSource::ModelSource(const void* data, size_t size, std::string path)
@@ -39,12 +43,12 @@ ModelSource& ModelSource::own() {
 bool ModelSource::is_engine() const { return check_header(bytes_.view()) != HeaderStatus::foreign; }
 
 void ModelSource::read_into(Network& network) const {
+  // The reader knows more places where a file's external data may be, but a pipe reads only once.
+  if (is_file_ && !is_engine()) return read_onnx_file(path_, network);
   naming(path_, [&] {
-    if (is_engine()) {
-      read_header(bytes_.view());
-      fail(Fault::invalid_argument, "this is a built engine, but an ONNX model is needed");
-    }
-    read_onnx(bytes_, folder_of(path_), network);
+    if (!is_engine()) return read_onnx(bytes_, folder_of(path_), network);
+    read_header(bytes_.view());
+    fail(Fault::invalid_argument, "this is a built engine, but an ONNX model is needed");
   });
 }
 

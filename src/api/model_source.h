@@ -21,13 +21,14 @@ class ModelSource {
 
   /// Whether it starts as one of our engines or of NVIDIA's, sound or not.
   bool is_engine() const;
-  /// Adds the ONNX model to `network`, whose weights then point into these bytes.
+  /// Adds the ONNX model to `network`, whose weights point into any borrowed bytes.
   void read_into(Network& network) const;
 
  private:
   std::string path_;
   Bytes bytes_;
   bool borrowed_ = false;
+  bool is_file_ = false;
 };
 
 }  // namespace tk::api

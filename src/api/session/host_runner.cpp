@@ -25,13 +25,9 @@ Tensor checked_input(const Port& port, const kiln::Tensor& given) {
 std::vector<Tensor> checked_inputs(const Engine& engine, const kiln::Tensors& given) {
   std::vector<const kiln::Tensor*> by_port(engine.input_count());
   for (const auto& [name, tensor] : given) {
-    const std::optional<int> port = engine.find_port(name);
-    if (!port || !engine.ports()[*port].is_input) {
-      fail(Fault::invalid_argument, "the model has no input '{}'; its inputs are: {}", name,
-           list_ports(engine, true));
-    }
-    if (by_port[*port]) fail(Fault::invalid_argument, "input '{}' is given twice", name);
-    by_port[*port] = &tensor;
+    const int port = input_named(engine, name);
+    if (by_port[port]) fail(Fault::invalid_argument, "input '{}' is given twice", name);
+    by_port[port] = &tensor;
   }
 
   std::vector<Tensor> inputs;
@@ -80,6 +76,15 @@ int choose_profile(const Engine& engine, const std::vector<Tensor>& inputs) {
 }
 
 }  // namespace
+
+int input_named(const Engine& engine, const std::string& name) {
+  const std::optional<int> port = engine.find_port(name);
+  if (!port || !engine.ports()[*port].is_input) {
+    fail(Fault::invalid_argument, "the model has no input '{}'; its inputs are: {}", name,
+         list_ports(engine, true));
+  }
+  return *port;
+}
 
 HostRunner::HostRunner(const std::shared_ptr<const Engine>& engine, const ContextOptions& options)
     : engine_(*engine),

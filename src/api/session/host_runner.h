@@ -8,6 +8,9 @@
 
 namespace tk::api {
 
+/// The input's position. Fails with the names that there are.
+int input_named(const Engine& engine, const std::string& name);
+
 /// A context with a stream and buffers of its own, which runs on host tensors. The buffers only
 /// grow, so their addresses settle and a CUDA graph replays unpatched. For one thread at a time.
 class HostRunner {

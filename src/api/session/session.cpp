@@ -71,11 +71,8 @@ kiln::Tensors zeroed_inputs(const kiln::SessionState& state,
                             const std::vector<kiln::NamedShape>& shapes) {
   kiln::Tensors zeros;
   for (const auto& [name, shape] : shapes) {
-    const auto input = std::find_if(state.inputs.begin(), state.inputs.end(),
-                                    [&](const auto& info) { return info.name == name; });
-    // The run reports a name that is no input's.
-    const bool known = input != state.inputs.end();
-    zeros.push_back({name, known ? *kiln::Tensor::zeros(input->type, shape) : kiln::Tensor()});
+    const kiln::DataType type = state.inputs[input_named(*state.loaded.engine, name)].type;
+    zeros.push_back({name, *kiln::Tensor::zeros(type, shape)});
   }
   for (const kiln::TensorInfo& input : state.inputs) {
     if (kiln::find(zeros, input.name)) continue;
