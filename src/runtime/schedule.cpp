@@ -1,11 +1,15 @@
 #include "runtime/schedule.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace tk {
 
 bool Expected::accept(int64_t actual, Bindings& bindings) const {
   if (!binds) return actual == bindings.evaluate(dim);
+  // Ranges are symmetric, and models write the lowest int64 only to say "as low as there is".
+  actual = std::max(actual, -Range::kUnbounded);
   const Atom& symbol = *dim.atom();
   if (actual < symbol.range.low || actual > symbol.range.high) return false;
   bindings.bind(symbol.id, actual);

@@ -160,6 +160,14 @@ TEST_F(Contexts, ReadShapeInputsOnTheHost) {
   EXPECT_TRUE(context.engine().is_capturable());
 }
 
+TEST_F(Contexts, TakeTheExtremesOfInt64AsValues) {
+  const Dim end = read_dims(input("end", DType::i64, {}), "end")[0];
+  graph->add_output("y", iota(*graph, {min(max(end, 1), 3)}, 0));
+  Context context(load());
+  EXPECT_EQ(run(context, {integer(INT64_MIN)})[0].shape(), Ints{1});
+  EXPECT_EQ(run(context, {integer(INT64_MAX)})[0].shape(), Ints{3});
+}
+
 TEST_F(Contexts, AllocateNothingForShapesTheyHaveSeen) {
   define_product({1, 8});
   Context context(load());
