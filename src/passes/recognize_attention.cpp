@@ -171,7 +171,8 @@ Value build(Value root, const Match& found, Rewriter& into) {
   for (const Step& step : found.steps) into.absorb(step.value.node());
   for (const Value part : found.parts) into.absorb(part.node());
 
-  const Shape heads = batch_and_heads(found);
+  Shape heads = batch_and_heads(found);
+  if (heads[1].range().low < 1) heads = {product(heads), 1};  // The primitive needs a head.
   const DType dtype = found.scores.dtype() == root.dtype() ? root.dtype() : DType::f32;
   const auto operand = [&](Value product, size_t side) {
     return regroup(cast(into[product.input(side)], dtype), leading_axes(product), heads);

@@ -2,6 +2,7 @@
 #include <bit>
 #include <unordered_set>
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "eval/eval.h"
 #include "ir/ops.h"
@@ -112,13 +113,17 @@ class Simplifier {
     return settled_[x.id()] = result;
   }
 
-  Value apply_rules(Value x) {
+  Value apply_rules(Value x) try {
     for (const auto rule :
          {fold_small, simplify_views, simplify_broadcasts, simplify_arithmetic, simplify_windows}) {
       if (const Value simpler = rule(x)) return simpler;
     }
     return x.is(Op::attention) ? simplify_attention(x, positions_)
                                : simplify_positions(x, positions_);
+  } catch (const Error& error) {
+    // A rule whose sizes outgrow 64 bits does not apply. That is no reason to refuse the model.
+    if (error.fault() != Fault::unsupported) throw;
+    return {};
   }
 
   Values settled_;

@@ -60,6 +60,13 @@ TEST_F(Attention, TakesOtherRanks) {
   EXPECT_EQ(all(Op::attention).size(), 3);
 }
 
+TEST_F(Attention, TakesAnAxisOfHeadsThatMayBeEmpty) {
+  q = k = v = input({batch, past, length, 4});
+  run({mix(scores())});
+  EXPECT_EQ(only(Op::attention).dim(1), 1);
+  EXPECT_TRUE(optimized->requirements().empty());
+}
+
 TEST_F(Attention, TakesCastsAroundTheSoftmax) {
   const Value x = input({batch, 2, length, 4}, DType::f16);
   const Value p = softmax(cast(matmul(x, swapped(x)), DType::f32));

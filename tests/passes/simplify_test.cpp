@@ -158,6 +158,15 @@ TEST_F(Simplify, KnowsThatNarrowIntegersWrap) {
   EXPECT_TRUE(run({binary(Op::less, i, scalar_like(i, 0))}).is(Op::less));
 }
 
+TEST_F(Simplify, LeavesPositionsThatOutgrow64Bits) {
+  input({length});
+  const Value i = iota(graph, {length}, 0) * 2e9;
+  const Value huge = constant(graph, Tensor::of_integers(DType::i64, {1}, {INT64_MAX}));
+  const Value size = dims_tensor(graph, {length * (int64_t{1} << 30)}, {1});
+  run({binary(Op::less, i * i * i * huge, size * size * size)});
+  EXPECT_EQ(all(Op::less).size(), 1);
+}
+
 TEST_F(Simplify, TurnsAPoolOfTheWholeImageIntoAReduce) {
   const Value x = input({batch, 2, 3, 3});
   const Window window{{1, 1}, {1, 1}, {0, 0}, {0, 0}};

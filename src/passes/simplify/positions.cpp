@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "passes/patterns.h"
 
 namespace tk {
@@ -120,13 +120,8 @@ std::optional<Dim> Positions::element(Value x, const Dims& at) {
   std::erase_if(filled_, [](const Dim& dim) {
     return !dim.symbol_id() || dim.range().low != 0 || dim.range().high == 0;
   });
-  try {
-    const std::optional<Dim> found = trace(x, at);
-    return found ? std::optional(with_filled_from(*found, 0)) : std::nullopt;
-  } catch (const Error& error) {
-    if (error.fault() != Fault::unsupported) throw;
-    return std::nullopt;  // The expression outgrew 64 bits.
-  }
+  const std::optional<Dim> found = trace(x, at);
+  return found ? std::optional(with_filled_from(*found, 0)) : std::nullopt;
 }
 
 Dim Positions::with_filled_from(const Dim& dim, int64_t low) const {
