@@ -95,7 +95,7 @@ class Attention {
     return causal_ ? std::max<int64_t>(query + keys_ - queries_ + 1, 0) : keys_;
   }
 
-  Block key_panel(const Queries& block, int64_t key) const {
+  Block<float> key_panel(const Queries& block, int64_t key) const {
     const Matrix<const float> keys = rows_of(kKey, block);
     return {keys.row(key), key_size_, std::min(kPanelWidth, keys_ - key), 1, keys.stride};
   }

@@ -24,7 +24,7 @@ struct Tactic {
 };
 
 host::Kernel chain_kernel(const Problem& problem);
-/// `a` has contiguous rows, and so has `result`. `b` may have any strides.
+/// In float32 or int32. `a` and `result` have contiguous rows, and `b` may have any strides.
 host::Kernel matmul_kernel(const Operand& a, const Operand& b, const Operand& result);
 host::Kernel pool_kernel(const Problem& problem);
 host::Kernel attention_kernel(const Problem& problem);

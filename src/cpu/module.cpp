@@ -7,6 +7,7 @@
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 #include "eval/copy.h"
+#include "eval/primitives.h"
 #include "plan/arena.h"
 
 namespace tk::cpu {
@@ -22,12 +23,32 @@ host::Kernel copy_kernel(const Operand& from, const Operand& to) {
   return host::copy_kernel(DType::u8, {size}, 0, {0, {1}}, {0, {1}});
 }
 
+/// The plain kernel, on the arrays as they lie in memory.
+host::Kernel gather_kernel(const Problem& problem) {
+  const Ints& order = problem.step.order;
+  const auto in_memory = [&](const Operand& operand) {
+    host::Array array{operand.dtype};
+    for (const int64_t axis : order) array.shape.push_back(operand.shape[axis]);
+    return array;
+  };
+  const auto axis =
+      std::find(order.begin(), order.end(), problem.node().attributes.integer("axis"));
+  const Attributes attributes{{"axis", int64_t{axis - order.begin()}}};
+  const Operand& indices = problem.inputs[1];
+  return host::gather_kernel({Op::gather,
+                              attributes,
+                              problem.bindings,
+                              {in_memory(problem.inputs[0]), {indices.dtype, indices.shape}},
+                              in_memory(problem.result)});
+}
+
 Tactic choose_tactic(const Problem& problem) {
   if (element_count(problem.result.shape) == 0) return {"empty"};
   const std::vector<Operand>& inputs = problem.inputs;
   switch (problem.step.kind) {
     case Step::Kind::plain: return {"plain", host::prepare(problem.node(), problem.bindings)};
     case Step::Kind::copy: return {"strided", {copy_kernel(inputs[0], problem.result)}};
+    case Step::Kind::gather: return {"plain", {gather_kernel(problem)}};
     case Step::Kind::chain: return {"tiles", {chain_kernel(problem)}};
     case Step::Kind::matmul:
       return {"panels", {matmul_kernel(inputs[0], inputs[1], problem.result)}};

@@ -10,8 +10,9 @@ namespace tk::cpu {
 constexpr int64_t kPanelWidth = 64;
 
 /// Part of a matrix with any strides.
+template <class T>
 struct Block {
-  const float* data;
+  const T* data;
   int64_t rows;
   int64_t columns;
   int64_t row_stride;
@@ -22,18 +23,19 @@ struct Block {
 };
 
 /// Copies a block to dense rows of `padded_columns()`, which end in zeros.
-inline void pack(const Block& block, float* to) {
+template <class T>
+void pack(const Block<T>& block, T* to) {
   const int64_t width = block.padded_columns();
   for (int64_t row = 0; row < block.rows; ++row) {
-    float* target = to + row * width;
+    T* target = to + row * width;
     if (block.column_stride == 1) {
-      std::memcpy(target, block.data + row * block.row_stride, block.columns * sizeof(float));
+      std::memcpy(target, block.data + row * block.row_stride, block.columns * sizeof(T));
     }
-    std::fill(target + block.columns, target + width, 0.0F);
+    std::fill(target + block.columns, target + width, T{0});
   }
   if (block.column_stride == 1) return;
   for (int64_t column = 0; column < block.columns; ++column) {
-    const float* source = block.data + column * block.column_stride;
+    const T* source = block.data + column * block.column_stride;
 #pragma GCC unroll 4
     for (int64_t row = 0; row < block.rows; ++row) {
       to[row * width + column] = source[row * block.row_stride];

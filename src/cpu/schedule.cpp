@@ -86,7 +86,7 @@ class Scheduler {
                       row_major(result));
     }
     if (std::optional<View> view = place_movement(result)) return *std::move(view);
-    if (std::optional<View> view = place_float32(group)) return *std::move(view);
+    if (std::optional<View> view = place_contraction(group)) return *std::move(view);
     Step step{Kind::plain, group};
     for (const Value input : group.inputs) step.inputs.push_back(arranged(input, row_major(input)));
     step.result = temporary(result, row_major(result));
@@ -113,8 +113,21 @@ class Scheduler {
       case Op::slice: return place_slice(value);
       case Op::concat: return place_concat(value);
       case Op::pad: return place_pad(value);
+      case Op::gather: return place_gather(value);
       default: return std::nullopt;
     }
+  }
+
+  /// With a list of indices it keeps any layout, so resizing an image copies whole pixels.
+  std::optional<View> place_gather(Value value) {
+    const View x = view_of(value.input(0));
+    const Ints order = x.order();
+    if (value.input(1).rank() != 1 || !x.is_dense(order)) return std::nullopt;
+    return emit({Kind::gather,
+                 {.nodes = {&value.node()}},
+                 {x, arranged(value.input(1), {0})},
+                 temporary(value, order),
+                 order});
   }
 
   std::optional<View> place_slice(Value value) const {
@@ -178,11 +191,12 @@ class Scheduler {
     return emit(std::move(step));
   }
 
-  std::optional<View> place_float32(const Group& group) {
+  std::optional<View> place_contraction(const Group& group) {
     const Value result = group.result();
     const Values& inputs = group.inputs;
     for (const Value input : inputs) {
-      if (input.dtype() != DType::f32) return std::nullopt;
+      const bool is_quantized = result.is(Op::matmul) && input.dtype() == DType::i32;
+      if (input.dtype() != DType::f32 && !is_quantized) return std::nullopt;
     }
     switch (result.op()) {
       case Op::matmul:

@@ -23,6 +23,7 @@ struct Step {
   enum class Kind : uint8_t {
     plain,  ///< A kernel of `eval`, on dense row-major operands.
     copy,
+    gather,
     chain,
     weighted,
     matmul,
@@ -33,7 +34,7 @@ struct Step {
   Group group;
   std::vector<View> inputs;
   View result;
-  Ints order;                        ///< In which a chain walks its axes.
+  Ints order;                        ///< Of the axes in memory, for a chain or a gather.
   std::shared_ptr<Weights> weights;  ///< Of a weighted group.
 };
 

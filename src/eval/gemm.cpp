@@ -76,7 +76,7 @@ template <class T>
 #endif
 
 template <class T>
-void multiply_floats(Gemm<T> problem) {
+void dispatch(Gemm<T> problem) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512f")) return multiply_avx512(problem);
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
@@ -87,8 +87,9 @@ void multiply_floats(Gemm<T> problem) {
 
 }  // namespace
 
-void gemm(const Gemm<float>& problem) { multiply_floats(problem); }
-void gemm(const Gemm<double>& problem) { multiply_floats(problem); }
+void gemm(const Gemm<float>& problem) { dispatch(problem); }
+void gemm(const Gemm<double>& problem) { dispatch(problem); }
+void gemm(const Gemm<uint32_t>& problem) { dispatch(problem); }
 void gemm(const Gemm<uint64_t>& problem) { panels<1, 1>(problem, panels<2, 1>(problem, 0)); }
 
 }  // namespace tk::host

@@ -29,6 +29,7 @@ struct Gemm {
 /// Tiled for this processor's registers. Blocking for its caches is left to the caller.
 void gemm(const Gemm<float>& problem);
 void gemm(const Gemm<double>& problem);
+void gemm(const Gemm<uint32_t>& problem);
 void gemm(const Gemm<uint64_t>& problem);
 
 }  // namespace tk::host

@@ -34,6 +34,8 @@ struct Rows {
         const uint64_t bits = source ? read_bits(from, width, *source * length + i) : 0;
         write_bits(to, width, target * length + i, bits);
       }
+    } else if (source && bytes() == 4) {
+      std::memcpy(to + target * 4, from + *source * 4, 4);  // Common enough to save the call.
     } else if (source) {
       std::memcpy(to + target * bytes(), from + *source * bytes(), bytes());
     } else {

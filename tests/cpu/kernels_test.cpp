@@ -71,6 +71,13 @@ TEST_F(Chains, ReduceAnyAxesInAnyLayout) {
   }
 }
 
+TEST_F(Chains, ReduceMoreThanTwoToThe31Elements) {
+  constexpr int64_t kCount = (int64_t{1} << 31) + 1024;
+  output(reduce(Reduction::sum, expand(input(Tensor::of_reals(f32, {1}, {1})), {kCount}), {0}));
+  module = device->load(graph);
+  EXPECT_EQ(run(*module->program(bindings, {}))[0].integer(0), kCount);
+}
+
 TEST_F(Chains, SoftmaxAndNormalizeRowsOfAnyLength) {
   for (const int64_t length : {1, 5, 48, 2100}) {
     const Value x = input({size(7), length});
@@ -102,6 +109,7 @@ TEST_F(Products, MatmulOfActivations) {
     output(matmul(a, input({1, 3, k, n})));
     output(transpose(matmul(a, transpose(input({2, n, 3, k}), {0, 2, 3, 1})), {0, 2, 1, 3}));
     output(matmul(transpose(a, {0, 1, 3, 2}), a));
+    output(matmul(input({m, k}, i32) * 100'000'007, transpose(weight({n, k}, i32), {1, 0})));
   }
   EXPECT_TRUE(agrees());
 }
