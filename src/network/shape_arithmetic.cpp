@@ -15,6 +15,8 @@ namespace {
 constexpr int64_t kMaxFolded = 512;
 constexpr int64_t kMaxSymbolic = 128;
 constexpr int kMaxResolveDepth = 24;
+/// Well below what a `Dim` can hold, since the next node and the passes build on it.
+constexpr int kMaxShapeComplexity = 200;
 /// Sizes times a multiple of 1 / this are exact in float32.
 constexpr int64_t kMaxDenominator = 256;
 
@@ -331,10 +333,41 @@ Dims ShapeArithmetic::read(Value value) {
   return find(value).value();
 }
 
-Value ShapeArithmetic::simplify(Value value) {
-  if (is_float(value.dtype()) || is_source(value.op()) || !has_at_most(value, kMaxSymbolic)) {
-    return value;
+Dims ShapeArithmetic::abbreviate(Dims dims) {
+  Dims meanings;
+  Dims symbols;
+  for (Dim& dim : dims) {
+    if (complexity(dim) <= 1) continue;
+    const auto [entry, is_new] = abbreviations_.try_emplace(dim);
+    if (is_new) {
+      entry->second = graph_.new_symbol(str("size#{}", graph_.symbols().size()), dim.range());
+      meanings.push_back(dim);
+      symbols.push_back(entry->second);
+    }
+    dim = entry->second;
   }
+  if (symbols.empty()) return dims;
+  const Value values = dims_tensor(graph_, meanings, {std::ssize(meanings)});
+  graph_.add(Op::read_dims, {values}, {{"symbols", symbols}});
+  return dims;
+}
+
+Value ShapeArithmetic::with_short_sizes(Value value) {
+  // The element count is the longest expression that a shape leads to.
+  double parts = 0;
+  double terms = 1;
+  for (const Dim& size : value.shape()) {
+    const auto own_terms = static_cast<double>(size.terms().size() + (size.offset() != 0 ? 1 : 0));
+    parts = parts * own_terms + terms * complexity(size);
+    terms *= own_terms;
+  }
+  if (parts <= kMaxShapeComplexity) return value;
+  return slice(value, Dims(value.rank(), 0), Ints(value.rank(), 1), abbreviate(value.shape()));
+}
+
+Value ShapeArithmetic::simplify(Value value) {
+  if (!has_at_most(value, kMaxSymbolic)) return with_short_sizes(value);
+  if (is_float(value.dtype()) || is_source(value.op())) return value;
   if (const std::optional<Tensor> known = tensor(value)) return constant(graph_, *known);
   const std::optional<Dims> dims = find(value);
   if (!dims) return value;

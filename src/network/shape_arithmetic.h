@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <unordered_map>
 
 #include "ir/graph.h"
 
@@ -32,7 +33,12 @@ class ShapeArithmetic {
   /// once, and as near to its source as can be.
   Dims read(Value value);
   /// A `constant` or a `dims` node in place of an integer or bool value whose elements are known.
+  /// Any other value comes back as it is, or with its sizes abbreviated if they have grown long.
   Value simplify(Value value);
+  /// `dims` with a symbol for each that is more than one, read back from a `dims` node. That costs
+  /// a step on the host and hides what they are, so it is for expressions that would grow too
+  /// large.
+  Dims abbreviate(Dims dims);
 
  private:
   struct Fact {
@@ -45,11 +51,13 @@ class ShapeArithmetic {
   Fact derive(const Node& node);
   void resolve(Value value, int depth);
   Dims read_symbols(Value value);
+  Value with_short_sizes(Value value);
 
   Graph& graph_;
   InputRanges ranges_;
   std::vector<Fact> facts_;  ///< By value, for the nodes before `next_node_`.
   size_t next_node_ = 0;
+  std::unordered_map<Dim, Dim, DimHash> abbreviations_;
 };
 
 }  // namespace tk

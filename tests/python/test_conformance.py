@@ -22,11 +22,15 @@ NOT_COUNTED = {
     r"bernoulli.*|training_dropout(_default)?(_mask)?": "expects the numbers of NumPy's generator",
 }
 
-# Counted as failures. Each must be refused with an error, or else be listed in INEXACT.
-REFUSED = {}
+# Counted as failures: these must give an error.
+REFUSED = {
+    r"affine_grid_3d_align_corners_expanded": "an input's value decides the rank of an If's result",
+}
 
-# Counted as failures too.
-INEXACT = {}
+# Counted as failures too: these may be outside the tolerance.
+INEXACT = {
+    r"dft_inverse(_opset19)?": "expects NumPy's rounding error of 2e-7 where the result is 0",
+}
 
 NOT_NUMERIC = {TensorProto.UNDEFINED, TensorProto.STRING}
 

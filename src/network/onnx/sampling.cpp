@@ -116,6 +116,12 @@ Value lower_affine_grid(const Call& c) {
   return cast(grid + column(axes), c[0].dtype());
 }
 
+/// The greatest element, but at least 1.
+Dim greatest(const Call& c, Value counts) {
+  const Value most = reduce(Reduction::max, flatten(cast(counts, DType::i64)), {0});
+  return max(c.read(select(0 < most, most, 1))[0], 1);
+}
+
 /// The points of one axis of RoiAlign, in [regions, bins down, bins across, down, across].
 struct RoiPoints {
   Value coordinates;
@@ -139,8 +145,7 @@ RoiPoints roi_points(const Call& c, int axis, int64_t bins) {
 
   const int64_t ratio = c.integer("sampling_ratio", 0);
   const Value counts = ratio > 0 ? scalar_like(bin, Dim(ratio)) : unary(Op::ceil, bin);
-  const Dim most =
-      max(c.read(reduce(Reduction::max, flatten(cast(counts, DType::i64)), {0}))[0], 1);
+  const Dim most = greatest(c, counts);
   const Value bin_index = cast(arange(c.graph(), bins, 1 + axis, 5), bin.dtype());
   const Value point = cast(arange(c.graph(), most, 3 + axis, 5), bin.dtype());
   const Value place = start + bin_index * bin + (point + 0.5) * bin / counts;
@@ -182,7 +187,7 @@ Value lower_max_roi_pool(const Call& c) {
     };
     const Value first = inside(unary(Op::floor, i * bin));
     const Value end = inside(unary(Op::ceil, (i + 1) * bin));
-    const Dim most = max(c.read(reduce(Reduction::max, flatten(end - first), {0}))[0], 1);
+    const Dim most = greatest(c, end - first);
     coordinates.push_back(first + arange(c.graph(), most, 3 + axis, 5));
     is_used = is_used ? is_used & (coordinates.back() < end) : coordinates.back() < end;
   }

@@ -22,6 +22,12 @@ Dims listed_axes(const Call& c, size_t input, size_t fallback_count) {
   return to_shape(axes_between(0, static_cast<int64_t>(fallback_count)));
 }
 
+/// As `spread`, with short expressions even if only a run tells the axes.
+Dims by_axis(const Call& c, const Dims& axes, const Dims& values, int64_t fallback) {
+  const Dims all = spread(c.graph(), axes, values, c[0].rank(), fallback);
+  return constant_shape(axes) ? all : c.region().arithmetic().abbreviate(all);
+}
+
 /// Whether `x` is weights, such as a table of positions, or a part of them.
 bool is_table(Value x) {
   constexpr int kMaxViews = 8;
@@ -72,12 +78,9 @@ Value lower_slice(const Call& c) {
   Value x = c[0];
   const Dims listed_starts = c.dims("starts", 1);
   const Dims axes = listed_axes(c, 3, listed_starts.size());
-  const auto by_axis = [&](const Dims& values, int64_t fallback) {
-    return spread(c.graph(), axes, tamed(values), x.rank(), fallback);
-  };
-  const Dims starts = by_axis(listed_starts, 0);
-  const Dims ends = by_axis(c.dims("ends", 2), kFar);
-  const Dims steps = by_axis(c.has(4) ? c.dims(4) : Dims(axes.size(), 1), 1);
+  const Dims starts = by_axis(c, axes, tamed(listed_starts), 0);
+  const Dims ends = by_axis(c, axes, tamed(c.dims("ends", 2)), kFar);
+  const Dims steps = by_axis(c, axes, c.has(4) ? tamed(c.dims(4)) : Dims(axes.size(), 1), 1);
   for (int axis = 0; axis < x.rank(); ++axis) {
     x = slice_one_axis(x, axis, starts[axis], ends[axis], steps[axis]);
   }
@@ -126,7 +129,7 @@ Value extend(Value x, int axis, const Dim& before, const Dim& after, const std::
 }
 
 /// Cuts off what negative amounts name, and leaves them 0.
-Value crop(Value x, Dims& before, Dims& after) {
+Value crop(ShapeArithmetic& arithmetic, Value x, Dims& before, Dims& after) {
   Dims starts;
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -135,7 +138,7 @@ Value crop(Value x, Dims& before, Dims& after) {
     before[axis] = max(before[axis], 0);
     after[axis] = max(after[axis], 0);
   }
-  return slice(x, starts, Ints(x.rank(), 1), shape);
+  return arithmetic.simplify(slice(x, starts, Ints(x.rank(), 1), shape));
 }
 
 Value lower_pad(const Call& c) {
@@ -144,9 +147,9 @@ Value lower_pad(const Call& c) {
   const Dims axes = listed_axes(c, 3, rank);
   expect(pads.size() == 2 * axes.size(), "there are {} pads for {} axes", pads.size(), axes.size());
   const auto middle = pads.begin() + std::ssize(axes);
-  Dims before = spread(c.graph(), axes, {pads.begin(), middle}, rank, 0);
-  Dims after = spread(c.graph(), axes, {middle, pads.end()}, rank, 0);
-  Value x = crop(c[0], before, after);
+  Dims before = by_axis(c, axes, {pads.begin(), middle}, 0);
+  Dims after = by_axis(c, axes, {middle, pads.end()}, 0);
+  Value x = crop(c.region().arithmetic(), c[0], before, after);
   const std::string mode = c.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") {
     const bool has_fill = c.has(2) && product(c[2].shape()) != 0;
