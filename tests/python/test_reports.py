@@ -78,6 +78,7 @@ def test_bench_finds_the_shapes_it_is_not_given(kiln, tmp_path):
     ranges = ["--shape", "left=1x3:4x3:9x3", "--shape", "right=1x3:4x3:9x3"]
     kiln.succeed("build", model, "-o", engine, *ranges)
     assert shapes(model, "--shape", "right=5x3") == [[5, 3], [5, 3]]
+    assert shapes(model, "--shape", "left=6, 3\r") == [[6, 3], [6, 3]]
     assert shapes(engine) == [[4, 3], [4, 3]]
     assert shapes(model) == [[1, 3], [1, 3]]
     assert "taking 1 for 'rows'" in kiln.call("bench", model).stderr
