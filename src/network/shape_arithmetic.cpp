@@ -16,7 +16,7 @@ constexpr int64_t kMaxFolded = 512;
 constexpr int64_t kMaxSymbolic = 128;
 constexpr int kMaxResolveDepth = 24;
 /// Well below what a `Dim` can hold, since the next node and the passes build on it.
-constexpr int kMaxShapeComplexity = 200;
+constexpr int kMaxShapeComplexity = 100;
 /// Sizes times a multiple of 1 / this are exact in float32.
 constexpr int64_t kMaxDenominator = 256;
 

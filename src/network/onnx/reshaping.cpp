@@ -12,7 +12,7 @@ namespace {
 bool is_from_data(const Dim& dim) {
   bool found = false;
   for_each_variable(dim, [&](const Atom& symbol) { found = found || symbol.range.low < 0; });
-  return found;
+  return found && dim.range().low < 0;
 }
 
 /// The size that stands for -1. Sizes on both sides cancel first, so that it is right even where

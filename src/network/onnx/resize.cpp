@@ -61,7 +61,7 @@ class Resizer {
  private:
   bool crops() const { return transform_ == "tf_crop_and_resize"; }
   Value real(const Dim& size) const { return cast(index_scalar(c_.graph(), size), DType::f32); }
-  Dim whole(Value x) const { return c_.read(cast(x, DType::i64))[0]; }
+  Dim whole(Value x) const { return max(c_.read(cast(x, DType::i64))[0], 0); }
 
   std::optional<double> known(Value x) const {
     const std::optional<Tensor> tensor = c_.region().arithmetic().tensor(x);

@@ -1,0 +1,4 @@
+kiln_test(network LINKS kiln_network)
+
+add_executable(describe_operators describe_operators.cpp)
+target_link_libraries(describe_operators PRIVATE kiln_network)
