@@ -1,0 +1,13 @@
+# Through the shared library and the public headers alone, in the oldest C++ that those promise.
+kiln_test(api LINKS tensorkiln ${CMAKE_DL_LIBS})
+set_target_properties(test_api PROPERTIES CXX_STANDARD 17)
+
+add_library(api_cxx11 OBJECT oldest_standard.cpp)
+target_link_libraries(api_cxx11 PRIVATE tensorkiln)
+set_target_properties(api_cxx11 PROPERTIES CXX_STANDARD 11)
+target_compile_options(api_cxx11 PRIVATE -pedantic-errors -fno-exceptions -fno-rtti)
+
+add_test(NAME api_exports COMMAND ${CMAKE_NM} -DC --defined-only $<TARGET_FILE:tensorkiln>)
+set_tests_properties(api_exports PROPERTIES
+                     PASS_REGULAR_EXPRESSION " T createInferBuilder_INTERNAL"
+                     FAIL_REGULAR_EXPRESSION "tk::|fmt::|nlohmann| [A-Za-z] [a-z ]*std::")
