@@ -154,6 +154,20 @@ TEST_F(Runtime, PassesItsRecorderOnAndLetsGoOfIt) {
   EXPECT_EQ(recorder.references, 0);
 }
 
+TEST_F(Runtime, ObjectsWithoutARecorderFollowTheirCreators) {
+  Recorder recorder;
+  builder->setErrorRecorder(&recorder);
+  network->setErrorRecorder(&recorder);
+  const auto later = own(builder->createBuilderConfig());
+  EXPECT_EQ(config->addOptimizationProfile(nullptr), -1);
+  EXPECT_FALSE(parser->parseModelProto());
+  EXPECT_EQ(recorder.getNbErrors(), 2);
+  EXPECT_TRUE(logged({"IBuilderConfig::addOptimizationProfile", "IParser::parseModelProto"}));
+  builder->setErrorRecorder(nullptr);
+  network->setErrorRecorder(nullptr);
+  EXPECT_EQ(recorder.references, 0);
+}
+
 TEST_F(Runtime, LeaksNothingWhicheverAllocationFails) {
   ASSERT_TRUE(parse(gram_model()));
   add_profile("x", Dims2(1, 2), Dims2(64, 2));

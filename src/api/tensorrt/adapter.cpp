@@ -1,5 +1,6 @@
 #include "api/tensorrt/adapter.h"
 
+#include <mutex>
 #include <utility>
 
 namespace tk::api {
@@ -33,10 +34,30 @@ nv::ErrorCode code_of(kiln::ErrorCode code) {
 
 }  // namespace
 
+struct Reporter::Recording {
+  /// Recursive, since a recorder may call back into the object that reports to it.
+  std::recursive_mutex mutex;
+  nv::IErrorRecorder* recorder = nullptr;
+};
+
+Reporter::Reporter(const char* interface, nv::ILogger& logger)
+    : interface_(interface), logger_(logger), recording_(std::make_shared<Recording>()) {}
+
 Reporter::Reporter(const char* interface, const Reporter& creator)
     : Reporter(interface, creator.logger_) {
-  const std::lock_guard lock(creator.mutex_);
-  set_recorder(creator.recorder_);
+  const std::lock_guard lock(creator.recording_->mutex);
+  set_recorder(creator.recorder());
+}
+
+Reporter::Reporter(const char* interface, nv::ILogger& logger, std::shared_ptr<Recording> followed)
+    : interface_(interface), logger_(logger), recording_(std::move(followed)), is_follower_(true) {}
+
+Reporter::~Reporter() {
+  if (!is_follower_) set_recorder(nullptr);
+}
+
+Reporter Reporter::follower(const char* interface, nv::ILogger* logger) const {
+  return {interface, logger ? *logger : logger_, recording_};
 }
 
 Log Reporter::log() const {
@@ -46,14 +67,15 @@ Log Reporter::log() const {
 }
 
 void Reporter::set_recorder(nv::IErrorRecorder* recorder) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(recording_->mutex);
   if (recorder) recorder->incRefCount();
-  if (nv::IErrorRecorder* const old = std::exchange(recorder_, recorder)) old->decRefCount();
+  if (nv::IErrorRecorder* const old = std::exchange(recording_->recorder, recorder))
+    old->decRefCount();
 }
 
 nv::IErrorRecorder* Reporter::recorder() const {
-  const std::lock_guard lock(mutex_);
-  return recorder_;
+  const std::lock_guard lock(recording_->mutex);
+  return recording_->recorder;
 }
 
 void Reporter::report(const char* method, const kiln::Error& error) const noexcept {
@@ -61,8 +83,8 @@ void Reporter::report(const char* method, const kiln::Error& error) const noexce
   const char* const text = named ? named->c_str() : error.what();
   const bool is_bug = error.code() == kiln::ErrorCode::internal;
   logger_.log(is_bug ? LogLevel::kINTERNAL_ERROR : LogLevel::kERROR, text);
-  const std::lock_guard lock(mutex_);
-  if (recorder_) recorder_->reportError(code_of(error.code()), text);
+  const std::lock_guard lock(recording_->mutex);
+  if (recording_->recorder) recording_->recorder->reportError(code_of(error.code()), text);
 }
 
 }  // namespace tk::api

@@ -3,7 +3,7 @@
 // What every adapter shares: a failure becomes TensorRT's documented value, and its cause goes to
 // the logger and the error recorder.
 
-#include <mutex>
+#include <memory>
 #include <type_traits>
 
 #include "api/failure.h"
@@ -17,12 +17,16 @@ namespace nv = nvinfer1;
 /// Safe to share between threads.
 class Reporter {
  public:
-  Reporter(const char* interface, nv::ILogger& logger) : interface_(interface), logger_(logger) {}
+  Reporter(const char* interface, nv::ILogger& logger);
   /// With the logger and the present recorder of the object that creates this one.
   Reporter(const char* interface, const Reporter& creator);
   Reporter(const Reporter&) = delete;
   Reporter& operator=(const Reporter&) = delete;
-  ~Reporter() { set_recorder(nullptr); }
+  ~Reporter();
+
+  /// For an object that has no `setErrorRecorder`, and so could never be told to let go of one. It
+  /// reports to whichever recorder this has at the time, and by default to the same logger.
+  Reporter follower(const char* interface, nv::ILogger* logger = nullptr) const;
 
   nv::ILogger& logger() const { return logger_; }
   /// The logger, as the rest of the library takes it. It may outlive this object.
@@ -52,11 +56,13 @@ class Reporter {
   }
 
  private:
+  struct Recording;
+  Reporter(const char* interface, nv::ILogger& logger, std::shared_ptr<Recording> followed);
+
   const char* interface_;
   nv::ILogger& logger_;
-  /// Recursive, since a recorder may call back into the object that reports to it.
-  mutable std::recursive_mutex mutex_;
-  nv::IErrorRecorder* recorder_ = nullptr;
+  std::shared_ptr<Recording> recording_;
+  bool is_follower_ = false;
 };
 
 /// The base of an implementation of an interface that takes an error recorder.

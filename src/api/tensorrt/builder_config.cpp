@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 
 #include "api/tensorrt/arguments.h"
 #include "api/tensorrt/optimization_profile.h"
@@ -101,7 +102,7 @@ EngineSettings engine_settings(Settings& settings) {
 
 class BuilderConfig final : public nv::IBuilderConfig {
  public:
-  explicit BuilderConfig(const Reporter& creator) : reporter_("IBuilderConfig", creator) {}
+  explicit BuilderConfig(const Reporter& creator) : reporter_(creator.follower("IBuilderConfig")) {}
 
   Settings snapshot() const { return *locked(); }
 

@@ -30,7 +30,9 @@ void* create(const char* function, void* logger, int32_t version, bool served, c
     return nullptr;
   }
   nv::ILogger& log = *static_cast<nv::ILogger*>(logger);
-  return Reporter("tensorkiln", log).attempt(nullptr, [&] { return make(log); }, function);
+  const auto made = capture([&] { return make(log); });
+  if (!made) log.log(nv::ILogger::Severity::kERROR, made.error().what());
+  return made ? *made : nullptr;
 }
 
 }  // namespace
@@ -49,7 +51,7 @@ void* createInferRuntime_INTERNAL(void* logger, int32_t version) noexcept {
 void* createNvOnnxParser_INTERNAL(void* network, void* logger, int version) noexcept {
   // The network came from a builder, which has already judged the caller's family.
   return create("createParser", logger, version, true, [&](nv::ILogger& log) {
-    if (!network) fail(tk::Fault::invalid_argument, "the network is null");
+    if (!network) fail(tk::Fault::invalid_argument, "createParser: the network is null");
     return new_parser(*static_cast<nv::INetworkDefinition*>(network), log);
   });
 }

@@ -21,19 +21,20 @@ Extents extents_of(const nv::Dims& dims) {
 
 class NetworkAdapter::Handle final : public nv::ITensor {
  public:
-  Handle(NetworkAdapter& network, NetworkTensor& tensor) : network_(network), tensor_(tensor) {}
+  Handle(NetworkAdapter& network, NetworkTensor& tensor)
+      : network_(network), tensor_(tensor), reporter_(network.follower("ITensor")) {}
 
   const NetworkAdapter& network() const { return network_; }
   NetworkTensor& tensor() const { return tensor_; }
 
   void setName(const char* name) noexcept override {
-    network_.succeeds(
+    reporter_.succeeds(
         [&] { model().rename(tensor_, std::string(checked_text(name, "the tensor's name"))); });
   }
   const char* getName() const noexcept override { return tensor_.name.c_str(); }
 
   void setDimensions(const nv::Dims& dimensions) noexcept override {
-    network_.succeeds([&] {
+    reporter_.succeeds([&] {
       Extents shape = extents_of(dimensions);
       if (tensor_.shape && tensor_.shape->size() == shape.size()) {
         for (size_t i = 0; i < shape.size(); ++i) shape[i].name = (*tensor_.shape)[i].name;
@@ -43,7 +44,7 @@ class NetworkAdapter::Handle final : public nv::ITensor {
   }
 
   nv::Dims getDimensions() const noexcept override {
-    return network_.attempt(kNoDims, [&] {
+    return reporter_.attempt(kNoDims, [&] {
       if (!isNetworkInput()) return to_dims(static_sizes(network_.type_of(tensor_).shape));
       Ints sizes;
       for (const Extent& extent : input_shape()) sizes.push_back(extent.size);
@@ -52,7 +53,7 @@ class NetworkAdapter::Handle final : public nv::ITensor {
   }
 
   void setDimensionName(int32_t index, const char* name) noexcept override {
-    network_.succeeds([&] {
+    reporter_.succeeds([&] {
       Extents shape = input_shape();
       shape[checked_index(index, shape.size(), "dimension")].name = name ? name : "";
       model().set_shape(tensor_, std::move(shape));
@@ -60,7 +61,7 @@ class NetworkAdapter::Handle final : public nv::ITensor {
   }
 
   const char* getDimensionName(int32_t index) const noexcept override {
-    return network_.attempt(nullptr, [&] {
+    return reporter_.attempt(nullptr, [&] {
       const Extents& shape = input_shape();
       const std::string& name = shape[checked_index(index, shape.size(), "dimension")].name;
       return name.empty() ? nullptr : name.c_str();
@@ -68,11 +69,11 @@ class NetworkAdapter::Handle final : public nv::ITensor {
   }
 
   void setType(nv::DataType type) noexcept override {
-    network_.succeeds([&] { model().set_io_dtype(tensor_, from_data_type(type)); });
+    reporter_.succeeds([&] { model().set_io_dtype(tensor_, from_data_type(type)); });
   }
 
   nv::DataType getType() const noexcept override {
-    return network_.attempt(nv::DataType::kFLOAT, [&] {
+    return reporter_.attempt(nv::DataType::kFLOAT, [&] {
       if (tensor_.io_dtype) return to_data_type(*tensor_.io_dtype);
       if (tensor_.dtype && isNetworkInput()) return to_data_type(*tensor_.dtype);
       return to_data_type(network_.type_of(tensor_).dtype);
@@ -80,7 +81,7 @@ class NetworkAdapter::Handle final : public nv::ITensor {
   }
 
   void setAllowedFormats(nv::TensorFormats formats) noexcept override {
-    network_.succeeds([&] {
+    reporter_.succeeds([&] {
       if (!(formats & bits(nv::TensorFormat::kLINEAR))) {
         fail(Fault::unsupported, "tensor '{}' must allow kLINEAR, the only format there is",
              tensor_.name);
@@ -93,7 +94,7 @@ class NetworkAdapter::Handle final : public nv::ITensor {
   bool isNetworkInput() const noexcept override { return model().is_input(tensor_); }
   bool isNetworkOutput() const noexcept override { return model().is_output(tensor_); }
   bool isShapeTensor() const noexcept override {
-    return network_.attempt(false, [&] { return network_.is_shape_input(tensor_); });
+    return reporter_.attempt(false, [&] { return network_.is_shape_input(tensor_); });
   }
   bool isExecutionTensor() const noexcept override { return !isShapeTensor(); }
   nv::TensorLocation getLocation() const noexcept override {
@@ -114,6 +115,7 @@ class NetworkAdapter::Handle final : public nv::ITensor {
 
   NetworkAdapter& network_;
   NetworkTensor& tensor_;
+  Reporter reporter_;
   nv::TensorFormats formats_ = bits(nv::TensorFormat::kLINEAR);
 };
 

@@ -15,7 +15,8 @@ namespace tk::api {
 class ProfileAdapter final : public nv::IOptimizationProfile,
                              public std::enable_shared_from_this<ProfileAdapter> {
  public:
-  explicit ProfileAdapter(const Reporter& creator) : reporter_("IOptimizationProfile", creator) {}
+  explicit ProfileAdapter(const Reporter& creator)
+      : reporter_(creator.follower("IOptimizationProfile")) {}
 
   /// Fails, with the reason, if it is not valid.
   Profile profile() const;

@@ -55,7 +55,7 @@ NetworkTensor& find_weights(const Network& network, std::string_view name) {
 class Parser final : public nvonnxparser::IParser {
  public:
   Parser(NetworkAdapter& network, nv::ILogger& logger)
-      : network_(network), reporter_("IParser", logger) {}
+      : network_(network), reporter_(network.follower("IParser", &logger)) {}
 
   bool parse(const void* model, size_t size, const char* path) noexcept override {
     return step([&] { return read(copy_of(model, size, path)); });
@@ -224,7 +224,6 @@ class Parser final : public nvonnxparser::IParser {
   }
 
   ParserError& add_error(const kiln::Error& cause, Code if_invalid) {
-    reporter_.set_recorder(network_.recorder());
     reporter_.report(method_, cause);
     ParserError& error = errors_.emplace_back();
     error.kind = code_of(cause.code(), if_invalid);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <mutex>
 
 #include "api/tensorrt/arguments.h"
 #include "api/tensorrt/serialization.h"
@@ -20,7 +21,7 @@ constexpr std::array kSpecializations = {Specialization::lazy, Specialization::e
 
 class CacheAdapter final : public nv::IRuntimeCache {
  public:
-  explicit CacheAdapter(const Reporter& creator) : reporter_("IRuntimeCache", creator) {}
+  explicit CacheAdapter(const Reporter& creator) : reporter_(creator.follower("IRuntimeCache")) {}
 
   const std::shared_ptr<RuntimeCache>& cache() const { return cache_; }
 
@@ -48,7 +49,7 @@ class CacheAdapter final : public nv::IRuntimeCache {
 class RuntimeConfig final : public nv::IRuntimeConfig {
  public:
   RuntimeConfig(const Reporter& creator, AllocationStrategy allocation)
-      : reporter_("IRuntimeConfig", creator), allocation_(checked_enum(allocation)) {}
+      : reporter_(creator.follower("IRuntimeConfig")), allocation_(checked_enum(allocation)) {}
 
   ContextOptions context_options() const {
     ContextOptions options;
