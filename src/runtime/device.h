@@ -29,6 +29,7 @@ struct DeviceOptions {
   bool tf32 = true;
   bool cublas = true;
   bool cudnn = true;
+  size_t workspace_limit = SIZE_MAX;  ///< A tactic that needs more scratch memory does not compete.
 };
 
 /// When kernels are compiled for the exact sizes of a program.

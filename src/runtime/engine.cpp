@@ -10,6 +10,7 @@ DeviceOptions device_options(const EngineSettings& settings, DeviceOptions optio
   options.tf32 = options.tf32 && settings.tf32;
   options.cublas = options.cublas && settings.cublas;
   options.cudnn = options.cudnn && settings.cudnn;
+  options.workspace_limit = std::min<size_t>(options.workspace_limit, settings.workspace_limit);
   return options;
 }
 

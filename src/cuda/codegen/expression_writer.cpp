@@ -1,0 +1,310 @@
+#include "cuda/codegen/expression_writer.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace tk::cuda {
+namespace {
+
+bool mentions(const Dim& dim, std::string_view part) {
+  bool found = false;
+  for_each_variable(dim, [&](const Atom& atom) {
+    found |= atom.kind == Atom::Kind::index && atom.name.find(part) != std::string::npos;
+  });
+  return found;
+}
+
+bool has_index(const Dim& dim) { return mentions(dim, ""); }
+/// A gathered index that differs between lanes has "[lane]" in its name.
+bool varies(const Dim& dim) { return mentions(dim, "lane"); }
+
+template <class T>
+size_t position_in(std::vector<T>& list, const T& item) {
+  const size_t position = std::find(list.begin(), list.end(), item) - list.begin();
+  if (position == list.size()) list.push_back(item);
+  return position;
+}
+
+std::string compute_type(DType dtype) { return str("Compute<{}>", device_type(dtype)); }
+
+Variable literal(const Tensor& tensor) {
+  std::string text;
+  if (!is_float(tensor.dtype())) {
+    text = str("{:#x}ull", static_cast<uint64_t>(tensor.integer(0)));
+  } else if (const double value = tensor.real(0); std::isfinite(value)) {
+    text = str("{:e}", value);
+    if (std::stod(text) != value) text = str("{:.17e}", value);
+  } else {
+    text = str("bitcast<f32, u32>({:#x}u)", std::bit_cast<uint32_t>(static_cast<float>(value)));
+  }
+  return {.name = str("{}({})", compute_type(tensor.dtype()), text), .literal = true};
+}
+
+/// Whether the result is rounded to 16 bits anyway, and `fast::` has a function that good.
+bool may_approximate(const Node& node) {
+  constexpr std::array kFast = {Op::exp,       Op::tanh, Op::sigmoid, Op::gelu,
+                                Op::gelu_tanh, Op::erf,  Op::div};
+  return is_half(node.types[0].dtype) &&
+         std::find(kFast.begin(), kFast.end(), node.op) != kFast.end();
+}
+
+}  // namespace
+
+std::string_view device_type(DType dtype) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"f64",    "f32",    "f16", "bf16", "f8e4m3fn", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz",
+       "f8e8m0", "f4e2m1", "i64", "i32",  "i16",      "i8",         "i4",     "i2",
+       "u64",    "u32",    "u16", "u8",   "u4",       "u2",         "bool"});
+  static_assert(kNames.size() == static_cast<size_t>(DType::boolean) + 1);
+  return kNames.at(static_cast<size_t>(dtype));
+}
+
+Variable zero(DType dtype) { return {.name = compute_type(dtype) + "()", .literal = true}; }
+
+std::string Arguments::pointer(int buffer) { return str("p{}", position_in(buffers_, buffer)); }
+
+std::string Arguments::size(const Dim& dim) {
+  if (!dim.is_constant()) return str("s{}", position_in(sizes_, dim));
+  return dim == INT64_MIN ? "lowest<i64>()" : str("i64({})", dim);
+}
+
+std::string Arguments::index(const Dim& dim) {
+  const auto fixed = [&](const Dim& part) {
+    return part.is_constant() ? to_string(part) : str("Index({})", size(part));
+  };
+  std::vector<std::string> terms;
+  Dim rest = dim.offset();
+  for (const Term& term : dim.terms()) {
+    Term scale{term.coefficient, {}};
+    std::vector<std::string> factors;
+    for (const auto& factor : term.factors) {
+      has_index(to_dim({1, {factor}})) ? factors.push_back(atom(*factor))
+                                       : scale.factors.push_back(factor);
+    }
+    if (factors.empty()) {
+      rest = rest + to_dim(term);
+      continue;
+    }
+    if (to_dim(scale) != 1) factors.push_back(fixed(to_dim(scale)));
+    terms.push_back(join(factors, " * "));
+  }
+  if (rest != 0 || terms.empty()) terms.push_back(fixed(rest));
+  return join(terms, " + ");
+}
+
+std::string Arguments::atom(const Atom& atom) {
+  if (atom.kind == Atom::Kind::index) return atom.name;
+  const std::string a = index(atom.operands[0]);
+  if (atom.kind == Atom::Kind::negative) return str("Index({} < 0)", a);
+  if (atom.kind == Atom::Kind::zero) return str("Index({} == 0)", a);
+  const Dim& b = atom.operands[1];
+  if (atom.kind == Atom::Kind::min) return str("least({}, {})", a, index(b));
+  if (atom.kind == Atom::Kind::max) return str("greatest({}, {})", a, index(b));
+  KILN_ASSERT(atom.kind == Atom::Kind::div || atom.kind == Atom::Kind::mod);
+  // A divisor is a size. If it is 0, nothing is read at the index that it helps to compute.
+  return str("{}{}({}, {})", atom.operands[0].range().low >= 0 ? "unsigned_" : "floor_",
+             atom.kind == Atom::Kind::div ? "div" : "mod", a, index(max(b, 1)));
+}
+
+std::string Arguments::declarations() const {
+  std::string text;
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    text += str("  {}* p{};\n", device_type(step_.plan.buffers[buffers_[i]].value.dtype()), i);
+  }
+  for (size_t i = 0; i < sizes_.size(); ++i) text += str("  i64 s{};\n", i);
+  return text;
+}
+
+void Arguments::describe(Launch& launch) const {
+  for (const int buffer : buffers_) launch.pointers.push_back({buffer});
+  launch.sizes = sizes_;
+}
+
+Variable ExpressionWriter::define(DType dtype, bool varying, const std::string& expression) {
+  Variable variable{str("v{}", count_++), varying};
+  if (varying) {
+    line(str("Vec<{}, {}> {};", compute_type(dtype), width_, variable.name));
+    line(str("KILN_LANES({}) {} = {};", width_, variable.at_lane(), expression));
+  } else {
+    line(str("const {} {} = {};", compute_type(dtype), variable.name, expression));
+  }
+  return variable;
+}
+
+Variable ExpressionWriter::restrict(const Variable& guard, const Dim& holds) {
+  if (holds == 1) return guard;
+  const std::string prefix = guard.name.empty() ? "" : guard.at_lane() + " & ";
+  return define(DType::boolean, guard.varying || varies(holds),
+                str("{}bool({})", prefix, arguments_.index(holds)));
+}
+
+Variable ExpressionWriter::choose(DType dtype, const Variable& condition, const Variable& a,
+                                  const Variable& b) {
+  if (condition.name.empty()) return a;
+  return define(dtype, condition.varying || a.varying || b.varying,
+                str("{} ? {} : {}", condition.at_lane(), a.at_lane(), b.at_lane()));
+}
+
+Variable ExpressionWriter::spread(DType dtype, const Variable& value) {
+  return value.varying ? value : define(dtype, true, value.name);
+}
+
+std::optional<Dim> ExpressionWriter::contiguous(const Location& location) const {
+  const Dim first = location.position - Dim::index("lane", width_);
+  if (width_ == 1 || varies(first) || !step_.is_aligned(location.buffer, first, width_))
+    return std::nullopt;
+  return first;
+}
+
+Variable ExpressionWriter::load(const Location& location, const Variable& guard) {
+  const DType dtype = step_.plan.buffers[location.buffer].value.dtype();
+  const std::string pointer = arguments_.pointer(location.buffer);
+  const std::string condition = guard.name.empty() ? "" : ", " + guard.at_lane();
+  if (const auto first = contiguous(location); first && !guard.varying) {
+    Variable variable{.name = str("v{}", count_++), .varying = true};
+    variable.packed = variable.name + "_packed";
+    line(str("const auto {} = load_packed<{}>({} + ({}){});", variable.packed, width_, pointer,
+             arguments_.index(*first), condition));
+    line(str("const auto {} = unpacked({});", variable.name, variable.packed));
+    return variable;
+  }
+  return define(dtype, guard.varying || varies(location.position),
+                str("load_one({}, {}{})", pointer, arguments_.index(location.position), condition));
+}
+
+void ExpressionWriter::store(const Location& location, const Variable& value) {
+  const std::string pointer = arguments_.pointer(location.buffer);
+  if (const auto first = contiguous(location)) {
+    const Variable lanes = spread(step_.plan.buffers[location.buffer].value.dtype(), value);
+    line(str("store<{}>({}, {}, {});", width_, pointer, arguments_.index(*first), lanes.name));
+  } else {
+    line(str("KILN_LANES({}) store<1>({}, {}, {{{}}});", width_, pointer,
+             arguments_.index(location.position), value.at_lane()));
+  }
+}
+
+Variable ExpressionWriter::apply(const Node& node, const std::vector<Variable>& inputs) {
+  const DType dtype = node.types[0].dtype;
+  if (node.op == Op::select) return choose(dtype, inputs[0], inputs[1], inputs[2]);
+  std::vector<std::string> operands;
+  bool varying = false;
+  for (const Variable& input : inputs) {
+    operands.push_back(input.at_lane());
+    varying |= input.varying;
+  }
+  std::string function = str("{}::{}", may_approximate(node) ? "fast" : "op", node.op);
+  if (node.op == Op::cast) {
+    function = str("convert<{}>", device_type(dtype));
+    if (!node.attributes.flag("saturate")) operands.emplace_back("false");
+  } else if (node.op == Op::bitcast) {
+    function = str("bitcast<{}, {}>", device_type(dtype), device_type(node.inputs[0].dtype()));
+  }
+  return define(dtype, varying, str("{}({})", function, join(operands)));
+}
+
+Variable ExpressionWriter::read(Value value, const Index& index, const Variable& guard) {
+  std::string key = str("{} {}", value.id(), guard.name);
+  for (const Dim& dim : index) key += str(" {}", dim.hash());
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  const Variable variable = compute(value, index, guard);
+  known_.emplace(std::move(key), variable);
+  return variable;
+}
+
+Variable ExpressionWriter::compute(Value value, const Index& index, const Variable& guard) {
+  const Indexer& indexer = step_.indexer();
+  if (indexer.count(value) == 0) return zero(value.dtype());
+  if (const auto location = locate(step_.plan, step_.group, indexer, value, index))
+    return load(*location, guard);
+  const Node& node = value.node();
+  switch (node.op) {
+    case Op::constant: return literal(*value.constant());
+    case Op::dims: return sizes(node, index);
+    case Op::iota: {
+      const Dim& position = index[node.attributes.integer("axis")];
+      return define(DType::i64, varies(position), arguments_.index(position));
+    }
+    case Op::concat: return concat(node, index, guard);
+    case Op::pad: return pad(node, index, guard);
+    case Op::gather: return gather(node, index, guard);
+    default: break;
+  }
+  KILN_ASSERT(is_view(node.op) || is_elementwise(node.op));
+  std::vector<Variable> inputs;
+  for (size_t i = 0; i < node.inputs.size(); ++i)
+    inputs.push_back(read(node.inputs[i], indexer.source(node, i, index), guard));
+  return is_view(node.op) ? inputs[0] : apply(node, inputs);
+}
+
+Variable ExpressionWriter::sizes(const Node& node, const Index& index) {
+  const Dims values = step_.indexer().sizes(node.attributes.dims("values"));
+  const Dim position = flatten(index, node.types[0].shape);
+  std::string expression;
+  for (size_t i = 0; i + 1 < values.size(); ++i) {
+    expression +=
+        str("{} == {} ? {} : ", arguments_.index(position), i, arguments_.size(values[i]));
+  }
+  return define(DType::i64, varies(position), expression + arguments_.size(values.back()));
+}
+
+Variable ExpressionWriter::concat(const Node& node, const Index& index, const Variable& guard) {
+  const int64_t axis = node.attributes.integer("axis");
+  std::optional<Variable> result;
+  Index inside = index;
+  for (const Value part : node.inputs) {
+    const Dim size = step_.indexer().size(part.shape()[axis]);
+    const Dim after_start = less_equal(0, inside[axis]);
+    const Dim before_end = less(inside[axis], size);
+    if (size != 0 && after_start != 0 && before_end != 0) {
+      const Variable here = restrict(restrict(guard, after_start), before_end);
+      const Variable value = read(part, inside, here);
+      result = result ? choose(part.dtype(), here, value, *result) : value;
+    }
+    inside[axis] = inside[axis] - size;
+  }
+  return result.value_or(zero(node.types[0].dtype));
+}
+
+Variable ExpressionWriter::pad(const Node& node, const Index& index, const Variable& guard) {
+  const Shape shape = step_.shape(node.inputs[0]);
+  const Dims before = step_.indexer().sizes(node.attributes.dims("before"));
+  const Dims after = step_.indexer().sizes(node.attributes.dims("after"));
+  Index inside = index;
+  Variable here = guard;
+  for (size_t axis = 0; axis < index.size(); ++axis) {
+    inside[axis] = index[axis] - before[axis];
+    if (before[axis] != 0) here = restrict(here, less_equal(0, inside[axis]));
+    if (after[axis] != 0) here = restrict(here, less(inside[axis], shape[axis]));
+  }
+  const Variable value = read(node.inputs[0], inside, here);
+  return choose(node.types[0].dtype, here, value, read(node.inputs[1], {}, guard));
+}
+
+Variable ExpressionWriter::gather(const Node& node, const Index& index, const Variable& guard) {
+  const Value data = node.inputs[0];
+  const Value indices = node.inputs[1];
+  const int64_t axis = node.attributes.integer("axis");
+  const auto first = index.begin() + axis;
+  const Dim size = step_.shape(data)[axis];
+
+  const Variable given = read(indices, Index(first, first + indices.rank()), guard);
+  const Variable row =
+      define(step_.setting.wide ? DType::i64 : DType::i32, given.varying,
+             str("resolve_index({}, {})", given.at_lane(), arguments_.index(size)));
+  const Variable here =
+      define(DType::boolean, guard.varying || row.varying,
+             str("{}({} >= 0)", guard.name.empty() ? "" : guard.at_lane() + " & ", row.at_lane()));
+  Index source(index.begin(), first);
+  source.push_back(Dim::index(row.at_lane(), size));
+  source.insert(source.end(), first + indices.rank(), index.end());
+  const Variable value = read(data, source, here);
+  const Tensor zero_bits = Tensor::of_integers(DType::u8, {}, {0});
+  const bool has_no_zero = data.dtype() == DType::f8e8m0;
+  return choose(data.dtype(), here, value,
+                has_no_zero ? literal({data.dtype(), {}, zero_bits.bytes()}) : zero(data.dtype()));
+}
+
+}  // namespace tk::cuda

@@ -1,0 +1,91 @@
+#pragma once
+
+// The generated part of a kernel: straight-line code that computes a few neighbouring elements of
+// a value, from the buffers that its group reads.
+
+#include <map>
+
+#include "cuda/tactic.h"
+
+namespace tk::cuda {
+
+/// The name of an element type in device code.
+std::string_view device_type(DType dtype);
+
+/// The pointers and sizes that a kernel takes, named in the order of their first use, so that two
+/// layers of one form get the same source. No text of the user's ever reaches it.
+class Arguments {
+ public:
+  explicit Arguments(const Step& step) : step_(step) {}
+
+  std::string pointer(int buffer);
+  /// An expression of type `Index`. Each part that has no loop variable becomes one argument.
+  std::string index(const Dim& dim);
+  /// An expression of type `i64`, for a `dim` without loop variables.
+  std::string size(const Dim& dim);
+
+  std::string declarations() const;
+  void describe(Launch& launch) const;
+
+ private:
+  std::string atom(const Atom& atom);
+
+  const Step& step_;
+  std::vector<int> buffers_;
+  Dims sizes_;
+};
+
+/// A variable or a literal in the generated code.
+struct Variable {
+  std::string name;
+  bool varying = false;  ///< A `Vec` with a value for each lane, rather than one value for all.
+  bool literal = false;
+  std::string packed;  ///< The variable that holds it as it was loaded, if there is one.
+
+  /// Its value inside a loop over `lane`.
+  std::string at_lane() const { return varying ? name + "[lane]" : name; }
+};
+
+/// The body of one device function. The index "lane" counts its `width` neighbouring elements.
+class ExpressionWriter {
+ public:
+  ExpressionWriter(const Step& step, Arguments& arguments, int width)
+      : step_(step), arguments_(arguments), width_(width) {}
+
+  /// The condition `guard` and `holds`. A guard without a name is true.
+  Variable restrict(const Variable& guard, const Dim& holds);
+  /// `value` at `index`. Where `guard` is false nothing is loaded, and the result means nothing.
+  Variable read(Value value, const Index& index, const Variable& guard = {});
+  Variable load(const Location& location, const Variable& guard = {});
+  void store(const Location& location, const Variable& value);
+  /// An elementwise primitive.
+  Variable apply(const Node& node, const std::vector<Variable>& inputs);
+  Variable choose(DType dtype, const Variable& condition, const Variable& a, const Variable& b);
+  /// With a value for each lane.
+  Variable spread(DType dtype, const Variable& value);
+
+  void line(const std::string& code) { code_ += "    " + code + "\n"; }
+  const std::string& code() const { return code_; }
+
+ private:
+  Variable define(DType dtype, bool varying, const std::string& expression);
+  Variable compute(Value value, const Index& index, const Variable& guard);
+  Variable sizes(const Node& node, const Index& index);
+  Variable concat(const Node& node, const Index& index, const Variable& guard);
+  Variable pad(const Node& node, const Index& index, const Variable& guard);
+  Variable gather(const Node& node, const Index& index, const Variable& guard);
+  /// The position of the first lane, if one aligned access covers all of them.
+  std::optional<Dim> contiguous(const Location& location) const;
+
+  const Step& step_;
+  Arguments& arguments_;
+  int width_;
+  int count_ = 0;
+  std::string code_;
+  std::map<std::string, Variable> known_;
+};
+
+/// Zero in the type that `dtype` is computed in.
+Variable zero(DType dtype);
+
+}  // namespace tk::cuda

@@ -1,0 +1,209 @@
+#include "cuda/codegen/kernel_writer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace tk::cuda {
+namespace {
+
+std::string method(const std::string& signature, const std::string& body) {
+  return str("\n  KILN_INLINE {} const {{\n{}  }}\n", signature, body);
+}
+
+std::string vector_type(DType dtype, int width) {
+  return str("Vec<Compute<{}>, {}>", device_type(dtype), width);
+}
+
+}  // namespace
+
+Dim Coordinates::add(std::string name, const Dim& extent) {
+  return Dim::index(names_.emplace_back(std::move(name)), extent);
+}
+
+Dim Coordinates::add_vector(std::string name, const Dim& extent, int width) {
+  KILN_ASSERT(extent % width == 0);
+  width_ = width;
+  return add(std::move(name), extent / width) * width + Dim::index("lane", width);
+}
+
+int vector_width(const Dim& extent, int limit) {
+  while (limit > 1 && extent % limit != 0) limit /= 2;
+  return limit;
+}
+
+int vector_limit(DType dtype) { return std::min(128 / bit_width(dtype), 8); }
+
+void KernelWriter::integer(std::string_view name, int64_t value) {
+  constants_ += str("  static constexpr int {} = {};\n", name, value);
+}
+
+void KernelWriter::flag(std::string_view name, bool value) {
+  constants_ += str("  static constexpr bool {} = {};\n", name, value);
+}
+
+void KernelWriter::real(std::string_view name, double value) {
+  if (!std::isfinite(value))
+    fail(Fault::invalid_model, "{} has a parameter of {}", step_.root().origin, value);
+  constants_ += str("  static constexpr f64 {} = {:.17e};\n", name, value);
+}
+
+void KernelWriter::type(std::string_view name, DType dtype) {
+  constants_ += str("  using {} = {};\n", name, device_type(dtype));
+}
+
+void KernelWriter::reduction(std::string_view name, Reduction kind) {
+  constants_ += str("  static constexpr Reduction {} = Reduction::{};\n", name, kind);
+}
+
+void KernelWriter::size(std::string_view name, const Dim& size) {
+  constants_ +=
+      str("  KILN_INLINE Index {}() const {{ return {}; }}\n", name, arguments_.index(size));
+}
+
+void KernelWriter::function(std::string_view name, const Coordinates& coordinates,
+                            const Dim& result) {
+  functions_ += method(str("Index {}({})", name, coordinates.declaration()),
+                       str("    return {};\n", arguments_.index(result)));
+}
+
+void KernelWriter::define_reader(std::string_view name, const Coordinates& coordinates, DType dtype,
+                                 ExpressionWriter& body, const Variable& result) {
+  body.line(str("return {};", body.spread(dtype, result).name));
+  functions_ += method(str("{} {}({}, bool valid = true)", vector_type(dtype, coordinates.width()),
+                           name, coordinates.declaration()),
+                       body.code());
+}
+
+void KernelWriter::reader(std::string_view name, const Coordinates& coordinates, Value value,
+                          const Element& element, const std::string& fill) {
+  ExpressionWriter body(step_, arguments_, coordinates.width());
+  Variable exists{"valid"};
+  for (const Dim& condition : element.conditions) exists = body.restrict(exists, condition);
+  Variable result = body.read(value, element.index, exists);
+  // A load that is skipped gives zeros by itself.
+  if (!fill.empty() || !locate(step_.plan, step_.group, step_.indexer(), value, element.index)) {
+    result = body.choose(value.dtype(), exists, result,
+                         fill.empty() ? zero(value.dtype()) : Variable{fill});
+  }
+  define_reader(name, coordinates, value.dtype(), body, result);
+}
+
+void KernelWriter::reader(std::string_view name, const Coordinates& coordinates,
+                          const Location& location) {
+  ExpressionWriter body(step_, arguments_, coordinates.width());
+  define_reader(name, coordinates, step_.plan.buffers[location.buffer].value.dtype(), body,
+                body.load(location, {"valid"}));
+}
+
+void KernelWriter::pointer(std::string_view name, const Coordinates& coordinates,
+                           const Location& location) {
+  const DType dtype = step_.plan.buffers[location.buffer].value.dtype();
+  const std::string base = arguments_.pointer(location.buffer);
+  functions_ += method(str("{}* {}({})", device_type(dtype), name, coordinates.declaration()),
+                       str("    return {} + ({});\n", base, arguments_.index(location.position)));
+}
+
+void KernelWriter::tensor_map(std::string_view name, TensorMap map) {
+  map_members_ += str("  TensorMap {};\n", name);
+  maps_.push_back(std::move(map));
+}
+
+void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) {
+  const Group& group = step_.group;
+  const Indexer& indexer = step_.indexer();
+  const int width = coordinates.width();
+  const std::vector<Index> indices = member_indices(group, indexer, index);
+  const auto place = [&](Value member) {
+    return std::find(group.members.begin(), group.members.end(), member) - group.members.begin();
+  };
+
+  ExpressionWriter fetch(step_, arguments_, width);
+  ExpressionWriter finish(step_, arguments_, width);
+  std::string fields;
+  std::vector<std::string> fetched;
+  bool fixed = true;
+  // What is loaded whole stays packed until `finish`, in half the registers.
+  const auto hand_over = [&](Value value, const Index& where) -> Variable {
+    Variable variable = fetch.read(value, where);
+    if (variable.literal) return variable;
+    const std::string field = str("side{}", fetched.size());
+    const std::string_view type = device_type(value.dtype());
+    const bool packed = !variable.packed.empty();
+    fields += str(" {} {};",
+                  packed             ? str("Packed<{}, {}>", type, width)
+                  : variable.varying ? vector_type(value.dtype(), width)
+                                     : str("Compute<{}>", type),
+                  field);
+    fetched.push_back(packed ? variable.packed : variable.name);
+    finish.line(str("const auto {0} = {1}(side.{0});", field, packed ? "unpacked" : ""));
+    fixed &= step_.is_fixed(value);
+    return {field, variable.varying};
+  };
+
+  std::vector<Variable> members = {{"root", true}};
+  for (size_t i = 1; i < group.members.size(); ++i) {
+    const Node& node = group.members[i].node();
+    std::vector<Variable> inputs;
+    for (size_t k = 0; k < node.inputs.size(); ++k) {
+      const Value input = node.inputs[k];
+      inputs.push_back(group.has(input) ? members[place(input)]
+                                        : hand_over(input, indexer.source(node, k, indices[i])));
+    }
+    members.push_back(is_rearrangement(node.op) ? inputs[0] : finish.apply(node, inputs));
+  }
+  for (const int id : group.writes) {
+    const Buffer& buffer = step_.plan.buffers[id];
+    const auto member = place(buffer.value);
+    finish.store({id, flatten(indices[member], step_.shape(buffer.value), buffer.order)},
+                 members[member]);
+  }
+  fetch.line(str("return {{{}}};", join(fetched)));
+
+  integer("kResultWidth", width);
+  flag("kFixedSide", fixed);
+  functions_ += str("\n  struct Side {{{} }};\n", fields);
+  functions_ += method(str("Side fetch({})", coordinates.declaration()), fetch.code());
+  functions_ += method(str("void finish({}, const {}& root, const Side& side)",
+                           coordinates.declaration(), vector_type(group.root().dtype(), width)),
+                       finish.code());
+}
+
+Launch KernelWriter::launch(std::string_view header, std::string_view entry,
+                            const Grid& grid) const {
+  constexpr std::string_view kFrame = R"(namespace kiln {{
+using Index = {index};
+}}
+#include "{header}"
+
+namespace kiln {{
+
+struct Kernel {{
+{arguments}
+  static constexpr int kThreads = {threads};
+{members}}};
+
+}}  // namespace kiln
+
+extern "C" __global__ void __launch_bounds__({threads}, {resident})
+    kiln_{entry}(const __grid_constant__ kiln::Kernel kernel) {{
+  kiln::{entry}(kernel);
+}}
+)";
+  const std::string text = fmt::format(
+      kFrame, fmt::arg("index", step_.setting.wide ? "long long" : "int"),
+      fmt::arg("header", header), fmt::arg("arguments", map_members_ + arguments_.declarations()),
+      fmt::arg("threads", grid.threads), fmt::arg("members", constants_ + functions_),
+      fmt::arg("resident", grid.resident), fmt::arg("entry", entry));
+  Launch launch{.source = {str("kiln_{}", entry), text},
+                .maps = maps_,
+                .blocks = grid.blocks,
+                .threads = grid.threads,
+                .shared_size = grid.shared_size,
+                .cluster = grid.cluster};
+  arguments_.describe(launch);
+  return launch;
+}
+
+}  // namespace tk::cuda

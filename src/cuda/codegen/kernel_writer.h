@@ -1,0 +1,93 @@
+#pragma once
+
+// A kernel is a template from `cuda/kernels/` applied to one generated struct. The struct holds the
+// arguments, and tells the template its tile sizes, how to read each operand, and what to do with
+// a result. So a template knows nothing of layouts, views or fusion.
+
+#include "base/text.h"
+#include "cuda/codegen/expression_writer.h"
+
+namespace tk::cuda {
+
+/// The parameters of a generated function, which are a template's loop variables.
+class Coordinates {
+ public:
+  Dim add(std::string name, const Dim& extent);
+  /// A parameter that counts vectors of `width` elements, which must divide `extent`. Gives the
+  /// position of each lane.
+  Dim add_vector(std::string name, const Dim& extent, int width);
+
+  int width() const { return width_; }
+  std::string declaration() const { return "Index " + join(names_, ", Index "); }
+
+ private:
+  std::vector<std::string> names_;
+  int width_ = 1;
+};
+
+/// An element that exists only where all of `conditions` are 1.
+struct Element {
+  Index index;
+  Dims conditions;
+};
+
+/// The widest vector, up to `limit` elements, that divides `extent`.
+int vector_width(const Dim& extent, int limit);
+/// The elements of this type in 16 bytes, and 8 at most.
+int vector_limit(DType dtype);
+
+struct Grid {
+  Dim blocks;
+  int threads = 0;
+  int shared_size = 0;
+  int cluster = 1;
+  int resident = 1;  ///< Registers are rationed so that a multiprocessor holds this many blocks.
+};
+
+class KernelWriter {
+ public:
+  explicit KernelWriter(const Step& step) : step_(step), arguments_(step) {}
+
+  /// Compile-time constants.
+  void integer(std::string_view name, int64_t value);
+  void flag(std::string_view name, bool value);
+  void real(std::string_view name, double value);
+  void type(std::string_view name, DType dtype);
+  void reduction(std::string_view name, Reduction kind);
+
+  /// `Index name(coordinates)`, with or without any.
+  void size(std::string_view name, const Dim& size);
+  void function(std::string_view name, const Coordinates& coordinates, const Dim& result);
+
+  /// `Vec name(coordinates, bool valid)`: lanes of `value`, or `fill` (else zeros) where they do
+  /// not exist or are not `valid`.
+  void reader(std::string_view name, const Coordinates& coordinates, Value value,
+              const Element& element, const std::string& fill = {});
+  /// The same from a place in memory.
+  void reader(std::string_view name, const Coordinates& coordinates, const Location& location);
+  /// `T* name(coordinates)`.
+  void pointer(std::string_view name, const Coordinates& coordinates, const Location& location);
+  /// A member `TensorMap name`.
+  void tensor_map(std::string_view name, TensorMap map);
+
+  /// The epilogue, for the root's element at `index`, in two halves so that a template can hide the
+  /// latency of the first: `Side fetch(coordinates)` loads what it needs beside the root, and
+  /// `finish(coordinates, Vec root, Side)` computes the members and stores them.
+  void epilogue(const Coordinates& coordinates, const Index& index);
+
+  /// The kernel that calls `entry` in `header`.
+  Launch launch(std::string_view header, std::string_view entry, const Grid& grid) const;
+
+ private:
+  void define_reader(std::string_view name, const Coordinates& coordinates, DType dtype,
+                     ExpressionWriter& body, const Variable& result);
+
+  const Step& step_;
+  Arguments arguments_;
+  std::vector<TensorMap> maps_;
+  std::string map_members_;
+  std::string constants_;
+  std::string functions_;
+};
+
+}  // namespace tk::cuda

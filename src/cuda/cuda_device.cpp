@@ -1,0 +1,94 @@
+#include "cuda/cuda_device.h"
+
+#include <cstdlib>
+
+#include "cuda/module.h"
+#include "cuda/timing.h"
+
+namespace tk {
+namespace cuda {
+namespace {
+
+Environment open_environment(std::optional<int> ordinal, const DeviceOptions& options) {
+  Environment environment{open_gpu(ordinal), options};
+  compiler();  // Without one the device is of no use, and `auto` must know that now.
+  if (!options.allocator) {
+    environment.options.allocator = [gpu = environment.gpu](size_t size) {
+      return allocate(gpu, size);
+    };
+  }
+  const char* overlap = std::getenv("KILN_OVERLAP");
+  environment.overlap =
+      environment.gpu->capability >= 90 && (overlap == nullptr || std::string_view(overlap) != "0");
+  return environment;
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(Environment environment)
+      : environment_(std::move(environment)), weights_(environment_) {}
+
+  std::string name() const override { return environment_.gpu->name; }
+  bool is_host() const override { return false; }
+
+  DeviceMemory allocate(size_t size) override {
+    const ContextScope scope(*environment_.gpu);
+    // Types under 8 bits are written a word at a time.
+    return size == 0 ? nullptr : environment_.options.allocator((size + 3) / 4 * 4);
+  }
+
+  void copy(void* to, const void* from, size_t size, Direction direction, Stream stream) override {
+    if (size == 0) return;
+    const ContextScope scope(*environment_.gpu);
+    auto* queue = static_cast<CUstream>(stream);
+    switch (direction) {
+      case Direction::within_device:
+        KILN_CUDA(cuMemcpyDtoDAsync, device_address(to), device_address(from), size, queue);
+        return;
+      case Direction::to_device:
+        KILN_CUDA(cuMemcpyHtoDAsync, device_address(to), from, size, queue);
+        break;
+      case Direction::to_host:
+        KILN_CUDA(cuMemcpyDtoHAsync, to, device_address(from), size, queue);
+        break;
+    }
+    KILN_CUDA(cuStreamSynchronize,
+              queue);  // The host's side may be page-locked, and so not staged.
+  }
+
+  std::shared_ptr<void> create_stream() override { return cuda::create_stream(environment_.gpu); }
+
+  void synchronize(Stream stream) override {
+    const ContextScope scope(*environment_.gpu);
+    KILN_CUDA(cuStreamSynchronize, static_cast<CUstream>(stream));
+  }
+
+  bool is_capturing(Stream stream) const override {
+    const ContextScope scope(*environment_.gpu);
+    return cuda::is_capturing(static_cast<CUstream>(stream));
+  }
+
+  std::vector<float> time(int count, const std::function<void()>& enqueue, Stream stream) override {
+    const ContextScope scope(*environment_.gpu);
+    return time_each(environment_.gpu, static_cast<CUstream>(stream), count, enqueue);
+  }
+
+  std::unique_ptr<Module> load(std::shared_ptr<const Graph> graph) override {
+    return std::make_unique<CudaModule>(environment_, weights_, *graph);
+  }
+
+  size_t weight_size() const override { return weights_.size(); }
+
+ private:
+  Environment environment_;
+  Weights weights_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::shared_ptr<Device> open_cuda_device(std::optional<int> ordinal, const DeviceOptions& options) {
+  return std::make_shared<cuda::CudaDevice>(cuda::open_environment(ordinal, options));
+}
+
+}  // namespace tk

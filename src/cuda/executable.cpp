@@ -1,0 +1,194 @@
+#include "cuda/executable.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/error.h"
+#include "cuda/driver/resources.h"
+#include "cuda/driver/vendor_tactic.h"
+
+namespace tk::cuda {
+namespace {
+
+void encode(const TensorMap& map, void* address, CUtensorMap* to) {
+  std::array<cuuint64_t, 5> sizes{};
+  std::array<cuuint64_t, 4> strides{};
+  std::array<cuuint32_t, 5> box{};
+  std::array<cuuint32_t, 5> steps = {1, 1, 1, 1, 1};
+  std::copy(map.sizes.begin(), map.sizes.end(), sizes.begin());
+  std::transform(map.strides.begin(), map.strides.end(), strides.begin(),
+                 [](int64_t stride) { return 2 * stride; });
+  std::copy(map.box.begin(), map.box.end(), box.begin());
+  const auto rank = static_cast<cuuint32_t>(map.sizes.size());
+  const CUtensorMapSwizzle swizzle = box[0] == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : box[0] == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                    : CU_TENSOR_MAP_SWIZZLE_32B;
+  if (const auto& sliding = map.sliding) {
+    std::copy(sliding->steps.begin(), sliding->steps.end(), steps.begin() + 1);
+    KILN_CUDA(cuTensorMapEncodeIm2col, to, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, address,
+              sizes.data(), strides.data(), sliding->lower.data(), sliding->upper.data(), box[0],
+              box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  } else {
+    KILN_CUDA(cuTensorMapEncodeTiled, to, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, address,
+              sizes.data(), strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+              swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  }
+}
+
+}  // namespace
+
+bool Routine::ready() const {
+  return std::all_of(kernels.begin(), kernels.end(),
+                     [](const Kernel& kernel) { return !kernel || kernel.ready(); });
+}
+
+std::shared_ptr<const Routine> make_routine(const Environment& environment,
+                                            const Candidate& candidate, const JitOptions& options) {
+  Routine routine{candidate.name, candidate.make()};
+  for (Launch& launch : routine.launches) {
+    routine.kernels.push_back(
+        launch.vendor ? Kernel() : compile(environment.gpu, std::move(launch.source), options));
+  }
+  return std::make_shared<const Routine>(std::move(routine));
+}
+
+void await_routines(const Routines& routines, const Progress& progress) {
+  int done = 0;
+  for (const auto& routine : routines) {
+    if (routine) {
+      for (const Kernel& kernel : routine->kernels) {
+        if (kernel) kernel.get();
+      }
+    }
+    if (progress) progress("compiling kernels", ++done, static_cast<int>(routines.size()));
+  }
+}
+
+Executable::Executable(const Environment& environment, const Plan& plan, Routines routines,
+                       const Bindings& bindings)
+    : environment_(environment), plan_(plan), routines_(std::move(routines)) {
+  for (size_t step = 0; step < routines_.size(); ++step) {
+    const Routine* routine = routines_[step].get();
+    if (routine == nullptr) continue;
+    for (size_t i = 0; i < routine->launches.size(); ++i)
+      add_call(step, routine->launches[i], routine->kernels[i], bindings);
+  }
+}
+
+void Executable::add_call(size_t step, const Launch& launch, const Kernel& kernel,
+                          const Bindings& bindings) {
+  Call call{.launch = &launch, .step = step};
+  call.addresses.resize(launch.maps.size() + launch.pointers.size() + (launch.vendor ? 1 : 0));
+  if (!launch.vendor) {
+    const int64_t blocks = bindings.evaluate(launch.blocks);
+    if (blocks == 0) return;
+    if (blocks > INT32_MAX)
+      fail(Fault::unsupported, "a kernel needs {} blocks, which is past CUDA's limit", blocks);
+    call.function = kernel.get();
+    call.shape = {
+        .grid = {static_cast<unsigned>(blocks), 1, 1},
+        .block = {static_cast<unsigned>(launch.threads), 1, 1},
+        .shared_size = static_cast<unsigned>(launch.shared_size),
+        .cluster = static_cast<unsigned>(launch.cluster),
+        .overlap = environment_.overlap && !calls_.empty() && !calls_.back().launch->vendor};
+    const Ints sizes = bindings.evaluate(launch.sizes);
+    const size_t before_sizes =
+        launch.maps.size() * sizeof(CUtensorMap) + launch.pointers.size() * sizeof(void*);
+    call.arguments.resize((before_sizes + sizes.size() * sizeof(int64_t)) / sizeof(Line) + 1);
+    std::copy(sizes.begin(), sizes.end(),
+              reinterpret_cast<int64_t*>(call.arguments.data()) + before_sizes / sizeof(int64_t));
+  }
+  calls_.push_back(std::move(call));
+}
+
+void Executable::bind(const Placement& placement) {
+  for (Call& call : calls_) {
+    size_t slot = 0;
+    const auto changes = [&](void* address) {
+      const bool changed = std::exchange(call.addresses[slot++], address) != address;
+      call.stale |= changed;
+      return changed;
+    };
+    const auto resolve = [&](const Address& address) -> void* {
+      if (address.buffer < 0) return nullptr;
+      const DType dtype = plan_.buffers[address.buffer].value.dtype();
+      return static_cast<std::byte*>(placement.buffers[address.buffer]) +
+             byte_size(dtype, address.position);
+    };
+    auto* next = reinterpret_cast<std::byte*>(call.arguments.data());
+    for (const TensorMap& map : call.launch->maps) {
+      if (void* address = resolve(map.base); changes(address)) {
+        CUtensorMap encoded;
+        encode(map, address, &encoded);
+        std::memcpy(next, &encoded, sizeof(encoded));
+      }
+      next += sizeof(CUtensorMap);
+    }
+    for (const Address& pointer : call.launch->pointers) changes(resolve(pointer));
+    if (call.launch->vendor) {
+      changes(placement.workspace);
+    } else {
+      std::copy(call.addresses.begin() + std::ssize(call.launch->maps), call.addresses.end(),
+                reinterpret_cast<void**>(next));
+    }
+    stale_ |= call.stale;
+  }
+}
+
+void Executable::issue(const Call& call, CUstream stream) {
+  const std::vector<void*>& at = call.addresses;
+  if (call.launch->vendor) {
+    call.launch->vendor->run({at[0], at[1], at[2], at[3], at[4]}, stream);
+  } else {
+    launch(call.function, call.shape, call.arguments.data(), stream);
+  }
+}
+
+void Executable::enqueue(CUstream stream) const {
+  for (const Call& call : calls_) issue(call, stream);
+}
+
+void Executable::enqueue_step(size_t step, CUstream stream) const {
+  auto call = std::partition_point(calls_.begin(), calls_.end(),
+                                   [&](const Call& other) { return other.step < step; });
+  for (; call != calls_.end() && call->step == step; ++call) issue(*call, stream);
+}
+
+void Executable::update_graph() {
+  // A library's nodes are not ours to patch, so they are recorded again.
+  const auto is_library = [](const Call& call) { return call.stale && call.launch->vendor; };
+  if (graph_ && std::none_of(calls_.begin(), calls_.end(), is_library)) {
+    for (const Call& call : calls_) {
+      if (call.stale) graph_->patch(call.node, call.function, call.shape, call.arguments.data());
+    }
+    return;
+  }
+  const SharedStream stream = create_stream(environment_.gpu);
+  std::vector<CUgraphNode> nodes;
+  const auto record = [&] {
+    for (const Call& call : calls_) {
+      issue(call, stream.get());
+      nodes.push_back(call.launch->vendor ? nullptr : last_captured_node(stream.get()));
+    }
+  };
+  if (!graph_) {
+    graph_.emplace(environment_.gpu, stream.get(), record);
+  } else if (graph_->update(stream.get(), record)) {
+    return;
+  }
+  for (size_t i = 0; i < calls_.size(); ++i) calls_[i].node = nodes[i];
+}
+
+void Executable::replay(CUstream stream) {
+  if (calls_.empty()) return;
+  if (!graph_ || stale_) {
+    update_graph();
+    for (Call& call : calls_) call.stale = false;
+    stale_ = false;
+  }
+  if (graph_) graph_->launch(stream);
+}
+
+}  // namespace tk::cuda

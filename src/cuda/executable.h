@@ -1,0 +1,76 @@
+#pragma once
+
+#include "cuda/driver/jit.h"
+#include "cuda/driver/launch.h"
+#include "cuda/environment.h"
+#include "cuda/tactic.h"
+
+namespace tk::cuda {
+
+/// A step's tactic, with its kernels compiled or on their way.
+struct Routine {
+  std::string name;
+  Tactic launches;
+  std::vector<Kernel> kernels;  ///< One for each launch; empty for a library's.
+
+  bool ready() const;
+};
+/// One for each group of a plan. Null where the result has no elements.
+using Routines = std::vector<std::shared_ptr<const Routine>>;
+
+std::shared_ptr<const Routine> make_routine(const Environment& environment,
+                                            const Candidate& candidate, const JitOptions& options);
+
+/// Waits until they are compiled, and reports how far that is.
+void await_routines(const Routines& routines, const Progress& progress);
+
+/// Where the buffers of a plan lie in one run.
+struct Placement {
+  std::vector<void*> buffers;
+  void* workspace = nullptr;
+};
+
+/// Routines bound to sizes and addresses, ready to launch. The GPU's context must be current.
+class Executable {
+ public:
+  /// Waits for the kernels.
+  Executable(const Environment& environment, const Plan& plan, Routines routines,
+             const Bindings& bindings);
+
+  const Routines& routines() const { return routines_; }
+
+  /// Comes before any launch. Allocates nothing.
+  void bind(const Placement& placement);
+  void enqueue(CUstream stream) const;
+  void enqueue_step(size_t step, CUstream stream) const;
+  /// As one CUDA graph, which is recorded on first use and patched where addresses have changed.
+  void replay(CUstream stream);
+
+ private:
+  struct alignas(64) Line {
+    std::array<std::byte, 64> bytes;
+  };
+  struct Call {
+    const Launch* launch;
+    size_t step;
+    CUfunction function = nullptr;
+    LaunchShape shape;
+    std::vector<Line> arguments;
+    std::vector<void*> addresses;  ///< Of the maps, then the pointers, then a library's workspace.
+    CUgraphNode node = nullptr;
+    bool stale = false;  ///< The graph has other addresses.
+  };
+
+  void add_call(size_t step, const Launch& launch, const Kernel& kernel, const Bindings& bindings);
+  static void issue(const Call& call, CUstream stream);
+  void update_graph();
+
+  const Environment& environment_;
+  const Plan& plan_;
+  Routines routines_;
+  std::vector<Call> calls_;
+  std::optional<LaunchGraph> graph_;
+  bool stale_ = false;
+};
+
+}  // namespace tk::cuda

@@ -1,0 +1,202 @@
+#pragma once
+
+// Hopper's own instructions (sm_90a): asynchronous barriers, clusters, the tensor copy engine and
+// warpgroup matrix products. Shared memory is named by its 32-bit address.
+
+#include "kernel.cuh"
+
+namespace kiln {
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+/// The same place in block `rank` of this cluster.
+KILN_INLINE u32 in_block(u32 address, u32 rank) {
+  u32 mapped;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
+  return mapped;
+}
+
+/// A barrier for all the threads of a cluster, which also publishes their writes.
+KILN_INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
+}
+
+KILN_INLINE void store_in_cluster(u32 address, f32 a, f32 b, f32 c, f32 d) {
+  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(a), "f"(b),
+               "f"(c), "f"(d)
+               : "memory");
+}
+
+/// An `mbarrier`. A phase ends when its arrivals, and the bytes that they announced, are all in.
+struct Barrier {
+  u32 address;
+
+  KILN_INLINE void init(u32 arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
+  }
+  KILN_INLINE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  KILN_INLINE void arrive_in_block(u32 rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank))
+                 : "memory");
+  }
+  KILN_INLINE void arrive_expecting(u32 bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+  /// Until the latest phase of this parity has ended. A fresh barrier has ended one of parity 1.
+  KILN_INLINE void wait(u32 parity) const {
+    asm volatile(
+        "{\n.reg .pred ended;\nagain:\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+        "@!ended bra again;\n}" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+/// Between initializing barriers and the block's or the cluster's barrier that announces them.
+KILN_INLINE void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
+}
+
+KILN_INLINE void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+#define KILN_COPY(rank) "cp.async.bulk.tensor." rank ".shared::cluster.global"
+
+KILN_INLINE void copy_tile(u32 to, Barrier done, const TensorMap& map, int x, int y) {
+  asm volatile(
+      KILN_COPY("2d") ".mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(x), "r"(y)
+      : "memory");
+}
+
+KILN_INLINE void copy_tile(u32 to, Barrier done, const TensorMap& map, int x, int y, int z, int w) {
+  asm volatile(
+      KILN_COPY("4d") ".mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w)
+      : "memory");
+}
+
+/// Of a five-axis map whose three middle axes fit in the box whole. With `Blocks` above 1 the tile
+/// goes to the same place, and is reported to the same barrier, in each block of the cluster.
+template <int Blocks>
+KILN_INLINE void copy_outer_tile(u32 to, Barrier done, const TensorMap& map, int x, int y) {
+  if constexpr (Blocks == 1) {
+    asm volatile(
+        KILN_COPY(
+            "5d") ".mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %4, %4, %5}], [%2];" ::"r"(to),
+        "l"(&map), "r"(done.address), "r"(x), "r"(0), "r"(y)
+        : "memory");
+  } else {
+    asm volatile(KILN_COPY("5d") ".mbarrier::complete_tx::bytes.multicast::cluster "
+                 "[%0], [%1, {%3, %4, %4, %4, %5}], [%2], %6;" ::"r"(to),
+                 "l"(&map), "r"(done.address), "r"(x), "r"(0), "r"(y), "h"(u16((1 << Blocks) - 1)) : "memory");
+  }
+}
+
+KILN_INLINE void prefetch_outer_tile(const TensorMap& map, int x, int y) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %2, %2, %3}];" ::"l"(&map),
+               "r"(x), "r"(0), "r"(y)
+               : "memory");
+}
+
+/// Of a sliding map: what the tap at (`dx`, `dy`) meets, from the window whose corner is (x, y) on.
+KILN_INLINE void copy_pixels(u32 to, Barrier done, const TensorMap& map, int channel, int x, int y,
+                             int image, u16 dx, u16 dy) {
+  asm volatile(KILN_COPY("4d") ".im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+               "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(dx), "h"(dy) : "memory");
+}
+
+#undef KILN_COPY
+
+/// A warpgroup gives up registers, or waits until it can have more.
+template <int Count>
+KILN_INLINE void lower_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count>
+KILN_INLINE void raise_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+/// Describes to `wgmma` rows of `RowBytes` that the copy engine swizzled. Adding 2 moves it 32
+/// bytes along the rows, which is one instruction's depth.
+template <int RowBytes>
+KILN_INLINE u64 describe_rows(u32 address) {
+  constexpr u64 kSwizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
+  constexpr u64 kEightRows = 8 * RowBytes / 16;
+  return (address & 0x3ffff) >> 4 | u64{1} << 16 | kEightRows << 32 | kSwizzle << 62;
+}
+
+KILN_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+KILN_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Pending>
+KILN_INLINE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+/// Keeps the compiler from moving a use of these sums across the `wgmma_wait` before.
+template <int N>
+KILN_INLINE void pin(f32 (&sums)[N]) {
+  KILN_UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+// The instruction lists each of its sums, so each width is a text of its own.
+// clang-format off
+#define KILN_FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define KILN_SIXTEEN(i) KILN_FOUR(i), KILN_FOUR(i + 4), KILN_FOUR(i + 8), KILN_FOUR(i + 12)
+#define KILN_OPERANDS_32 "%3, %4, %5, %6, %7, %8, %9, %10, " \
+  "%11, %12, %13, %14, %15, %16, %17, %18"
+#define KILN_OPERANDS_64 KILN_OPERANDS_32 ", %19, %20, %21, %22, %23, %24, %25, %26, " \
+  "%27, %28, %29, %30, %31, %32, %33, %34"
+#define KILN_OPERANDS_96 KILN_OPERANDS_64 ", %35, %36, %37, %38, %39, %40, %41, %42, " \
+  "%43, %44, %45, %46, %47, %48, %49, %50"
+#define KILN_OPERANDS_128 KILN_OPERANDS_96 ", %51, %52, %53, %54, %55, %56, %57, %58, " \
+  "%59, %60, %61, %62, %63, %64, %65, %66"
+#define KILN_OPERANDS_160 KILN_OPERANDS_128 ", %67, %68, %69, %70, %71, %72, %73, %74, " \
+  "%75, %76, %77, %78, %79, %80, %81, %82"
+#define KILN_OPERANDS_192 KILN_OPERANDS_160 ", %83, %84, %85, %86, %87, %88, %89, %90, " \
+  "%91, %92, %93, %94, %95, %96, %97, %98"
+#define KILN_OPERANDS_224 KILN_OPERANDS_192 ", %99, %100, %101, %102, %103, %104, %105, %106, " \
+  "%107, %108, %109, %110, %111, %112, %113, %114"
+#define KILN_OPERANDS_256 KILN_OPERANDS_224 ", %115, %116, %117, %118, %119, %120, %121, %122, " \
+  "%123, %124, %125, %126, %127, %128, %129, %130"
+#define KILN_SUMS_32 KILN_SIXTEEN(0)
+#define KILN_SUMS_64 KILN_SUMS_32, KILN_SIXTEEN(16)
+#define KILN_SUMS_96 KILN_SUMS_64, KILN_SIXTEEN(32)
+#define KILN_SUMS_128 KILN_SUMS_96, KILN_SIXTEEN(48)
+#define KILN_SUMS_160 KILN_SUMS_128, KILN_SIXTEEN(64)
+#define KILN_SUMS_192 KILN_SUMS_160, KILN_SIXTEEN(80)
+#define KILN_SUMS_224 KILN_SUMS_192, KILN_SIXTEEN(96)
+#define KILN_SUMS_256 KILN_SUMS_224, KILN_SIXTEEN(112)
+#define KILN_WGMMA(n, type)                                                          \
+  asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %2, 0;\n"                       \
+               "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type       \
+               " {" KILN_OPERANDS_##n "}, %0, %1, add, 1, 1, 0, 0;\n}"               \
+               : "+l"(a), "+l"(b), "+r"(accumulate), KILN_SUMS_##n)
+#define KILN_WGMMA_OF(n)                                                             \
+  if constexpr (N == n && is_same<T, f16>) KILN_WGMMA(n, "f16");                     \
+  if constexpr (N == n && is_same<T, bf16>) KILN_WGMMA(n, "bf16");
+
+/// Starts sums[64 x N] = a[64 x 16] b[N x 16]' + (accumulate ? sums : 0). Each warp has 16 rows,
+/// laid out as N / 8 results of `mma`.
+template <class T, int N>
+KILN_INLINE void wgmma(f32 (&sums)[N / 2], u64 a, u64 b, u32 accumulate) {
+  KILN_WGMMA_OF(32)
+  KILN_WGMMA_OF(64)
+  KILN_WGMMA_OF(96)
+  KILN_WGMMA_OF(128)
+  KILN_WGMMA_OF(160)
+  KILN_WGMMA_OF(192)
+  KILN_WGMMA_OF(224)
+  KILN_WGMMA_OF(256)
+}
+// clang-format on
+
+}  // namespace kiln

@@ -1,0 +1,357 @@
+#pragma once
+
+// Hopper's matrix product and convolution, for 16-bit floats.
+//
+// One thread feeds a ring of `kStages` stages through the copy engine, and `kGroups` warpgroups
+// multiply. They work on a tile together, or as `kTeams` = 2 teams on alternate tiles, so that one
+// team's epilogue hides behind the other's products. Blocks are persistent, except where a cluster
+// of `kSplits` divides the depth of one tile. A cluster of `kSharers` takes tiles that lie above
+// one another, and loads each part of `b` once for all.
+//
+// The map of `b` shuffles its rows so that a thread's sums are runs of eight neighbouring columns,
+// which the epilogue takes straight from the registers.
+
+#include "hopper.cuh"
+
+namespace kiln {
+
+template <class K>
+class HopperMatmul {
+ public:
+  KILN_INLINE explicit HopperMatmul(const K& kernel)
+      : k_(kernel),
+        base_(shared_address(dynamic_shared())),
+        warp_(shuffle(int(threadIdx.x / 32), 0)),
+        rank_(blockIdx.x % kCluster) {}
+
+  KILN_INLINE void run() const {
+    const bool is_producer = threadIdx.x == kConsumers;
+    if (is_producer) {
+      prefetch_map(k_.b_map);
+      prefetch_map(k_.a_map);
+      KILN_UNROLL for (int stage = 0; stage < K::kStages; ++stage) {
+        full(stage).init(1);
+        empty(stage).init(kTeamWarps * K::kSharers);
+      }
+      KILN_UNROLL for (int team = 0; team < K::kTeams; ++team) turn(team).init(kTeamWarps);
+      publish_barriers();
+    }
+    kCluster > 1 ? sync_cluster() : __syncthreads();
+
+    if (warp_ >= kConsumers / 32) {
+      if constexpr (kRationsRegisters) lower_registers<40>();
+      if (is_producer) produce();
+      __syncwarp();
+      if (kCluster > 1) sync_cluster();
+    } else {
+      if constexpr (kRationsRegisters) raise_registers<232>();
+      consume();
+      if (K::kSharers > 1) sync_cluster();  // The others may yet signal this block's barriers.
+    }
+  }
+
+ private:
+  using Sums = f32[K::kTileN / 2];
+  using Side = typename K::Side;
+  static constexpr int kConsumers = 128 * K::kGroups;
+  static constexpr bool kRationsRegisters = K::kThreads == 384;
+  static constexpr int kCluster = K::kSplits * K::kSharers;
+  static constexpr int kTeamWarps = 4 * K::kGroups / K::kTeams;
+  static constexpr int kSlabs = K::kTileM / (16 * kTeamWarps);  ///< Of 64 rows, for each warpgroup.
+  static constexpr int kWidth = K::kResultWidth;
+  static constexpr int kRowBytes = 2 * K::kTileK;
+  static constexpr int kBytesA = K::kTileM * kRowBytes;
+  static constexpr int kBytesB = K::kTileN * kRowBytes;
+  static constexpr int kBarriers = K::kStages * (kBytesA + kBytesB);
+  static constexpr int kScratch = kBarriers + 256;
+  /// Runs of eight columns that a thread holds, and how many have their side inputs on the way.
+  static constexpr int kRuns = kSlabs * K::kTileN / 16;
+  static constexpr int kAhead = kRuns < K::kAhead ? kRuns : K::kAhead;
+
+  /// A place in the ring.
+  struct Cursor {
+    int stage = 0;
+    u32 parity = 0;
+    KILN_INLINE void advance() {
+      if (++stage == K::kStages) {
+        stage = 0;
+        parity ^= 1;
+      }
+    }
+    KILN_INLINE void skip(int count) {
+      parity ^= (stage + count) / K::kStages % 2;
+      stage = (stage + count) % K::kStages;
+    }
+  };
+
+  struct Tile {
+    int top;
+    int left;
+  };
+
+  KILN_INLINE u32 stage_a(int stage) const { return base_ + stage * (kBytesA + kBytesB); }
+  KILN_INLINE u32 stage_b(int stage) const { return stage_a(stage) + kBytesA; }
+  KILN_INLINE Barrier full(int stage) const { return {base_ + kBarriers + 8 * stage}; }
+  KILN_INLINE Barrier empty(int stage) const { return full(K::kStages + stage); }
+  KILN_INLINE Barrier turn(int team) const { return full(2 * K::kStages + team); }
+
+  KILN_INLINE int first_step() const { return K::kSplits > 1 ? rank_ * K::kSteps / K::kSplits : 0; }
+  KILN_INLINE int step_count() const {
+    return K::kSplits > 1 ? (rank_ + 1) * K::kSteps / K::kSplits - first_step() : K::kSteps;
+  }
+
+  KILN_INLINE Index tiles_down() const { return ceil_div(k_.rows(), K::kTileM * K::kSharers); }
+  KILN_INLINE Index tiles_across() const { return ceil_div(k_.columns(), K::kTileN); }
+  KILN_INLINE int tile_count() const { return tiles_down() * tiles_across(); }
+
+  /// Neighbouring blocks share the larger operand, so that it comes from memory once.
+  KILN_INLINE Tile tile_at(Index number) const {
+    const bool downwards = k_.rows() <= k_.columns();
+    const Index minor = take_digit(number, downwards ? tiles_down() : tiles_across());
+    const int down = (downwards ? minor : number) * K::kSharers + (K::kSharers > 1 ? rank_ : 0);
+    return {down * K::kTileM, int(downwards ? number : minor) * K::kTileN};
+  }
+
+  /// Where a step begins in a row of `b`. Each tap of a filter starts a new step.
+  KILN_INLINE static int depth_at(int step) {
+    return step / K::kStepsPerTap * K::kChannels + step % K::kStepsPerTap * K::kTileK;
+  }
+
+  KILN_INLINE void load_a(int stage, Tile tile, int step) const {
+    if constexpr (K::kSliding) {
+      const int tap = step / K::kStepsPerTap;
+      copy_pixels(stage_a(stage), full(stage), k_.a_map, step % K::kStepsPerTap * K::kTileK,
+                  k_.corner_x(tile.top), k_.corner_y(tile.top), k_.image(tile.top), k_.tap_x(tap),
+                  k_.tap_y(tap));
+    } else {
+      copy_tile(stage_a(stage), full(stage), k_.a_map, step * K::kTileK, tile.top);
+    }
+  }
+
+  KILN_INLINE void load_b(int stage, Tile tile, int step) const {
+    const int share = K::kSharers > 1 ? rank_ : 0;
+    full(stage).arrive_expecting(kBytesA + kBytesB);
+    copy_outer_tile<K::kSharers>(stage_b(stage) + share * (kBytesB / K::kSharers), full(stage),
+                                 k_.b_map, depth_at(step),
+                                 (tile.left + share * (K::kTileN / K::kSharers)) / 32);
+  }
+
+  KILN_INLINE void produce() const {
+    // Weights do not wait for the prior kernel: the first fill the ring, and the rest the L2 cache.
+    int early = K::kFixedB ? least(K::kStages, step_count()) : 0;
+    if constexpr (K::kFixedB) {
+      const Tile tile = tile_at(blockIdx.x / kCluster);
+      for (int i = 0; i < early; ++i) load_b(i, tile, first_step() + i);
+      if (K::kSharers == 1 && tile.top == 0) {
+        for (int i = early; i < step_count(); ++i)
+          prefetch_outer_tile(k_.b_map, depth_at(first_step() + i), tile.left / 32);
+      }
+    }
+    wait_for_prior_grid();
+
+    Cursor cursor;
+    for (int number = blockIdx.x / kCluster; number < tile_count();
+         number += gridDim.x / kCluster) {
+      const Tile tile = tile_at(number);
+#pragma unroll 1
+      for (int i = 0; i < step_count(); ++i, cursor.advance()) {
+        if (i >= early) {
+          empty(cursor.stage).wait(cursor.parity ^ 1);
+          load_b(cursor.stage, tile, first_step() + i);
+        }
+        load_a(cursor.stage, tile, first_step() + i);
+      }
+      early = 0;
+    }
+  }
+
+  KILN_INLINE void release(int stage) const {
+    if (threadIdx.x % 32 >= K::kSharers) return;
+    K::kSharers > 1 ? empty(stage).arrive_in_block(threadIdx.x % 32) : empty(stage).arrive();
+  }
+
+  /// The first row, within a tile, of this warpgroup's slab; and of this thread's, which also has
+  /// the row eight below.
+  KILN_INLINE int slab_top(int slab) const { return (warp_ % kTeamWarps / 4 * kSlabs + slab) * 64; }
+  KILN_INLINE int own_row(int slab) const {
+    return slab_top(slab) + warp_ % 4 * 16 + threadIdx.x % 32 / 4;
+  }
+
+  KILN_INLINE void multiply(Sums (&sums)[kSlabs], Cursor& cursor, int team) const {
+    int previous = 0;
+#pragma unroll 1
+    for (int i = 0; i < step_count(); ++i, cursor.advance()) {
+      full(cursor.stage).wait(cursor.parity);
+      const u64 a = describe_rows<kRowBytes>(stage_a(cursor.stage) + slab_top(0) * kRowBytes);
+      const u64 b = describe_rows<kRowBytes>(stage_b(cursor.stage));
+      wgmma_begin();
+      KILN_UNROLL for (int depth = 0; depth < K::kTileK / 16; ++depth) {
+        KILN_UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+          wgmma<typename K::Element, K::kTileN>(sums[slab],
+                                                a + slab * (64 * kRowBytes / 16) + 2 * depth,
+                                                b + 2 * depth, i > 0 || depth > 0);
+        }
+      }
+      wgmma_commit();
+      wgmma_wait<1>();
+      if (i > 0) release(previous);
+      previous = cursor.stage;
+    }
+    if (K::kTeams > 1 && threadIdx.x % 32 == 0) turn(1 - team).arrive();
+    wgmma_wait<0>();
+    KILN_UNROLL for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
+    release(previous);
+  }
+
+  KILN_INLINE Side fetch(int row, int column) const {
+    return k_.fetch(0, least(row, k_.rows() - 1),
+                    unsigned_div(least(column, k_.columns() - kWidth), kWidth));
+  }
+
+  KILN_INLINE void finish(int row, int column, const Vec<f32, kWidth>& values,
+                          const Side& side) const {
+    const bool inside = (k_.rows() % (K::kTileM * K::kSharers) == 0 || row < k_.rows()) &&
+                        (k_.columns() % K::kTileN == 0 || column < k_.columns());
+    if (inside) k_.finish(0, row, unsigned_div(column, kWidth), values, side);
+  }
+
+  // Runs go down a tile first, so that neighbours share their bias.
+  KILN_INLINE int run_row(int run) const { return own_row(run / 2 % kSlabs) + run % 2 * 8; }
+  KILN_INLINE int run_column(int run) const {
+    return run / (2 * kSlabs) * 32 + threadIdx.x % 4 * 8;
+  }
+  KILN_INLINE static Vec<f32, 8> run_of(const Sums (&sums)[kSlabs], int run) {
+    Vec<f32, 8> values;
+    KILN_LANES(8)
+      values[lane] =
+          sums[run / 2 % kSlabs][run / (2 * kSlabs) * 16 + lane / 2 * 4 + run % 2 * 2 + lane % 2];
+    return values;
+  }
+
+  KILN_INLINE void consume() const {
+    const int team = warp_ / kTeamWarps;
+    const int stride = gridDim.x / kCluster;
+    Cursor cursor;
+    cursor.skip(team * K::kSteps);
+    u32 turn_parity = team == 0 ? 1 : 0;
+    bool waiting = K::kFixedSide;
+    if (!waiting) await_inputs();
+
+    for (int number = blockIdx.x / kCluster + team * stride; number < tile_count();
+         number += K::kTeams * stride) {
+      const Tile tile = tile_at(number);
+      Sums sums[kSlabs];
+      const auto compute = [&] {
+        if (waiting) await_inputs();
+        waiting = false;
+        if (K::kTeams > 1) turn(team).wait(turn_parity);
+        multiply(sums, cursor, team);
+      };
+      if constexpr (K::kSplits > 1) {
+        finish_split(tile, sums, compute);
+        return;
+      } else if constexpr (kWidth == 8) {
+        finish_runs(tile, sums, compute);
+      } else {
+        compute();
+        finish_ragged(tile, sums);
+      }
+      cursor.skip((K::kTeams - 1) * K::kSteps);
+      turn_parity ^= 1;
+    }
+  }
+
+  template <class Multiply>
+  KILN_INLINE void finish_runs(Tile tile, const Sums (&sums)[kSlabs], Multiply compute) const {
+    constexpr int kBatch = 2 * kSlabs < kAhead ? 2 * kSlabs : kAhead;
+    const auto fetch_run = [&](int run) {
+      return fetch(tile.top + run_row(run), tile.left + run_column(run));
+    };
+    Side sides[kRuns];
+    KILN_UNROLL for (int run = 0; run < kAhead; ++run) sides[run] = fetch_run(run);
+    compute();
+    KILN_UNROLL for (int first = 0; first < kRuns; first += kBatch) {
+      KILN_UNROLL for (int run = first; run < first + kBatch; ++run) {
+        finish(tile.top + run_row(run), tile.left + run_column(run), run_of(sums, run), sides[run]);
+      }
+      KILN_UNROLL for (int run = first + kAhead; run < first + kAhead + kBatch; ++run) {
+        if (run < kRuns) sides[run] = fetch_run(run);
+      }
+    }
+  }
+
+  /// Rows that are not whole runs go through shared memory, so that a warp still stores along one.
+  KILN_INLINE void finish_ragged(Tile tile, const Sums (&sums)[kSlabs]) const {
+    constexpr int kPitch = 36;
+    constexpr int kPerRow = 32 / kWidth;
+    const int place = threadIdx.x % 32;
+    f32* patch = reinterpret_cast<f32*>(dynamic_shared() + kScratch) + warp_ * 16 * kPitch;
+    KILN_UNROLL for (int run = 0; run < kRuns; run += 2) {
+      KILN_UNROLL for (int half = 0; half < 2; ++half) {
+        store<8>(patch, (half * 8 + place / 4) * kPitch + place % 4 * 8, run_of(sums, run + half));
+      }
+      __syncwarp();
+      const int top = tile.top + run_row(run) - place / 4;
+      const int column = tile.left + run / (2 * kSlabs) * 32 + place % kPerRow * kWidth;
+#pragma unroll 4
+      for (int row = place / kPerRow; row < 16; row += kWidth) {
+        finish(top + row, column, load<kWidth>(patch, row * kPitch + place % kPerRow * kWidth),
+               fetch(top + row, column));
+      }
+      __syncwarp();
+    }
+  }
+
+  /// Each block of the cluster owns a band of the tile's rows. All write their sums for a band into
+  /// its owner's shared memory, and the owner adds them up in a fixed order.
+  template <class Multiply>
+  KILN_INLINE void finish_split(Tile tile, const Sums (&sums)[kSlabs], Multiply compute) const {
+    constexpr int kPitch = K::kTileN + 4;
+    constexpr int kBand = K::kTileM / K::kSplits;
+    constexpr int kPerRow = K::kTileN / kWidth;
+    constexpr int kCount = (kBand * kPerRow + kConsumers - 1) / kConsumers;
+    const auto row_of = [&](int i) { return int(i * kConsumers + threadIdx.x) / kPerRow; };
+    const auto column_of = [&](int i) {
+      return int(i * kConsumers + threadIdx.x) % kPerRow * kWidth;
+    };
+    const int top = tile.top + rank_ * kBand;
+
+    Side sides[kCount];
+    KILN_UNROLL for (int i = 0; i < kCount; ++i) sides[i] =
+        fetch(top + row_of(i), tile.left + column_of(i));
+    compute();
+    KILN_UNROLL for (int run = 0; run < kRuns; ++run) {
+      const int row = run_row(run);
+      const u32 to = in_block(
+          base_ + kScratch + 4 * ((rank_ * kBand + row % kBand) * kPitch + run_column(run)),
+          row / kBand);
+      const Vec<f32, 8> x = run_of(sums, run);
+      store_in_cluster(to, x[0], x[1], x[2], x[3]);
+      store_in_cluster(to + 16, x[4], x[5], x[6], x[7]);
+    }
+    sync_cluster();
+
+    const f32* parts = reinterpret_cast<const f32*>(dynamic_shared() + kScratch);
+    KILN_UNROLL for (int i = 0; i < kCount; ++i) {
+      if (row_of(i) >= kBand) break;
+      Vec<f32, kWidth> total = {};
+      KILN_UNROLL for (int part = 0; part < K::kSplits; ++part) {
+        const auto x = load<kWidth>(parts, (part * kBand + row_of(i)) * kPitch + column_of(i));
+        KILN_LANES(kWidth) total[lane] += x[lane];
+      }
+      finish(top + row_of(i), tile.left + column_of(i), total, sides[i]);
+    }
+  }
+
+  const K& k_;
+  u32 base_;
+  int warp_;
+  int rank_;  ///< In the cluster.
+};
+
+template <class K>
+KILN_INLINE void hopper_matmul(const K& k) {
+  HopperMatmul<K>(k).run();
+}
+
+}  // namespace kiln

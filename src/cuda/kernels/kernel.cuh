@@ -1,0 +1,113 @@
+#pragma once
+
+// What generated code calls. The source defines `Index`, as a 32-bit or a 64-bit integer, first.
+
+#include "ptx.cuh"
+
+#define KILN_INLINE __device__ __forceinline__
+#define KILN_UNROLL _Pragma("unroll")
+#define KILN_LANES(width) KILN_UNROLL for (int lane = 0; lane < (width); ++lane)
+
+namespace kiln {
+
+using UnsignedIndex = Conditional<sizeof(Index) == 4, u32, u64>;
+
+KILN_INLINE Index least(Index a, Index b) { return a < b ? a : b; }
+KILN_INLINE Index greatest(Index a, Index b) { return a < b ? b : a; }
+
+// Divisors are positive. Dividing without a sign saves the instructions that would fix it up.
+KILN_INLINE Index unsigned_div(Index a, Index b) { return UnsignedIndex(a) / UnsignedIndex(b); }
+KILN_INLINE Index unsigned_mod(Index a, Index b) { return UnsignedIndex(a) % UnsignedIndex(b); }
+KILN_INLINE Index floor_div(Index a, Index b) { return a / b - (a % b < 0); }
+KILN_INLINE Index floor_mod(Index a, Index b) { return a - floor_div(a, b) * b; }
+KILN_INLINE Index ceil_div(Index a, Index b) { return unsigned_div(a + b - 1, b); }
+
+/// An index from a tensor: counted from the end if it is negative, and -1 if it lies outside.
+KILN_INLINE Index resolve_index(i64 index, Index size) {
+  if (index < 0) index += size;
+  return index >= 0 && index < size ? Index(index) : -1;
+}
+
+/// Takes the lowest digit, of the given base, off a position.
+KILN_INLINE Index take_digit(Index& position, Index base) {
+  const Index digit = unsigned_mod(position, base);
+  position = unsigned_div(position, base);
+  return digit;
+}
+
+/// Neighbouring elements as they lie in memory.
+template <class T, int N>
+struct Packed {
+  Conditional<is_half<T>, detail::Packet<u32, N / 2>, detail::Packet<detail::InMemory<T>, N>> bits;
+};
+
+/// Zeros if not `valid`. Only the load itself is conditional, so it is predicated rather than
+/// branched around, and several can be in flight.
+template <int N, class T>
+KILN_INLINE Packed<T, N> load_packed(const T* address, bool valid = true) {
+  Packed<T, N> packed = {};
+  if (valid) packed = *reinterpret_cast<const Packed<T, N>*>(address);
+  return packed;
+}
+
+template <class T, int N>
+KILN_INLINE Vec<Compute<T>, N> unpacked(const Packed<T, N>& packed) {
+  Vec<Compute<T>, N> values;
+  if constexpr (is_half<T>) {
+    KILN_LANES(N / 2) unpack<T>(packed.bits.v[lane], values[2 * lane], values[2 * lane + 1]);
+  } else {
+    KILN_LANES(N) values[lane] = widen(packed.bits.v[lane]);
+  }
+  return values;
+}
+
+template <class T>
+KILN_INLINE Compute<T> load_one(const T* base, Index position, bool valid = true) {
+  if constexpr (bit_width<T> < 8) {
+    return valid ? load<1>(base, position)[0] : Compute<T>();
+  } else {
+    detail::InMemory<T> element = {};
+    if (valid) element = reinterpret_cast<const detail::InMemory<T>*>(base)[position];
+    return widen(element);
+  }
+}
+
+template <class T>
+constexpr bool is_real = is_same<T, f32> || is_same<T, f64>;
+
+/// Of a type that is computed in. The infinities, where it has them.
+template <class T>
+KILN_INLINE T highest() {
+  if constexpr (is_real<T>) {
+    return bitcast<f32, u32>(0x7f800000u);
+  } else {
+    return T(~0ull >> (64 - 8 * sizeof(T) + (T(-1) < T(0))));
+  }
+}
+
+template <class T>
+KILN_INLINE T lowest() {
+  if constexpr (is_real<T>) {
+    return -highest<T>();
+  } else {
+    return T(-1) < T(0) ? T(~u64(highest<T>())) : T(0);
+  }
+}
+
+/// A kernel may start while its predecessor still runs. It reads nothing but weights, and writes
+/// nothing, until it has called this. Its successor may then start in turn.
+KILN_INLINE void await_inputs() {
+  wait_for_prior_grid();
+  launch_dependents();
+}
+
+/// `await_inputs` and `kernel.fetch`, with the fetch first if it reads only weights.
+template <class K, class... Coordinates>
+KILN_INLINE typename K::Side await_and_fetch(const K& kernel, Coordinates... at) {
+  if (!K::kFixedSide) await_inputs();
+  const typename K::Side side = kernel.fetch(at...);
+  if (K::kFixedSide) await_inputs();
+  return side;
+}
+
+}  // namespace kiln

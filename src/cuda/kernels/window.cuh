@@ -1,0 +1,79 @@
+#pragma once
+
+// Sliding windows that do too little arithmetic for a matrix product.
+
+#include "reduction.cuh"
+
+namespace kiln {
+
+/// A thread for each of `count()` result vectors. `x` gives the identity in the padding.
+template <class K>
+KILN_INLINE void pool(const K& k) {
+  using T = Compute<typename K::Element>;
+  using Sum = Accumulator<K::kKind, T>;
+  const Index i = Index(blockIdx.x) * K::kThreads + threadIdx.x;
+  const auto side = await_and_fetch(k, least(i, k.count() - 1));
+  if (i >= k.count()) return;
+
+  Vec<Sum, K::kResultWidth> totals;
+  KILN_LANES(K::kResultWidth) totals[lane] = identity<K::kKind, Sum>();
+  Index inside = 0;
+#pragma unroll 9
+  for (Index tap = 0; tap < k.taps(); ++tap) {
+    const auto x = k.x(i, tap);
+    KILN_LANES(K::kResultWidth) totals[lane] = combine<K::kKind>(totals[lane], Sum(x[lane]));
+    inside += k.is_inside(i, tap);
+  }
+  Vec<T, K::kResultWidth> values;
+  KILN_LANES(K::kResultWidth) values[lane] = conclude<K::kKind, T>(totals[lane], inside);
+  k.finish(i, values, side);
+}
+
+/// A 2-D convolution with one filter for each channel. A thread takes a vector of channels in a run
+/// of `kRun` pixels of a row, so that each pixel that it loads serves several taps.
+template <class K>
+KILN_INLINE void depthwise(const K& k) {
+  using Lanes = Vec<Compute<typename K::Element>, K::kResultWidth>;
+  constexpr int kReach = (K::kRun - 1) * K::kStrideX + (K::kFilterWidth - 1) * K::kDilationX + 1;
+  Index rest = Index(blockIdx.x) * K::kThreads + threadIdx.x;
+  const Index channel = take_digit(rest, k.vectors());
+  const Index column = take_digit(rest, ceil_div(k.columns(), K::kRun)) * K::kRun;
+  const Index row = take_digit(rest, k.rows());
+  const Index image = least(rest, k.images() - 1);
+
+  if constexpr (K::kFixedWeights) {
+    // Each weight is needed once, so a miss in the L2 cache would be the longest wait of all.
+    KILN_UNROLL for (int tap = 0; tap < K::kFilterHeight * K::kFilterWidth; ++tap) {
+      if (rest == 0 && row == 0 && column == 0) prefetch_l2(k.weight_address(tap, channel));
+    }
+  }
+  await_inputs();
+  if (rest >= k.images()) return;
+  typename K::Side sides[K::kRun];
+  KILN_UNROLL for (int i = 0; i < K::kRun; ++i) sides[i] =
+      k.fetch(image, row, least(column + i, k.columns() - 1), channel);
+
+  Lanes sums[K::kRun] = {};
+  KILN_UNROLL for (int r = 0; r < K::kFilterHeight; ++r) {
+    const Index y = row * K::kStrideY + r * K::kDilationY - k.top();
+    Lanes weights[K::kFilterWidth];
+    KILN_UNROLL for (int s = 0; s < K::kFilterWidth; ++s) weights[s] =
+        k.weight(r * K::kFilterWidth + s, channel);
+    KILN_UNROLL for (int offset = 0; offset < kReach; ++offset) {
+      const Index x = column * K::kStrideX + offset - k.left();
+      const Lanes pixel =
+          k.x(image, y, x, channel, (y >= 0) & (y < k.height()) & (x >= 0) & (x < k.width()));
+      KILN_UNROLL for (int s = 0; s < K::kFilterWidth; ++s) {
+        const int start = offset - s * K::kDilationX;
+        if (start < 0 || start % K::kStrideX != 0 || start / K::kStrideX >= K::kRun) continue;
+        KILN_LANES(K::kResultWidth)
+          sums[start / K::kStrideX][lane] += pixel[lane] * weights[s][lane];
+      }
+    }
+  }
+  KILN_UNROLL for (int i = 0; i < K::kRun; ++i) {
+    if (column + i < k.columns()) k.finish(image, row, column + i, channel, sums[i], sides[i]);
+  }
+}
+
+}  // namespace kiln

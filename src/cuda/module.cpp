@@ -1,0 +1,118 @@
+#include "cuda/module.h"
+
+#include <algorithm>
+
+#include "cuda/prepare.h"
+#include "cuda/program.h"
+
+namespace tk::cuda {
+
+CudaModule::CudaModule(const Environment& environment, Weights& weights, const Graph& graph)
+    : environment_(environment),
+      graph_(prepare(graph, *environment.gpu)),
+      plan_(make_plan(*graph_, cuda_demands(), Indexer())),
+      weights_(weights.place(plan_)),
+      largest_(plan_memory(max_byte_size)) {}
+
+size_t CudaModule::workspace_size() const {
+  const DeviceOptions& options = environment_.options;
+  return options.cublas || options.cudnn
+             ? std::min(kWorkspaceSize, options.workspace_limit / kArenaAlignment * kArenaAlignment)
+             : 0;
+}
+
+std::optional<ArenaPlan> CudaModule::plan_memory(
+    const std::function<std::optional<size_t>(const Type&)>& size_of) const {
+  std::vector<Lifetime> lifetimes;
+  for (const Buffer& buffer : plan_.buffers) {
+    const auto size = buffer.home == Buffer::Home::arena ? size_of(buffer.value.type()) : 0;
+    if (!size) return std::nullopt;
+    lifetimes.push_back({*size, buffer.first, buffer.last});
+  }
+  ArenaPlan arena = plan_arena(lifetimes);
+  arena.size += workspace_size();
+  return arena;
+}
+
+ArenaPlan CudaModule::plan_memory(const Bindings& bindings) const {
+  const auto exact = [&](const Type& type) {
+    return byte_size(type.dtype, element_count(bindings.evaluate(type.shape)));
+  };
+  ArenaPlan arena = plan_memory(exact).value_or(ArenaPlan());
+  return largest_ && largest_->size < arena.size ? *largest_ : arena;
+}
+
+std::optional<size_t> CudaModule::arena_bound() const {
+  return largest_ ? std::optional(largest_->size) : std::nullopt;
+}
+
+void CudaModule::place(const ArenaPlan& arena, const Frame& frame, Placement& placement) const {
+  auto* base = static_cast<std::byte*>(frame.arena);
+  placement.buffers = weights_;
+  placement.workspace = base + (arena.size - workspace_size());
+  for (size_t id = 0; id < weights_.size(); ++id) {
+    const Buffer& buffer = plan_.buffers[id];
+    void*& address = placement.buffers[id];
+    if (buffer.home == Buffer::Home::input) address = const_cast<void*>(frame.inputs[buffer.port]);
+    if (buffer.home == Buffer::Home::output) address = frame.outputs[buffer.port];
+    if (buffer.home == Buffer::Home::arena) address = base + arena.offsets[id];
+  }
+}
+
+std::vector<Layer> CudaModule::layers() const {
+  std::vector<Layer> layers;
+  for (const Group& group : plan_.groups) {
+    Layer& layer =
+        layers.emplace_back(Layer{.name = name_of(group), .origin = origin_of(plan_, group)});
+    for (const int buffer : group.writes)
+      layer.outputs.push_back(plan_.buffers[buffer].value.type());
+  }
+  return layers;
+}
+
+Setting CudaModule::setting(const Bindings& bindings) const {
+  // Half of what 32 bits hold, since an index may run past its tensor by a tile or a padding.
+  static constexpr int64_t kNarrowLimit = int64_t{1} << 30;
+  const auto is_large = [&](const Node* node) {
+    const Ints sizes = bindings.evaluate(node->types[0].shape);
+    return element_count(sizes) >= kNarrowLimit ||
+           std::any_of(sizes.begin(), sizes.end(),
+                       [](int64_t size) { return size >= kNarrowLimit; });
+  };
+  return {.gpu = environment_.gpu,
+          .indexer = Indexer(bindings),
+          .specialized = true,
+          .wide = std::any_of(graph_->nodes().begin(), graph_->nodes().end(), is_large),
+          .tf32 = environment_.options.tf32,
+          .workspace_size = workspace_size()};
+}
+
+JitOptions CudaModule::jit_options(const ProgramOptions& options, Urgency urgency) const {
+  return {urgency, options.cache, environment_.options.threads};
+}
+
+Routines CudaModule::generic_routines(const Setting& setting, const ProgramOptions& options) const {
+  const std::scoped_lock lock(mutex_);
+  const std::pair key(setting.wide, setting.aligned);
+  if (const auto found = generic_.find(key); found != generic_.end()) return found->second;
+
+  Setting generic = setting;
+  generic.indexer = Indexer();
+  generic.specialized = false;
+  Routines routines;
+  for (const Group& group : plan_.groups) {
+    const Step step{plan_, group, generic};
+    routines.push_back(step.is_empty() ? nullptr
+                                       : make_routine(environment_, candidates(step).front(),
+                                                      jit_options(options, Urgency::urgent)));
+  }
+  await_routines(routines, options.progress);
+  return generic_[key] = routines;
+}
+
+std::unique_ptr<Program> CudaModule::program(const Bindings& bindings,
+                                             const ProgramOptions& options) const {
+  return std::make_unique<CudaProgram>(*this, bindings, options);
+}
+
+}  // namespace tk::cuda

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "cuda/executable.h"
+#include "cuda/weights.h"
+#include "plan/arena.h"
+
+namespace tk::cuda {
+
+/// A planned graph with its weights in place, and the generic kernels that serve all its sizes.
+class CudaModule final : public Module {
+ public:
+  CudaModule(const Environment& environment, Weights& weights, const Graph& graph);
+
+  std::optional<size_t> arena_bound() const override;
+  std::vector<Layer> layers() const override;
+  std::unique_ptr<Program> program(const Bindings& bindings,
+                                   const ProgramOptions& options) const override;
+
+  const Environment& environment() const { return environment_; }
+  const Graph& graph() const { return *graph_; }
+  const Plan& plan() const { return plan_; }
+
+  /// Offsets by buffer. The size includes the workspace, which lies at the end.
+  ArenaPlan plan_memory(const Bindings& bindings) const;
+  void place(const ArenaPlan& arena, const Frame& frame, Placement& placement) const;
+
+  /// For kernels specialized to `bindings`, without the libraries.
+  Setting setting(const Bindings& bindings) const;
+  /// Compiles them on first use. `setting` says only what indices and addresses are like.
+  Routines generic_routines(const Setting& setting, const ProgramOptions& options) const;
+  JitOptions jit_options(const ProgramOptions& options, Urgency urgency) const;
+
+ private:
+  std::optional<ArenaPlan> plan_memory(
+      const std::function<std::optional<size_t>(const Type&)>& size_of) const;
+  size_t workspace_size() const;
+
+  const Environment& environment_;
+  std::shared_ptr<const Graph> graph_;
+  Plan plan_;
+  std::vector<void*> weights_;
+  std::optional<ArenaPlan> largest_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::pair<bool, bool>, Routines> generic_;
+};
+
+}  // namespace tk::cuda

@@ -1,0 +1,142 @@
+#include "cuda/program.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "cuda/timing.h"
+#include "cuda/tuner.h"
+
+namespace tk::cuda {
+
+CudaProgram::CudaProgram(const CudaModule& module, const Bindings& bindings, ProgramOptions options)
+    : module_(module),
+      bindings_(bindings),
+      options_(std::move(options)),
+      setting_(module.setting(bindings)),
+      arena_(module.plan_memory(bindings)),
+      addresses_(module.graph().inputs().size() + module.graph().outputs().size() + 1) {}
+
+std::unique_ptr<Executable> CudaProgram::generic_executable(bool aligned) const {
+  Setting setting = setting_;
+  setting.aligned = aligned;
+  Routines routines = module_.generic_routines(setting, options_);
+  const Plan& plan = module_.plan();
+  for (size_t step = 0; step < routines.size(); ++step) {
+    if (Step{plan, plan.groups[step], setting_}.is_empty()) routines[step] = nullptr;
+  }
+  return std::make_unique<Executable>(module_.environment(), plan, std::move(routines), bindings_);
+}
+
+void CudaProgram::install(Routines routines, Stage stage) {
+  auto next = std::make_unique<Executable>(module_.environment(), module_.plan(),
+                                           std::move(routines), bindings_);
+  if (std::exchange(is_captured_, false) && executable_) {
+    captured_.insert(captured_.end(), executable_->routines().begin(),
+                     executable_->routines().end());
+  }
+  executable_ = std::move(next);
+  bound_ = nullptr;
+  stage_ = stage;
+  compiling_.clear();
+}
+
+void CudaProgram::specialize_in_background() {
+  if (stage_ == Stage::generic) {
+    writing_ = std::async(std::launch::async, [this] {
+      return untimed_routines(module_, setting_, options_, Urgency::background);
+    });
+    stage_ = Stage::specializing;
+  }
+  try {
+    if (writing_.valid()) {
+      if (writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
+      compiling_ = writing_.get();
+    }
+    if (std::all_of(compiling_.begin(), compiling_.end(),
+                    [](const auto& routine) { return !routine || routine->ready(); })) {
+      install(compiling_, Stage::specialized);
+    }
+  } catch (const Error& error) {
+    stage_ = Stage::specialized;
+    module_.environment().options.log(Severity::warning,
+                                      str("staying on generic kernels: {}", error.what()));
+  }
+}
+
+Executable& CudaProgram::ready_for(const Frame& frame, bool capturing) {
+  if (options_.specialization == Specialization::eager && stage_ != Stage::tuned) {
+    if (!capturing) {
+      tune();
+    } else if (stage_ == Stage::generic) {
+      install(untimed_routines(module_, setting_, options_, Urgency::urgent), Stage::specialized);
+    }
+  } else if (options_.specialization == Specialization::lazy && has_run_ &&
+             stage_ < Stage::specialized) {
+    specialize_in_background();
+  }
+
+  bool moved = false;
+  uintptr_t low_bits = 0;
+  auto known = addresses_.begin();
+  const auto see = [&](const void* address) {
+    moved |= std::exchange(*known++, address) != address;
+    low_bits |= reinterpret_cast<uintptr_t>(address) % 16;
+  };
+  std::for_each(frame.inputs.begin(), frame.inputs.end(), see);
+  std::for_each(frame.outputs.begin(), frame.outputs.end(), see);
+  see(frame.arena);
+  if (moved) bound_ = nullptr;
+
+  std::unique_ptr<Executable>& chosen = low_bits == 0 ? executable_ : unaligned_;
+  if (!chosen) chosen = generic_executable(low_bits == 0);
+  if (bound_ != chosen.get()) {
+    module_.place(arena_, frame, placement_);
+    chosen->bind(placement_);
+    bound_ = chosen.get();
+  }
+  return *chosen;
+}
+
+void CudaProgram::run(const Frame& frame) {
+  const ContextScope scope(*module_.environment().gpu);
+  auto* stream = static_cast<CUstream>(frame.stream);
+  const bool capturing = is_capturing(stream);
+  Executable& executable = ready_for(frame, capturing);
+  is_captured_ |= capturing;
+  if (options_.cuda_graphs && has_run_ && !capturing) {
+    executable.replay(stream);
+  } else {
+    executable.enqueue(stream);
+  }
+  has_run_ = true;
+}
+
+void CudaProgram::tune() {
+  if (stage_ == Stage::tuned) return;
+  const ContextScope scope(*module_.environment().gpu);
+  const RelaxedCapture relaxed;
+  install(timed_routines(module_, bindings_, options_), Stage::tuned);
+}
+
+std::vector<Layer> CudaProgram::layers() const {
+  std::vector<Layer> layers = module_.layers();
+  for (size_t step = 0; step < layers.size(); ++step) {
+    if (executable_ && executable_->routines()[step])
+      layers[step].tactic = executable_->routines()[step]->name;
+    for (Type& type : layers[step].outputs) type.shape = setting_.indexer.sizes(type.shape);
+  }
+  return layers;
+}
+
+std::vector<float> CudaProgram::profile(const Frame& frame) {
+  const ContextScope scope(*module_.environment().gpu);
+  auto* stream = static_cast<CUstream>(frame.stream);
+  const Executable& executable = ready_for(frame, false);
+  size_t step = 0;
+  const auto count = static_cast<int>(executable.routines().size());
+  return time_each(module_.environment().gpu, stream, count,
+                   [&] { executable.enqueue_step(step++, stream); });
+}
+
+}  // namespace tk::cuda

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <future>
+
+#include "cuda/module.h"
+
+namespace tk::cuda {
+
+/// A module at one set of sizes. It starts on the generic kernels, and moves to specialized ones as
+/// its options say.
+class CudaProgram final : public Program {
+ public:
+  CudaProgram(const CudaModule& module, const Bindings& bindings, ProgramOptions options);
+
+  size_t arena_size() const override { return arena_.size; }
+  void run(const Frame& frame) override;
+  void tune() override;
+  std::vector<Layer> layers() const override;
+  std::vector<float> profile(const Frame& frame) override;
+
+ private:
+  enum class Stage : uint8_t { generic, specializing, specialized, tuned };
+
+  /// The executable that is to run, bound to the frame.
+  Executable& ready_for(const Frame& frame, bool capturing);
+  std::unique_ptr<Executable> generic_executable(bool aligned) const;
+  void specialize_in_background();
+  void install(Routines routines, Stage stage);
+
+  const CudaModule& module_;
+  Bindings bindings_;
+  ProgramOptions options_;
+  Setting setting_;
+  ArenaPlan arena_;
+
+  Stage stage_ = Stage::generic;
+  std::unique_ptr<Executable> executable_;
+  /// Serves when an address of the caller's is not a multiple of 16.
+  std::unique_ptr<Executable> unaligned_;
+  /// Those that the caller has captured in a graph of its own, which may still launch their
+  /// kernels.
+  Routines captured_;
+  bool is_captured_ = false;
+  bool has_run_ = false;
+
+  const Executable* bound_ = nullptr;
+  std::vector<const void*> addresses_;  ///< The frame's, when `bound_` was bound.
+  Placement placement_;
+
+  Routines compiling_;
+  std::future<Routines> writing_;  ///< Last, so that its thread ends before what it reads does.
+};
+
+}  // namespace tk::cuda

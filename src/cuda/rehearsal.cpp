@@ -1,0 +1,114 @@
+#include "cuda/rehearsal.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/hash.h"
+#include "cuda/timing.h"
+
+namespace tk::cuda {
+namespace {
+
+/// Zeros would hide wrong indexing, and run faster than real data does.
+void fill(Tensor& tensor) {
+  constexpr int64_t kPeriod = int64_t{8} * 4099;
+  std::memset(tensor.bytes().mutable_data(), 0, std::min<size_t>(tensor.bytes().size(), kPeriod));
+  for (int64_t i = 0; i < std::min(tensor.size(), kPeriod); ++i) {
+    const double noise = static_cast<double>(hash_combine(1, i) % 2001) / 1000 - 1;
+    tensor.set_real(i, is_float(tensor.dtype()) ? noise : 1);
+  }
+  std::byte* data = tensor.bytes().mutable_data();
+  const size_t size = tensor.bytes().size();
+  for (size_t done = byte_size(tensor.dtype(), kPeriod); done < size; done *= 2) {
+    std::memcpy(data + done, data, std::min(done, size - done));
+  }
+}
+
+}  // namespace
+
+Rehearsal::Rehearsal(const CudaModule& module, const Bindings& bindings)
+    : module_(module), bindings_(bindings), stream_(create_stream(module.environment().gpu)) {
+  std::vector<const void*> inputs;
+  for (const Value input : module.graph().inputs()) {
+    Tensor tensor = host_tensor(input.type());
+    fill(tensor);
+    const Bytes& bytes = tensor.bytes();
+    inputs.push_back(allocate(bytes.size()));
+    KILN_CUDA(cuMemcpyHtoDAsync, device_address(inputs.back()), bytes.data(), bytes.size(),
+              stream_.get());
+    KILN_CUDA(cuStreamSynchronize, stream_.get());
+  }
+  std::vector<void*> outputs;
+  for (const Output& output : module.graph().outputs()) {
+    outputs.push_back(allocate(
+        byte_size(output.value.dtype(), bindings.evaluate(product(output.value.shape())))));
+  }
+  const ArenaPlan arena = module.plan_memory(bindings);
+  module.place(arena, {inputs, outputs, allocate(arena.size)}, placement_);
+}
+
+void* Rehearsal::allocate(size_t size) {
+  return memory_.emplace_back(module_.environment().options.allocator(size / 4 * 4 + 4)).get();
+}
+
+Tensor Rehearsal::host_tensor(const Type& type) const {
+  return {type.dtype, bindings_.evaluate(type.shape)};
+}
+
+Executable Rehearsal::bound(const Routines& routines) const {
+  Executable executable(module_.environment(), module_.plan(), routines, bindings_);
+  executable.bind(placement_);
+  return executable;
+}
+
+void Rehearsal::run(const Routines& routines) { bound(routines).enqueue(stream_.get()); }
+
+std::vector<Tensor> Rehearsal::results(size_t step, const std::shared_ptr<const Routine>& routine) {
+  const std::vector<int>& writes = module_.plan().groups[step].writes;
+  std::vector<Tensor> tensors;
+  for (const int buffer : writes) {
+    const Tensor& tensor =
+        tensors.emplace_back(host_tensor(module_.plan().buffers[buffer].value.type()));
+    KILN_CUDA(cuMemsetD8Async, device_address(placement_.buffers[buffer]), 0xff,
+              tensor.bytes().size(), stream_.get());
+  }
+  run({routine});
+  for (size_t i = 0; i < writes.size(); ++i) {
+    const Bytes& bytes = tensors[i].bytes();
+    KILN_CUDA(cuMemcpyDtoHAsync, bytes.mutable_data(),
+              device_address(placement_.buffers[writes[i]]), bytes.size(), stream_.get());
+  }
+  KILN_CUDA(cuStreamSynchronize, stream_.get());
+  return tensors;
+}
+
+float Rehearsal::time(const Routines& routines, int count) {
+  Executable executable = bound(routines);
+  executable.replay(stream_.get());
+  std::vector<float> times = time_each(module_.environment().gpu, stream_.get(), count,
+                                       [&] { executable.replay(stream_.get()); });
+  std::sort(times.begin(), times.end());
+  return times[(times.size() - 1) / 2];
+}
+
+bool agree(const std::vector<Tensor>& expected, const std::vector<Tensor>& actual) {
+  constexpr int64_t kSamples = 1 << 16;
+  constexpr double kTolerance = 2e-2;  // Of the L2 norm: a few roundings to bfloat16.
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const int64_t size = expected[i].size();
+    double norm = 0;
+    double error = 0;
+    for (int64_t n = 0; n < std::min(size, kSamples); ++n) {
+      const auto at = size <= kSamples ? n : static_cast<int64_t>(hash_combine(2, n) % size);
+      const double x = expected[i].real(at);
+      if (!std::isfinite(x)) continue;
+      norm += x * x;
+      error += std::pow(actual[i].real(at) - x, 2);
+    }
+    if (!(error <= kTolerance * kTolerance * norm)) return false;
+  }
+  return true;
+}
+
+}  // namespace tk::cuda

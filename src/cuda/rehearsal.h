@@ -1,0 +1,37 @@
+#pragma once
+
+#include "cuda/module.h"
+
+namespace tk::cuda {
+
+/// A module at one set of sizes on memory and a stream of its own, where routines can be tried
+/// without touching anything of the caller's. The GPU's context must be current.
+class Rehearsal {
+ public:
+  /// Float inputs are noise, and all others are ones.
+  Rehearsal(const CudaModule& module, const Bindings& bindings);
+
+  /// Enqueues the routines once.
+  void run(const Routines& routines);
+  /// Runs one step's routine over NaNs, and gives the buffers that the step writes.
+  std::vector<Tensor> results(size_t step, const std::shared_ptr<const Routine>& routine);
+  /// The median milliseconds of `count` replays of the routines as one graph.
+  float time(const Routines& routines, int count);
+
+ private:
+  Executable bound(const Routines& routines) const;
+  void* allocate(size_t size);
+  Tensor host_tensor(const Type& type) const;
+
+  const CudaModule& module_;
+  const Bindings& bindings_;
+  SharedStream stream_;
+  std::vector<DeviceMemory> memory_;
+  Placement placement_;
+};
+
+/// Whether two results differ by no more than rounding can explain, judged on a sample. Elements
+/// that are not finite in `expected` say nothing.
+bool agree(const std::vector<Tensor>& expected, const std::vector<Tensor>& actual);
+
+}  // namespace tk::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "cuda/codegen/kernel_writer.h"
+
+namespace tk::cuda {
+
+/// Whether a matmul operand has no batch.
+bool is_one_matrix(Value operand);
+
+/// The element of a convolution's or a pool's input that `tap` meets for the result at `index`.
+Element under_window(const Step& step, const Index& index, const Index& tap);
+
+/// A matmul or a convolution as result[batch, row, column] = the sum over the depth of
+/// a[batch, row, depth] * b[batch, column, depth]. For a convolution the batch is the group, rows
+/// are pixels, columns are filters, and the depth runs over the taps and within each the channels.
+class Contraction {
+ public:
+  explicit Contraction(const Step& step);
+
+  enum class Operand : uint8_t { a, b };
+
+  const Step& step() const { return step_; }
+  Value value(Operand operand) const { return step_.root().inputs[static_cast<size_t>(operand)]; }
+  DType dtype() const { return value(Operand::a).dtype(); }
+
+  Dim batch, rows, columns, depth;
+  Dim channels;  ///< The innermost part of the depth.
+
+  /// `line` is a row of a, or a column of b.
+  Element element(Operand operand, const Dim& group, const Dim& line, const Dim& position) const;
+  Index result(const Dim& group, const Dim& row, const Dim& column) const;
+
+  /// An operand that is a strided view of a buffer.
+  struct Strided {
+    int buffer;
+    Dim offset, batch_stride, line_stride, depth_stride;
+  };
+  std::optional<Strided> strided(Operand operand) const;
+
+  /// Adds the element type and the sizes.
+  void describe(KernelWriter& kernel) const;
+  /// Adds `a` or `b`(batch, line, step), which gives `width` elements along the depth.
+  void add_reader(KernelWriter& kernel, Operand operand, int width) const;
+  /// Adds the epilogue at (batch, row, vector of columns).
+  void add_epilogue(KernelWriter& kernel, int width) const;
+
+ private:
+  const Step& step_;
+  bool is_matmul_;
+  Shape outer_;   ///< The result's axes that the batch counts (matmul).
+  Shape lines_;   ///< Those that the rows count.
+  Shape filter_;  ///< The taps (convolution).
+};
+
+}  // namespace tk::cuda

@@ -1,0 +1,213 @@
+#include <algorithm>
+#include <utility>
+
+#include "cuda/driver/gpu.h"
+#include "cuda/tactics/contraction.h"
+#include "cuda/tactics/hopper_schedule.h"
+#include "cuda/tactics/tactics.h"
+#include "cuda/weights.h"
+
+namespace tk::cuda {
+namespace {
+
+using Operand = Contraction::Operand;
+
+/// How the copy engine reaches the operands. The boxes are left to the schedule.
+struct Feed {
+  TensorMap a;
+  TensorMap b;
+  int64_t channels = 0;  ///< In one tap, or the whole depth if there is no window.
+  Shape filter = {1, 1};
+};
+
+/// The copy engine takes addresses and strides that are positive multiples of 16 bytes.
+bool is_reachable(const Step& step, const TensorMap& map) {
+  return step.is_aligned(map.base.buffer, map.base.position, 8) &&
+         std::all_of(map.strides.begin(), map.strides.end(),
+                     [](int64_t stride) { return stride > 0 && stride % 8 == 0; });
+}
+
+/// A stride for an axis that has one element, and so none of its own.
+int64_t stride_or(const Dim& stride, const Dim& size, int64_t inner) {
+  return size == 1 ? (inner + 7) / 8 * 8 : stride.value();
+}
+
+/// Rows are visited as 32 block + 8 t + 2 j + e, with j outside t; see the kernel for why.
+std::optional<TensorMap> shuffled_columns(const Contraction& problem) {
+  const auto b = problem.strided(Operand::b);
+  if (!b || b->depth_stride != 1) return std::nullopt;
+  const int64_t depth = problem.depth.value();
+  const int64_t pitch = stride_or(b->line_stride, problem.columns, depth);
+  const int64_t blocks = ceil_div(problem.columns, 32).value();
+  // The last block is read whole. Weights have room behind them for that.
+  const Buffer& buffer = problem.step().plan.buffers[b->buffer];
+  const int64_t room = buffer.home == Buffer::Home::weight
+                           ? padded_count(buffer)
+                           : problem.step().indexer().count(buffer.value).value();
+  if (b->offset.value() + (blocks * 32 - 1) * pitch + depth > room) return std::nullopt;
+  return TensorMap{{b->buffer, b->offset.value()},
+                   {depth, 2, 4, 4, blocks},
+                   {pitch, 8 * pitch, 2 * pitch, 32 * pitch}};
+}
+
+/// The input of a convolution in one or two dimensions.
+bool add_sliding(const Contraction& problem, Feed& feed) {
+  const Step& step = problem.step();
+  const Value x = problem.value(Operand::a);
+  if (step.root().op != Op::conv || x.rank() > 4) return false;
+  Shape shape = step.shape(x);
+  const Index loops = variables(shape);
+  const auto location = locate(step.plan, step.group, step.indexer(), x, loops);
+  auto view = location ? as_affine(location->position, loops) : std::nullopt;
+  if (!location || !view || view->strides[1] != 1) return false;
+
+  Window window = Window::of(step.root().attributes);
+  const Shape weights = step.shape(problem.value(Operand::b));
+  feed.filter = {x.rank() == 4 ? weights[2] : 1, weights.back()};
+  if (x.rank() == 3) {
+    shape.insert(shape.begin() + 2, 1);
+    view->strides.insert(view->strides.begin() + 2, 0);
+    window = {{1, window.strides[0]},
+              {1, window.dilations[0]},
+              {0, window.before[0]},
+              {0, window.after[0]}};
+  }
+  const Dims before = step.indexer().sizes(window.before);
+  const Dims after = step.indexer().sizes(window.after);
+  feed.channels = shape[1].value();
+  int64_t width = shape[3].value();
+  int64_t pixel = stride_or(view->strides[3], width, feed.channels);
+  const int64_t row = stride_or(view->strides[2], shape[2], width * pixel);
+  const int64_t image = stride_or(view->strides[0], shape[0], shape[2].value() * row);
+
+  // Where a row of the filter is short and meets no padding, it is one tap of overlapping pixels.
+  const int64_t span = feed.filter[1].value() * feed.channels;
+  if (before[1] == 0 && after[1] == 0 && window.dilations[1] == 1 && pixel == feed.channels &&
+      span <= 64) {
+    feed.channels = span;
+    feed.filter[1] = 1;
+    width = step.shape(step.group.root()).back().value();
+    pixel *= std::exchange(window.strides[1], 1);
+  }
+
+  TensorMap::Sliding sliding{};
+  for (const int axis : {0, 1}) {
+    const int64_t reach = (feed.filter[axis].value() - 1) * window.dilations[axis];
+    if (std::max({before[axis].value(), after[axis].value(), reach}) > 127 ||
+        window.strides[axis] > 8)
+      return false;
+    sliding.lower[1 - axis] = static_cast<int>(-before[axis].value());
+    sliding.upper[1 - axis] = static_cast<int>(after[axis].value() - reach);
+    sliding.steps[1 - axis] = window.strides[axis];
+  }
+  feed.a = {{location->buffer, view->offset.value()},
+            {feed.channels, width, shape[2].value(), shape[0].value()},
+            {pixel, row, image},
+            {},
+            sliding};
+  return feed.channels % 8 == 0;
+}
+
+std::optional<Feed> find_feed(const Contraction& problem) {
+  Feed feed;
+  if (const auto b = shuffled_columns(problem)) {
+    feed.b = *b;
+  } else {
+    return std::nullopt;
+  }
+  if (const auto a = problem.strided(Operand::a); a && a->depth_stride == 1) {
+    feed.channels = problem.depth.value();
+    feed.a = {{a->buffer, a->offset.value()},
+              {feed.channels, problem.rows.value()},
+              {stride_or(a->line_stride, problem.rows, feed.channels)}};
+  } else if (!add_sliding(problem, feed)) {
+    return std::nullopt;
+  }
+  if (!is_reachable(problem.step(), feed.a) || !is_reachable(problem.step(), feed.b))
+    return std::nullopt;
+  return feed;
+}
+
+/// Tells the kernel where the window of a row begins, and how far from there each tap lies.
+void describe_window(const Contraction& problem, const Feed& feed,
+                     const TensorMap::Sliding& sliding, KernelWriter& kernel) {
+  const Shape shape = problem.step().shape(problem.step().group.root());
+  Ints dilations = Window::of(problem.step().root().attributes).dilations;
+  dilations.insert(dilations.begin(), 2 - dilations.size(), 1);
+  // A tile may begin past the last row, so the row has no extent.
+  Coordinates row;
+  const Dim number = row.add("row", Range::kUnbounded);
+  const Dim height = shape.size() == 4 ? shape[2] : 1;
+  kernel.function("corner_x", row, number % shape.back() * sliding.steps[0] + sliding.lower[0]);
+  kernel.function("corner_y", row,
+                  number / shape.back() % height * sliding.steps[1] + sliding.lower[1]);
+  kernel.function("image", row, number / (shape.back() * height));
+  Coordinates at;
+  const Index tap = unflatten(at.add("tap", product(feed.filter)), feed.filter);
+  kernel.function("tap_x", at, tap[1] * dilations[1]);
+  kernel.function("tap_y", at, tap[0] * dilations[0]);
+}
+
+Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
+              const HopperSchedule& s) {
+  KernelWriter kernel(problem.step());
+  problem.describe(kernel);
+  kernel.integer("kTileM", s.tile_m);
+  kernel.integer("kTileN", s.tile_n);
+  kernel.integer("kTileK", sizes.tile_k);
+  kernel.integer("kStages", s.stages);
+  kernel.integer("kGroups", s.groups);
+  kernel.integer("kTeams", s.teams);
+  kernel.integer("kSplits", s.splits);
+  kernel.integer("kSharers", s.sharers);
+  kernel.integer("kAhead", s.resident * s.groups > 2 || (s.resident > 1 && s.sums() > 64) ? 4 : 8);
+  kernel.integer("kSteps", sizes.steps);
+  kernel.integer("kStepsPerTap", sizes.steps / product(feed.filter).value());
+  kernel.integer("kChannels", feed.channels);
+  kernel.flag("kSliding", feed.a.sliding.has_value());
+  if (feed.a.sliding) describe_window(problem, feed, *feed.a.sliding, kernel);
+  feed.a.box = {sizes.tile_k, s.tile_m};
+  feed.b.box = {sizes.tile_k, 2, 4, 4, s.tile_n / 32 / s.sharers};
+  kernel.tensor_map("a_map", feed.a);
+  kernel.tensor_map("b_map", feed.b);
+  problem.add_epilogue(kernel, vector_width(problem.columns, 8));
+  return kernel.launch("hopper_matmul.cuh", "hopper_matmul",
+                       {s.blocks, s.threads(), s.shared_size, s.splits * s.sharers, s.resident});
+}
+
+int epilogue_ops(const Group& group) {
+  int count = 0;
+  for (const Value member : group.members) {
+    if (is_elementwise(member.op()))
+      count += member.op() >= Op::exp && member.op() <= Op::atanh ? 8 : 1;
+  }
+  return count;
+}
+
+}  // namespace
+
+Candidates hopper_candidates(const Contraction& problem) {
+  const Step& step = problem.step();
+  if (step.gpu().capability != 90 || !step.setting.specialized || step.setting.wide ||
+      !is_half(problem.dtype()) || problem.batch != 1 || problem.depth == 0) {
+    return {};
+  }
+  const auto feed = find_feed(problem);
+  if (!feed) return {};
+  const int tile_k = power_of_two(feed->channels, 16, 64);
+  const HopperProblem sizes{
+      .rows = problem.rows.value(),
+      .columns = problem.columns.value(),
+      .tile_k = tile_k,
+      .steps = (product(feed->filter) * ceil_div(feed->channels, tile_k)).value(),
+      .ragged = problem.columns % 8 != 0,
+      .epilogue_ops = epilogue_ops(step.group)};
+  Candidates list;
+  for (const HopperSchedule& schedule : hopper_schedules(sizes, step.gpu())) {
+    list.push_back({to_string(schedule),
+                    [=, feed = *feed] { return Tactic{hopper(problem, feed, sizes, schedule)}; }});
+  }
+  return list;
+}
+
+}  // namespace tk::cuda

@@ -1,0 +1,130 @@
+#include "cuda/tactics/hopper_schedule.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+#include "base/text.h"
+#include "cuda/driver/gpu.h"
+
+namespace tk::cuda {
+namespace {
+
+constexpr size_t kShortlist = 14;
+
+int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+int64_t tile_count(const HopperProblem& problem, const HopperSchedule& s) {
+  return ceil_div(problem.rows, int64_t{s.tile_m} * s.sharers) * s.sharers *
+         ceil_div(problem.columns, s.tile_n);
+}
+
+/// Fills in the stages and the grid. False if the schedule does not fit the problem or the GPU.
+bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
+  const int64_t tiles = tile_count(problem, s);
+  const int64_t slots = int64_t{gpu.multiprocessors} * s.resident;
+  const int most_sums = s.resident == 1                    ? 128
+                        : s.resident == 2 && s.groups == 1 ? 96
+                        : s.groups * s.resident <= 4       ? 32
+                                                           : 0;
+  if (s.sums() > most_sums || s.tile_n >= problem.columns + 32 ||
+      (s.tile_m > 64 && s.tile_m >= problem.rows + 64))
+    return false;
+  if (s.teams > 1 && (tiles <= slots || s.splits > 1)) return false;
+  if (s.sharers > 1 && (s.splits > 1 || s.tile_n % 64 != 0 || s.resident > 1 || tiles < slots / 2 ||
+                        problem.steps < 4))
+    return false;
+  if (s.splits > 1 && (tiles * s.splits > slots || problem.steps < 2 * s.splits || s.sums() > 64))
+    return false;
+  if (s.resident > 2 && tiles <= slots) return false;
+
+  s.blocks = s.splits > 1 ? tiles * s.splits : std::min(tiles, slots / s.sharers * s.sharers);
+  int scratch = 256;
+  if (s.splits > 1) {
+    scratch += s.tile_m * (s.tile_n + 4) * 4;
+  } else if (problem.ragged) {
+    scratch += 4 * s.groups * 16 * 36 * 4;
+  }
+  const int stage_size = (s.tile_m + s.tile_n) * problem.tile_k * 2;
+  const int room = gpu.shared_per_multiprocessor / s.resident - 1024 - scratch;
+  const int64_t needed = ceil_div(problem.steps, s.splits) * ceil_div(tiles * s.splits, s.blocks);
+  s.stages = static_cast<int>(std::min<int64_t>({room / stage_size, needed, 12}));
+  s.shared_size = s.stages * stage_size + scratch;
+  // If all of it fits in half a multiprocessor, the schedule with two residents is the same.
+  if (s.resident == 1 && s.groups == 1 && s.sums() <= 96 && tiles * s.splits <= slots &&
+      s.shared_size + 1024 <= gpu.shared_per_multiprocessor / 2) {
+    return false;
+  }
+  return s.stages >= std::min<int64_t>(needed, 3);
+}
+
+/// In clock cycles. It only has to get the best few into the shortlist; timing does the rest.
+double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
+  constexpr double kBytesPerCycle = 44;  // From the L2 cache into one multiprocessor.
+  constexpr double kLatency = 900;
+  const int64_t units = tile_count(problem, s) * s.splits;
+  // Clusters cannot straddle the groups of multiprocessors, which leaves some of them out.
+  const int64_t usable = gpu.multiprocessors - (s.splits > 2 ? 12 : 0);
+  const auto rounds = static_cast<double>(ceil_div(units, usable));
+  const auto steps = static_cast<double>(ceil_div(problem.steps, s.splits));
+  const double together = std::min<double>(rounds, s.resident);
+
+  // A narrow instruction is bound by reading its operands from shared memory.
+  const double multiply =
+      s.tile_m / 64.0 * problem.tile_k / 16 * std::max(s.tile_n / 2.0, 16 + s.tile_n / 4.0);
+  const double load = (s.tile_m + 1.0 * s.tile_n / s.sharers) * problem.tile_k * 2 / kBytesPerCycle;
+  const double loop = steps * std::max({multiply, load, kLatency / s.stages / together});
+  const double per_element =
+      (problem.epilogue_ops + (problem.ragged ? 8 : 3)) / (s.groups * together > 1 ? 100.0 : 64.0);
+  const double epilogue = 200 + per_element * s.tile_m * s.tile_n / s.splits +
+                          (s.splits > 1 ? 500 + s.tile_m * s.tile_n / 8.0 : 0);
+
+  const bool overlaps = s.teams > 1 || together > 1;
+  const double body = overlaps
+                          ? rounds * std::max(loop, epilogue) + std::min(loop, epilogue) * together
+                          : rounds * (loop + epilogue);
+  // A block that leaves room for the next kernel's lets that one start early.
+  return kLatency + body + (s.resident == 1 ? 600 : 0);
+}
+
+}  // namespace
+
+std::string to_string(const HopperSchedule& s) {
+  return str("wgmma {}x{}{}{}{} {}x{} stages", s.tile_m, s.tile_n,
+             s.teams > 1    ? " alternating"
+             : s.groups > 1 ? " joint"
+                            : "",
+             s.splits > 1 ? str(" split {}", s.splits) : "", s.sharers > 1 ? " multicast" : "",
+             s.resident, s.stages);
+}
+
+std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const Gpu& gpu) {
+  struct Crew {
+    int tile_m, groups, teams;
+  };
+  std::vector<std::pair<double, HopperSchedule>> ranked;
+  for (const auto [tile_m, groups, teams] :
+       {Crew{64, 1, 1}, {128, 2, 1}, {256, 2, 1}, {64, 2, 2}, {128, 2, 2}}) {
+    for (int tile_n = 32; tile_n <= 256; tile_n += 32) {
+      for (const auto& [splits, sharers] : {std::pair(1, 1), {1, 2}, {2, 1}, {4, 1}, {8, 1}}) {
+        for (const int resident : {1, 2, 4}) {
+          HopperSchedule s{tile_m, tile_n, groups, teams, splits, sharers, resident};
+          if (complete(s, problem, gpu)) ranked.emplace_back(cost(s, problem, gpu), s);
+        }
+      }
+    }
+  }
+  // The model is least sure between kinds of schedule, so no kind may crowd out the others.
+  const auto by_cost = [](const auto& a, const auto& b) { return a.first < b.first; };
+  std::stable_sort(ranked.begin(), ranked.end(), by_cost);
+  std::map<std::tuple<int, int, int, int, int>, int> seen;
+  for (auto& [cycles, s] : ranked)
+    cycles *= 1 + 0.1 * seen[{s.groups, s.teams, s.splits, s.sharers, s.resident}]++;
+  std::stable_sort(ranked.begin(), ranked.end(), by_cost);
+
+  std::vector<HopperSchedule> best;
+  for (size_t i = 0; i < std::min(ranked.size(), kShortlist); ++i) best.push_back(ranked[i].second);
+  return best;
+}
+
+}  // namespace tk::cuda

@@ -1,0 +1,43 @@
+#pragma once
+
+// The shapes that `kernels/hopper_matmul.cuh` can take, and a cost model that ranks them.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tk::cuda {
+
+struct Gpu;
+
+struct HopperProblem {
+  int64_t rows, columns;
+  int tile_k;
+  int64_t steps;     ///< Of `tile_k`, in the whole depth.
+  bool ragged;       ///< The rows of the result are not whole runs of eight.
+  int epilogue_ops;  ///< For each element.
+};
+
+struct HopperSchedule {
+  int tile_m, tile_n;
+  int groups = 1;
+  int teams = 1;
+  int splits = 1;
+  int sharers = 1;
+  int resident = 1;  ///< Blocks that a multiprocessor has room for.
+  int stages = 0;
+  int shared_size = 0;
+  int64_t blocks = 0;
+
+  /// Sums in each thread's registers.
+  int sums() const { return tile_m * tile_n / (128 * groups / teams); }
+  /// Two warpgroups with many sums need the registers of a third, which only one thread of works.
+  int threads() const { return 128 * groups + (groups == 2 && sums() > 64 ? 128 : 32); }
+};
+
+std::string to_string(const HopperSchedule& schedule);
+
+/// The most promising schedules, best first.
+std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const Gpu& gpu);
+
+}  // namespace tk::cuda

@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <bit>
+
+#include "cuda/driver/gpu.h"
+#include "cuda/tactics/contraction.h"
+#include "cuda/tactics/tactics.h"
+
+namespace tk::cuda {
+namespace {
+
+Candidates contraction_candidates(const Step& step) {
+  const Contraction problem(step);
+  Candidates all = gemv_candidates(problem);
+  Candidates hopper = hopper_candidates(problem);
+  Candidates tiled = tiled_candidates(problem);
+  // Hopper's own kernel is so far ahead that the tiled one only serves as its check.
+  if (!hopper.empty()) tiled.resize(1);
+  Candidates vendor = vendor_candidates(problem);
+  all.insert(all.end(), hopper.begin(), hopper.end());
+  all.insert(all.end(), tiled.begin(), tiled.end());
+  all.insert(all.end() - (all.size() > 1 ? 1 : 0), vendor.begin(), vendor.end());
+  return all;
+}
+
+AxisOrder swap_last_two(int rank) {
+  AxisOrder order = row_major(rank);
+  std::swap(order[rank - 1], order[rank - 2]);
+  return order;
+}
+
+bool is_weight(Value value) {
+  while (is_view(value.op())) value = value.input(0);
+  return value.is(Op::constant);
+}
+
+/// Every contraction wants both operands contiguous along the depth.
+Need need(const Node& node, size_t position) {
+  using enum Need::Kind;
+  const Value input = node.inputs[position];
+  const int rank = input.rank();
+  switch (node.op) {
+    case Op::matmul:
+      if (position == 0) return {is_one_matrix(node.inputs[1]) ? matrix : strided, row_major(rank)};
+      return is_weight(input) ? Need{dense, swap_last_two(rank)} : Need{repeatedly};
+    case Op::conv:
+      if (position == 0) return {strided, channels_last(rank)};
+      return {dense, is_depthwise(node) ? AxisOrder{1, 2, 3, 0} : channels_last(rank)};
+    case Op::conv_transpose: {
+      if (position == 0) return {strided, channels_last(rank)};
+      AxisOrder order = row_major(rank);
+      std::rotate(order.begin(), order.begin() + 1, order.end());
+      return {dense, order};
+    }
+    case Op::attention: return position < 3 ? Need{strided, row_major(rank)} : Need{repeatedly};
+    case Op::pool:
+    case Op::sort:
+    case Op::suppress: return {repeatedly};
+    default: return {once};
+  }
+}
+
+}  // namespace
+
+int power_of_two(int64_t value, int low, int high) {
+  return static_cast<int>(
+      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(value, low, high))));
+}
+
+bool Step::is_aligned(int buffer, const Dim& position, int width) const {
+  const Buffer& target = plan.buffers[buffer];
+  const bool is_callers = target.home == Buffer::Home::input || target.home == Buffer::Home::output;
+  const int bits = bit_width(target.value.dtype());
+  return bits >= 8 && (setting.aligned || !is_callers) &&
+         position % std::min(width, 128 / bits) == 0;
+}
+
+bool Step::is_fixed(Value value) const {
+  if (const auto buffer = plan.buffer_read(group, value))
+    return plan.buffers[*buffer].home == Buffer::Home::weight;
+  const Values& inputs = value.node().inputs;
+  return std::all_of(inputs.begin(), inputs.end(), [&](Value input) { return is_fixed(input); });
+}
+
+Candidates candidates(const Step& step) {
+  if (!step.group.heavy) return pointwise_candidates(step);
+  switch (step.root().op) {
+    case Op::reduce: return reduce_candidates(step);
+    case Op::softmax:
+    case Op::normalize: return row_candidates(step);
+    case Op::pool: return pool_candidates(step);
+    case Op::attention: return attention_candidates(step);
+    case Op::conv:
+      return is_depthwise(step.root()) ? depthwise_candidates(step) : contraction_candidates(step);
+    case Op::conv_transpose:
+    case Op::matmul: return contraction_candidates(step);
+    default: return ordering_candidates(step);
+  }
+}
+
+Demands cuda_demands() {
+  return {need, [](const Node& node) { return node.op != Op::scatter && node.op != Op::suppress; }};
+}
+
+}  // namespace tk::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+// The candidates of each family of kernels, best first. `candidates` puts them together.
+
+#include "cuda/tactic.h"
+
+namespace tk::cuda {
+
+class Contraction;
+
+Candidates pointwise_candidates(const Step& step);
+/// A loop that runs the epilogue on `value` in place of the root.
+Launch copy_launch(const Step& step, Value value);
+/// A loop that runs the epilogue on a root that already lies in `buffer`.
+Launch epilogue_launch(const Step& step, int buffer);
+
+Candidates reduce_candidates(const Step& step);
+/// normalize and softmax.
+Candidates row_candidates(const Step& step);
+/// arg_reduce, scan, sort, compact, scatter and suppress.
+Candidates ordering_candidates(const Step& step);
+Candidates pool_candidates(const Step& step);
+
+/// A 2-D convolution with one small filter for each channel.
+bool is_depthwise(const Node& node);
+Candidates depthwise_candidates(const Step& step);
+
+/// Whether the attention kernels take this node. Any other is spelled out before planning.
+bool has_attention_kernel(const Node& node, const Gpu& gpu);
+Candidates attention_candidates(const Step& step);
+
+// For matmul and both convolutions. Only the tiled kernel takes every case.
+Candidates gemv_candidates(const Contraction& problem);
+Candidates hopper_candidates(const Contraction& problem);
+Candidates tiled_candidates(const Contraction& problem);
+Candidates vendor_candidates(const Contraction& problem);
+
+/// The least power of two that is at least `value`, kept within `low` and `high`.
+int power_of_two(int64_t value, int low, int high);
+/// The value of a size that is known, or else `typical`.
+inline int64_t known_or(const Dim& size, int64_t typical) {
+  return size.is_constant() ? size.value() : typical;
+}
+
+}  // namespace tk::cuda

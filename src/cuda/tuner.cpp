@@ -1,0 +1,257 @@
+#include "cuda/tuner.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/error.h"
+#include "cuda/rehearsal.h"
+#include "runtime/runtime_cache.h"
+
+namespace tk::cuda {
+namespace {
+
+using SharedRoutine = std::shared_ptr<const Routine>;
+
+/// Stands for all that the best tactic depends on, so that layers of one form are timed once.
+Digest signature(const Environment& environment, const Candidates& own) {
+  std::string text = str("tactic {} {} {}", environment.gpu->name, environment.options.cublas,
+                         environment.options.cudnn);
+  for (const Candidate& candidate : own) text += candidate.name;
+  for (const Launch& launch : own.back().make())
+    text += str("{} {}", launch.source.text, launch.blocks);
+  return digest(text);
+}
+
+const Candidate* find_named(const Candidates& list, std::string_view name) {
+  const auto found = std::find_if(list.begin(), list.end(),
+                                  [&](const Candidate& other) { return other.name == name; });
+  return found == list.end() ? nullptr : &*found;
+}
+
+std::string remembered(const ProgramOptions& options, const Digest& key) {
+  const auto name = options.cache ? options.cache->find(key) : std::nullopt;
+  return name ? std::string(name->view()) : std::string();
+}
+
+class Tuner {
+ public:
+  Tuner(const CudaModule& module, const Bindings& bindings, const ProgramOptions& options)
+      : module_(module),
+        bindings_(bindings),
+        options_(options),
+        own_(module.setting(bindings)),
+        all_(own_),
+        chosen_(module.plan().groups.size()) {
+    all_.cublas = module.environment().options.cublas;
+    all_.cudnn = module.environment().options.cudnn;
+  }
+
+  Routines choose() {
+    sort_into_families();
+    if (!families_.empty()) {
+      Rehearsal rehearsal(module_, bindings_);
+      time_alone(rehearsal);
+      time_together(rehearsal);
+      for (const Family& family : families_) {
+        if (options_.cache) options_.cache->insert(family.key, chosen_[family.steps[0]]->name);
+      }
+    }
+    await_routines(chosen_, options_.progress);
+    return chosen_;
+  }
+
+ private:
+  struct Entry {
+    SharedRoutine routine;
+    float time = 0;
+  };
+
+  /// Steps of one signature that are yet to be timed. The first stands for all.
+  struct Family {
+    Digest key;
+    std::vector<size_t> steps;
+    std::vector<Entry> entries;
+  };
+
+  void log(const std::string& message) const {
+    module_.environment().options.log(Severity::verbose, message);
+  }
+
+  SharedRoutine make(const Candidate& candidate) const {
+    return make_routine(module_.environment(), candidate,
+                        module_.jit_options(options_, Urgency::urgent));
+  }
+
+  /// Null if there is none of this name. Only a library's tactic makes us load the libraries.
+  SharedRoutine make_named(size_t index, const std::string& name) const {
+    for (const Setting* setting : {&own_, &all_}) {
+      const Step step{module_.plan(), module_.plan().groups[index], *setting};
+      const Candidates list = candidates(step);
+      if (const Candidate* candidate = find_named(list, name)) return make(*candidate);
+    }
+    return nullptr;
+  }
+
+  void sort_into_families() {
+    std::map<Digest, size_t> known;
+    for (size_t index = 0; index < chosen_.size(); ++index) {
+      const Step step{module_.plan(), module_.plan().groups[index], own_};
+      if (step.is_empty()) continue;
+      const Candidates own = candidates(step);
+      if (own.size() == 1) {
+        chosen_[index] = make(own[0]);
+        continue;
+      }
+      const Digest key = signature(module_.environment(), own);
+      if (const std::string name = remembered(options_, key); !name.empty())
+        chosen_[index] = make_named(index, name);
+      if (chosen_[index]) continue;
+      const auto [place, is_new] = known.emplace(key, families_.size());
+      if (is_new) {
+        families_.push_back({key});
+        for (const Candidate& candidate : own)
+          families_.back().entries.push_back({make(candidate)});
+      }
+      families_[place->second].steps.push_back(index);
+    }
+    // The libraries are slow to load and to ask, which now overlaps with our compiling.
+    for (Family& family : families_) {
+      const Step step{module_.plan(), module_.plan().groups[family.steps[0]], all_};
+      for (const Candidate& candidate : candidates(step)) {
+        const auto is_it = [&](const Entry& entry) {
+          return entry.routine->name == candidate.name;
+        };
+        auto& entries = family.entries;
+        if (std::none_of(entries.begin(), entries.end(), is_it))
+          entries.insert(entries.end() - 1, {make(candidate)});
+      }
+    }
+  }
+
+  void adopt(const Family& family, const SharedRoutine& routine, Routines& into) const {
+    for (const size_t step : family.steps) {
+      into[step] = step == family.steps[0] ? routine : make_named(step, routine->name);
+      if (!into[step]) into[step] = make_named(step, family.entries.back().routine->name);
+    }
+  }
+
+  /// Goes through the steps in order, so that each is tried on the data that it would really see.
+  void time_alone(Rehearsal& rehearsal) {
+    auto family = families_.begin();
+    for (size_t step = 0; step < chosen_.size(); ++step) {
+      if (family != families_.end() && family->steps[0] == step) {
+        rank(rehearsal, *family);
+        adopt(*family, family->entries[0].routine, chosen_);
+        ++family;
+        if (options_.progress)
+          options_.progress("timing tactics", static_cast<int>(family - families_.begin()),
+                            static_cast<int>(families_.size()));
+      }
+      rehearsal.run({chosen_[step]});
+    }
+  }
+
+  /// Leaves the correct entries that came close to the best, fastest first, and then the plainest.
+  void rank(Rehearsal& rehearsal, Family& family) const {
+    constexpr size_t kFinalists = 4;
+    const size_t step = family.steps[0];
+    const Group& group = module_.plan().groups[step];
+    const Entry plainest = family.entries.back();
+    std::string report = str("{} x {} of {}:", family.steps.size(), name_of(group),
+                             own_.indexer.shape(group.root()));
+    for (const Value input : group.root().node().inputs)
+      report += str(" {}", own_.indexer.shape(input));
+
+    std::vector<Entry> timed;
+    for (const Entry& entry : family.entries) {
+      try {
+        rehearsal.run({entry.routine});
+        // Launches in a row overlap as they will in the program, and outweigh the graph's own cost.
+        const int repeats = rehearsal.time({entry.routine}, 1) > 0.1F ? 2 : 12;
+        timed.push_back({entry.routine, rehearsal.time(Routines(repeats, entry.routine), 3) /
+                                            static_cast<float>(repeats)});
+      } catch (const Error& error) {
+        if (entry.routine == plainest.routine) throw;
+        report += str("\n  {} failed: {}", entry.routine->name, error.what());
+      }
+    }
+    std::stable_sort(timed.begin(), timed.end(),
+                     [](const Entry& a, const Entry& b) { return a.time < b.time; });
+
+    const std::vector<Tensor> expected = rehearsal.results(step, plainest.routine);
+    std::vector<Entry> finalists;
+    for (const Entry& entry : timed) {
+      report += str("\n  {:8.2f} us  {}", 1000 * entry.time, entry.routine->name);
+      if (finalists.size() == kFinalists ||
+          (!finalists.empty() && entry.time > 1.1F * finalists[0].time + 0.001F))
+        continue;
+      if (entry.routine == plainest.routine ||
+          agree(expected, rehearsal.results(step, entry.routine))) {
+        finalists.push_back(entry);
+      } else {
+        report += ", which gives a wrong result";
+      }
+    }
+    log(report);
+    family.entries = std::move(finalists);
+    family.entries.push_back(plainest);
+  }
+
+  /// Alone, a kernel finds its weights in the cache and overlaps only with itself. So the finalists
+  /// are tried again in the whole program, for as long as that is affordable.
+  void time_together(Rehearsal& rehearsal) {
+    constexpr int kReplays = 9;
+    constexpr float kNoise = 0.9985F;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+    for (const Family& family : families_) {
+      if (family.entries.size() <= 2 || std::chrono::steady_clock::now() > deadline) continue;
+      float best = rehearsal.time(chosen_, kReplays);
+      for (size_t i = 1; i + 1 < family.entries.size(); ++i) {
+        Routines trial = chosen_;
+        adopt(family, family.entries[i].routine, trial);
+        const float time = rehearsal.time(trial, kReplays);
+        if (time >= kNoise * best) continue;
+        log(str("in the program, {} takes {:.1f} us off {:.1f}", family.entries[i].routine->name,
+                1000 * (best - time), 1000 * best));
+        best = time;
+        chosen_ = std::move(trial);
+      }
+    }
+  }
+
+  const CudaModule& module_;
+  const Bindings& bindings_;
+  const ProgramOptions& options_;
+  Setting own_;
+  Setting all_;  ///< With the libraries.
+  Routines chosen_;
+  std::vector<Family> families_;
+};
+
+}  // namespace
+
+Routines untimed_routines(const CudaModule& module, const Setting& setting,
+                          const ProgramOptions& options, Urgency urgency) {
+  Routines routines;
+  for (const Group& group : module.plan().groups) {
+    const Step step{module.plan(), group, setting};
+    if (step.is_empty()) {
+      routines.emplace_back();
+      continue;
+    }
+    const Candidates own = candidates(step);
+    const Candidate* best =
+        own.size() > 1 ? find_named(own, remembered(options, signature(module.environment(), own)))
+                       : nullptr;
+    routines.push_back(make_routine(module.environment(), best != nullptr ? *best : own[0],
+                                    module.jit_options(options, urgency)));
+  }
+  return routines;
+}
+
+Routines timed_routines(const CudaModule& module, const Bindings& bindings,
+                        const ProgramOptions& options) {
+  return Tuner(module, bindings, options).choose();
+}
+
+}  // namespace tk::cuda

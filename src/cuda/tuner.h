@@ -1,0 +1,19 @@
+#pragma once
+
+// Chooses a tactic for each step of a module at one set of sizes.
+
+#include "cuda/module.h"
+
+namespace tk::cuda {
+
+/// By what the cache remembers, or else by the cost model. Launches nothing and does not wait.
+Routines untimed_routines(const CudaModule& module, const Setting& setting,
+                          const ProgramOptions& options, Urgency urgency);
+
+/// By what the cache remembers, or else by timing the candidates, the libraries' among them. One
+/// whose result differs from the plainest candidate's never wins. The GPU's context must be
+/// current.
+Routines timed_routines(const CudaModule& module, const Bindings& bindings,
+                        const ProgramOptions& options);
+
+}  // namespace tk::cuda

@@ -1,0 +1,157 @@
+#include "plan/fusion.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/rewrite.h"
+
+namespace tk {
+namespace {
+
+/// These keep kernels quick to compile, and the code generator's recursion shallow.
+constexpr int kMaxInlinedNodes = 48;
+constexpr size_t kMaxMembers = 48;
+
+/// When a group runs: heavy ones in the graph's order, and each loop right after the last heavy
+/// group that it needs, so that its result is ready for the epilogues that follow.
+using Turn = std::pair<int, int>;
+constexpr Turn kAtStart = {0, 0};
+
+bool is_heavy(Op op) { return !is_source(op) && !is_elementwise(op) && !is_movement(op); }
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, const Demands& demands, const Indexer& indexer)
+      : demands_(demands), indexer_(indexer), uses_(graph), facts_(graph.value_count()) {
+    result_.orders.resize(graph.value_count());
+    for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node)
+      mark_repeated(**node);
+    for (const Node* node : graph.nodes()) place(*node);
+    for (auto& [turn, group] : groups_) result_.groups.push_back(std::move(group));
+  }
+
+  Fusion take() { return std::move(result_); }
+
+ private:
+  struct Facts {
+    Turn ready = kAtStart;  ///< Of the last group that it depends on.
+    bool member = false;    ///< Of that group.
+    Index index;            ///< Of a member, in terms of its root's.
+    bool repeated = false;  ///< Some reader wants each element many times.
+    int inlined = 0;        ///< The nodes that a reader would compute.
+    bool costly = false;    ///< Whether arithmetic is among them.
+  };
+
+  Facts& facts(Value value) { return facts_[value.id()]; }
+
+  void mark_repeated(const Node& node) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value input = node.inputs[i];
+      bool repeated = false;
+      if (is_heavy(node.op)) {
+        repeated = demands_.need(node, i).kind == Need::Kind::repeatedly;
+      } else if (is_elementwise(node.op) || node.op == Op::expand) {
+        repeated = indexer_.shape(input) != indexer_.shape(node.result());
+      } else if (node.op == Op::gather && i == 1) {
+        repeated = indexer_.count(input) != indexer_.count(node.result());
+      }
+      if (is_movement(node.op) || node.op == Op::cast) repeated |= facts(node.result()).repeated;
+      facts(input).repeated |= repeated;
+    }
+  }
+
+  AxisOrder natural_order(const Node& node) const {
+    const Value value = node.result();
+    const auto order_of = [&](Value input) { return result_.orders[input.id()]; };
+    if (node.op == Op::conv || node.op == Op::conv_transpose) return channels_last(value.rank());
+    if (is_view(node.op)) return indexer_.order_after(node, order_of(node.inputs[0]));
+    if (is_elementwise(node.op) || node.op == Op::concat) {
+      // A layout other than row-major was chosen for a reason, so it spreads.
+      for (const Value input : node.inputs) {
+        const bool full = node.op == Op::concat || input.shape() == value.shape();
+        if (full && order_of(input) != row_major(value.rank())) return order_of(input);
+      }
+    } else if (node.op == Op::pad || node.op == Op::pool || node.op == Op::reduce ||
+               (node.op == Op::gather && node.inputs[1].rank() == 1)) {
+      return order_of(node.inputs[0]);
+    }
+    return row_major(value.rank());
+  }
+
+  void place(const Node& node) {
+    const Value value = node.result();
+    result_.orders[value.id()] = natural_order(node);
+    Facts& own = facts(value);
+    for (const Value input : node.inputs) own.ready = std::max(own.ready, facts(input).ready);
+    if (node.op == Op::input || node.op == Op::constant) return;
+    if (is_heavy(node.op)) {
+      start_group(value, {++heavy_count_, 0});
+      return;
+    }
+    if (join(node)) return;
+
+    own.inlined = 1;
+    own.costly = is_elementwise(node.op) && node.op != Op::cast;
+    for (const Value input : node.inputs) {
+      own.inlined += facts(input).inlined;
+      own.costly |= facts(input).costly;
+    }
+    const bool shared = own.repeated || uses_.count(value) > 1;
+    if (uses_.is_output(value) || own.inlined > kMaxInlinedNodes || (own.costly && shared)) {
+      start_group(value, {own.ready.first, ++loop_count_});
+    }
+  }
+
+  void start_group(Value root, Turn turn) {
+    groups_[turn] = {
+        .members = {root}, .heavy = is_heavy(root.op()), .order = result_.orders[root.id()]};
+    facts(root) = {.ready = turn, .member = true, .index = variables(indexer_.shape(root))};
+  }
+
+  /// A node joins the last group that it depends on, if it needs only that group's current element.
+  /// All else that it reads is then complete before the group starts.
+  bool join(const Node& node) {
+    Facts& own = facts(node.result());
+    if (own.ready == kAtStart || !(is_elementwise(node.op) || is_rearrangement(node.op)))
+      return false;
+    Group& group = groups_.at(own.ready);
+    if (group.members.size() >= kMaxMembers) return false;
+    if (group.heavy && !demands_.takes_epilogue(group.root().node())) return false;
+
+    Value parent;
+    for (const Value input : node.inputs) {
+      if (facts(input).ready != own.ready) continue;
+      if (!facts(input).member || (parent && facts(input).index != facts(parent).index))
+        return false;
+      if (is_elementwise(node.op) && indexer_.shape(input) != indexer_.shape(node.result()))
+        return false;
+      parent = input;
+    }
+    own.member = true;
+    own.index = facts(parent).index;
+    if (is_rearrangement(node.op)) {
+      own.index = indexer_.destination(node, own.index);
+    } else {
+      result_.orders[node.result().id()] = result_.orders[parent.id()];
+    }
+    group.members.push_back(node.result());
+    return true;
+  }
+
+  const Demands& demands_;
+  const Indexer& indexer_;
+  Uses uses_;
+  std::vector<Facts> facts_;
+  std::map<Turn, Group> groups_;
+  Fusion result_;
+  int heavy_count_ = 0;
+  int loop_count_ = 0;
+};
+
+}  // namespace
+
+Fusion fuse(const Graph& graph, const Demands& demands, const Indexer& indexer) {
+  return Fuser(graph, demands, indexer).take();
+}
+
+}  // namespace tk

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "plan/plan.h"
+
+namespace tk {
+
+struct Fusion {
+  std::vector<Group> groups;      ///< In the order that they run, with no buffers yet.
+  std::vector<AxisOrder> orders;  ///< By value: the layout that costs its producer least.
+};
+
+/// The first half of `make_plan`.
+Fusion fuse(const Graph& graph, const Demands& demands, const Indexer& indexer);
+
+}  // namespace tk

@@ -1,0 +1,67 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace tk {
+
+bool Group::has(Value value) const {
+  return std::find(members.begin(), members.end(), value) != members.end();
+}
+
+std::optional<int> Plan::buffer_read(const Group& group, Value value) const {
+  for (const int buffer : group.reads) {
+    if (buffers[buffer].value == value) return buffer;
+  }
+  return std::nullopt;
+}
+
+std::optional<Location> locate(const Plan& plan, const Group& group, const Indexer& indexer,
+                               Value value, Index index) {
+  for (;; value = value.input(0)) {
+    if (const auto buffer = plan.buffer_read(group, value)) {
+      return Location{*buffer, flatten(index, indexer.shape(value), plan.buffers[*buffer].order)};
+    }
+    if (!is_view(value.op())) return std::nullopt;
+    index = indexer.source(value.node(), 0, index);
+  }
+}
+
+std::vector<Index> member_indices(const Group& group, const Indexer& indexer, const Index& index) {
+  const Values& members = group.members;
+  std::vector<Index> indices = {index};
+  for (size_t i = 1; i < members.size(); ++i) {
+    const Node& node = members[i].node();
+    const auto parent =
+        std::find_first_of(members.begin(), members.end(), node.inputs.begin(), node.inputs.end());
+    const Index before = indices[parent - members.begin()];
+    indices.push_back(is_rearrangement(node.op) ? indexer.destination(node, before) : before);
+  }
+  return indices;
+}
+
+Origin origin_of(const Plan& plan, const Group& group) {
+  Origin origin;
+  const std::function<void(Value)> visit = [&](Value value) {
+    if (value.is(Op::constant) || plan.buffer_read(group, value)) return;
+    for (const Value input : value.node().inputs) {
+      if (!group.has(input)) visit(input);
+    }
+    for (const auto& source : value.node().origin) {
+      if (std::find(origin.begin(), origin.end(), source) == origin.end()) origin.push_back(source);
+    }
+  };
+  for (const Value member : group.members) visit(member);
+  return origin;
+}
+
+std::string name_of(const Group& group) {
+  std::vector<Op> ops = {group.root().op()};
+  for (const Value member : group.members) {
+    if (member != group.root() && !is_rearrangement(member.op())) ops.push_back(member.op());
+  }
+  return join(ops, "+");
+}
+
+}  // namespace tk

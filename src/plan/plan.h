@@ -1,0 +1,88 @@
+#pragma once
+
+// Which primitives share a kernel, which values exist in memory, and in what layout.
+//
+// A group is one kernel. It has a root: a heavy primitive such as a matmul, or any other value that
+// is worth storing. Views and light elementwise producers are computed where the group reads them.
+// Elementwise consumers and rearrangements of the root are its members, and form its epilogue.
+
+#include <functional>
+#include <optional>
+
+#include "plan/indexing.h"
+
+namespace tk {
+
+/// A value in memory, dense in some order of its axes.
+struct Buffer {
+  enum class Home : uint8_t { input, output, weight, arena };
+  Value value;
+  AxisOrder order;
+  Home home = Home::arena;
+  int port = 0;    ///< Of an input or an output.
+  int first = -1;  ///< The group that writes it.
+  int last = -1;   ///< The last group that uses it.
+};
+
+struct Group {
+  /// The root, then the epilogue in an order that can be computed.
+  Values members;
+  /// Whether the root has a kernel of its own. If not, the group is a loop over its elements.
+  bool heavy = false;
+  /// The buffers at which the group's expressions end. Other values are computed in place.
+  std::vector<int> reads;
+  std::vector<int> writes;  ///< Each holds a member.
+  AxisOrder order;          ///< In which the root's elements are best visited.
+
+  Value root() const { return members.front(); }
+  bool has(Value value) const;
+};
+
+/// How a heavy primitive's kernel reads one of its inputs.
+struct Need {
+  enum class Kind : uint8_t {
+    once,        ///< Each element about once, so that any expression will do.
+    repeatedly,  ///< Only movement and casts are worth computing in place.
+    strided,     ///< A view of one buffer, with the last axis of `order` contiguous.
+    matrix,      ///< The same, and one stride steps through all the other axes.
+    dense,       ///< A view of one buffer that is dense in `order`.
+  };
+  Kind kind = Kind::once;
+  AxisOrder order;
+};
+
+/// What a device's kernels ask of a plan.
+struct Demands {
+  std::function<Need(const Node& heavy, size_t position)> need;
+  /// False where the kernel reads back its own result, which it then stores row-major.
+  std::function<bool(const Node& heavy)> takes_epilogue;
+};
+
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Group> groups;  ///< In the order that they run.
+
+  /// The buffer from which `group` reads `value`, or nothing if it computes it.
+  std::optional<int> buffer_read(const Group& group, Value value) const;
+};
+
+/// For a graph without host steps. The plan holds for all the sizes that `indexer` leaves open.
+Plan make_plan(const Graph& graph, const Demands& demands, const Indexer& indexer);
+
+/// An element in memory, counted from the start of its buffer.
+struct Location {
+  int buffer;
+  Dim position;
+};
+/// Where `group` finds an element of `value`, if only views lie between it and a buffer.
+std::optional<Location> locate(const Plan& plan, const Group& group, const Indexer& indexer,
+                               Value value, Index index);
+
+/// Where each member of `group` has the element that the root has at `index`.
+std::vector<Index> member_indices(const Group& group, const Indexer& indexer, const Index& index);
+
+/// The user's nodes whose work `group` does, and the names of its primitives, as in "conv+add".
+Origin origin_of(const Plan& plan, const Group& group);
+std::string name_of(const Group& group);
+
+}  // namespace tk

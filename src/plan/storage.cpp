@@ -1,0 +1,193 @@
+// The second half of `make_plan`. Nothing is stored until a reader asks for it, and a reader that
+// needs a layout gets it from the producer's epilogue where it can, and from a copy where not.
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "plan/fusion.h"
+
+namespace tk {
+namespace {
+
+using Home = Buffer::Home;
+
+class Storer {
+ public:
+  Storer(const Graph& graph, const Demands& demands, const Indexer& indexer)
+      : demands_(demands),
+        indexer_(indexer),
+        fusion_(fuse(graph, demands, indexer)),
+        buffers_(graph.value_count()),
+        producers_(graph.value_count(), -1),
+        ports_(graph.value_count()) {
+    int port = 0;
+    for (const Value input : graph.inputs())
+      add_buffer({input, row_major(input.rank()), Home::input, port++});
+    port = 0;
+    for (const Output& output : graph.outputs()) ports_[output.value.id()].push_back(port++);
+
+    for (const Node* node : graph.nodes()) {
+      const bool is_stored = node->op == Op::input || node->op == Op::constant;
+      if (is_stored && !ports_[node->result().id()].empty())
+        schedule({.members = {node->result()}, .order = fusion_.orders[node->result().id()]});
+    }
+    for (Group& group : fusion_.groups) schedule(std::move(group));
+    for (Group& group : plan_.groups) follow_store(group);
+  }
+
+  Plan take() { return std::move(plan_); }
+
+ private:
+  int add_buffer(Buffer buffer) {
+    const auto id = static_cast<int>(plan_.buffers.size());
+    buffers_[buffer.value.id()].push_back(id);
+    if (buffer.first >= 0) plan_.groups[buffer.first].writes.push_back(id);
+    buffer.last = buffer.first;
+    plan_.buffers.push_back(std::move(buffer));
+    return id;
+  }
+
+  /// A new buffer for a constant, or for a member of a group that is already scheduled.
+  int store(Value value, AxisOrder order) {
+    if (value.is(Op::constant)) return add_buffer({value, std::move(order), Home::weight});
+    return add_buffer({value, std::move(order), Home::arena, 0, producers_[value.id()]});
+  }
+
+  bool is_produced(Value value) const { return producers_[value.id()] >= 0; }
+
+  /// Whether readers end at `value`. They look through a member that only rearranges another.
+  bool is_origin(Value value) const {
+    if (value.is(Op::constant)) return true;
+    return is_produced(value) &&
+           (!is_rearrangement(value.op()) || plan_.groups[producers_[value.id()]].root() == value);
+  }
+
+  bool takes_any_layout(Value value) const {
+    if (!is_produced(value)) return value.is(Op::constant);
+    const Group& group = plan_.groups[producers_[value.id()]];
+    return !group.heavy || demands_.takes_epilogue(group.root().node());
+  }
+
+  void schedule(Group group) {
+    const Node& root = group.root().node();
+    if (group.heavy) {
+      // The strictest first, since a group reads each value from one buffer.
+      std::vector<std::pair<Need, Value>> needs;
+      for (size_t i = 0; i < root.inputs.size(); ++i)
+        needs.emplace_back(demands_.need(root, i), root.inputs[i]);
+      std::stable_sort(needs.begin(), needs.end(),
+                       [](const auto& a, const auto& b) { return a.first.kind > b.first.kind; });
+      for (const auto& [need, input] : needs) {
+        need.kind >= Need::Kind::strided ? require(group, input, need) : read(group, input);
+      }
+    } else {
+      read(group, group.root());
+    }
+    for (size_t i = 1; i < group.members.size(); ++i) {
+      for (const Value input : group.members[i].node().inputs) {
+        if (!group.has(input)) read(group, input);
+      }
+    }
+
+    const auto position = static_cast<int>(plan_.groups.size());
+    for (const int buffer : group.reads) plan_.buffers[buffer].last = position;
+    plan_.groups.push_back(std::move(group));
+    for (const Value member : plan_.groups.back().members) {
+      if (is_produced(member)) continue;
+      const bool copied = member.is(Op::input) || member.is(Op::constant);
+      if (!copied) producers_[member.id()] = position;
+      for (const int port : std::exchange(ports_[member.id()], {})) {
+        add_buffer({member, row_major(member.rank()), Home::output, port, position});
+      }
+    }
+  }
+
+  void read(Group& group, Value value) {
+    if (plan_.buffer_read(group, value)) return;
+    if (value.is(Op::constant) && value.constant()->size() == 1) return;  // A literal.
+    const std::vector<int>& stored = buffers_[value.id()];
+    if (!stored.empty()) {
+      group.reads.push_back(stored.front());
+    } else if (is_origin(value)) {
+      group.reads.push_back(store(value, fusion_.orders[value.id()]));
+    } else {
+      for (const Value input : value.node().inputs) read(group, input);
+    }
+  }
+
+  /// Whether `views`, the first of which is wanted, meet `need` when `base` lies in `order`.
+  bool meets(const Need& need, const Values& views, Value base, const AxisOrder& order) const {
+    const Shape shape = indexer_.shape(views.empty() ? base : views.front());
+    const Shape inner = {shape[need.order.back()]};
+    Dims loops = variables(shape);
+    Index index = loops;
+    if (need.kind != Need::Kind::strided) {
+      loops = variables({product(shape) / inner[0], inner[0]});
+      index = unflatten(loops[0] * inner[0] + loops[1], shape, need.order);
+    }
+    for (const Value view : views) index = indexer_.source(view.node(), 0, index);
+    const auto affine = as_affine(flatten(index, indexer_.shape(base), order), loops);
+    if (!affine) return false;
+    const size_t last = need.kind == Need::Kind::strided ? need.order.back() : 1;
+    if (loops[last] != 0 && affine->strides[last] != 1) return false;
+    return need.kind != Need::Kind::dense || loops[0] == 0 || affine->strides[0] == inner[0];
+  }
+
+  void require(Group& group, Value value, const Need& need) {
+    if (plan_.buffer_read(group, value)) return;
+    const auto use = [&](int buffer) {
+      if (!plan_.buffer_read(group, plan_.buffers[buffer].value)) group.reads.push_back(buffer);
+    };
+    Values views;
+    AxisOrder wanted = need.order;
+    for (Value base = value;; base = base.input(0)) {
+      for (const int buffer : buffers_[base.id()]) {
+        if (meets(need, views, base, plan_.buffers[buffer].order)) return use(buffer);
+      }
+      if (is_origin(base)) {
+        const AxisOrder& natural = fusion_.orders[base.id()];
+        if (meets(need, views, base, natural)) return use(store(base, natural));
+        if (takes_any_layout(base) && meets(need, views, base, wanted))
+          return use(store(base, wanted));
+        break;
+      }
+      if (!is_view(base.op())) break;
+      if (is_rearrangement(base.op())) wanted = indexer_.order_before(base.node(), wanted);
+      views.push_back(base);
+    }
+    if (is_produced(value) && takes_any_layout(value)) return use(store(value, need.order));
+    schedule({.members = {value}, .order = need.order});
+    use(add_buffer({value, need.order, Home::arena, 0, static_cast<int>(plan_.groups.size()) - 1}));
+  }
+
+  /// A loop can run in any order, so it takes the one that makes its first store contiguous.
+  void follow_store(Group& group) const {
+    if (group.heavy || group.writes.empty()) return;
+    const Buffer& buffer = plan_.buffers[group.writes.front()];
+    group.order = buffer.order;
+    for (Value value = buffer.value; value != group.root();) {
+      const Node& node = value.node();
+      if (is_rearrangement(node.op)) group.order = indexer_.order_before(node, group.order);
+      value = *std::find_if(node.inputs.begin(), node.inputs.end(),
+                            [&](Value input) { return group.has(input); });
+    }
+  }
+
+  const Demands& demands_;
+  const Indexer& indexer_;
+  Fusion fusion_;
+  Plan plan_;
+  // By value.
+  std::vector<std::vector<int>> buffers_;
+  std::vector<int> producers_;
+  std::vector<std::vector<int>> ports_;  ///< The outputs that are yet to be written.
+};
+
+}  // namespace
+
+Plan make_plan(const Graph& graph, const Demands& demands, const Indexer& indexer) {
+  return Storer(graph, demands, indexer).take();
+}
+
+}  // namespace tk

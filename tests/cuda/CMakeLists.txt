@@ -1,0 +1,1 @@
+kiln_test(cuda LINKS kiln_cuda kiln_emulator kiln_passes kiln_random_graph)

@@ -1,0 +1,222 @@
+#include "cuda/cases.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <set>
+
+#include "cuda/driver/gpu.h"
+#include "cuda/prepare.h"
+#include "cuda/tactic.h"
+#include "cuda_driver/gpu_fixture.h"
+
+namespace tk::cuda {
+namespace {
+
+using enum DType;
+
+Value relu(Value x) { return binary(Op::max, x, scalar_like(x, 0)); }
+
+Window window(int64_t stride, int64_t padding, int64_t dilation = 1) {
+  return {{stride, stride}, {dilation, dilation}, {padding, padding}, {padding, padding}};
+}
+
+/// gelu(x w + bias) + residual
+Case dense(const char* name, int64_t m, int64_t k, int64_t n, DType dtype = f16,
+           bool large = false) {
+  return {name,
+          [=](Sample& s) {
+            const Dim rows = s.size(m);
+            const Value product = matmul(s.input({rows, k}, dtype), s.weight({k, n}, dtype));
+            s.output(unary(Op::gelu, product + s.weight({n}, dtype)) + s.input({rows, n}, dtype));
+            if (dtype == bf16) s.tolerance = 2e-2;
+          },
+          large};
+}
+
+Case convolution(const char* name, const Ints& image, const Ints& filter, const Window& how,
+                 int64_t groups = 1, bool large = false) {
+  return {
+      name,
+      [=](Sample& s) {
+        const Value x = cast(s.input({s.size(image[0]), image[1], image[2], image[3]}, f32), f16);
+        const Value y = relu(conv(x, s.weight(filter), how, groups) + s.weight({filter[0], 1, 1}));
+        s.output(move_axis(y, 1, 3));
+      },
+      large};
+}
+
+struct Heads {
+  int64_t queries, keys, depth, groups = 2;
+  bool causal = false, masked = false;
+  DType dtype = f16;
+};
+
+Case attend(const char* name, Heads h) {
+  return {name, [=](Sample& s) {
+            const Dim batch = s.size(2);
+            const Dim keys = s.size(h.keys);
+            const auto heads = [&](const Dim& length, int64_t count) {
+              return transpose(s.input({batch, length, count, h.depth}, h.dtype), {0, 2, 1, 3});
+            };
+            const Value q = heads(s.size(h.queries), 2);
+            const Value k = heads(keys, h.groups);
+            const Value v = heads(keys, h.groups);
+            AttentionOptions options{.scale = 0.5, .causal = h.causal, .zero_masked = true};
+            if (h.masked) {
+              const Value mask = s.input({batch, 1, 1, keys}, f32);
+              options.mask = select(binary(Op::less, mask, scalar_like(mask, -0.3)),
+                                    scalar_like(mask, -INFINITY), mask);
+            }
+            s.output(transpose(attention(q, k, v, options), {0, 2, 1, 3}));
+          }};
+}
+
+std::vector<Case> make_cases() {
+  return {
+      dense("dense", 70, 72, 40),
+      dense("dense_odd_sizes", 37, 19, 21),
+      dense("dense_one_row", 1, 776, 35),
+      dense("dense_float32", 70, 36, 44, f32),
+      dense("dense_float64", 9, 5, 7, f64),
+      dense("dense_bfloat16", 130, 64, 72, bf16),
+      dense("dense_many_tiles", 1100, 320, 520, f16, true),
+      dense("dense_deep", 100, 1544, 64, f16, true),
+      dense("dense_ragged", 300, 256, 203, f16, true),
+      dense("dense_ragged_deep", 70, 1024, 30, f16, true),
+      dense("dense_shallow", 2000, 24, 96, f16, true),
+      {"batched_matmul_broadcasts",
+       [](Sample& s) {
+         const Dim depth = s.size(13);
+         s.output(matmul(s.input({2, 1, 35, depth}, f32), s.input({1, 3, depth, 40}, f32)));
+         const Value square = s.input({9, 9}, i32);
+         s.output(matmul(square, square));
+       }},
+      convolution("conv_3x3", {2, 16, 9, 7}, {24, 16, 3, 3}, window(1, 1)),
+      convolution("conv_strided_and_dilated", {3, 72, 11, 12}, {16, 72, 3, 3}, window(2, 2, 2)),
+      convolution("conv_1x1_strided", {2, 32, 9, 9}, {40, 32, 1, 1}, window(2, 0)),
+      convolution("conv_stem", {2, 3, 21, 19}, {16, 3, 7, 7}, window(2, 3)),
+      convolution("conv_small_stem", {2, 3, 12, 14}, {32, 3, 3, 3}, window(1, 1)),
+      convolution("conv_patches", {2, 3, 17, 16}, {24, 3, 4, 4}, window(4, 0)),
+      convolution("conv_groups", {2, 12, 6, 5}, {6, 4, 3, 3}, window(1, 1), 3),
+      convolution("conv_many_tiles", {5, 64, 19, 17}, {128, 64, 3, 3}, window(1, 1), 1, true),
+      convolution("conv_deep", {1, 256, 7, 7}, {64, 256, 3, 3}, window(1, 1), 1, true),
+      convolution("depthwise", {2, 16, 9, 11}, {16, 1, 5, 5}, window(2, 2), 16),
+      convolution("depthwise_large", {3, 48, 29, 30}, {48, 1, 3, 3}, window(1, 1), 48, true),
+      {"conv_1d_and_3d",
+       [](Sample& s) {
+         s.output(conv(s.input({2, 16, s.size(50)}), s.weight({8, 16, 5}), {{2}, {1}, {3}, {1}}));
+         s.output(conv(s.input({1, 2, 4, 5, 3}, f32), s.weight({3, 2, 2, 3, 2}, f32),
+                       {{1, 2, 1}, {1, 1, 1}, {1, 0, 1}, {0, 1, 1}}));
+       }},
+      {"conv_transposed",
+       [](Sample& s) {
+         const Value x = s.input({2, 16, s.size(5), 6});
+         s.output(conv_transpose(x, s.weight({16, 4, 3, 3}), window(2, 1), 2));
+         s.output(conv_transpose(x, s.weight({16, 8, 2, 2}), window(2, 0)));
+       }},
+      {"pools_and_means",
+       [](Sample& s) {
+         const Value x =
+             conv(s.input({s.size(2), 8, 13, 12}), s.weight({24, 8, 1, 1}), window(1, 0));
+         s.output(pool(Reduction::max, x, {3, 3}, window(2, 1)));
+         s.output(pool(Reduction::mean, x, {3, 2}, window(1, 1)));
+         s.output(x * unary(Op::sigmoid, reduce(Reduction::mean, x, {2, 3})));
+       }},
+      {"reductions",
+       [](Sample& s) {
+         const Value x = s.input({3, s.size(700), 12}, f32);
+         s.output(reduce(Reduction::sum, x, {0, 1, 2}));
+         s.output(reduce(Reduction::max, x, {0, 2}));
+         s.output(reduce(Reduction::mean, s.input({300, 5}, i8), {0}));
+         s.output(reduce(Reduction::min, s.input({4, s.size(0)}, f32), {1}));
+       }},
+      {"rows",
+       [](Sample& s) {
+         const Value x = s.input({s.size(5), 776});
+         s.output(normalize(x + x, 1e-5) * s.weight({776}) + s.weight({776}));
+         s.output(softmax(s.input({3, s.size(37)}, f32), 1));
+         s.output(normalize(s.input({2, 9001}, f32), 1e-5, false));
+       }},
+      {"orderings",
+       [](Sample& s) {
+         const Value x = s.input({2, s.size(300)}, f32);
+         s.output(sort(x, true, 7));
+         s.output(sort(x, false, x.dim(1)));
+         s.output(arg_reduce(Reduction::max, x, 1, true));
+         s.output(scan(Reduction::sum, x, 1));
+         s.output(compact(s.input({600}, boolean), 400));
+         s.output(scatter(Reduction::none, s.input({6, 3}, f32), s.input({300}, i64),
+                          s.input({300, 3}, f32)));
+         const Value corner = s.input({2, 7, 2}, f32);
+         s.output(suppress(concat({corner, corner + 1.0}, 2), s.input({2, 3, 9}, i64),
+                           scalar(*s.graph, f32, 0.2)));
+       }},
+      {"movement",
+       [](Sample& s) {
+         const Value x = s.input({s.size(3), s.size(5), 16});
+         const Value joined = concat(
+             {x, s.input({x.dim(0), s.size(0), 16}), slice_axis(x, 1, x.dim(1) - 1, x.dim(1), -1)},
+             1);
+         s.output(joined);
+         s.output(pad(transpose(joined, {2, 0, 1}), scalar_like(x, 3), {1, 0, 2}, {0, 1, 0}));
+         s.output(gather(s.weight({6, 16}), s.input({4, 2}, i64), 0));
+         s.output(gather(x, s.input({8}, i32), 2));
+         s.output(cast(transpose(s.input({3, 6}, i4), {1, 0}), u4));
+         s.output(x);
+         s.output(joined);
+       }},
+      attend("attention", {.queries = 70, .keys = 133, .depth = 64}),
+      attend("attention_masked", {.queries = 33, .keys = 70, .depth = 40, .masked = true}),
+      attend("attention_causal_grouped",
+             {.queries = 140, .keys = 135, .depth = 32, .groups = 1, .causal = true}),
+      attend("attention_decode",
+             {.queries = 1, .keys = 300, .depth = 64, .causal = true, .masked = true}),
+      attend("attention_float32", {.queries = 9,
+                                   .keys = 7,
+                                   .depth = 6,
+                                   .groups = 1,
+                                   .causal = true,
+                                   .masked = true,
+                                   .dtype = f32}),
+  };
+}
+
+/// Needs no GPU. The architectures take the cases in turn, and Hopper all the large ones.
+TEST(Nvrtc, CompilesTheKernelsOfEachArchitecture) {
+  if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
+  std::set<std::string> compiled;
+  int turn = 0;
+  for (const Case& test : cases()) {
+    Sample sample;
+    test.build(sample);
+    const int capability = test.large ? 90 : std::array{75, 80, 90}.at(turn++ % 3);
+    const auto gpu = std::make_shared<const Gpu>(Gpu{.capability = capability,
+                                                     .multiprocessors = 8,
+                                                     .shared_per_block = 227 << 10,
+                                                     .shared_per_multiprocessor = 228 << 10});
+    const auto graph = prepare(*sample.graph, *gpu);
+    const Plan plan = make_plan(*graph, cuda_demands(), Indexer());
+    const Setting setting{
+        .gpu = gpu, .indexer = Indexer(sample.bindings), .specialized = true, .tf32 = true};
+    for (const Group& group : plan.groups) {
+      const Step step{plan, group, setting};
+      for (const Launch& launch : candidates(step).front().make()) {
+        EXPECT_EQ(error_of([&] { nvrtc().compile(launch.source, architecture(*gpu)); }), "")
+            << test.name;
+        compiled.insert(launch.source.name);
+      }
+    }
+  }
+  EXPECT_TRUE(compiled.contains("kiln_hopper_matmul"));
+  EXPECT_TRUE(compiled.contains("kiln_flash_attention"));
+}
+
+}  // namespace
+
+const std::vector<Case>& cases() {
+  static const std::vector<Case> all = make_cases();
+  return all;
+}
+
+}  // namespace tk::cuda

@@ -1,0 +1,278 @@
+// The CUDA device against the host's evaluator, on the emulator and on a GPU.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <thread>
+
+#include "cuda/cases.h"
+#include "cuda/module.h"
+#include "cuda/rehearsal.h"
+#include "cuda_driver/gpu_fixture.h"
+#include "passes/optimize.h"
+#include "passes/random_graph.h"
+#include "runtime/runtime_cache.h"
+
+namespace tk::cuda {
+namespace {
+
+/// One sample on a device, with each tensor in an allocation of exactly its size.
+class Bench {
+ public:
+  Bench(const Gpu& gpu, const Sample& sample, bool tf32 = false)
+      : environment(small_gpu(gpu, tf32)),
+        weights(environment),
+        module(environment, weights, *sample.graph),
+        stream(create_stream(environment.gpu)),
+        sample_(sample),
+        expected_(evaluate(*sample.graph, sample.inputs)) {
+    move_tensors();
+  }
+
+  /// To new addresses, `skew` elements past aligned ones.
+  void move_tensors(int skew = 0) {
+    inputs_.clear();
+    outputs_.clear();
+    for (const Tensor& tensor : sample_.inputs) {
+      inputs_.push_back(reserve(tensor.bytes().size(), byte_size(tensor.dtype(), skew)));
+      KILN_CUDA(cuMemcpyHtoDAsync, device_address(inputs_.back()), tensor.bytes().data(),
+                tensor.bytes().size(), stream.get());
+    }
+    for (const Tensor& tensor : expected_)
+      outputs_.push_back(reserve(tensor.bytes().size(), byte_size(tensor.dtype(), skew)));
+    arena_ = reserve(module.plan_memory(sample_.bindings).size, 0);
+  }
+
+  Frame frame() const { return {inputs_, outputs_, arena_, stream.get()}; }
+
+  /// What is wrong with the outputs that `run` writes over NaNs.
+  std::string check(const std::function<void()>& run) {
+    KILN_CUDA(cuMemsetD8Async, device_address(arena_), 0xff,
+              module.plan_memory(sample_.bindings).size, stream.get());
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      KILN_CUDA(cuMemsetD8Async, device_address(outputs_[i]), 0xff, expected_[i].bytes().size(),
+                stream.get());
+    }
+    run();
+    std::vector<Tensor> actual;
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const Bytes& bytes = actual.emplace_back(expected_[i].dtype(), expected_[i].shape()).bytes();
+      KILN_CUDA(cuMemcpyDtoHAsync, bytes.mutable_data(), device_address(outputs_[i]), bytes.size(),
+                stream.get());
+    }
+    KILN_CUDA(cuStreamSynchronize, stream.get());
+    return mismatch(expected_, actual, sample_.tolerance);
+  }
+
+  std::string check(Program& program) {
+    return check([&] { program.run(frame()); });
+  }
+
+  std::string check(const Routines& routines) {
+    Placement placement;
+    module.place(module.plan_memory(sample_.bindings), frame(), placement);
+    Executable executable(environment, module.plan(), routines, sample_.bindings);
+    executable.bind(placement);
+    return check([&] { executable.enqueue(stream.get()); });
+  }
+
+  std::unique_ptr<Program> program(const ProgramOptions& options) const {
+    return module.program(sample_.bindings, options);
+  }
+
+  /// Round n has the n-th candidate of each step, or its last.
+  std::vector<Routines> rounds(const Setting& setting, size_t most) const {
+    std::vector<Routines> all;
+    for (bool more = true; more && all.size() < most;) {
+      more = false;
+      Routines routines;
+      for (const Group& group : module.plan().groups) {
+        const Step step{module.plan(), group, setting};
+        const Candidates list = step.is_empty() ? Candidates() : candidates(step);
+        more |= list.size() > all.size() + 1;
+        routines.push_back(
+            list.empty()
+                ? nullptr
+                : make_routine(environment, list[std::min(all.size(), list.size() - 1)], {}));
+      }
+      all.push_back(routines);
+    }
+    return all;
+  }
+
+  Environment environment;
+  Weights weights;
+  CudaModule module;
+  SharedStream stream;
+
+ private:
+  /// With few multiprocessors, small problems reach the tactics and the loops of large ones.
+  static Environment small_gpu(Gpu gpu, bool tf32) {
+    gpu.multiprocessors = std::min(gpu.multiprocessors, 8);
+    const auto shared = std::make_shared<const Gpu>(gpu);
+    return {shared,
+            {.allocator = [shared](size_t size) { return allocate(shared, size); }, .tf32 = tf32},
+            gpu.capability >= 90};
+  }
+
+  void* reserve(size_t size, size_t offset) {
+    const size_t words = std::max<size_t>((size + offset + 3) / 4, 1);
+    return static_cast<char*>(memory_.emplace_back(allocate(environment.gpu, 4 * words)).get()) +
+           offset;
+  }
+
+  const Sample& sample_;
+  std::vector<Tensor> expected_;
+  std::vector<DeviceMemory> memory_;
+  std::vector<const void*> inputs_;
+  std::vector<void*> outputs_;
+  void* arena_ = nullptr;
+};
+
+std::string tactics(const Routines& routines) {
+  std::string names;
+  for (const auto& routine : routines) names += routine ? routine->name + "; " : "";
+  return names;
+}
+
+Sample sample_of(std::string_view name) {
+  Sample sample;
+  std::find_if(cases().begin(), cases().end(), [&](const Case& test) {
+    return test.name == name;
+  })->build(sample);
+  return sample;
+}
+
+class CudaDevice : public OnTarget {};
+INSTANTIATE_TEST_SUITE_P(, CudaDevice, testing::Values(Target::emulator, Target::gpu), name_of);
+
+TEST_P(CudaDevice, EveryCandidateIsRight) {
+  std::string seen;
+  for (const Case& test : cases()) {
+    if (test.large && GetParam() == Target::emulator) continue;
+    SCOPED_TRACE(test.name);
+    Sample sample;
+    test.build(sample);
+    Bench bench(*gpu, sample, std::string_view(test.name) == "dense_float32");
+    Setting setting = bench.module.setting(sample.bindings);
+    setting.cublas = setting.cudnn = GetParam() == Target::gpu;
+    const std::vector<Routines> rounds = bench.rounds(setting, SIZE_MAX);
+    EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "")
+        << "generic";
+    for (const Routines& routines : rounds) {
+      SCOPED_TRACE(tactics(routines));
+      ASSERT_NO_THROW(EXPECT_EQ(bench.check(routines), ""))
+          << error_of([&] { bench.check(routines); });
+      seen += tactics(routines);
+    }
+  }
+  for (const char* kind : {"gemv", "tiled", "depthwise", "flash", "query attention"})
+    EXPECT_TRUE(contains(seen, kind));
+  if (gpu->capability != 90) return;
+  for (const char* kind : {"alternating", "joint", "split 2", "split 8", "multicast"})
+    EXPECT_TRUE(contains(seen, kind));
+}
+
+TEST_P(CudaDevice, WideIndicesGiveTheSameResults) {
+  for (const char* name : {"movement", "orderings", "conv_3x3", "attention_masked", "depthwise"}) {
+    const Sample sample = sample_of(name);
+    Bench bench(*gpu, sample);
+    Setting setting = bench.module.setting(sample.bindings);
+    setting.wide = true;
+    EXPECT_EQ(bench.check(bench.rounds(setting, 1)[0]), "") << name;
+  }
+}
+
+TEST_P(CudaDevice, RandomGraphsAgreeWithTheHost) {
+  const char* first = std::getenv("KILN_RANDOM_SEED");
+  const int start = first == nullptr ? 0 : std::stoi(first);
+  for (int seed = start; seed < start + random_graph_count(12); ++seed) {
+    const RandomGraph random = random_graph(seed);
+    Sample sample{.graph = seed % 4 < 2 ? random.graph : optimize(*random.graph, {}),
+                  .inputs = random_inputs(*random.graph, seed),
+                  .tolerance = random.tolerance};
+    for (size_t i = 0; i < sample.inputs.size(); ++i) {
+      const Shape& shape = sample.graph->inputs()[i].shape();
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (const auto symbol = shape[axis].symbol_id())
+          sample.bindings.bind(*symbol, sample.inputs[i].shape()[axis]);
+      }
+    }
+    std::string difference;
+    const std::string error = error_of([&] {
+      Bench bench(*gpu, sample);
+      difference = seed % 2 == 0
+                       ? bench.check(*bench.program({.specialization = Specialization::none}))
+                       : bench.check(bench.rounds(bench.module.setting(sample.bindings), 1)[0]);
+    });
+    EXPECT_EQ(error + difference, "") << "seed " << seed << "\n" << to_string(*sample.graph);
+  }
+}
+
+TEST_P(CudaDevice, AGraphFollowsChangingAddresses) {
+  const Sample sample = sample_of("dense");
+  Bench bench(*gpu, sample);
+  const auto program =
+      bench.program({.specialization = Specialization::eager, .cuda_graphs = true});
+  for (int run = 0; run < 3; ++run) EXPECT_EQ(bench.check(*program), "");
+  const emulator::Counters before = emulator::counters();
+  bench.move_tensors();
+  EXPECT_EQ(bench.check(*program), "");
+  if (GetParam() == Target::emulator) {
+    EXPECT_EQ(emulator::counters().graphs_instantiated, before.graphs_instantiated);
+    EXPECT_EQ(emulator::counters().graphs_launched, before.graphs_launched + 1);
+  }
+  bench.move_tensors(1);
+  EXPECT_EQ(bench.check(*program), "");
+}
+
+TEST_P(CudaDevice, TheCallerMayCaptureARun) {
+  const Sample sample = sample_of("conv_3x3");
+  Bench bench(*gpu, sample);
+  const auto program =
+      bench.program({.specialization = Specialization::eager, .cuda_graphs = true});
+  const LaunchGraph graph(gpu, bench.stream.get(), [&] { program->run(bench.frame()); });
+  program->tune();
+  EXPECT_EQ(bench.check([&] { graph.launch(bench.stream.get()); }), "");
+}
+
+TEST_P(CudaDevice, LazySpecializationTakesOverWithoutAWrongResult) {
+  const Sample sample = sample_of("dense_one_row");
+  Bench bench(*gpu, sample);
+  const auto program = bench.program({.cuda_graphs = true});
+  EXPECT_EQ(bench.check(*program), "");
+  EXPECT_TRUE(contains(program->layers()[0].tactic, "tiled"));
+  for (int run = 0; run < 3000 && !contains(program->layers()[0].tactic, "gemv"); ++run) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    ASSERT_EQ(bench.check(*program), "");
+  }
+  EXPECT_TRUE(contains(program->layers()[0].tactic, "gemv"));
+}
+
+TEST_P(CudaDevice, TheCacheKeepsTheChoiceOfTactic) {
+  const Sample sample = sample_of("dense");
+  Bench bench(*gpu, sample);
+  int timed = 0;
+  const ProgramOptions options{
+      .cache = std::make_shared<RuntimeCache>(),
+      .progress = [&](const std::string& phase, int, int) { timed += phase == "timing tactics"; }};
+  const auto first = bench.program(options);
+  first->tune();
+  const auto second = bench.program(options);
+  second->tune();
+  EXPECT_EQ(timed, 1);
+  EXPECT_EQ(second->layers()[0].tactic, first->layers()[0].tactic);
+  EXPECT_EQ(bench.check(*second), "");
+}
+
+TEST(Rehearsal, RejectsAResultThatIsWrongOrUnwritten) {
+  const auto tensors = [](const std::vector<double>& values) {
+    return std::vector{Tensor::of_reals(DType::f32, {3}, values)};
+  };
+  EXPECT_TRUE(agree(tensors({1, 2, INFINITY}), tensors({1.001, 2, NAN})));
+  EXPECT_FALSE(agree(tensors({1, 2, 3}), tensors({1, 3, 2})));
+  EXPECT_FALSE(agree(tensors({1, 2, 3}), tensors({1, 2, NAN})));
+}
+
+}  // namespace
+}  // namespace tk::cuda
