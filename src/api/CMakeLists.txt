@@ -1,15 +1,11 @@
 find_package(nlohmann_json REQUIRED)
 
 # The adapters as a static library, for tests that stand an emulator in for the driver.
-kiln_library(api LINKS kiln_builder kiln_runtime kiln_cpu Threads::Threads)
+kiln_library(api LINKS kiln_builder kiln_runtime kiln_cpu kiln_cuda Threads::Threads)
 target_include_directories(kiln_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(kiln_api PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(session/version.cpp PROPERTIES
                             COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
-if(TARGET kiln_cuda)
-  target_link_libraries(kiln_api PUBLIC kiln_cuda)
-  set_source_files_properties(device_choice.cpp PROPERTIES COMPILE_DEFINITIONS KILN_HAS_CUDA)
-endif()
 
 # The library that programs link.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -7,9 +7,7 @@
 #include "base/error.h"
 #include "cpu/cpu_device.h"
 #include "cuda/cuda_device.h"
-#ifdef KILN_HAS_CUDA
 #include "cuda/driver/gpu.h"
-#endif
 
 namespace tk::api {
 namespace {
@@ -29,17 +27,7 @@ DeviceChoice parse(std::string_view name, std::string_view source) {
   fail(Fault::invalid_argument, "{} is '{}', but must be auto, cpu, cuda or cuda:N", source, name);
 }
 
-std::shared_ptr<Device> open_gpu_device([[maybe_unused]] std::optional<int> ordinal,
-                                        [[maybe_unused]] const DeviceOptions& options) {
-#ifdef KILN_HAS_CUDA
-  return open_cuda_device(ordinal, options);
-#else
-  fail(Fault::device, "this build has no CUDA device");
-#endif
-}
-
 bool has_gpu() {
-#ifdef KILN_HAS_CUDA
   try {
     int count = 0;
     KILN_CUDA(cuDeviceGetCount, &count);
@@ -47,9 +35,6 @@ bool has_gpu() {
   } catch (const Error&) {
     return false;
   }
-#else
-  return false;
-#endif
 }
 
 }  // namespace
@@ -64,7 +49,7 @@ std::shared_ptr<Device> open_device(const DeviceChoice& choice, const DeviceOpti
                                     Buffers buffers) {
   if (choice.kind == Kind::cpu) return open_cpu_device(options);
   try {
-    return open_gpu_device(choice.ordinal, options);
+    return open_cuda_device(choice.ordinal, options);
   } catch (const Error& error) {
     if (choice.kind == Kind::cuda || error.fault() != Fault::device) throw;
     if (buffers == Buffers::callers && has_gpu()) {
@@ -79,10 +64,8 @@ std::shared_ptr<Device> open_device(const DeviceChoice& choice, const DeviceOpti
   return open_cpu_device(options);
 }
 
-void record_event([[maybe_unused]] void* event, [[maybe_unused]] Stream stream) {
-#ifdef KILN_HAS_CUDA
+void record_event(void* event, Stream stream) {
   KILN_CUDA(cuEventRecord, static_cast<CUevent>(event), static_cast<CUstream>(stream));
-#endif
 }
 
 }  // namespace tk::api
