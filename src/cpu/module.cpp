@@ -132,12 +132,12 @@ class CpuModule final : public Module {
 class CpuProgram final : public Program {
  public:
   CpuProgram(const CpuModule& module, const Bindings& bindings, const Progress& progress)
-      : module_(module), arena_(module.plan(bindings)) {
+      : module_(module), bindings_(bindings), arena_(module.plan(bindings)) {
     const ThreadScope scope(module.threads());
     const std::vector<Step>& steps = module.schedule().steps;
     size_t scratch_size = 0;
     for (const Step& step : steps) {
-      const Launch& launch = launches_.emplace_back(prepare(step, bindings));
+      const Launch& launch = launches_.emplace_back(prepare(step));
       addresses_.resize(std::max(addresses_.size(), launch.inputs.size()));
       for (const host::Kernel& kernel : launch.tactic.kernels) {
         scratch_size = std::max(scratch_size, total_scratch(kernel, module.threads()));
@@ -162,7 +162,10 @@ class CpuProgram final : public Program {
 
   std::vector<Layer> layers() const override {
     std::vector<Layer> layers = module_.layers();
-    for (size_t i = 0; i < layers.size(); ++i) layers[i].tactic = launches_[i].tactic.name;
+    for (size_t i = 0; i < layers.size(); ++i) {
+      layers[i].tactic = launches_[i].tactic.name;
+      for (Dim& dim : layers[i].outputs[0].shape) dim = bindings_.substitute(dim);
+    }
     return layers;
   }
 
@@ -191,21 +194,20 @@ class CpuProgram final : public Program {
     Place result;
   };
 
-  Place locate(const View& view, const Operand& operand, const Bindings& bindings) const {
+  Place locate(const View& view, const Operand& operand) const {
     const Buffer& buffer = module_.schedule().buffers[view.buffer];
     // A slice of no elements may start anywhere.
-    const int64_t first = element_count(operand.shape) == 0 ? 0 : bindings.evaluate(view.offset);
+    const int64_t first = element_count(operand.shape) == 0 ? 0 : bindings_.evaluate(view.offset);
     return {buffer.home, buffer.port,
             buffer.weights ? buffer.weights->plain().bytes().data() : nullptr,
             arena_.offsets[view.buffer] + byte_size(operand.dtype, first)};
   }
 
-  Launch prepare(const Step& step, const Bindings& bindings) const {
-    Problem problem{step, bindings, {}, step.result.at(bindings)};
-    Launch launch{.result = locate(step.result, problem.result, bindings)};
+  Launch prepare(const Step& step) const {
+    Problem problem{step, bindings_, {}, step.result.at(bindings_)};
+    Launch launch{.result = locate(step.result, problem.result)};
     for (const View& input : step.inputs) {
-      launch.inputs.push_back(
-          locate(input, problem.inputs.emplace_back(input.at(bindings)), bindings));
+      launch.inputs.push_back(locate(input, problem.inputs.emplace_back(input.at(bindings_))));
     }
     launch.tactic = choose_tactic(problem);
     return launch;
@@ -231,6 +233,7 @@ class CpuProgram final : public Program {
   }
 
   const CpuModule& module_;
+  Bindings bindings_;
   ArenaPlan arena_;
   std::vector<Launch> launches_;
   std::vector<const std::byte*> addresses_;

@@ -35,7 +35,7 @@ Placement view(const Problem& problem) {
         from.strides[i] *= shape[i] == 1 ? 0 : problem.attributes.ints("steps")[i];
       }
       return from;
-    case Op::expand: return input;
+    case Op::expand: return from;
     default: return dense(shape);
   }
 }

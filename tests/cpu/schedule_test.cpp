@@ -55,6 +55,7 @@ TEST_F(Schedules, SplitAndJoinHeadsWithoutCopies) {
   output(normalize(x + y, 1e-5) * weight({8}));
   EXPECT_TRUE(agrees(1e-5));
   EXPECT_EQ(layers(), "matmul attention matmul add+normalize+mul");
+  EXPECT_EQ(program->layers().back().outputs.at(0), (Type{f32, {2, 5, 8}}));
 }
 
 TEST_F(Schedules, DeliverInputsConstantsAndRepeatsAsOutputs) {
