@@ -85,7 +85,7 @@ void Executor::perform(const Launch& launch, const Step& /*step*/) {
     program.run(frame);
   } else {
     const std::vector<float> milliseconds = program.profile(frame);
-    record(launch.stage, program.layers(), milliseconds);
+    record(launch.stage, programs_[launch.stage].layers(), milliseconds);
   }
 }
 
@@ -291,10 +291,7 @@ void Executor::tune(const Bindings& inputs) {
 }
 
 std::vector<Layer> Executor::layers() const {
-  return list_layers(schedule_.main, [&](int stage) {
-    const Program* program = programs_[stage].latest();
-    return program != nullptr ? program->layers() : schedule_.stages[stage].module->layers();
-  });
+  return list_layers(schedule_.main, [&](int stage) { return programs_[stage].layers(); });
 }
 
 }  // namespace tk

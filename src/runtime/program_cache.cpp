@@ -28,4 +28,18 @@ CachedProgram& ProgramCache::get(const Bindings& bindings, const ProgramOptions&
   return **entries_.insert(entries_.begin(), std::move(made));
 }
 
+std::vector<Layer> ProgramCache::layers() const {
+  if (entries_.empty()) return stage_->module->layers();
+  const CachedProgram& cached = *entries_.front();
+  Bindings bindings;
+  for (size_t i = 0; i < cached.key.size(); ++i) bindings.bind(stage_->symbols[i], cached.key[i]);
+  std::vector<Layer> layers = cached.program->layers();
+  for (Layer& layer : layers) {
+    for (Type& type : layer.outputs) {
+      for (Dim& dim : type.shape) dim = bindings.substitute(dim);
+    }
+  }
+  return layers;
+}
+
 }  // namespace tk

@@ -25,6 +25,8 @@ class ProgramCache {
   CachedProgram& get(const Bindings& bindings, const ProgramOptions& options);
   /// What `get` last gave. Null before the first.
   Program* latest() const { return entries_.empty() ? nullptr : entries_.front()->program.get(); }
+  /// Those of the latest program, with its sizes; or else those of the module.
+  std::vector<Layer> layers() const;
 
  private:
   const Stage* stage_;

@@ -251,6 +251,14 @@ TEST_F(Contexts, TuneTheProgramThatRunsNext) {
   EXPECT_EQ(device->programs_made, 1);
 }
 
+TEST_F(Contexts, ListLayersWithTheSizesOfTheLatestRun) {
+  define_product({1, 8});
+  Context context(load());
+  EXPECT_EQ(to_string(context.layers().back().outputs[0]), "float32[batch, 2]");
+  for (const int64_t batch : {3, 5, 3}) expect_product(context, batch);
+  EXPECT_EQ(to_string(context.layers().back().outputs[0]), "float32[3, 2]");
+}
+
 TEST_F(Contexts, ShareAnEngineBetweenThreads) {
   define_product({1, 32});
   const auto engine = load();
