@@ -139,7 +139,6 @@ void refuse_unsupported(const std::vector<UnsupportedNode>& nodes) {
 
 Values lower_tensors(const Network& network, const NetworkTensors& wanted,
                      const LowerOptions& options, Region& region) {
-  refuse_unsupported(UnsupportedSearch(network).run(wanted));
   InputShapes shapes(network, options);
   Operands arguments;
   for (const NetworkTensor* input : network.inputs()) {
@@ -160,25 +159,35 @@ Values lower_tensors(const Network& network, const NetworkTensors& wanted,
   return values;
 }
 
+/// A graph whose outputs are `wanted`.
+std::shared_ptr<Graph> lower_outputs(const Network& network, const NetworkTensors& wanted,
+                                     const LowerOptions& options) {
+  refuse_unsupported(UnsupportedSearch(network).run(wanted));
+  Region first(options.values);
+  Values values = lower_tensors(network, wanted, options, first);
+  std::shared_ptr<Graph> graph = first.shared_graph();
+  if (first.clamped_ends().learn_from(*graph)) {
+    Region second(options.values);
+    second.clamped_ends() = first.clamped_ends();
+    values = lower_tensors(network, wanted, options, second);
+    graph = second.shared_graph();
+  }
+  for (size_t i = 0; i < values.size(); ++i) graph->add_output(wanted[i]->name, values[i]);
+  return graph;
+}
+
 }  // namespace
 
 std::shared_ptr<Graph> lower(const Network& network, const LowerOptions& options) {
   expect(!network.outputs().empty(), "the model has no outputs");
-  Region region(options.values);
-  const Values values = lower_tensors(network, network.outputs(), options, region);
-  for (size_t i = 0; i < values.size(); ++i) {
-    region.graph().add_output(network.outputs()[i]->name, values[i]);
-  }
-  return region.shared_graph();
+  return lower_outputs(network, network.outputs(), options);
 }
 
 std::vector<Type> infer_types(const Network& network, const NetworkTensors& tensors,
                               const LowerOptions& options) {
-  Region region(options.values);
+  const std::shared_ptr<Graph> graph = lower_outputs(network, tensors, options);
   std::vector<Type> types;
-  for (const Value value : lower_tensors(network, tensors, options, region)) {
-    types.push_back(value.type());
-  }
+  for (const Output& output : graph->outputs()) types.push_back(output.value.type());
   return types;
 }
 

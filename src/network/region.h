@@ -3,6 +3,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include "network/clamped_ends.h"
 #include "network/network.h"
 #include "network/shape_arithmetic.h"
 
@@ -18,6 +19,7 @@ class Region {
   Graph& graph() const { return *graph_; }
   const std::shared_ptr<Graph>& shared_graph() const { return graph_; }
   ShapeArithmetic& arithmetic() { return arithmetic_; }
+  ClampedEnds& clamped_ends() { return clamped_ends_; }
 
   /// A value of this graph or of one around it, as a value of this one. What is known before the
   /// run is made anew, and the rest becomes a new input.
@@ -32,6 +34,7 @@ class Region {
   Region* outer_ = nullptr;
   std::shared_ptr<Graph> graph_;
   ShapeArithmetic arithmetic_;
+  ClampedEnds clamped_ends_;
   Values arguments_;
   std::unordered_map<int, Value> inputs_;  ///< By the id of the outer value, as is `imported_`.
   std::unordered_map<int, Value> imported_;

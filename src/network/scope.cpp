@@ -102,8 +102,18 @@ Operands Scope::apply(const NetworkNode& node, const Operands& inputs) {
   }
   const Operator* row = find_operator(node);
   if (row == nullptr) fail(Fault::unsupported, "{}", explain_unsupported(node));
-  Call call(*this, node, attributes, inputs);
-  return row->lower(call);
+  try {
+    return row->lower(Call(*this, node, attributes, inputs));
+  } catch (const Error& error) {
+    if (error.fault() != Fault::unsupported || !blocks_of(node).empty()) throw;
+    // An expression may have grown past what a `Dim` holds, which symbols for the sizes prevent.
+    Operands shorter = inputs;
+    for (Operand& input : shorter) {
+      if (auto* value = std::get_if<Value>(&input))
+        *value = region_.arithmetic().abbreviate(*value);
+    }
+    return row->lower(Call(*this, node, attributes, shorter));
+  }
 }
 
 void Scope::lower_node(const NetworkNode& node) {

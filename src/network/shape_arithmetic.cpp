@@ -16,7 +16,7 @@ constexpr int64_t kMaxFolded = 512;
 constexpr int64_t kMaxSymbolic = 128;
 constexpr int kMaxResolveDepth = 24;
 /// Well below what a `Dim` can hold, since the next node and the passes build on it.
-constexpr int kMaxShapeComplexity = 100;
+constexpr int kMaxComplexity = 100;
 /// Sizes times a multiple of 1 / this are exact in float32.
 constexpr int64_t kMaxDenominator = 256;
 
@@ -27,6 +27,24 @@ bool has_at_most(Value value, int64_t limit) {
     size = std::min(size * dim.value(), limit + 1);
   }
   return size <= limit;
+}
+
+int longest(const Dims& dims) {
+  int most = 0;
+  for (const Dim& dim : dims) most = std::max(most, complexity(dim));
+  return most;
+}
+
+/// Of the element count, which is the longest expression that a shape leads to, without forming it.
+double count_complexity(const Shape& shape) {
+  double parts = 0;
+  double terms = 1;
+  for (const Dim& size : shape) {
+    const auto own_terms = static_cast<double>(size.terms().size() + (size.offset() != 0 ? 1 : 0));
+    parts = parts * own_terms + terms * complexity(size);
+    terms *= own_terms;
+  }
+  return parts;
 }
 
 Ints sizes_of(Value value) { return constant_shape(value.shape()).value(); }
@@ -352,32 +370,36 @@ Dims ShapeArithmetic::abbreviate(Dims dims) {
   return dims;
 }
 
-Value ShapeArithmetic::with_short_sizes(Value value) {
-  // The element count is the longest expression that a shape leads to.
-  double parts = 0;
-  double terms = 1;
-  for (const Dim& size : value.shape()) {
-    const auto own_terms = static_cast<double>(size.terms().size() + (size.offset() != 0 ? 1 : 0));
-    parts = parts * own_terms + terms * complexity(size);
-    terms *= own_terms;
+Value ShapeArithmetic::abbreviate(Value value) {
+  if (!constant_shape(value.shape())) {
+    Shape shape = value.shape();
+    for (Dim& size : shape) size = complexity(size) > 1 ? max(size, 0) : size;
+    return slice(value, Dims(value.rank(), 0), Ints(value.rank(), 1), abbreviate(shape));
   }
-  if (parts <= kMaxShapeComplexity) return value;
-  return slice(value, Dims(value.rank(), 0), Ints(value.rank(), 1), abbreviate(value.shape()));
+  if (is_float(value.dtype()) || tensor(value)) return value;
+  const std::optional<Dims> dims = find(value);
+  return dims && longest(*dims) > 1 ? from_elements(value, abbreviate(*dims)) : value;
+}
+
+Value ShapeArithmetic::from_elements(Value like, const Dims& dims) {
+  if (const auto numbers = constant_shape(dims)) {
+    return constant(graph_, Tensor::of_integers(like.dtype(), sizes_of(like), *numbers));
+  }
+  const Value result = cast(dims_tensor(graph_, dims, sizes_of(like)), like.dtype());
+  fact(result);
+  facts_[result.id()].elements = whole(dims);
+  return result;
 }
 
 Value ShapeArithmetic::simplify(Value value) {
-  if (!has_at_most(value, kMaxSymbolic)) return with_short_sizes(value);
+  if (!has_at_most(value, kMaxSymbolic)) {
+    return count_complexity(value.shape()) > kMaxComplexity ? abbreviate(value) : value;
+  }
   if (is_float(value.dtype()) || is_source(value.op())) return value;
   if (const std::optional<Tensor> known = tensor(value)) return constant(graph_, *known);
   const std::optional<Dims> dims = find(value);
   if (!dims) return value;
-  if (const auto numbers = constant_shape(*dims)) {
-    return constant(graph_, Tensor::of_integers(value.dtype(), sizes_of(value), *numbers));
-  }
-  const Value result = cast(dims_tensor(graph_, *dims, sizes_of(value)), value.dtype());
-  fact(result);
-  facts_[result.id()].elements = whole(*dims);
-  return result;
+  return from_elements(value, longest(*dims) > kMaxComplexity ? abbreviate(*dims) : *dims);
 }
 
 }  // namespace tk

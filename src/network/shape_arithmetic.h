@@ -39,6 +39,8 @@ class ShapeArithmetic {
   /// a step on the host and hides what they are, so it is for expressions that would grow too
   /// large.
   Dims abbreviate(Dims dims);
+  /// `value` with its sizes abbreviated, or its elements if those are expressions.
+  Value abbreviate(Value value);
 
  private:
   struct Fact {
@@ -51,7 +53,7 @@ class ShapeArithmetic {
   Fact derive(const Node& node);
   void resolve(Value value, int depth);
   Dims read_symbols(Value value);
-  Value with_short_sizes(Value value);
+  Value from_elements(Value like, const Dims& dims);
 
   Graph& graph_;
   InputRanges ranges_;

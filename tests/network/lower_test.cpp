@@ -91,16 +91,19 @@ TEST_F(Lowering, SizesPassThroughFloats) {
   EXPECT_EQ(type_of(y), "float32[((seq + 2) / 3)]");
 }
 
-TEST_F(Lowering, ASliceOfATableRequiresThatItFits) {
-  T x = input("x", {seq});
+TEST_F(Lowering, ASliceMustFitOnlyWhereTheModelReliesOnIt) {
+  T x = input("x", {seq, {2}});
   T rows = op("Slice", {weights(Tensor(DType::f32, {512, 2})), ints({0}), size(x, 0)});
-  EXPECT_EQ(type_of(rows), "float32[seq, 2]");
+  EXPECT_EQ(type_of(rows), "float32[min(seq, 512), 2]");
+
+  const std::shared_ptr<Graph> graph = graph_of(op("Add", {x, rows}));
+  EXPECT_EQ(to_string(graph->outputs()[0].value.input(1).type()), "float32[seq, 2]");
   Bindings bindings;
   bindings.bind(0, 513);
-  const Requirement requirement = graph_of(rows)->requirements().at(0);
+  const Requirement& requirement = graph->requirements().at(0);
   EXPECT_EQ(bindings.evaluate(requirement.holds), 0);
   EXPECT_EQ(explain(requirement, bindings),
-            "513 positions are asked for, but the model's table has only 512");
+            "513 positions are asked for, but the model has only 512");
 }
 
 TEST_F(Lowering, AShapeInputIsReadOnceAtItsSource) {

@@ -111,6 +111,7 @@ def test_other_formats_are_named(kiln, tmp_path, content, cause):
         ("(float[] x) => (y) { y = Neg(x) }", "declares no rank"),
         ("(float[2] x, int64[n] s) => (y) { y = Reshape(x, s) }", "ranks are fixed"),
         ("(float[2] x) => (y) { y = Add(x, z) }", "reads 'z', which nothing gives"),
+        ("(int8[2] x) => (y) { y = DequantizeLinear(x) }", "input 1 is missing"),
         ("(float[2] x) => (y) { y = Neg(x) y = Abs(x) }", "'y' is defined twice"),
         ('(float[2] x) => (y) { y = Gelu<approximate = "x">(x) }', "one of [none, tanh]"),
         (f"(float[{'1,' * 16}1] x) => (y) {{ y = Neg(x) }}", "limit of 16"),
@@ -118,6 +119,16 @@ def test_other_formats_are_named(kiln, tmp_path, content, cause):
 )
 def test_models_that_are_refused(kiln, tmp_path, graph, cause):
     assert cause in kiln.refuse("build", parsed(tmp_path / "m", graph), "-o", tmp_path / "e")
+
+
+def test_a_branch_that_cannot_run_fails_only_when_it_is_taken(kiln, tmp_path):
+    graph = """(float[3] x, bool c) => (y) { y = If(c) <
+        then_branch = a () => (u) { u = Neg(x) },
+        else_branch = b () => (v) { v = Gather<axis = 1>(x, x) }> }"""
+    model = parsed(tmp_path / "m", graph)
+    assert kiln.run(model, {"x": X, "c": np.True_})[0].tolist() == [-1, 2, -3]
+    message = kiln.refuse("run", model, *kiln.input_flags({"x": X, "c": np.False_}))
+    assert "node 'v' (Gather): axis 1 does not exist" in message
 
 
 def test_noise_has_its_distribution(kiln, tmp_path):

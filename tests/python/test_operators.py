@@ -95,6 +95,13 @@ for start, end, step in [(1, 2**63 - 1, 1), (-2, 2**31 - 1, 1), (0, -1, 2), (2, 
     case(f"slice_{start}_{end}_{step}".replace("-", "m"), "float[n, 2] x", "y",
          ints(s=[start], e=[end], a=[0], k=[step]) + "y = Slice(x, s, e, a, k)",
          sizes=at(n=[0, 1, 2, 3, 6, 12]))
+case("slice_from_data", "float[5, 3] x, int64[1] s, int64[1] e, int64[1] a, int64[1] k", "y",
+     "y = Slice(x, s, e, a, k)",
+     sizes=at(s=[-1, 1, 9], e=[-(2**63), 2**63 - 1, 0], a=[0, -1, 0], k=[-2, 1, -(2**62)]),
+     **{name: lambda sizes, name=name: [sizes[name]] for name in "seak"})
+case("slice_past_the_end_of_weights", "float[n] x, float[4] window", "y",
+     ints(zero=[0]) + "e = Shape(x) y = Slice(window, zero, e)",
+     sizes=at(n=[3, 9]), weights=["window"])
 case("slice_by_another_size", "float[n] x, float[m] z", "y, tail",
      ints(zero=[0], far=[2**63 - 1]) + """e = Shape(z) y = Slice(x, zero, e)
      back = Neg(e) tail = Slice(x, back, far)""", sizes=at(n=[5, 2, 4], m=[3, 6, 0]))
@@ -207,6 +214,27 @@ case("squeeze_as_pytorch_exports_it", "float[n, 3] x", "y",
      ints(one=[1], axis=[0]) + """s = Shape<end = 1>(x) c = Equal(s, one)
      y = If(c) <then_branch = a () => (u) { u = Squeeze(x, axis) },
                 else_branch = b () => (v) { v = Identity(x) }>""", sizes=at(n=[1]))
+case("branch_that_cannot_run_is_not_taken", "float[6] x, bool c", "y",
+     ints(bad=[4, 2], good=[3, 2]) + """
+     y = If(c) <then_branch = a () => (u) { u = Reshape(x, bad) },
+                else_branch = b () => (v) { v = Reshape(x, good) }>""", c=False)
+case("decoder_with_and_without_a_cache", "float[s, 4] x, float[p, 4] past, float[4, 4] w,"
+     "bool[1] cached", "y, present", """y, present = If(cached) <
+       then_branch = a () => (u, all) { k = MatMul(x, w) all = Concat<axis = 0>(past, k)
+                                        u = Gemm<transB = 1>(x, all) },
+       else_branch = b () => (v, own) { own = MatMul(x, w) v = Gemm<transB = 1>(x, own) }>""",
+     sizes=at(s=[3, 1, 1], p=[0, 3, 4]), weights=["w"], cached=lambda s: [s["p"] > 0])
+case("loops_in_a_loop_that_grow", "float[n] x, int64 count", "grown",
+     scalars(limit=20) + """yes = Constant<value = bool {1}>()
+     grown = Loop(count, yes, x) <body = outer (int64 i, bool go, float[a] v)
+         => (bool again, float[b] longer) {
+       longer = Loop(i, go, v) <body = inner (int64 j, bool on, float[c] u)
+           => (bool still, float[d] t) {
+         t = Concat<axis = 0>(u, x) still = Identity(on)
+       }>
+       size = Size(longer) again = Less(size, limit)
+     }>""",
+     sizes=at(n=[2, 3, 1], k=[3, 9, 0]), count=lambda s: s["k"])
 case("scan_both_ways", "float[2] start, float[2, n] x, float[n, 2] z", "last, all",
      """last, all = Scan(start, x, z) <num_scan_inputs = 2, scan_input_axes = [1, 0],
          scan_input_directions = [0, 1], scan_output_axes = [1], scan_output_directions = [1],
@@ -304,6 +332,10 @@ for bits, weights in [(4, ["w", "zeros"]), (4, []), (8, ["w", "zeros"])]:
          f"y = com.microsoft.MatMulNBits<{attributes}>(x, w, scales, zeros)"
          f"z = com.microsoft.MatMulNBits<{attributes}>(x, w, scales)",
          sizes=TOKENS, weights=weights, scales=np.linspace(0.01, 0.03, 18).reshape(6, 3))
+case("matmul_bnb4", "float[b, s, 16] x, uint8[48] w, float[3] scales", "y, z",
+     """y = com.microsoft.MatMulBnb4<K = 16, N = 6, block_size = 32, quant_type = 0>(x, w, scales)
+     z = com.microsoft.MatMulBnb4<K = 16, N = 6, block_size = 32, quant_type = 1>(x, w, scales)""",
+     sizes=TOKENS, weights=["w", "scales"])
 case("gather_block_quantized", "uint8[4, 16] w, int64[b, s] i, float[4, 2] f, uint8[4, 1] zeros",
      "y, z", """y = com.microsoft.GatherBlockQuantized<block_size = 16>(w, i, f, zeros)
      z = com.microsoft.GatherBlockQuantized<block_size = 16>(w, i, f)""",
@@ -315,9 +347,10 @@ case("quantized_products", "float[s, 8] x, uint8[s, 8] a, int8[8, 3] w, float[3]
      u = com.microsoft.QGemm<alpha = 0.5>(a, g, za, w, f, zw, c)""",
      sizes=TOKENS, f=[0.01, 0.02, 0.03], g=0.05)
 case("qlinear_layers", "uint8[b, 3, s, 2] x, uint8[b, 3, s, 2] v, float f, float g, float h,"
-     "uint8 z", "a, c, d, e, i", """a = com.microsoft.QLinearAdd(x, f, z, v, g, z, h, z)
+     "uint8 z", "a, c, d, e, i, j", """a = com.microsoft.QLinearAdd(x, f, z, v, g, z, h, z)
      c = com.microsoft.QLinearMul(x, f, z, v, g, z, h, z)
      d = com.microsoft.QLinearSigmoid(x, f, z, g, z)
+     j = com.microsoft.QLinearLeakyRelu<alpha = 0.1>(x, f, z, g, z)
      e = com.microsoft.QLinearGlobalAveragePool(x, f, z, g, z)
      i = com.microsoft.QLinearConcat<axis = 1>(h, z, x, f, z, v, g, z)""",
      sizes=TOKENS, f=0.0213, g=0.01171, h=0.03137, z=117)

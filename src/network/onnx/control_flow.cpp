@@ -97,49 +97,80 @@ Value tensor_of(const Operand& operand) {
   return *value;
 }
 
-Operands lower_if(const Call& c) {
-  const Value condition = c.scalar(0);
-  if (const std::optional<Tensor> known = c.folded(0)) {
-    const Block& taken = c.block(known->integer(0) != 0 ? "then_branch" : "else_branch");
-    return c.scope().lower_inner(taken, c.region(), {});
-  }
-  const OuterSizes sizes(c);
-  const auto lower_branch = [&](const char* name, Region& region) {
-    return packed(region.graph(), c.scope().lower_inner(c.block(name), region, {}));
-  };
-  // Both branches take the same arguments in the same order.
-  Region first(&c.region());
-  Region second(&c.region());
-  Operands results = lower_branch("then_branch", first);
-  for (const Value argument : first.arguments()) second.take_argument(argument);
-  const Operands others = lower_branch("else_branch", second);
-  for (const Value argument : second.arguments()) first.take_argument(argument);
+Operands inline_branch(const Call& c, bool which) {
+  return c.scope().lower_inner(c.block(which ? "then_branch" : "else_branch"), c.region(), {});
+}
 
-  expect(results.size() == others.size(), "the branches give {} and {} results", results.size(),
-         others.size());
-  const std::optional<Dims> test = c.region().arithmetic().find(condition);
-  if (test && !std::equal(results.begin(), results.end(), others.begin(), have_one_rank)) {
-    // PyTorch exports squeeze(axis) so: the first branch is for the size of 1 that was meant.
-    c.graph().require(test->front(),
-                      "these input sizes would change the rank of a result; build an engine with "
-                      "them fixed (--shape)");
-    return c.scope().lower_inner(c.block("then_branch"), c.region(), {});
+/// One side of an If, as a subgraph.
+struct Branch {
+  Region region;
+  Operands results;
+  /// Why it cannot run with these shapes. That is an error only in a run that takes it.
+  std::optional<Error> flaw;
+
+  explicit Branch(const Call& c) : region(&c.region()) {}
+
+  void lower(const Call& c, const char* attribute) {
+    const Block& block = c.block(attribute);
+    try {
+      results = packed(region.graph(), c.scope().lower_inner(block, region, {}));
+    } catch (const Error& error) {
+      if (error.fault() != Fault::invalid_model) throw;
+      flaw = error;
+    }
   }
-  for (size_t i = 0; i < results.size(); ++i) generalize(results[i], others[i]);
-  const Values a = to_tensors(first.graph(), results);
-  const Values b = to_tensors(second.graph(), others);
-  add_outputs(first.graph(), a);
-  add_outputs(second.graph(), b);
+};
+
+Operands add_branch(const Call& c, const OuterSizes& sizes, Branch& first, Branch& second) {
+  for (size_t i = 0; i < first.results.size(); ++i) generalize(first.results[i], second.results[i]);
+  const Values a = to_tensors(first.region.graph(), first.results);
+  const Values b = to_tensors(second.region.graph(), second.results);
+  add_outputs(first.region.graph(), a);
+  add_outputs(second.region.graph(), b);
   Dims shapes;
   for (size_t i = 0; i < a.size(); ++i) {
     for (int axis = 0; axis < a[i].rank(); ++axis) {
       shapes.push_back(sizes.either(a[i].dim(axis), b[i].dim(axis)));
     }
   }
-  const Node& node = c.graph().add(
-      Op::branch, joined({condition}, first.arguments()),
-      {{"then", first.shared_graph()}, {"else", second.shared_graph()}, {"shapes", shapes}});
-  return from_tensors(node.results(), results);
+  const Node& node = c.graph().add(Op::branch, joined({c.scalar(0)}, first.region.arguments()),
+                                   {{"then", first.region.shared_graph()},
+                                    {"else", second.region.shared_graph()},
+                                    {"shapes", shapes}});
+  return from_tensors(node.results(), first.results);
+}
+
+Operands lower_if(const Call& c) {
+  const std::optional<Dims> test = c.region().arithmetic().find(c.scalar(0));
+  if (test && test->front().is_constant()) return inline_branch(c, test->front() != 0);
+
+  // Both branches take the same arguments in the same order.
+  const OuterSizes sizes(c);
+  Branch first(c);
+  Branch second(c);
+  first.lower(c, "then_branch");
+  for (const Value argument : first.region.arguments()) second.region.take_argument(argument);
+  second.lower(c, "else_branch");
+  for (const Value argument : second.region.arguments()) first.region.take_argument(argument);
+
+  if (first.flaw && second.flaw) throw Error(*first.flaw);
+  if (first.flaw || second.flaw) {
+    const Error& flaw = first.flaw ? *first.flaw : *second.flaw;
+    c.graph().require(first.flaw ? 1 - c.dim(0) : c.dim(0),
+                      str("the branch that these inputs take cannot run: {}", flaw.what()));
+    return inline_branch(c, !first.flaw);
+  }
+  const Operands& a = first.results;
+  const Operands& b = second.results;
+  expect(a.size() == b.size(), "the branches give {} and {} results", a.size(), b.size());
+  if (test && !std::equal(a.begin(), a.end(), b.begin(), have_one_rank)) {
+    // PyTorch exports squeeze(axis) so: the first branch is for the size of 1 that was meant.
+    c.graph().require(test->front(),
+                      "these input sizes would change the rank of a result; build an engine with "
+                      "them fixed (--shape)");
+    return inline_branch(c, true);
+  }
+  return add_branch(c, sizes, first, second);
 }
 
 /// Lowers a loop's body with the carried shapes of the first trip, and again with a symbol for each

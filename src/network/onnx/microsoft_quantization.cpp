@@ -1,3 +1,4 @@
+#include "network/onnx/activations.h"
 #include "network/onnx/matrices.h"
 #include "network/onnx/quantization.h"
 #include "network/operators.h"
@@ -43,6 +44,30 @@ Value lower_matmul_n_bits(const Call& c) {
   const Value weights = cast(dequantize(codes, by_column(by_row(c[2])), zero_point), c[0].dtype());
   const Value y = matrix_product(c[0], transposed(weights));
   return c.has(5) ? y + c[5] : y;
+}
+
+/// What the sixteen codes of bitsandbytes stand for.
+Tensor code_book(bool is_normal_float) {
+  if (is_normal_float) {
+    return Tensor::of_reals(
+        DType::f32, {16},
+        {-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0,
+         0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1});
+  }
+  std::vector<double> values = {0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 0.5, 1.0 / 6, 0.25};
+  for (int code = 0; code < 8; ++code) values.push_back(-values[code]);
+  return Tensor::of_reals(DType::f32, {16}, values);
+}
+
+Value lower_matmul_bnb4(const Call& c) {
+  const Shape shape = {c.count("N"), c.count("K")};
+  const Value bytes = cast(flatten(c[1]), DType::i32);
+  const Value pairs = stack({bytes / 16, bytes & scalar_like(bytes, 15)}, 1);
+  const Value codes = slice_axis(flatten(pairs), 0, 0, product(shape));
+  const Value book = cast(constant(c.graph(), code_book(c.flag("quant_type"))), c[0].dtype());
+  const Value scales = per_block(flatten(c[2]), 0, c.count("block_size"), product(shape));
+  const Value weights = reshape(gather(book, codes, 0) * scales, shape);
+  return matrix_product(c[0], c.flag("transB", true) ? transposed(weights) : weights);
 }
 
 Value lower_gather_block_quantized(const Call& c) {
@@ -126,6 +151,7 @@ OperatorGroup microsoft_quantization_operators() {
       {"DequantizeLinear", lower_dequantize_linear},
       {"DynamicQuantizeMatMul", lower_dynamic_quantize_matmul},
       {"GatherBlockQuantized", lower_gather_block_quantized},
+      {"MatMulBnb4", lower_matmul_bnb4},
       {"MatMulIntegerToFloat", lower_matmul_integer_to_float},
       {"MatMulNBits", lower_matmul_n_bits,
        "2, 4 or 8 bits. The input is not quantized, whatever `accuracy_level` allows."},
@@ -133,6 +159,10 @@ OperatorGroup microsoft_quantization_operators() {
       {"QLinearAdd", lower_qlinear_binary<Op::add>},
       {"QLinearConcat", lower_qlinear_concat},
       {"QLinearGlobalAveragePool", lower_qlinear_global_pool},
+      {"QLinearLeakyRelu",
+       [](const Call& c) {
+         return quantized_output(c, leaky_relu(real_input(c, 0), c.real("alpha", 0.01)), 3);
+       }},
       {"QLinearMul", lower_qlinear_binary<Op::mul>},
       {"QLinearSigmoid",
        [](const Call& c) { return quantized_output(c, unary(Op::sigmoid, real_input(c, 0)), 3); }},

@@ -51,11 +51,11 @@ Values quantize_dynamically(Value x) {
 
 namespace {
 
-/// Input 1 or 2 of QuantizeLinear or DequantizeLinear, so that it broadcasts to input 0.
-Value linear_parameter(const Call& c, size_t input) {
+/// The scale or the zero point of QuantizeLinear or DequantizeLinear, so that it broadcasts.
+Value linear_parameter(const Call& c, Value parameter) {
   const int64_t axis = c.integer("axis", 1);
-  if (c.integer("block_size", 0) == 0) return per_channel(c.optional(input), axis, c[0].rank());
-  return per_block(c.optional(input), axis, c.count("block_size"), c[0].dim(axis));
+  if (c.integer("block_size", 0) == 0) return per_channel(parameter, axis, c[0].rank());
+  return per_block(parameter, axis, c.count("block_size"), c[0].dim(axis));
 }
 
 DType arithmetic_type(Value scale) {
@@ -97,16 +97,17 @@ Value lower_quantize_linear(const Call& c) {
                                                    ? arithmetic_type(c[1])
                                                    : DType::f32);
   const DType dtype = c.has(2) ? c[2].dtype() : c.dtype("output_dtype", DType::u8);
-  const Value scale = cast(linear_parameter(c, 1), precision);
-  const Value zero_point = linear_parameter(c, 2);
+  const Value scale = cast(linear_parameter(c, c[1]), precision);
+  const Value zero_point = linear_parameter(c, c.optional(2));
   const Value y =
       quantize(cast(c[0], precision), scale, zero_point, dtype, c.flag("saturate", true));
   return reshape(y, c[0].shape());
 }
 
 Value lower_dequantize_linear(const Call& c) {
-  const Value scale = linear_parameter(c, 1);
-  const Value y = reshape(dequantize(c[0], scale, linear_parameter(c, 2)), c[0].shape());
+  const Value scale = linear_parameter(c, c[1]);
+  const Value y =
+      reshape(dequantize(c[0], scale, linear_parameter(c, c.optional(2))), c[0].shape());
   return cast(y, c.dtype("output_dtype", arithmetic_type(scale)));
 }
 

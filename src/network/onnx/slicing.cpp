@@ -28,34 +28,19 @@ Dims by_axis(const Call& c, const Dims& axes, const Dims& values, int64_t fallba
   return constant_shape(axes) ? all : c.region().arithmetic().abbreviate(all);
 }
 
-/// Whether `x` is weights, such as a table of positions, or a part of them.
-bool is_table(Value x) {
-  constexpr int kMaxViews = 8;
-  for (int views = 0; views < kMaxViews && (x.is(Op::slice) || x.is(Op::reshape)); ++views) {
-    x = x.input(0);
+/// `end` within an axis, in its simplest form.
+Dim clamp_end(const Call& c, const Dim& end, const Dim& size) {
+  if (!end.is_constant() || end.value() < kOpenEnd || size.is_constant()) {
+    return c.region().clamped_ends().clamp(c.graph(), end, size);
   }
-  return x.is(Op::constant);
+  if (end.value() < kFar) {
+    c.graph().require(less_equal(size, end), "an axis of {} is longer than its slice's end, {}",
+                      {size, end});
+  }
+  return size;
 }
 
-/// `end` within an axis. Where it is absurd for it to be clamped, that is required instead, which
-/// keeps sizes such as `seq` from becoming `min(seq, 512)`.
-Dim clamp_end(Value x, const Dim& end, const Dim& size) {
-  if (end.is_constant() && end.value() >= kOpenEnd && !size.is_constant()) {
-    if (end.value() < kFar) {
-      x.graph().require(less_equal(size, end), "an axis of {} is longer than its slice's end, {}",
-                        {size, end});
-    }
-    return size;
-  }
-  if (!end.is_constant() && end.range().low >= 0 && size.range().low > 1 && is_table(x)) {
-    x.graph().require(less_equal(end, size),
-                      "{} positions are asked for, but the model's table has only {}", {end, size});
-    return end;
-  }
-  return min(end, size);
-}
-
-Value slice_one_axis(Value x, int axis, Dim start, Dim end, const Dim& step) {
+Value slice_one_axis(const Call& c, Value x, int axis, Dim start, Dim end, const Dim& step) {
   const Dim size = x.dim(axis);
   x.graph().require(1 - equal(step, 0), "a slice cannot have a step of 0");
   const bool is_whole_backward = end.is_constant() && end.value() == -kFar;
@@ -63,7 +48,7 @@ Value slice_one_axis(Value x, int axis, Dim start, Dim end, const Dim& step) {
   end = is_whole_backward ? -1 : end + less(end, 0) * size;
   const Dim forward = less(0, step);
   if (forward == 1) {
-    end = clamp_end(x, end, size);
+    end = clamp_end(c, end, size);
   } else {
     start = min(start, size - 1 + forward);
     end = min(max(end, forward - 1), size - 1 + forward);
@@ -82,7 +67,7 @@ Value lower_slice(const Call& c) {
   const Dims ends = by_axis(c, axes, tamed(c.dims("ends", 2)), kFar);
   const Dims steps = by_axis(c, axes, c.has(4) ? tamed(c.dims(4)) : Dims(axes.size(), 1), 1);
   for (int axis = 0; axis < x.rank(); ++axis) {
-    x = slice_one_axis(x, axis, starts[axis], ends[axis], steps[axis]);
+    x = slice_one_axis(c, x, axis, starts[axis], ends[axis], steps[axis]);
   }
   return x;
 }
@@ -180,9 +165,7 @@ OperatorGroup slicing_operators() {
       {"CenterCropPad", lower_center_crop_pad},
       {"Concat", lower_concat},
       {"Pad", lower_pad},
-      {"Slice", lower_slice,
-       "A run fails if an end that is computed from input sizes lies past the end of a constant, "
-       "as when a sequence is longer than the model's table of positions."},
+      {"Slice", lower_slice},
       {"Split", lower_split},
   };
   return {"Slicing and joining", "", std::move(rows)};
