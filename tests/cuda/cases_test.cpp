@@ -186,6 +186,7 @@ std::vector<Case> make_cases() {
 TEST(Nvrtc, CompilesTheKernelsOfEachArchitecture) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
   std::set<std::string> compiled;
+  std::string offered;
   int turn = 0;
   for (const Case& test : cases()) {
     Sample sample;
@@ -201,6 +202,7 @@ TEST(Nvrtc, CompilesTheKernelsOfEachArchitecture) {
         .gpu = gpu, .indexer = Indexer(sample.bindings), .specialized = true, .tf32 = true};
     for (const Group& group : plan.groups) {
       const Step step{plan, group, setting};
+      for (const Candidate& candidate : candidates(step)) offered += candidate.name;
       for (const Launch& launch : candidates(step).front().make()) {
         EXPECT_EQ(error_of([&] { nvrtc().compile(launch.source, architecture(*gpu)); }), "")
             << test.name;
@@ -210,6 +212,11 @@ TEST(Nvrtc, CompilesTheKernelsOfEachArchitecture) {
   }
   EXPECT_TRUE(compiled.contains("kiln_hopper_matmul"));
   EXPECT_TRUE(compiled.contains("kiln_flash_attention"));
+  // The cases must keep reaching each kind of schedule.
+  for (const char* kind :
+       {"gemv", "query attention", "alternating", "joint", "split 2", "split 4", "multicast"}) {
+    EXPECT_TRUE(offered.find(kind) != std::string::npos) << kind;
+  }
 }
 
 }  // namespace

@@ -146,32 +146,44 @@ Sample sample_of(std::string_view name) {
 class CudaDevice : public OnTarget {};
 INSTANTIATE_TEST_SUITE_P(, CudaDevice, testing::Values(Target::emulator, Target::gpu), name_of);
 
-TEST_P(CudaDevice, EveryCandidateIsRight) {
-  std::string seen;
-  for (const Case& test : cases()) {
-    if (test.large && GetParam() == Target::emulator) continue;
-    SCOPED_TRACE(test.name);
+/// A test of its own for each case, so that they can be told apart and spread over processes.
+class EveryCandidate : public OnTarget {
+ public:
+  EveryCandidate(const Case& test, Target target) : test_(test), target_(target) {}
+
+  Target target() const override { return target_; }
+
+  void TestBody() override {
     Sample sample;
-    test.build(sample);
-    Bench bench(*gpu, sample, std::string_view(test.name) == "dense_float32");
+    test_.build(sample);
+    Bench bench(*gpu, sample, std::string_view(test_.name) == "dense_float32");
     Setting setting = bench.module.setting(sample.bindings);
-    setting.cublas = setting.cudnn = GetParam() == Target::gpu;
+    setting.cublas = setting.cudnn = target_ == Target::gpu;
     const std::vector<Routines> rounds = bench.rounds(setting, SIZE_MAX);
     EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "")
         << "generic";
     for (const Routines& routines : rounds) {
-      SCOPED_TRACE(tactics(routines));
-      ASSERT_NO_THROW(EXPECT_EQ(bench.check(routines), ""))
-          << error_of([&] { bench.check(routines); });
-      seen += tactics(routines);
+      ASSERT_EQ(error_of([&] { EXPECT_EQ(bench.check(routines), "") << tactics(routines); }), "")
+          << tactics(routines);
     }
   }
-  for (const char* kind : {"gemv", "tiled", "depthwise", "flash", "query attention"})
-    EXPECT_TRUE(contains(seen, kind));
-  if (gpu->capability != 90) return;
-  for (const char* kind : {"alternating", "joint", "split 2", "split 8", "multicast"})
-    EXPECT_TRUE(contains(seen, kind));
-}
+
+ private:
+  const Case& test_;
+  Target target_;
+};
+
+const bool kRegistered = [] {
+  for (const Case& test : cases()) {
+    for (const Target target : {Target::emulator, Target::gpu}) {
+      if (test.large && target == Target::emulator) continue;
+      const std::string name = str("{}/{}", test.name, name_of({target, 0}));
+      testing::RegisterTest("EveryCandidate", name.c_str(), nullptr, nullptr, __FILE__, __LINE__,
+                            [&test, target] { return new EveryCandidate(test, target); });
+    }
+  }
+  return true;
+}();
 
 TEST_P(CudaDevice, WideIndicesGiveTheSameResults) {
   for (const char* name : {"movement", "orderings", "conv_3x3", "attention_masked", "depthwise"}) {

@@ -50,8 +50,10 @@ using Pointers = std::array<void*, 8>;
 /// Opens the emulator or a GPU, and skips the test where there is no GPU.
 class OnTarget : public testing::TestWithParam<Target> {
  protected:
+  virtual Target target() const { return GetParam(); }
+
   void SetUp() override {
-    if (GetParam() == Target::emulator) {
+    if (target() == Target::emulator) {
       emulator::install();
       gpu = open_gpu();
     } else if (const std::string why = error_of([&] { gpu = open_gpu(); }); !why.empty()) {
