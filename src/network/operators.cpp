@@ -78,6 +78,18 @@ functions that a model defines. Every operator is lowered to the same few primit
 run on both devices. Shapes, axes, pads and weights may be inputs. A model with operators that are
 not listed here is refused with a list of all such nodes.
 
+## Conformance
+
+On the CPU device, 1,785 of the 1,788 node tests of ONNX 1.23 pass: those in the default domain with
+numeric inputs and outputs, less image decoding and NumPy's random numbers. The test gives the reason
+for each of the other three.
+
+| Command | Checks, on each device that is present |
+| --- | --- |
+| `./dev test python tests/python/test_conformance.py` | ONNX's node tests, and `tests/cases` |
+| `./dev test python tests/python/test_operators.py` | Dynamic sizes, control flow and `com.microsoft`, against ONNX Runtime |
+| `./dev test python tests/python/published_models.py` | GPT-2, T5, Whisper, DETR, DINOv2, Mask R-CNN, quantized MiniLM and Piper, against ONNX Runtime |
+
 ## Limits
 
 | What | Limit |

@@ -106,6 +106,13 @@ TEST_F(Lowering, ASliceMustFitOnlyWhereTheModelReliesOnIt) {
             "513 positions are asked for, but the model has only 512");
 }
 
+TEST_F(Lowering, PaddingToAnotherSizeGivesThatSize) {
+  T x = input("x", {batch});
+  T missing = op("Sub", {size(input("skip", {seq}), 0), size(x, 0)});
+  T before = op("Div", {missing, ints({2})});
+  EXPECT_EQ(type_of(op("Pad", {x, list({before, op("Sub", {missing, before})})})), "float32[seq]");
+}
+
 TEST_F(Lowering, AShapeInputIsReadOnceAtItsSource) {
   T n = input("n", {{1}}, DType::i64);
   options.values["n"] = {{1, 8}};

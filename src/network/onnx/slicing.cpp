@@ -102,46 +102,47 @@ Value lower_concat(const Call& c) {
   return parts.empty() ? c[0] : concat(std::move(parts), axis);
 }
 
+/// Pads one axis with its own elements, after cutting off what negative amounts name.
 Value extend(Value x, int axis, const Dim& before, const Dim& after, const std::string& mode) {
   if (before == 0 && after == 0) return x;
-  const Dim size = x.dim(axis);
-  x.graph().require(max(less(0, size), equal(before + after, 0)),
+  const Dim count = before + x.dim(axis) + after;
+  const Dim kept = x.dim(axis) + min(before, 0) + min(after, 0);
+  x.graph().require(max(less(0, kept), equal(count, 0)),
                     "an empty axis can only be padded with a constant");
-  const Value index = arange(x.graph(), before + size + after) - before;
-  if (mode == "edge") return gather(x, clamp_index(index, size), axis);
-  if (mode == "reflect") return gather(x, reflect_index(index, size), axis);
-  return gather(x, modulo(index, scalar_like(index, size)), axis);
+  const Value index = arange(x.graph(), count) - max(before, 0);
+  const Value inside = mode == "edge"      ? clamp_index(index, kept)
+                       : mode == "reflect" ? reflect_index(index, kept)
+                                           : modulo(index, scalar_like(index, kept));
+  return gather(x, inside + max(-before, 0), axis);
 }
 
-/// Cuts off what negative amounts name, and leaves them 0.
-Value crop(ShapeArithmetic& arithmetic, Value x, Dims& before, Dims& after) {
-  Dims starts;
-  Shape shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    starts.push_back(max(-before[axis], 0));
-    shape.push_back(x.dim(axis) - starts.back() - max(-after[axis], 0));
-    before[axis] = max(before[axis], 0);
-    after[axis] = max(after[axis], 0);
-  }
-  return arithmetic.simplify(slice(x, starts, Ints(x.rank(), 1), shape));
+Dims positive_parts(Dims amounts, int sign = 1) {
+  for (Dim& amount : amounts) amount = max(amount * sign, 0);
+  return amounts;
 }
 
 Value lower_pad(const Call& c) {
-  const int rank = c[0].rank();
+  Value x = c[0];
   const Dims pads = c.dims(c.opset() < 2 ? "paddings" : "pads", 1);
-  const Dims axes = listed_axes(c, 3, rank);
+  const Dims axes = listed_axes(c, 3, x.rank());
   expect(pads.size() == 2 * axes.size(), "there are {} pads for {} axes", pads.size(), axes.size());
   const auto middle = pads.begin() + std::ssize(axes);
-  Dims before = by_axis(c, axes, {pads.begin(), middle}, 0);
-  Dims after = by_axis(c, axes, {middle, pads.end()}, 0);
-  Value x = crop(c.region().arithmetic(), c[0], before, after);
+  const Dims before = by_axis(c, axes, {pads.begin(), middle}, 0);
+  const Dims after = by_axis(c, axes, {middle, pads.end()}, 0);
   const std::string mode = c.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  if (mode == "constant") {
-    const bool has_fill = c.has(2) && product(c[2].shape()) != 0;
-    return pad(x, has_fill ? c.scalar(2) : scalar_like(x, c.real("value", 0)), before, after);
+  if (mode != "constant") {
+    for (int axis = 0; axis < x.rank(); ++axis)
+      x = extend(x, axis, before[axis], after[axis], mode);
+    return x;
   }
-  for (int axis = 0; axis < rank; ++axis) x = extend(x, axis, before[axis], after[axis], mode);
-  return x;
+  // Negative amounts are cut off last, so that the sizes are plain sums whatever the signs.
+  Shape shape = x.shape();
+  for (int axis = 0; axis < x.rank(); ++axis)
+    shape[axis] = before[axis] + shape[axis] + after[axis];
+  const bool has_fill = c.has(2) && product(c[2].shape()) != 0;
+  const Value fill = has_fill ? c.scalar(2) : scalar_like(x, c.real("value", 0));
+  x = pad(x, fill, positive_parts(before), positive_parts(after));
+  return slice(x, positive_parts(before, -1), Ints(x.rank(), 1), shape);
 }
 
 Value lower_center_crop_pad(const Call& c) {
