@@ -156,9 +156,10 @@ for opset, operator, scales in [(9, "Upsample", [1.5, 2.0]), (10, "Resize", [0.6
          sizes=IMAGES, f=[1, 1, *scales])
 for mode in ["nearest", "linear"]:
     for padding in ["zeros", "border", "reflection"]:
+        attributes = f'mode = "{mode}", padding_mode = "{padding}"'
         case(f"grid_sample_{mode}_{padding}", IMAGE + ", float[n, 3, 5, 2] g", "y, z",
-             f'y = GridSample<mode = "{mode}", padding_mode = "{padding}">(x, g)'
-             f'z = GridSample<mode = "{mode}", padding_mode = "{padding}", align_corners = 1>(x, g)',
+             f"y = GridSample<{attributes}>(x, g)"
+             f"z = GridSample<{attributes}, align_corners = 1>(x, g)",
              sizes=IMAGES)
 BOXES = np.array([[0, 1, 1, 6, 4], [1, -2, 0.5, 3, 9], [1, 2, 2, 2.5, 12]])
 for opset in [10, 16]:

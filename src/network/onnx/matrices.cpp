@@ -43,7 +43,7 @@ Values eliminate(const Trip& trip) {
 
 Value lower_det(const Call& c) {
   const Value x = c.of_rank_from(0, 2);
-  const Dim size = x.dim(-1);
+  const Dim& size = x.dim(-1);
   c.graph().require(equal(x.dim(-2), size), "a matrix of {} by {} is not square",
                     {x.dim(-2), size});
   const Value matrices = reshape(widened(x), {volume_between(x, 0, -2), size, size});

@@ -23,7 +23,7 @@ Value visible_keys(Value mask, Value k) {
   if (mask.rank() == 3) return unsqueeze(0 < mask, 1);
   if (mask.rank() == 2) return split_axis(0 < mask, 1, {1, 1, mask.dim(1)});
   if (mask.rank() != 1) fail(Fault::unsupported, "a mask of rank {} is not supported", mask.rank());
-  const Dim batch = k.dim(0);
+  const Dim& batch = k.dim(0);
   const Value key = arange(k.graph(), k.dim(2), 3, 4);
   const auto part = [&](int which) {
     return placed(slice_axis(mask, 0, which * batch, batch), 0, 4);

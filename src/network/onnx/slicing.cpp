@@ -41,7 +41,7 @@ Dim clamp_end(const Call& c, const Dim& end, const Dim& size) {
 }
 
 Value slice_one_axis(const Call& c, Value x, int axis, Dim start, Dim end, const Dim& step) {
-  const Dim size = x.dim(axis);
+  const Dim& size = x.dim(axis);
   x.graph().require(1 - equal(step, 0), "a slice cannot have a step of 0");
   const bool is_whole_backward = end.is_constant() && end.value() == -kFar;
   start = max(start + less(start, 0) * size, 0);
