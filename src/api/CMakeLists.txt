@@ -1,6 +1,5 @@
 find_package(nlohmann_json REQUIRED)
 
-# The adapters as a static library, for tests that stand an emulator in for the driver.
 kiln_library(api LINKS kiln_builder kiln_runtime kiln_cpu kiln_cuda Threads::Threads)
 target_include_directories(kiln_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(kiln_api PRIVATE nlohmann_json::nlohmann_json)
@@ -13,8 +12,8 @@ add_library(tensorkiln SHARED $<TARGET_OBJECTS:kiln_api>)
 target_include_directories(tensorkiln INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tensorkiln PRIVATE kiln_api)
 target_link_options(tensorkiln PRIVATE LINKER:--version-script=${exports})
-set_target_properties(tensorkiln PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}
-                      LINK_DEPENDS ${exports} LINKER_LANGUAGE CXX)
+# Not the release's number: a program that was linked against any release loads every later one.
+set_target_properties(tensorkiln PROPERTIES SOVERSION 0 LINK_DEPENDS ${exports} LINKER_LANGUAGE CXX)
 
 # The names that TensorRT's programs give their linker. They carry no version, so a binary that was
 # compiled against NVIDIA's headers never loads this library by mistake.

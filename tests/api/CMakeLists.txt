@@ -2,6 +2,12 @@
 kiln_test(api LINKS tensorkiln ${CMAKE_DL_LIBS})
 set_target_properties(test_api PROPERTIES CXX_STANDARD 17)
 
+# The same program on the CUDA device, with the emulator in place of NVIDIA's libraries.
+add_dependencies(test_api kiln_emulator_stand_in)
+add_test(NAME api_emulated COMMAND test_api)
+set_tests_properties(api_emulated PROPERTIES
+                     ENVIRONMENT "KILN_DEVICE=cuda;LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/emulator")
+
 add_library(api_cxx11 OBJECT oldest_standard.cpp)
 target_link_libraries(api_cxx11 PRIVATE tensorkiln)
 set_target_properties(api_cxx11 PROPERTIES CXX_STANDARD 11)

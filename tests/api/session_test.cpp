@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <thread>
 
 #include "api/environment.h"
@@ -245,7 +246,23 @@ TEST(Session, AutoSaysOnceThatItFellBack) {
   open(dense_model(), chosen);
   if (open(dense_model(), chosen).on_gpu()) GTEST_SKIP() << "there is a GPU";
   ASSERT_EQ(warnings.size(), 1);
-  EXPECT_TRUE(mentions(warnings[0], {"CPU", "CUDA"}));
+  chosen.device = "cuda";
+  const auto refused = kiln::Session::open(model_of(dense_model()), chosen);
+  EXPECT_EQ(warnings[0], "running on the CPU: " + refused.error().message());
+}
+
+TEST(Session, KeepsKernelsInTheUsersCacheFolder) {
+  if (!kOnGpu) GTEST_SKIP() << "needs KILN_DEVICE=cuda";
+  const TemporaryFile unique;
+  const std::string folder = unique.path() + " cache";
+  const ScopedVariable variable("XDG_CACHE_HOME", folder);
+  EXPECT_EQ(first_output(open(dense_model()).run(dense_inputs())), kDenseOutput);
+  EXPECT_FALSE(std::filesystem::exists(folder));
+  for (int visit = 0; visit < 2; ++visit) {
+    EXPECT_EQ(first_output(open(dense_model(), {}).run(dense_inputs())), kDenseOutput);
+    EXPECT_FALSE(std::filesystem::is_empty(folder + "/tensorkiln"));
+  }
+  std::filesystem::remove_all(folder);
 }
 
 TEST(Session, RunsAsynchronouslyFromManyThreads) {

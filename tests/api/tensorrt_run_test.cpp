@@ -491,7 +491,7 @@ TEST_F(Context, RunsInTheCallersCudaGraph) {
   cuda("cuStreamSynchronize", stream);
   float elapsed = 0;
   // The driver refuses this for an event that was never recorded.
-  EXPECT_NO_THROW(cuda("cuEventElapsedTime", &elapsed, start, consumed));
+  EXPECT_NO_THROW(cuda("cuEventElapsedTime_v2", &elapsed, start, consumed));
   context->setInputConsumedEvent(nullptr);
 
   ASSERT_TRUE(context->isStreamCapturable(stream));
