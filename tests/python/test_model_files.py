@@ -131,6 +131,17 @@ def test_a_branch_that_cannot_run_fails_only_when_it_is_taken(kiln, tmp_path):
     assert "node 'v' (Gather): axis 1 does not exist" in message
 
 
+def test_a_run_that_would_change_a_rank_is_refused(kiln, tmp_path):
+    graph = """(float[1, 3] x, int64[1] n) => (y) {
+        filler = ConstantOfShape(n) size = Size(filler) c = Cast<to = 9>(size) y = If(c) <
+        then_branch = a () => (u) { u = Squeeze(x) },
+        else_branch = b () => (v) { v = Neg(x) }> }"""
+    model = parsed(tmp_path / "m", graph)
+    assert kiln.run(model, {"x": X[None], "n": np.int64([2])})[0].tolist() == [1, -2, 3]
+    flags = kiln.input_flags({"x": X[None], "n": np.int64([0])})
+    assert "change the rank" in kiln.refuse("run", model, *flags)
+
+
 def test_noise_has_its_distribution(kiln, tmp_path):
     graph = """(float[n] x, float[1, 3] odds) => (a, b, c, d) {
         a = RandomNormalLike<mean = 2.0, scale = 3.0>(x) b = RandomUniformLike<low = -1.0>(x)

@@ -101,6 +101,20 @@ Operands inline_branch(const Call& c, bool which) {
   return c.scope().lower_inner(c.block(which ? "then_branch" : "else_branch"), c.region(), {});
 }
 
+/// One branch alone, for runs in which the condition chooses it. Other runs fail with `otherwise`.
+Operands assume_branch(const Call& c, bool which, std::string otherwise) {
+  const Dim is_other = which ? 1 - c.dim(0) : c.dim(0);
+  c.graph().require(1 - is_other, std::move(otherwise));
+  // A requirement alone does not keep the condition in the graph, so each result is a view at an
+  // offset that depends on it, and is 0.
+  Operands results = packed(c.graph(), inline_branch(c, which));
+  Values values = to_tensors(c.graph(), results);
+  for (Value& value : values) {
+    value = pick(unsqueeze(value, 0), 0, is_other);
+  }
+  return from_tensors(values, results);
+}
+
 /// One side of an If, as a subgraph.
 struct Branch {
   Region region;
@@ -156,19 +170,18 @@ Operands lower_if(const Call& c) {
   if (first.flaw && second.flaw) throw Error(*first.flaw);
   if (first.flaw || second.flaw) {
     const Error& flaw = first.flaw ? *first.flaw : *second.flaw;
-    c.graph().require(first.flaw ? 1 - c.dim(0) : c.dim(0),
-                      str("the branch that these inputs take cannot run: {}", flaw.what()));
-    return inline_branch(c, !first.flaw);
+    return assume_branch(c, !first.flaw,
+                         str("the branch that these inputs take cannot run: {}", flaw.what()));
   }
   const Operands& a = first.results;
   const Operands& b = second.results;
   expect(a.size() == b.size(), "the branches give {} and {} results", a.size(), b.size());
   if (test && !std::equal(a.begin(), a.end(), b.begin(), have_one_rank)) {
     // PyTorch exports squeeze(axis) so: the first branch is for the size of 1 that was meant.
-    c.graph().require(test->front(),
-                      "these input sizes would change the rank of a result; build an engine with "
-                      "them fixed (--shape)");
-    return inline_branch(c, true);
+    return assume_branch(
+        c, true,
+        "these input sizes would change the rank of a result; build an engine with "
+        "them fixed (--shape)");
   }
   return add_branch(c, sizes, first, second);
 }
