@@ -11,29 +11,32 @@
 namespace tk::cuda {
 namespace {
 
-void encode(const TensorMap& map, void* address, CUtensorMap* to) {
+void encode(const TensorMap& map, int64_t element_size, void* address, CUtensorMap* to) {
   std::array<cuuint64_t, 5> sizes{};
   std::array<cuuint64_t, 4> strides{};
   std::array<cuuint32_t, 5> box{};
   std::array<cuuint32_t, 5> steps = {1, 1, 1, 1, 1};
   std::copy(map.sizes.begin(), map.sizes.end(), sizes.begin());
   std::transform(map.strides.begin(), map.strides.end(), strides.begin(),
-                 [](int64_t stride) { return 2 * stride; });
+                 [=](int64_t stride) { return element_size * stride; });
   std::copy(map.box.begin(), map.box.end(), box.begin());
   const auto rank = static_cast<cuuint32_t>(map.sizes.size());
-  const CUtensorMapSwizzle swizzle = box[0] == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
-                                     : box[0] == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                    : CU_TENSOR_MAP_SWIZZLE_32B;
+  const auto type =
+      element_size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  const int64_t row_size = box[0] * element_size;
+  const CUtensorMapSwizzle swizzle = row_size == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : row_size == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                      : CU_TENSOR_MAP_SWIZZLE_32B;
   if (const auto& sliding = map.sliding) {
     std::copy(sliding->steps.begin(), sliding->steps.end(), steps.begin() + 1);
-    KILN_CUDA(cuTensorMapEncodeIm2col, to, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, address,
-              sizes.data(), strides.data(), sliding->lower.data(), sliding->upper.data(), box[0],
-              box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    KILN_CUDA(cuTensorMapEncodeIm2col, to, type, rank, address, sizes.data(), strides.data(),
+              sliding->lower.data(), sliding->upper.data(), box[0], box[1], steps.data(),
+              CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   } else {
-    KILN_CUDA(cuTensorMapEncodeTiled, to, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, address,
-              sizes.data(), strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-              swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    KILN_CUDA(cuTensorMapEncodeTiled, to, type, rank, address, sizes.data(), strides.data(),
+              box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   }
 }
 
@@ -121,7 +124,7 @@ void Executable::bind(const Placement& placement) {
     for (const TensorMap& map : call.launch->maps) {
       if (void* address = resolve(map.base); changes(address)) {
         CUtensorMap encoded;
-        encode(map, address, &encoded);
+        encode(map, byte_size(plan_.buffers[map.base.buffer].value.dtype(), 1), address, &encoded);
         std::memcpy(next, &encoded, sizeof(encoded));
       }
       next += sizeof(CUtensorMap);

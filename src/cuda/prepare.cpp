@@ -91,6 +91,24 @@ Value product_as_patches(const Conv& c) {
   return reshape(transpose(patches, {0, 5, 1, 3, 2, 4}), c.result);
 }
 
+/// With a vertical stride of 2, two rows of the image become one of twice the channels. That halves
+/// the taps, each of which costs the copy engine the same however few channels it has.
+Conv pair_rows(Conv c) {
+  const Value zero = scalar_like(c.x, 0);
+  const auto paired = [&](Value x, const Dim& before, const Dim& after, const Dim& pairs) {
+    x = slice_axis(pad(x, zero, {0, 0, before, 0}, {0, 4 - c.channels(), after + 1, 0}), 2, 0,
+                   2 * pairs);
+    x = transpose(reshape(x, {x.dim(0), 4, pairs, 2, x.dim(3)}), {0, 3, 1, 2, 4});
+    return reshape(x, {x.dim(0), 8, pairs, x.dim(4)});
+  };
+  const int64_t taps = (c.filter()[0] + 1) / 2;
+  c.x = paired(c.x, c.window.before[0], c.window.after[0], c.result[2] + taps - 1);
+  c.weights = folded(paired(c.weights, 0, 0, taps));
+  c.window.strides[0] = 1;
+  c.window.before[0] = c.window.after[0] = 0;
+  return c;
+}
+
 /// Tensor cores take channels in runs of 16 bytes, so zeros are added to the image and the weights.
 /// With very few channels the padding along the width is made real as well. A row of the filter
 /// then meets one run of memory, and counts as a single tap.
@@ -123,7 +141,10 @@ Value restate_conv(const Node& node, const Values& inputs) {
   if (!is_half(c.x.dtype()) || c.channels() % 8 == 0 || (c.x.dim(2) == 1 && c.x.dim(3) == 1))
     return {};
   const bool whole_runs = c.channels() * c.filter()[0] * c.filter()[1] % 8 == 0;
-  return c.tiles() && whole_runs ? patches_times_weights(c) : pad_channels(c);
+  if (c.tiles() && whole_runs) return patches_times_weights(c);
+  const bool pairs = c.channels() <= 4 && c.window.strides[0] == 2 && c.window.dilations[0] == 1 &&
+                     c.filter()[0] > 1 && c.filter()[1] <= 8;
+  return pad_channels(pairs ? pair_rows(c) : c);
 }
 
 }  // namespace

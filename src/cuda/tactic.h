@@ -24,7 +24,8 @@ struct Address {
   int64_t position = 0;
 };
 
-/// How Hopper's copy engine walks a tensor of 16-bit elements. Axes go from the innermost out.
+/// How Hopper's copy engine walks a tensor of 8-bit or 16-bit elements. Axes go from the innermost
+/// out.
 struct TensorMap {
   Address base;
   Ints sizes;

@@ -48,7 +48,9 @@ struct Need {
     dense,       ///< A view of one buffer that is dense in `order`.
   };
   Kind kind = Kind::once;
-  AxisOrder order;
+  AxisOrder
+      order;  ///< For the first two kinds it is optional, and only steers how weights are laid out.
+  bool before_cast = false;  ///< The input is a cast, and the need is for what it casts.
 };
 
 /// What a device's kernels ask of a plan.

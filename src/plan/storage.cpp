@@ -79,7 +79,9 @@ class Storer {
       std::stable_sort(needs.begin(), needs.end(),
                        [](const auto& a, const auto& b) { return a.first.kind > b.first.kind; });
       for (const auto& [need, input] : needs) {
-        need.kind >= Need::Kind::strided ? require(group, input, need) : read(group, input);
+        const Value value = need.before_cast ? input.input(0) : input;
+        need.kind >= Need::Kind::strided ? require(group, value, need)
+                                         : read(group, value, need.order);
       }
     } else {
       read(group, group.root());
@@ -103,16 +105,22 @@ class Storer {
     }
   }
 
-  void read(Group& group, Value value) {
+  void read(Group& group, Value value, const AxisOrder& preferred = {}) {
     if (plan_.buffer_read(group, value)) return;
     if (value.is(Op::constant) && value.constant()->size() == 1) return;  // A literal.
     const std::vector<int>& stored = buffers_[value.id()];
     if (!stored.empty()) {
       group.reads.push_back(stored.front());
     } else if (is_origin(value)) {
-      group.reads.push_back(store(value, fusion_.orders[value.id()]));
+      group.reads.push_back(store(value, value.is(Op::constant) && !preferred.empty()
+                                             ? preferred
+                                             : fusion_.orders[value.id()]));
     } else {
-      for (const Value input : value.node().inputs) read(group, input);
+      AxisOrder order = value.is(Op::gather) ? AxisOrder() : preferred;
+      if (!order.empty() && is_rearrangement(value.op()))
+        order = indexer_.order_before(value.node(), order);
+      for (const Value input : value.node().inputs)
+        read(group, input, input.rank() == std::ssize(order) ? order : AxisOrder());
     }
   }
 

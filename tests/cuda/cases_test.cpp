@@ -46,14 +46,35 @@ Case convolution(const char* name, const Ints& image, const Ints& filter, const 
       large};
 }
 
+/// A quantized layer with a quantized residual. All its scales are powers of two, so it is exact.
+Case quantized(const char* name, DType activations, DType weights, int64_t channels,
+               bool convolves) {
+  return {name, [=](Sample& s) {
+            const Value x = cast(s.input({s.size(2), 9, 11, channels}, activations), f32);
+            const Value sums =
+                convolves ? move_axis(conv(move_axis(x, 3, 1),
+                                           cast(s.weight({96, channels, 3, 3}, weights), f32),
+                                           window(1, 1)),
+                                      1, 3)
+                          : matmul(x, cast(s.weight({1, 1, channels, 96}, weights), f32));
+            const double scale = activations == u8 ? 1.0 / 64 : 0.25;
+            const Value y = sums * scale + s.weight({96}, f32) +
+                            cast(s.input(sums.shape(), activations), f32) * 0.5;
+            s.output(cast(is_float(activations) ? y * 64.0 : unary(Op::round, y), activations));
+            s.tolerance = 0;
+          }};
+}
+
 struct Heads {
   int64_t queries, keys, depth, groups = 2;
   bool causal = false, masked = false;
   DType dtype = f16;
+  bool large = false;
 };
 
 Case attend(const char* name, Heads h) {
-  return {name, [=](Sample& s) {
+  return {name,
+          [=](Sample& s) {
             const Dim batch = s.size(2);
             const Dim keys = s.size(h.keys);
             const auto heads = [&](const Dim& length, int64_t count) {
@@ -69,7 +90,8 @@ Case attend(const char* name, Heads h) {
                                     scalar_like(mask, -INFINITY), mask);
             }
             s.output(transpose(attention(q, k, v, options), {0, 2, 1, 3}));
-          }};
+          },
+          h.large};
 }
 
 std::vector<Case> make_cases() {
@@ -85,6 +107,16 @@ std::vector<Case> make_cases() {
       dense("dense_ragged", 300, 256, 203, f16, true),
       dense("dense_ragged_deep", 70, 1024, 30, f16, true),
       dense("dense_shallow", 2000, 24, 96, f16, true),
+      quantized("int8_conv", i8, i8, 64, true),
+      quantized("uint8_dense", u8, i8, 400, false),
+      quantized("float8_dense", f8e4m3fn, f8e4m3fn, 48, false),
+      quantized("float8_mixed", f8e5m2, f8e4m3fn, 32, false),
+      {"four_bit_weights",
+       [](Sample& s) {
+         const Value weights =
+             reshape(cast(s.weight({40, 2, 32}, i4), f16) * s.weight({40, 2, 1}), {40, 64});
+         s.output(matmul(s.input({s.size(2), 64}), transpose(weights, {1, 0})));
+       }},
       {"batched_matmul_broadcasts",
        [](Sample& s) {
          const Dim depth = s.size(13);
@@ -170,6 +202,11 @@ std::vector<Case> make_cases() {
       attend("attention_masked", {.queries = 33, .keys = 70, .depth = 40, .masked = true}),
       attend("attention_causal_grouped",
              {.queries = 140, .keys = 135, .depth = 32, .groups = 1, .causal = true}),
+      attend(
+          "attention_long",
+          {.queries = 300, .keys = 530, .depth = 128, .groups = 1, .causal = true, .large = true}),
+      attend("attention_long_masked",
+             {.queries = 260, .keys = 197, .depth = 64, .masked = true, .large = true}),
       attend("attention_decode",
              {.queries = 1, .keys = 300, .depth = 64, .causal = true, .masked = true}),
       attend("attention_float32", {.queries = 9,
@@ -182,7 +219,8 @@ std::vector<Case> make_cases() {
   };
 }
 
-/// Needs no GPU. The architectures take the cases in turn, and Hopper all the large ones.
+/// Needs no GPU. The architectures take the cases in turn, and Hopper all the large and the
+/// quantized ones.
 TEST(Nvrtc, CompilesTheKernelsOfEachArchitecture) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
   std::set<std::string> compiled;
@@ -191,7 +229,8 @@ TEST(Nvrtc, CompilesTheKernelsOfEachArchitecture) {
   for (const Case& test : cases()) {
     Sample sample;
     test.build(sample);
-    const int capability = test.large ? 90 : std::array{75, 80, 90}.at(turn++ % 3);
+    const int capability =
+        test.large || sample.tolerance == 0 ? 90 : std::array{75, 80, 90}.at(turn++ % 3);
     const auto gpu = std::make_shared<const Gpu>(Gpu{.capability = capability,
                                                      .multiprocessors = 8,
                                                      .shared_per_block = 227 << 10,
@@ -213,8 +252,8 @@ TEST(Nvrtc, CompilesTheKernelsOfEachArchitecture) {
   EXPECT_TRUE(compiled.contains("kiln_hopper_matmul"));
   EXPECT_TRUE(compiled.contains("kiln_flash_attention"));
   // The cases must keep reaching each kind of schedule.
-  for (const char* kind :
-       {"gemv", "query attention", "alternating", "joint", "split 2", "split 4", "multicast"}) {
+  for (const char* kind : {"gemv", "query attention", "wgmma attention", "alternating", "joint",
+                           "split 2", "split 4", "multicast"}) {
     EXPECT_TRUE(offered.find(kind) != std::string::npos) << kind;
   }
 }

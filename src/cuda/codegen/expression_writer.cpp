@@ -134,6 +134,14 @@ Variable ExpressionWriter::define(DType dtype, bool varying, const std::string& 
   return variable;
 }
 
+Variable ExpressionWriter::define_packed(const std::string& expression) {
+  Variable variable{.name = str("v{}", count_++), .varying = true};
+  variable.packed = variable.name + "_packed";
+  line(str("const auto {} = {};", variable.packed, expression));
+  line(str("const auto {} = unpacked({});", variable.name, variable.packed));
+  return variable;
+}
+
 Variable ExpressionWriter::restrict(const Variable& guard, const Dim& holds) {
   if (holds == 1) return guard;
   const std::string prefix = guard.name.empty() ? "" : guard.at_lane() + " & ";
@@ -164,12 +172,8 @@ Variable ExpressionWriter::load(const Location& location, const Variable& guard)
   const std::string pointer = arguments_.pointer(location.buffer);
   const std::string condition = guard.name.empty() ? "" : ", " + guard.at_lane();
   if (const auto first = contiguous(location); first && !guard.varying) {
-    Variable variable{.name = str("v{}", count_++), .varying = true};
-    variable.packed = variable.name + "_packed";
-    line(str("const auto {} = load_packed<{}>({} + ({}){});", variable.packed, width_, pointer,
-             arguments_.index(*first), condition));
-    line(str("const auto {} = unpacked({});", variable.name, variable.packed));
-    return variable;
+    return define_packed(
+        str("load_packed<{}>({}, {}{})", width_, pointer, arguments_.index(*first), condition));
   }
   return define(dtype, guard.varying || varies(location.position),
                 str("load_one({}, {}{})", pointer, arguments_.index(location.position), condition));
@@ -177,13 +181,36 @@ Variable ExpressionWriter::load(const Location& location, const Variable& guard)
 
 void ExpressionWriter::store(const Location& location, const Variable& value) {
   const std::string pointer = arguments_.pointer(location.buffer);
-  if (const auto first = contiguous(location)) {
-    const Variable lanes = spread(step_.plan.buffers[location.buffer].value.dtype(), value);
+  const DType dtype = step_.plan.buffers[location.buffer].value.dtype();
+  const auto first = bit_width(dtype) >= 8 ? contiguous(location) : std::nullopt;
+  if (first && !value.packed.empty()) {
+    line(str("store_packed({} + ({}), {});", pointer, arguments_.index(*first), value.packed));
+  } else if (first) {
+    const Variable lanes = spread(dtype, value);
     line(str("store<{}>({}, {}, {});", width_, pointer, arguments_.index(*first), lanes.name));
   } else {
     line(str("KILN_LANES({}) store<1>({}, {}, {{{}}});", width_, pointer,
              arguments_.index(location.position), value.at_lane()));
   }
+}
+
+std::optional<Variable> ExpressionWriter::convert_packed(const Node& cast, const Variable& input) {
+  const DType from = cast.inputs[0].dtype();
+  const DType to = cast.types[0].dtype;
+  const auto is_byte = [](DType dtype) { return dtype == DType::i8 || dtype == DType::u8; };
+  if (width_ % 4 != 0 || !input.varying) return std::nullopt;
+  if (is_byte(from) && !input.packed.empty() && (to == DType::f32 || is_half(to))) {
+    const Variable result{str("v{}", count_++), true};
+    line(str("const auto {} = dequantized({});", result.name, input.packed));
+    return result;
+  }
+  const bool to_float8 =
+      (to == DType::f8e4m3fn || to == DType::f8e5m2) && cast.attributes.flag("saturate");
+  if ((from != DType::f32 && !is_half(from)) ||
+      !(to_float8 || (is_byte(to) && !input.unrounded.empty())))
+    return std::nullopt;
+  return define_packed(
+      str("quantized<{}>({})", device_type(to), to_float8 ? input.name : input.unrounded));
 }
 
 Variable ExpressionWriter::apply(const Node& node, const std::vector<Variable>& inputs) {
@@ -197,12 +224,15 @@ Variable ExpressionWriter::apply(const Node& node, const std::vector<Variable>& 
   }
   std::string function = str("{}::{}", may_approximate(node) ? "fast" : "op", node.op);
   if (node.op == Op::cast) {
+    if (const auto converted = convert_packed(node, inputs[0])) return *converted;
     function = str("convert<{}>", device_type(dtype));
     if (!node.attributes.flag("saturate")) operands.emplace_back("false");
   } else if (node.op == Op::bitcast) {
     function = str("bitcast<{}, {}>", device_type(dtype), device_type(node.inputs[0].dtype()));
   }
-  return define(dtype, varying, str("{}({})", function, join(operands)));
+  Variable result = define(dtype, varying, str("{}({})", function, join(operands)));
+  if (node.op == Op::round) result.unrounded = inputs[0].name;
+  return result;
 }
 
 Variable ExpressionWriter::read(Value value, const Index& index, const Variable& guard) {

@@ -40,7 +40,8 @@ struct Variable {
   std::string name;
   bool varying = false;  ///< A `Vec` with a value for each lane, rather than one value for all.
   bool literal = false;
-  std::string packed;  ///< The variable that holds it as it was loaded, if there is one.
+  std::string packed;     ///< The variable that holds it as it lies in memory, if there is one.
+  std::string unrounded;  ///< Of a `round`, the variable that it rounds.
 
   /// Its value inside a loop over `lane`.
   std::string at_lane() const { return varying ? name + "[lane]" : name; }
@@ -69,6 +70,9 @@ class ExpressionWriter {
 
  private:
   Variable define(DType dtype, bool varying, const std::string& expression);
+  Variable define_packed(const std::string& expression);
+  /// A cast to or from 8 bits that takes whole words at a time, if this is one.
+  std::optional<Variable> convert_packed(const Node& cast, const Variable& input);
   Variable compute(Value value, const Index& index, const Variable& guard);
   Variable sizes(const Node& node, const Index& index);
   Variable concat(const Node& node, const Index& index, const Variable& guard);

@@ -124,8 +124,15 @@ void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) 
   std::string fields;
   std::vector<std::string> fetched;
   bool fixed = true;
-  // What is loaded whole stays packed until `finish`, in half the registers.
-  const auto hand_over = [&](Value value, const Index& where) -> Variable {
+  // `fetch` only loads, so that it need not wait for the data, which stays packed until `finish`.
+  const std::function<Variable(Value, const Index&)> hand_over =
+      [&](Value value, const Index& where) -> Variable {
+    if (is_elementwise(value.op()) && !step_.plan.buffer_read(group, value)) {
+      std::vector<Variable> inputs;
+      for (const Value input : value.node().inputs)
+        inputs.push_back(hand_over(input, indexer.source(value.node(), inputs.size(), where)));
+      return finish.apply(value.node(), inputs);
+    }
     Variable variable = fetch.read(value, where);
     if (variable.literal) return variable;
     const std::string field = str("side{}", fetched.size());
@@ -139,7 +146,7 @@ void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) 
     fetched.push_back(packed ? variable.packed : variable.name);
     finish.line(str("const auto {0} = {1}(side.{0});", field, packed ? "unpacked" : ""));
     fixed &= step_.is_fixed(value);
-    return {field, variable.varying};
+    return {.name = field, .varying = variable.varying, .packed = packed ? "side." + field : ""};
   };
 
   std::vector<Variable> members = {{"root", true}};

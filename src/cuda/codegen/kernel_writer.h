@@ -55,6 +55,9 @@ class KernelWriter {
   void type(std::string_view name, DType dtype);
   void reduction(std::string_view name, Reduction kind);
 
+  /// Any other member, as text.
+  void member(const std::string& code) { constants_ += "  " + code + "\n"; }
+
   /// `Index name(coordinates)`, with or without any.
   void size(std::string_view name, const Dim& size);
   void function(std::string_view name, const Coordinates& coordinates, const Dim& result);

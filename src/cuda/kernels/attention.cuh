@@ -76,194 +76,112 @@ KILN_INLINE void query_attention(const K& k) {
   k.finish(pair, query, part, result, side);
 }
 
-/// `Rows` rows of `Depth` features in shared memory, padded with zeros to whole `mma` steps.
-template <class K, int Rows, int Depth>
-struct FeatureTile {
-  static constexpr int kSteps = (Depth + 15) / 16;
-  static constexpr int kPitch = kSteps * 16 + 8;  // Spreads rows over the banks.
-  typename K::Element data[Rows * kPitch];
-
-  /// Starts copying the rows from `first`, with zeros for those from `end` on.
-  template <class Source>
-  KILN_INLINE void fill(Index first, Index end, Source source) {
-    constexpr int kChunks = Rows * 2 * kSteps;
-    KILN_UNROLL for (int base = 0; base < kChunks; base += K::kThreads) {
-      const int slot = base + threadIdx.x;
-      if (kChunks % K::kThreads != 0 && slot >= kChunks) continue;
-      const int row = slot / (2 * kSteps);
-      const int feature = slot % (2 * kSteps) * 8;
-      cp_async_16(at(row, feature), source(first + row) + feature,
-                  first + row < end && feature < Depth);
-    }
-  }
-
-  KILN_INLINE typename K::Element* at(int row, int feature) {
-    return data + row * kPitch + feature;
-  }
-};
-
-/// Tensor-core attention. A warp takes `kSlabs` x 16 queries, and the block streams tiles of
-/// `kTileKeys` keys and values through `kStages` stages of shared memory.
+/// The state of a warp's 16 queries in the tensor-core kernels. Scores and results are laid out as
+/// `mma` leaves them: [j][2 r + e] is row 8 r + lane / 4, and column 8 j + 2 (lane % 4) + e.
 template <class K>
-KILN_INLINE void flash_attention(const K& k) {
-  using T = typename K::Element;
-  constexpr int kQueries = K::kThreads / 32 * K::kSlabs * 16;
-  constexpr int kKeySteps = K::kTileKeys / 16;
-  using Keys = FeatureTile<K, K::kTileKeys, K::kDepth>;
-  using Values = FeatureTile<K, K::kTileKeys, K::kValueDepth>;
-  struct Shared {
-    FeatureTile<K, kQueries, (K::kDepth > K::kValueDepth ? K::kDepth : K::kValueDepth)> queries;
-    Keys keys[K::kStages];
-    Values values[K::kStages];
-  };
-  Shared& shared = *dynamic_shared<Shared>();
+class QuerySlab {
+ public:
+  using Scores = f32[K::kTileKeys / 8][4];
+  static constexpr int kValueSteps = (K::kValueDepth + 15) / 16;
 
-  // The last queries see the most keys, so they go first.
-  const Index tiles = ceil_div(k.queries(), kQueries);
-  Index pair = blockIdx.x;
-  const Index top = (tiles - 1 - take_digit(pair, tiles)) * kQueries;
-  const int warp_top = threadIdx.x / 32 * K::kSlabs * 16;
-  const int place = threadIdx.x % 32;
-  const Index block_end = visible_keys(k, top + kQueries - 1);
-  const Index warp_end =
-      top + warp_top < k.queries() ? visible_keys(k, top + warp_top + K::kSlabs * 16 - 1) : 0;
+  f32 results[2 * kValueSteps][4] = {};
 
-  const auto load_tile = [&](Index tile) {
-    const Index first = tile * K::kTileKeys;
-    if (first < block_end) {
-      shared.keys[tile % K::kStages].fill(first, k.keys(),
-                                          [&](Index key) { return k.k_row(pair, key); });
-      shared.values[tile % K::kStages].fill(first, k.keys(),
-                                            [&](Index key) { return k.v_row(pair, key); });
-    }
-    cp_async_commit();
-  };
-  await_inputs();
-  reinterpret_cast<FeatureTile<K, kQueries, K::kDepth>&>(shared.queries)
-      .fill(top, k.queries(), [&](Index query) { return k.q_row(pair, query); });
-  KILN_UNROLL for (int tile = 0; tile < K::kStages - 1; ++tile) load_tile(tile);
-  cp_async_wait<K::kStages - 2>();
-  __syncthreads();
-
-  u32 q[K::kSlabs][Keys::kSteps][4];
-  KILN_UNROLL for (int s = 0; s < K::kSlabs; ++s) {
-    KILN_UNROLL for (int d = 0; d < Keys::kSteps; ++d) {
-      ldmatrix_x4(q[s][d], shared.queries.data + (warp_top + s * 16 + place % 16) * Keys::kPitch +
-                               d * 16 + place / 16 * 8);
+  /// The mask of the tile of keys from `first`. `edge` says that some of them may be hidden.
+  KILN_INLINE static void fetch_mask(const K& k, Index pair, Index top, Index first, bool edge,
+                                     Scores& mask) {
+    if constexpr (K::kMasked) {
+      KILN_UNROLL for (int i = 0; i < K::kTileKeys / 2; ++i) {
+        const Index key = edge ? least(key_at(first, i), k.keys() - 1) : key_at(first, i);
+        const auto lanes =
+            k.mask(pair, query_at(k, top, i / 2 % 2), unsigned_div(key, K::kMaskWidth));
+        mask[i / 4][i % 4] = f32(lanes[i % K::kMaskWidth]);
+      }
     }
   }
 
-  // A thread has two rows of each slab: row r is in slab r / 2, and in elements 2 (r % 2) and next.
-  constexpr int kRows = 2 * K::kSlabs;
+  /// Scales and masks a tile's scores, and rescales the results so far to the new maximum.
+  KILN_INLINE void admit(const K& k, Index top, Index first, bool edge, const Scores& mask,
+                         Scores& scores) {
+    f32 peaks[2] = {peaks_[0], peaks_[1]};
+    KILN_UNROLL for (int i = 0; i < K::kTileKeys / 2; ++i) {
+      const int r = i / 2 % 2;
+      f32& score = scores[i / 4][i % 4];
+      if (!kFolded) score *= f32(K::kScale);
+      if (K::kMasked) score += mask[i / 4][i % 4];
+      if (edge && key_at(first, i) >= visible_keys(k, query_at(k, top, r))) score = lowest<f32>();
+      peaks[r] = fmaxf(peaks[r], score);
+    }
+    KILN_UNROLL for (int r = 0; r < 2; ++r) {
+      peaks[r] = fmaxf(peaks[r], shuffle_xor(peaks[r], 1));
+      peaks[r] = fmaxf(peaks[r], shuffle_xor(peaks[r], 2));
+      if (first > 0) {
+        const f32 decay = fast::exp2((peaks_[r] - finite_or_zero(peaks[r])) * kExponent);
+        totals_[r] *= decay;
+        KILN_UNROLL for (int j = 0; j < 4 * kValueSteps; ++j) results[j / 2][2 * r + j % 2] *=
+            decay;
+      }
+      peaks_[r] = peaks[r];
+    }
+  }
+
+  /// The weights of the `step`-th 16 keys, as the left operand of a product.
+  KILN_INLINE void weigh(const Scores& scores, int step, u32 (&weights)[4]) {
+    KILN_UNROLL for (int i = 0; i < 4; ++i) {
+      const f32 shift = finite_or_zero(peaks_[i % 2]);
+      f32 two[2];
+      KILN_LANES(2) {
+        const f32 score = scores[2 * step + i / 2][i % 2 * 2 + lane];
+        two[lane] = fast::exp2(kFolded ? score * kExponent - shift * kExponent
+                                       : (score - shift) * kExponent);
+      }
+      totals_[i % 2] += two[0] + two[1];
+      weights[i] = pack<typename K::Element>(two[0], two[1]);
+    }
+  }
+
+  /// Four threads trade their pairs of features, so that each has eight for the epilogue.
+  KILN_INLINE void finish(const K& k, Index pair, Index top) const {
+    const int t = threadIdx.x % 4;
+    const Index query = top + t % 2 * 8 + threadIdx.x % 32 / 4;
+    f32 scales[2];
+    KILN_LANES(2)
+      scales[lane] =
+          inverse_total(k, reduce_one_among<Reduction::sum, K::kThreads, 4>(totals_[lane]));
+    KILN_UNROLL for (int step = 0; step < kValueSteps; ++step) {
+      Packed<typename K::Element, 8> packed;
+      u32(&x)[4] = packed.bits.v;
+      KILN_LANES(4) {
+        const f32* two = results[2 * step + lane / 2] + lane % 2 * 2;
+        x[lane] = pack<typename K::Element>(two[0] * scales[lane % 2], two[1] * scales[lane % 2]);
+      }
+      KILN_UNROLL for (int bit = 1; bit <= 2; ++bit) {
+        KILN_UNROLL for (int low = 0; low < 4; ++low) {
+          if (low & bit) continue;
+          const u32 received = shuffle_xor(t & bit ? x[low] : x[low + bit], bit);
+          x[low] = t & bit ? received : x[low];
+          x[low + bit] = t & bit ? x[low + bit] : received;
+        }
+      }
+      const int part = 2 * step + t / 2;
+      if (query < k.queries() && part < K::kValueDepth / 8)
+        k.finish(pair, query, part, unpacked(packed), k.fetch(pair, query, part));
+    }
+  }
+
+ private:
   // A mask may hold the lowest float, which must not be scaled. Without one the scale is folded in.
-  constexpr bool kFolded = !K::kMasked && K::kScale > 0;
-  constexpr f32 kExponent = kFolded ? f32(K::kScale) * fast::kLog2E : fast::kLog2E;
-  f32 results[K::kSlabs][2 * Values::kSteps][4] = {};
-  f32 peaks[kRows];
-  f32 totals[kRows] = {};
-  KILN_UNROLL for (int r = 0; r < kRows; ++r) peaks[r] = lowest<f32>();
+  static constexpr bool kFolded = !K::kMasked && K::kScale > 0;
+  static constexpr f32 kExponent = kFolded ? f32(K::kScale) * fast::kLog2E : fast::kLog2E;
 
-  // Takes the first `steps` x 16 keys of a tile. `edge` says that some of them may be hidden.
-  const auto attend = [&](Index tile, int steps, bool edge) {
-    const Index first = tile * K::kTileKeys;
-    Keys& keys = shared.keys[tile % K::kStages];
-    Values& values = shared.values[tile % K::kStages];
-    f32 scores[K::kSlabs][2 * kKeySteps][4] = {};
-    KILN_UNROLL for (int n = 0; n < kKeySteps; ++n) {
-      if (n >= steps) break;
-      KILN_UNROLL for (int d = 0; d < Keys::kSteps; ++d) {
-        u32 b[4];
-        ldmatrix_x4(b, keys.at(n * 16 + place / 16 * 8 + place % 8, d * 16 + place / 8 % 2 * 8));
-        KILN_UNROLL for (int s = 0; s < K::kSlabs; ++s) {
-          mma<T>(scores[s][2 * n], q[s][d], b[0], b[1]);
-          mma<T>(scores[s][2 * n + 1], q[s][d], b[2], b[3]);
-        }
-      }
-    }
-
-    f32 shifts[kRows];
-    KILN_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Index query = least(top + warp_top + r * 8 + place / 4, k.queries() - 1);
-      f32 peak = peaks[r];
-      KILN_UNROLL for (int j = 0; j < 2 * kKeySteps; ++j) {
-        const Index key = first + j * 8 + place % 4 * 2;
-        f32* two = scores[r / 2][j] + r % 2 * 2;
-        KILN_UNROLL for (int e = 0; e < 2; ++e) {
-          if (!kFolded) two[e] *= f32(K::kScale);
-          if constexpr (K::kMasked) {
-            const Index at = (edge ? least(key + e, k.keys() - 1) : key + e) / K::kMaskWidth;
-            two[e] += f32(k.mask(pair, query, at)[e % K::kMaskWidth]);
-          }
-          if (edge && key + e >= visible_keys(k, query)) two[e] = lowest<f32>();
-          peak = fmaxf(peak, two[e]);
-        }
-      }
-      peak = fmaxf(peak, shuffle_xor(peak, 1));
-      peak = fmaxf(peak, shuffle_xor(peak, 2));
-      shifts[r] = finite_or_zero(peak);
-      const f32 decay = fast::exp2((peaks[r] - shifts[r]) * kExponent);
-      peaks[r] = peak;
-      totals[r] *= decay;
-      KILN_UNROLL for (int j = 0; j < 4 * Values::kSteps; ++j)
-          results[r / 2][j / 2][r % 2 * 2 + j % 2] *= decay;
-    }
-
-    KILN_UNROLL for (int n = 0; n < kKeySteps; ++n) {
-      if (n >= steps) break;
-      u32 weights[K::kSlabs][4];
-      KILN_UNROLL for (int i = 0; i < 2 * kRows; ++i) {
-        const int r = i / 2;
-        f32* two = scores[r / 2][2 * n + i % 2] + r % 2 * 2;
-        KILN_UNROLL for (int e = 0; e < 2; ++e) {
-          two[e] = fast::exp2(kFolded ? two[e] * kExponent - shifts[r] * kExponent
-                                      : (two[e] - shifts[r]) * kExponent);
-          totals[r] += two[e];
-        }
-        weights[r / 2][i % 2 * 2 + r % 2] = pack<T>(two[0], two[1]);
-      }
-      KILN_UNROLL for (int d = 0; d < Values::kSteps; ++d) {
-        u32 b[4];
-        ldmatrix_x4_trans(b, values.at(n * 16 + place % 16, d * 16 + place / 16 * 8));
-        KILN_UNROLL for (int s = 0; s < K::kSlabs; ++s) {
-          mma<T>(results[s][2 * d], weights[s], b[0], b[1]);
-          mma<T>(results[s][2 * d + 1], weights[s], b[2], b[3]);
-        }
-      }
-    }
-  };
-
-  for (Index tile = 0; tile * K::kTileKeys < block_end; ++tile) {
-    load_tile(tile + K::kStages - 1);
-    const Index first = tile * K::kTileKeys;
-    if (first < warp_end && first + K::kTileKeys <= visible_keys(k, top + warp_top)) {
-      attend(tile, kKeySteps, false);
-    } else if (first < warp_end) {
-      attend(tile, int(least(ceil_div(warp_end - first, 16), kKeySteps)), true);
-    }
-    cp_async_wait<K::kStages - 2>();
-    __syncthreads();
+  KILN_INLINE static Index query_at(const K& k, Index top, int r) {
+    return least(top + 8 * r + threadIdx.x % 32 / 4, k.queries() - 1);
+  }
+  KILN_INLINE static Index key_at(Index first, int i) {
+    return first + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
   }
 
-  // The results pass through the queries' place, to come out eight features to a thread.
-  KILN_UNROLL for (int r = 0; r < kRows; ++r) {
-    const f32 scale = inverse_total(k, reduce_one_among<Reduction::sum, K::kThreads, 4>(totals[r]));
-    KILN_UNROLL for (int j = 0; j < 2 * Values::kSteps; ++j) {
-      const f32* two = results[r / 2][j] + r % 2 * 2;
-      store<2>(shared.queries.at(warp_top + r * 8 + place / 4, j * 8), place % 4 * 2,
-               {two[0] * scale, two[1] * scale});
-    }
-  }
-  __syncwarp();
-  constexpr int kParts = K::kValueDepth / 8;
-  KILN_UNROLL for (int base = 0; base < K::kSlabs * 16 * kParts; base += 32) {
-    const int row = (base + place) / kParts;
-    const int part = (base + place) % kParts;
-    const Index query = top + warp_top + row;
-    if (row < K::kSlabs * 16 && query < k.queries()) {
-      k.finish(pair, query, part, load<8>(shared.queries.at(warp_top + row, 0), part * 8),
-               k.fetch(pair, query, part));
-    }
-  }
-}
+  f32 peaks_[2] = {lowest<f32>(), lowest<f32>()};
+  f32 totals_[2] = {};
+};
 
 }  // namespace kiln

@@ -142,61 +142,79 @@ KILN_INLINE void wgmma_wait() {
 }
 
 /// Keeps the compiler from moving a use of these sums across the `wgmma_wait` before.
-template <int N>
-KILN_INLINE void pin(f32 (&sums)[N]) {
-  KILN_UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+template <int Count, class Sum>
+KILN_INLINE void pin(Sum* sums) {
+  KILN_UNROLL for (int i = 0; i < Count; ++i) {
+    if constexpr (is_same<Sum, f32>) {
+      asm volatile("" : "+f"(sums[i])::"memory");
+    } else {
+      asm volatile("" : "+r"(sums[i])::"memory");
+    }
+  }
 }
 
-// The instruction lists each of its sums, so each width is a text of its own.
+// `wgmma` spells out its types and lists each of its sums, so every form is a text of its own. The
+// generated struct defines the forms that it needs with the macros below. In all of them a warp has
+// 16 of the 64 rows, laid out as n / 8 results of `mma`, and the depth is 32 bytes.
 // clang-format off
-#define KILN_FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define KILN_SIXTEEN(i) KILN_FOUR(i), KILN_FOUR(i + 4), KILN_FOUR(i + 8), KILN_FOUR(i + 12)
-#define KILN_OPERANDS_32 "%3, %4, %5, %6, %7, %8, %9, %10, " \
-  "%11, %12, %13, %14, %15, %16, %17, %18"
-#define KILN_OPERANDS_64 KILN_OPERANDS_32 ", %19, %20, %21, %22, %23, %24, %25, %26, " \
-  "%27, %28, %29, %30, %31, %32, %33, %34"
-#define KILN_OPERANDS_96 KILN_OPERANDS_64 ", %35, %36, %37, %38, %39, %40, %41, %42, " \
-  "%43, %44, %45, %46, %47, %48, %49, %50"
-#define KILN_OPERANDS_128 KILN_OPERANDS_96 ", %51, %52, %53, %54, %55, %56, %57, %58, " \
-  "%59, %60, %61, %62, %63, %64, %65, %66"
-#define KILN_OPERANDS_160 KILN_OPERANDS_128 ", %67, %68, %69, %70, %71, %72, %73, %74, " \
-  "%75, %76, %77, %78, %79, %80, %81, %82"
-#define KILN_OPERANDS_192 KILN_OPERANDS_160 ", %83, %84, %85, %86, %87, %88, %89, %90, " \
-  "%91, %92, %93, %94, %95, %96, %97, %98"
-#define KILN_OPERANDS_224 KILN_OPERANDS_192 ", %99, %100, %101, %102, %103, %104, %105, %106, " \
-  "%107, %108, %109, %110, %111, %112, %113, %114"
-#define KILN_OPERANDS_256 KILN_OPERANDS_224 ", %115, %116, %117, %118, %119, %120, %121, %122, " \
-  "%123, %124, %125, %126, %127, %128, %129, %130"
-#define KILN_SUMS_32 KILN_SIXTEEN(0)
-#define KILN_SUMS_64 KILN_SUMS_32, KILN_SIXTEEN(16)
-#define KILN_SUMS_96 KILN_SUMS_64, KILN_SIXTEEN(32)
-#define KILN_SUMS_128 KILN_SUMS_96, KILN_SIXTEEN(48)
-#define KILN_SUMS_160 KILN_SUMS_128, KILN_SIXTEEN(64)
-#define KILN_SUMS_192 KILN_SUMS_160, KILN_SIXTEEN(80)
-#define KILN_SUMS_224 KILN_SUMS_192, KILN_SIXTEEN(96)
-#define KILN_SUMS_256 KILN_SUMS_224, KILN_SIXTEEN(112)
-#define KILN_WGMMA(n, type)                                                          \
-  asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %2, 0;\n"                       \
-               "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type       \
-               " {" KILN_OPERANDS_##n "}, %0, %1, add, 1, 1, 0, 0;\n}"               \
-               : "+l"(a), "+l"(b), "+r"(accumulate), KILN_SUMS_##n)
-#define KILN_WGMMA_OF(n)                                                             \
-  if constexpr (N == n && is_same<T, f16>) KILN_WGMMA(n, "f16");                     \
-  if constexpr (N == n && is_same<T, bf16>) KILN_WGMMA(n, "bf16");
+#define KILN_FOUR(c, i) c(sums[i]), c(sums[i + 1]), c(sums[i + 2]), c(sums[i + 3])
+#define KILN_EIGHT(c, i) KILN_FOUR(c, i), KILN_FOUR(c, i + 4)
+#define KILN_OPERANDS_16 "%3, %4, %5, %6, %7, %8, %9, %10"
+#define KILN_OPERANDS_32 KILN_OPERANDS_16 ", %11, %12, %13, %14, %15, %16, %17, %18"
+#define KILN_OPERANDS_48 KILN_OPERANDS_32 ", %19, %20, %21, %22, %23, %24, %25, %26"
+#define KILN_OPERANDS_64 KILN_OPERANDS_48 ", %27, %28, %29, %30, %31, %32, %33, %34"
+#define KILN_OPERANDS_80 KILN_OPERANDS_64 ", %35, %36, %37, %38, %39, %40, %41, %42"
+#define KILN_OPERANDS_96 KILN_OPERANDS_80 ", %43, %44, %45, %46, %47, %48, %49, %50"
+#define KILN_OPERANDS_112 KILN_OPERANDS_96 ", %51, %52, %53, %54, %55, %56, %57, %58"
+#define KILN_OPERANDS_128 KILN_OPERANDS_112 ", %59, %60, %61, %62, %63, %64, %65, %66"
+#define KILN_OPERANDS_144 KILN_OPERANDS_128 ", %67, %68, %69, %70, %71, %72, %73, %74"
+#define KILN_OPERANDS_160 KILN_OPERANDS_144 ", %75, %76, %77, %78, %79, %80, %81, %82"
+#define KILN_OPERANDS_176 KILN_OPERANDS_160 ", %83, %84, %85, %86, %87, %88, %89, %90"
+#define KILN_OPERANDS_192 KILN_OPERANDS_176 ", %91, %92, %93, %94, %95, %96, %97, %98"
+#define KILN_OPERANDS_208 KILN_OPERANDS_192 ", %99, %100, %101, %102, %103, %104, %105, %106"
+#define KILN_OPERANDS_224 KILN_OPERANDS_208 ", %107, %108, %109, %110, %111, %112, %113, %114"
+#define KILN_OPERANDS_240 KILN_OPERANDS_224 ", %115, %116, %117, %118, %119, %120, %121, %122"
+#define KILN_OPERANDS_256 KILN_OPERANDS_240 ", %123, %124, %125, %126, %127, %128, %129, %130"
+#define KILN_SUMS_16(c) KILN_EIGHT(c, 0)
+#define KILN_SUMS_32(c) KILN_SUMS_16(c), KILN_EIGHT(c, 8)
+#define KILN_SUMS_48(c) KILN_SUMS_32(c), KILN_EIGHT(c, 16)
+#define KILN_SUMS_64(c) KILN_SUMS_48(c), KILN_EIGHT(c, 24)
+#define KILN_SUMS_80(c) KILN_SUMS_64(c), KILN_EIGHT(c, 32)
+#define KILN_SUMS_96(c) KILN_SUMS_80(c), KILN_EIGHT(c, 40)
+#define KILN_SUMS_112(c) KILN_SUMS_96(c), KILN_EIGHT(c, 48)
+#define KILN_SUMS_128(c) KILN_SUMS_112(c), KILN_EIGHT(c, 56)
+#define KILN_SUMS_144(c) KILN_SUMS_128(c), KILN_EIGHT(c, 64)
+#define KILN_SUMS_160(c) KILN_SUMS_144(c), KILN_EIGHT(c, 72)
+#define KILN_SUMS_176(c) KILN_SUMS_160(c), KILN_EIGHT(c, 80)
+#define KILN_SUMS_192(c) KILN_SUMS_176(c), KILN_EIGHT(c, 88)
+#define KILN_SUMS_208(c) KILN_SUMS_192(c), KILN_EIGHT(c, 96)
+#define KILN_SUMS_224(c) KILN_SUMS_208(c), KILN_EIGHT(c, 104)
+#define KILN_SUMS_240(c) KILN_SUMS_224(c), KILN_EIGHT(c, 112)
+#define KILN_SUMS_256(c) KILN_SUMS_240(c), KILN_EIGHT(c, 120)
 
-/// Starts sums[64 x N] = a[64 x 16] b[N x 16]' + (accumulate ? sums : 0). Each warp has 16 rows,
-/// laid out as N / 8 results of `mma`.
-template <class T, int N>
-KILN_INLINE void wgmma(f32 (&sums)[N / 2], u64 a, u64 b, u32 accumulate) {
-  KILN_WGMMA_OF(32)
-  KILN_WGMMA_OF(64)
-  KILN_WGMMA_OF(96)
-  KILN_WGMMA_OF(128)
-  KILN_WGMMA_OF(160)
-  KILN_WGMMA_OF(192)
-  KILN_WGMMA_OF(224)
-  KILN_WGMMA_OF(256)
-}
+#define KILN_WGMMA(n, Sum, constraint, form, options)                                     \
+  KILN_INLINE static void wgmma(Sum* sums, u64 a, u64 b, u32 accumulate) {                \
+    asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %2, 0;\n"                          \
+                 "wgmma.mma_async.sync.aligned.m64n" #n form                              \
+                 " {" KILN_OPERANDS_##n "}, %0, %1, add" options ";\n}"                   \
+                 : "+l"(a), "+l"(b), "+r"(accumulate), KILN_SUMS_##n(constraint));        \
+  }
+
+/// `wgmma` starts sums[64 x n] = a b' + (accumulate ? sums : 0), with both in shared memory.
+#define KILN_WGMMA_HALF(n, types) KILN_WGMMA(n, f32, "+f", "k16.f32." types, ", 1, 1, 0, 0")
+#define KILN_WGMMA_FLOAT8(n, types) KILN_WGMMA(n, f32, "+f", "k32.f32." types, ", 1, 1")
+#define KILN_WGMMA_INT8(n, types) KILN_WGMMA(n, i32, "+r", "k32.s32." types, "")
+
+/// `wgmma_held` starts sums[64 x 64] += a b, with `a` in registers as for `mma`, and `b` not
+/// transposed: 16 rows of 64 halves.
+#define KILN_WGMMA_HELD(types)                                                            \
+  KILN_INLINE static void wgmma_held(f32* sums, const u32 (&a)[4], u64 b) {               \
+    u32 unused[2] = {};  /* They keep the sums at the numbers that the list gives them. */ \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." types                      \
+                 " {" KILN_OPERANDS_64 "}, {%35, %36, %37, %38}, %0, 1, 1, 1, 1;"         \
+                 : "+l"(b), "+r"(unused[0]), "+r"(unused[1]), KILN_SUMS_64("+f")          \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                           \
+  }
 // clang-format on
 
 }  // namespace kiln

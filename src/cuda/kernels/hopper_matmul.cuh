@@ -1,6 +1,6 @@
 #pragma once
 
-// Hopper's matrix product and convolution, for 16-bit floats.
+// Hopper's matrix product and convolution, for 16-bit floats and for 8-bit floats and integers.
 //
 // One thread feeds a ring of `kStages` stages through the copy engine, and `kGroups` warpgroups
 // multiply. They work on a tile together, or as `kTeams` = 2 teams on alternate tiles, so that one
@@ -51,7 +51,7 @@ class HopperMatmul {
   }
 
  private:
-  using Sums = f32[K::kTileN / 2];
+  using Sums = typename K::Sum[K::kTileN / 2];
   using Side = typename K::Side;
   static constexpr int kConsumers = 128 * K::kGroups;
   static constexpr bool kRationsRegisters = K::kThreads == 384;
@@ -59,7 +59,7 @@ class HopperMatmul {
   static constexpr int kTeamWarps = 4 * K::kGroups / K::kTeams;
   static constexpr int kSlabs = K::kTileM / (16 * kTeamWarps);  ///< Of 64 rows, for each warpgroup.
   static constexpr int kWidth = K::kResultWidth;
-  static constexpr int kRowBytes = 2 * K::kTileK;
+  static constexpr int kRowBytes = sizeof(typename K::Element) * K::kTileK;
   static constexpr int kBytesA = K::kTileM * kRowBytes;
   static constexpr int kBytesB = K::kTileN * kRowBytes;
   static constexpr int kBarriers = K::kStages * (kBytesA + kBytesB);
@@ -185,11 +185,10 @@ class HopperMatmul {
       const u64 a = describe_rows<kRowBytes>(stage_a(cursor.stage) + slab_top(0) * kRowBytes);
       const u64 b = describe_rows<kRowBytes>(stage_b(cursor.stage));
       wgmma_begin();
-      KILN_UNROLL for (int depth = 0; depth < K::kTileK / 16; ++depth) {
+      KILN_UNROLL for (int depth = 0; depth < kRowBytes / 32; ++depth) {
         KILN_UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
-          wgmma<typename K::Element, K::kTileN>(sums[slab],
-                                                a + slab * (64 * kRowBytes / 16) + 2 * depth,
-                                                b + 2 * depth, i > 0 || depth > 0);
+          K::wgmma(sums[slab], a + slab * (64 * kRowBytes / 16) + 2 * depth, b + 2 * depth,
+                   i > 0 || depth > 0);
         }
       }
       wgmma_commit();
@@ -199,7 +198,7 @@ class HopperMatmul {
     }
     if (K::kTeams > 1 && threadIdx.x % 32 == 0) turn(1 - team).arrive();
     wgmma_wait<0>();
-    KILN_UNROLL for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
+    KILN_UNROLL for (int slab = 0; slab < kSlabs; ++slab) pin<K::kTileN / 2>(sums[slab]);
     release(previous);
   }
 

@@ -2,11 +2,7 @@
 
 // What generated code calls. The source defines `Index`, as a 32-bit or a 64-bit integer, first.
 
-#include "ptx.cuh"
-
-#define KILN_INLINE __device__ __forceinline__
-#define KILN_UNROLL _Pragma("unroll")
-#define KILN_LANES(width) KILN_UNROLL for (int lane = 0; lane < (width); ++lane)
+#include "packed.cuh"
 
 namespace kiln {
 
@@ -33,43 +29,6 @@ KILN_INLINE Index take_digit(Index& position, Index base) {
   const Index digit = unsigned_mod(position, base);
   position = unsigned_div(position, base);
   return digit;
-}
-
-/// Neighbouring elements as they lie in memory.
-template <class T, int N>
-struct Packed {
-  Conditional<is_half<T>, detail::Packet<u32, N / 2>, detail::Packet<detail::InMemory<T>, N>> bits;
-};
-
-/// Zeros if not `valid`. Only the load itself is conditional, so it is predicated rather than
-/// branched around, and several can be in flight.
-template <int N, class T>
-KILN_INLINE Packed<T, N> load_packed(const T* address, bool valid = true) {
-  Packed<T, N> packed = {};
-  if (valid) packed = *reinterpret_cast<const Packed<T, N>*>(address);
-  return packed;
-}
-
-template <class T, int N>
-KILN_INLINE Vec<Compute<T>, N> unpacked(const Packed<T, N>& packed) {
-  Vec<Compute<T>, N> values;
-  if constexpr (is_half<T>) {
-    KILN_LANES(N / 2) unpack<T>(packed.bits.v[lane], values[2 * lane], values[2 * lane + 1]);
-  } else {
-    KILN_LANES(N) values[lane] = widen(packed.bits.v[lane]);
-  }
-  return values;
-}
-
-template <class T>
-KILN_INLINE Compute<T> load_one(const T* base, Index position, bool valid = true) {
-  if constexpr (bit_width<T> < 8) {
-    return valid ? load<1>(base, position)[0] : Compute<T>();
-  } else {
-    detail::InMemory<T> element = {};
-    if (valid) element = reinterpret_cast<const detail::InMemory<T>*>(base)[position];
-    return widen(element);
-  }
 }
 
 template <class T>

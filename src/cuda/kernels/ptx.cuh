@@ -103,6 +103,38 @@ __device__ __forceinline__ void ldmatrix_x4_trans(u32 (&to)[4], const void* shar
                : "memory");
 }
 
+/// Four floats rounded to i8, u8, f8e4m3fn or f8e5m2 with saturation, `a` in the lowest byte. Needs
+/// sm_89.
+template <class T>
+__device__ __forceinline__ u32 pack_bytes(f32 a, f32 b, f32 c, f32 d) {
+  u32 word;
+#define KILN_PACK(text) asm("{\n" text "\n}" : "=r"(word) : "f"(a), "f"(b), "f"(c), "f"(d))
+#define KILN_PACK_FLOATS(type) \
+  KILN_PACK(                   \
+      ".reg .b16 low, high;\n" \
+      "cvt.rn.satfinite." type \
+      ".f32 low, %2, %1;\n"    \
+      "cvt.rn.satfinite." type \
+      ".f32 high, %4, %3;\n"   \
+      "mov.b32 %0, {low, high};")
+#define KILN_PACK_INTEGERS(type)                         \
+  KILN_PACK(                                             \
+      ".reg .s32 a, b, c, d;\n.reg .b32 high;\n"         \
+      "cvt.rni.s32.f32 a, %1;\ncvt.rni.s32.f32 b, %2;\n" \
+      "cvt.rni.s32.f32 c, %3;\ncvt.rni.s32.f32 d, %4;\n" \
+      "cvt.pack.sat." type                               \
+      ".s32.b32 high, d, c, 0;\n"                        \
+      "cvt.pack.sat." type ".s32.b32 %0, b, a, high;")
+  if constexpr (is_same<T, f8e4m3fn>) KILN_PACK_FLOATS("e4m3x2");
+  if constexpr (is_same<T, f8e5m2>) KILN_PACK_FLOATS("e5m2x2");
+  if constexpr (is_same<T, i8>) KILN_PACK_INTEGERS("s8");
+  if constexpr (is_same<T, u8>) KILN_PACK_INTEGERS("u8");
+#undef KILN_PACK_INTEGERS
+#undef KILN_PACK_FLOATS
+#undef KILN_PACK
+  return word;
+}
+
 /// Rounds to the 10 fraction bits of TF32. Without this `mma<f32>` truncates. Needs sm_80.
 __device__ __forceinline__ u32 to_tf32(f32 x) {
   u32 bits;

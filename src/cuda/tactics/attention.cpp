@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <utility>
 
 #include "cuda/codegen/kernel_writer.h"
 #include "cuda/driver/gpu.h"
+#include "cuda/tactics/copy_engine.h"
 #include "cuda/tactics/tactics.h"
 
 namespace tk::cuda {
@@ -54,7 +56,7 @@ class Attention {
 
   int shared_size(const Tiling& tiling) const {
     const auto pitch = [](int features) { return 2 * ((features + 15) / 16 * 16 + 8); };
-    return tiling.queries() * pitch(std::max(depth(), value_depth())) +
+    return tiling.queries() * pitch(depth()) +
            tiling.stages * tiling.keys * (pitch(depth()) + pitch(value_depth()));
   }
 
@@ -69,8 +71,64 @@ class Attention {
         kernel.pointer(str("{}_row", kOperands.at(operand)), at, *start);
     }
     return kernel.launch(
-        "attention.cuh", "flash_attention",
+        "flash_attention.cuh", "flash_attention",
         {pairs() * ceil_div(queries(), tiling.queries()), 32 * tiling.warps, shared_size(tiling)});
+  }
+
+  /// For q, k and v, without boxes. Empty if Hopper's kernel cannot take them.
+  std::vector<TensorMap> tensor_maps() const {
+    const auto in_panels = [](int features) { return features == 64 || features == 128; };
+    if (!is_on_hopper(step_) || !in_panels(depth()) || !in_panels(value_depth()) || keys() == 0)
+      return {};
+    std::vector<TensorMap> maps;
+    for (size_t operand = 0; operand < 3; ++operand) {
+      const Shape shape = step_.shape(node_.inputs[operand]);
+      const Index loops = variables(shape);
+      const auto location =
+          locate(step_.plan, step_.group, step_.indexer(), node_.inputs[operand], loops);
+      const auto view = location ? as_affine(location->position, loops) : std::nullopt;
+      if (!location || !view || view->strides[3] != 1) return {};
+      TensorMap& map = maps.emplace_back(
+          TensorMap{{location->buffer, view->offset.value()}, {shape[3].value()}});
+      for (int axis = 2; axis >= 0; --axis) {
+        map.sizes.push_back(shape[axis].value());
+        map.strides.push_back(stride_or(view->strides[axis], shape[axis], map.sizes[0]));
+      }
+      if (!is_reachable(step_, map)) return {};
+    }
+    return maps;
+  }
+
+  Launch on_hopper(int groups, int tile_keys) const {
+    const int64_t tiles = ceil_div(keys(), tile_keys).value();
+    const int stage_size = 2 * tile_keys * (depth() + value_depth());
+    const auto stages = static_cast<int>(std::min<int64_t>(tiles, stage_size > (32 << 10) ? 2 : 3));
+    const DType dtype = node_.inputs[0].dtype();
+    KernelWriter kernel = describe(vector_width(keys(), 2));
+    kernel.integer("kTileKeys", tile_keys);
+    kernel.integer("kStages", stages);
+    kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, wgmma_types(dtype, dtype)));
+    kernel.member(str("KILN_WGMMA_HELD({})", wgmma_types(dtype, dtype)));
+    Coordinates at;
+    const Index pair = unflatten(at.add("pair", pairs()), {q_[0], q_[1]});
+    kernel.function("batch", at, pair[0]);
+    kernel.function("head", at, pair[1]);
+    kernel.function("group", at, pair[1] / (q_[1] / v_[1]));
+    std::vector<TensorMap> maps = tensor_maps();
+    for (size_t operand = 0; operand < 3; ++operand) {
+      maps[operand].box = {64, operand == 0 ? 64 * groups : tile_keys, 1, 1};
+      kernel.tensor_map(str("{}_map", kOperands.at(operand)), maps[operand]);
+    }
+    return kernel.launch("hopper_attention.cuh", "hopper_attention",
+                         {.blocks = pairs() * ceil_div(queries(), 64 * groups),
+                          .threads = 128 * groups,
+                          .shared_size = 128 * groups * depth() + stages * stage_size + 64,
+                          .resident = std::max(512 / registers(tile_keys) / groups, 1)});
+  }
+
+  /// About how many a thread of Hopper's kernel needs.
+  int registers(int tile_keys) const {
+    return value_depth() / 2 + tile_keys * (node_.inputs.size() == 4 ? 3 : 2) / 4 + 32;
   }
 
  private:
@@ -129,6 +187,28 @@ class Attention {
   Shape v_;
 };
 
+Candidates hopper_tilings(const Attention& attention, bool few) {
+  if (attention.tensor_maps().empty()) return {};
+  // Tiles of equal size, so that a short sequence is padded least.
+  const int64_t steps = ceil_div(attention.keys(), 16).value();
+  Candidates list;
+  int previous = 0;
+  for (const int most : {128, 256, 64}) {
+    const auto tile_keys =
+        static_cast<int>(16 * ceil_div(steps, ceil_div(steps, most / 16)).value());
+    if (tile_keys == std::exchange(previous, tile_keys) || (most == 256 && tile_keys <= 128))
+      continue;
+    for (const int groups : few ? std::vector{1} : std::vector{2, 1, 4}) {
+      if (attention.registers(tile_keys) > std::min(512 / groups, 208) ||
+          64 * groups >= attention.queries().value() + 64)
+        continue;
+      list.push_back({str("wgmma attention {}x{}", 64 * groups, tile_keys),
+                      [=] { return Tactic{attention.on_hopper(groups, tile_keys)}; }});
+    }
+  }
+  return list;
+}
+
 }  // namespace
 
 bool has_attention_kernel(const Node& node, const Gpu& gpu) {
@@ -147,14 +227,16 @@ Candidates attention_candidates(const Step& step) {
             [=] { return Tactic{attention.by_query(threads)}; }};
   };
   Candidates list;
-  if (queries <= 4) list = {by_query(512), by_query(1024)};
+  if (queries <= 4) list = {by_query(512)};
+  const bool few =
+      known_or(attention.pairs() * queries, INT64_MAX) < int64_t{128} * step.gpu().multiprocessors;
+  const Candidates hopper = hopper_tilings(attention, few);
+  list.insert(list.end(), hopper.begin(), hopper.end());
   if (attention.has_rows()) {
     using Tiling = Attention::Tiling;
-    const bool few = known_or(attention.pairs() * queries, INT64_MAX) <
-                     int64_t{128} * step.gpu().multiprocessors;
-    std::vector<Tiling> tilings = {{4, 1, 64, 2}, {4, 2, 64, 2}, {8, 1, 64, 3},
-                                   {4, 1, 64, 3}, {7, 1, 64, 3}, {7, 2, 32, 3}};
-    if (few) tilings = {{2, 1, 64, 3}, {4, 1, 64, 3}, {4, 1, 128, 3}, {2, 1, 128, 3}};
+
+    std::vector<Tiling> tilings = {{4, 1, 64, 2}, {4, 2, 64, 2}};
+    if (few) tilings = {{4, 1, 64, 3}, {2, 1, 64, 3}};
     tilings.push_back({4, 1, 32, 2});
     for (const Tiling& tiling : tilings) {
       // The sums and the scores must fit in registers.

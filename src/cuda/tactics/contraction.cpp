@@ -19,6 +19,16 @@ bool is_one_matrix(Value operand) {
   return std::all_of(shape.begin(), shape.end() - 2, [](const Dim& size) { return size == 1; });
 }
 
+bool is_quantized(const Node& contraction) {
+  const auto both_are = [&](DType first, DType second) {
+    return std::all_of(contraction.inputs.begin(), contraction.inputs.end(), [&](Value operand) {
+      return operand.is(Op::cast) && operand.dtype() == DType::f32 &&
+             (operand.input(0).dtype() == first || operand.input(0).dtype() == second);
+    });
+  };
+  return both_are(DType::i8, DType::u8) || both_are(DType::f8e4m3fn, DType::f8e5m2);
+}
+
 Element under_window(const Step& step, const Index& index, const Index& tap) {
   const Node& node = step.root();
   const Window window = Window::of(node.attributes);
@@ -38,7 +48,8 @@ Element under_window(const Step& step, const Index& index, const Index& tap) {
   return element;
 }
 
-Contraction::Contraction(const Step& step) : step_(step), is_matmul_(step.root().op == Op::matmul) {
+Contraction::Contraction(const Step& step)
+    : step_(step), operands_(step.root().inputs), is_matmul_(step.root().op == Op::matmul) {
   const Shape shape = step.shape(step.group.root());
   const Shape a = step.shape(value(Operand::a));
   if (is_matmul_) {
@@ -58,6 +69,14 @@ Contraction::Contraction(const Step& step) : step_(step), is_matmul_(step.root()
   }
   rows = product(lines_);
   depth = product(filter_) * channels;
+}
+
+Contraction Contraction::in_stored_types() const {
+  Contraction stored = *this;
+  if (is_quantized(step_.root())) {
+    for (Value& operand : stored.operands_) operand = operand.input(0);
+  }
+  return stored;
 }
 
 Index Contraction::result(const Dim& group, const Dim& row, const Dim& column) const {
@@ -101,8 +120,8 @@ std::optional<Contraction::Strided> Contraction::strided(Operand operand) const 
                  affine->strides[2]};
 }
 
-void Contraction::describe(KernelWriter& kernel) const {
-  kernel.type("Element", dtype());
+void Contraction::describe(KernelWriter& kernel, DType element) const {
+  kernel.type("Element", element);
   kernel.flag("kFixedB", step_.is_fixed(value(Operand::b)));
   kernel.size("rows", rows);
   kernel.size("columns", columns);

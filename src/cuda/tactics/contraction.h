@@ -7,6 +7,9 @@ namespace tk::cuda {
 /// Whether a matmul operand has no batch.
 bool is_one_matrix(Value operand);
 
+/// Whether both operands are 8-bit values cast to float32, in a pair that tensor cores multiply.
+bool is_quantized(const Node& contraction);
+
 /// The element of a convolution's or a pool's input that `tap` meets for the result at `index`.
 Element under_window(const Step& step, const Index& index, const Index& tap);
 
@@ -20,7 +23,10 @@ class Contraction {
   enum class Operand : uint8_t { a, b };
 
   const Step& step() const { return step_; }
-  Value value(Operand operand) const { return step_.root().inputs[static_cast<size_t>(operand)]; }
+  /// The same product, with quantized operands as they are before their casts.
+  Contraction in_stored_types() const;
+
+  Value value(Operand operand) const { return operands_[static_cast<size_t>(operand)]; }
   DType dtype() const { return value(Operand::a).dtype(); }
 
   Dim batch, rows, columns, depth;
@@ -37,8 +43,8 @@ class Contraction {
   };
   std::optional<Strided> strided(Operand operand) const;
 
-  /// Adds the element type and the sizes.
-  void describe(KernelWriter& kernel) const;
+  /// Adds the sizes, and the type in which the kernel holds the operands.
+  void describe(KernelWriter& kernel, DType element) const;
   /// Adds `a` or `b`(batch, line, step), which gives `width` elements along the depth.
   void add_reader(KernelWriter& kernel, Operand operand, int width) const;
   /// Adds the epilogue at (batch, row, vector of columns).
@@ -46,6 +52,7 @@ class Contraction {
 
  private:
   const Step& step_;
+  Values operands_;
   bool is_matmul_;
   Shape outer_;   ///< The result's axes that the batch counts (matmul).
   Shape lines_;   ///< Those that the rows count.

@@ -3,6 +3,7 @@
 
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/contraction.h"
+#include "cuda/tactics/copy_engine.h"
 #include "cuda/tactics/hopper_schedule.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/weights.h"
@@ -19,18 +20,6 @@ struct Feed {
   int64_t channels = 0;  ///< In one tap, or the whole depth if there is no window.
   Shape filter = {1, 1};
 };
-
-/// The copy engine takes addresses and strides that are positive multiples of 16 bytes.
-bool is_reachable(const Step& step, const TensorMap& map) {
-  return step.is_aligned(map.base.buffer, map.base.position, 8) &&
-         std::all_of(map.strides.begin(), map.strides.end(),
-                     [](int64_t stride) { return stride > 0 && stride % 8 == 0; });
-}
-
-/// A stride for an axis that has one element, and so none of its own.
-int64_t stride_or(const Dim& stride, const Dim& size, int64_t inner) {
-  return size == 1 ? (inner + 7) / 8 * 8 : stride.value();
-}
 
 /// Rows are visited as 32 block + 8 t + 2 j + e, with j outside t; see the kernel for why.
 std::optional<TensorMap> shuffled_columns(const Contraction& problem) {
@@ -83,7 +72,7 @@ bool add_sliding(const Contraction& problem, Feed& feed) {
   // Where a row of the filter is short and meets no padding, it is one tap of overlapping pixels.
   const int64_t span = feed.filter[1].value() * feed.channels;
   if (before[1] == 0 && after[1] == 0 && window.dilations[1] == 1 && pixel == feed.channels &&
-      span <= 64) {
+      byte_size(problem.dtype(), span) <= 128) {
     feed.channels = span;
     feed.filter[1] = 1;
     width = step.shape(step.group.root()).back().value();
@@ -105,7 +94,7 @@ bool add_sliding(const Contraction& problem, Feed& feed) {
             {pixel, row, image},
             {},
             sliding};
-  return feed.channels % 8 == 0;
+  return byte_size(problem.dtype(), feed.channels) % 16 == 0;
 }
 
 std::optional<Feed> find_feed(const Contraction& problem) {
@@ -151,10 +140,18 @@ void describe_window(const Contraction& problem, const Feed& feed,
 Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
               const HopperSchedule& s) {
   KernelWriter kernel(problem.step());
-  problem.describe(kernel);
+  problem.describe(kernel, problem.dtype());
   kernel.integer("kTileM", s.tile_m);
   kernel.integer("kTileN", s.tile_n);
-  kernel.integer("kTileK", sizes.tile_k);
+  const DType dtype = problem.dtype();
+  const int64_t tile_k = sizes.row_size / byte_size(dtype, 1);
+  kernel.integer("kTileK", tile_k);
+  kernel.type("Sum", is_float(dtype) ? DType::f32 : DType::i32);
+  kernel.member(str("KILN_WGMMA_{}({}, {})",
+                    is_half(dtype)    ? "HALF"
+                    : is_float(dtype) ? "FLOAT8"
+                                      : "INT8",
+                    s.tile_n, wgmma_types(dtype, problem.value(Operand::b).dtype())));
   kernel.integer("kStages", s.stages);
   kernel.integer("kGroups", s.groups);
   kernel.integer("kTeams", s.teams);
@@ -166,8 +163,8 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
   kernel.integer("kChannels", feed.channels);
   kernel.flag("kSliding", feed.a.sliding.has_value());
   if (feed.a.sliding) describe_window(problem, feed, *feed.a.sliding, kernel);
-  feed.a.box = {sizes.tile_k, s.tile_m};
-  feed.b.box = {sizes.tile_k, 2, 4, 4, s.tile_n / 32 / s.sharers};
+  feed.a.box = {tile_k, s.tile_m};
+  feed.b.box = {tile_k, 2, 4, 4, s.tile_n / 32 / s.sharers};
   kernel.tensor_map("a_map", feed.a);
   kernel.tensor_map("b_map", feed.b);
   problem.add_epilogue(kernel, vector_width(problem.columns, 8));
@@ -186,22 +183,24 @@ int epilogue_ops(const Group& group) {
 
 }  // namespace
 
-Candidates hopper_candidates(const Contraction& problem) {
-  const Step& step = problem.step();
-  if (step.gpu().capability != 90 || !step.setting.specialized || step.setting.wide ||
-      !is_half(problem.dtype()) || problem.batch != 1 || problem.depth == 0) {
+Candidates hopper_candidates(const Contraction& general) {
+  const Step& step = general.step();
+  const Contraction problem = general.in_stored_types();
+  if (!is_on_hopper(step) || !(is_half(problem.dtype()) || is_quantized(step.root())) ||
+      problem.batch != 1 || problem.depth == 0) {
     return {};
   }
   const auto feed = find_feed(problem);
   if (!feed) return {};
-  const int tile_k = power_of_two(feed->channels, 16, 64);
-  const HopperProblem sizes{
-      .rows = problem.rows.value(),
-      .columns = problem.columns.value(),
-      .tile_k = tile_k,
-      .steps = (product(feed->filter) * ceil_div(feed->channels, tile_k)).value(),
-      .ragged = problem.columns % 8 != 0,
-      .epilogue_ops = epilogue_ops(step.group)};
+  const int64_t tap_size = byte_size(problem.dtype(), feed->channels);
+  const int row_size = power_of_two(tap_size, 32, 128);
+  const HopperProblem sizes{.rows = problem.rows.value(),
+                            .columns = problem.columns.value(),
+                            .row_size = row_size,
+                            .steps = (product(feed->filter) * ceil_div(tap_size, row_size)).value(),
+                            .sliding = feed->a.sliding.has_value(),
+                            .ragged = problem.columns % 8 != 0,
+                            .epilogue_ops = epilogue_ops(step.group)};
   Candidates list;
   for (const HopperSchedule& schedule : hopper_schedules(sizes, step.gpu())) {
     list.push_back({to_string(schedule),

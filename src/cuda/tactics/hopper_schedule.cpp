@@ -10,7 +10,7 @@
 namespace tk::cuda {
 namespace {
 
-constexpr size_t kShortlist = 14;
+constexpr size_t kShortlist = 9;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -45,7 +45,7 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   } else if (problem.ragged) {
     scratch += 4 * s.groups * 16 * 36 * 4;
   }
-  const int stage_size = (s.tile_m + s.tile_n) * problem.tile_k * 2;
+  const int stage_size = (s.tile_m + s.tile_n) * problem.row_size;
   const int room = gpu.shared_per_multiprocessor / s.resident - 1024 - scratch;
   const int64_t needed = ceil_div(problem.steps, s.splits) * ceil_div(tiles * s.splits, s.blocks);
   s.stages = static_cast<int>(std::min<int64_t>({room / stage_size, needed, 12}));
@@ -60,7 +60,8 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
 
 /// In clock cycles. It only has to get the best few into the shortlist; timing does the rest.
 double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
-  constexpr double kBytesPerCycle = 44;  // From the L2 cache into one multiprocessor.
+  constexpr double kCyclesPerPixel = 4;  // That the copy engine takes under a window.
+  constexpr double kBytesPerCycle = 56;  // From the L2 cache into one multiprocessor.
   constexpr double kLatency = 900;
   const int64_t units = tile_count(problem, s) * s.splits;
   // Clusters cannot straddle the groups of multiprocessors, which leaves some of them out.
@@ -71,20 +72,23 @@ double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gp
 
   // A narrow instruction is bound by reading its operands from shared memory.
   const double multiply =
-      s.tile_m / 64.0 * problem.tile_k / 16 * std::max(s.tile_n / 2.0, 16 + s.tile_n / 4.0);
-  const double load = (s.tile_m + 1.0 * s.tile_n / s.sharers) * problem.tile_k * 2 / kBytesPerCycle;
+      s.tile_m / 64.0 * problem.row_size / 32 * std::max(s.tile_n / 2.0, 16 + s.tile_n / 4.0);
+  // Sharing relieves the L2 cache, but each block still receives the whole tile.
+  const double bytes = (s.tile_m + (s.sharers > 1 ? 0.8 : 1) * s.tile_n) * problem.row_size;
+  const double load =
+      std::max(bytes / kBytesPerCycle, problem.sliding ? kCyclesPerPixel * s.tile_m : 0);
   const double loop = steps * std::max({multiply, load, kLatency / s.stages / together});
   const double per_element =
       (problem.epilogue_ops + (problem.ragged ? 8 : 3)) / (s.groups * together > 1 ? 100.0 : 64.0);
   const double epilogue = 200 + per_element * s.tile_m * s.tile_n / s.splits +
-                          (s.splits > 1 ? 500 + s.tile_m * s.tile_n / 8.0 : 0);
+                          (s.splits > 1 ? 900 + s.tile_m * s.tile_n / 4.0 : 0);
 
   const bool overlaps = s.teams > 1 || together > 1;
   const double body = overlaps
                           ? rounds * std::max(loop, epilogue) + std::min(loop, epilogue) * together
                           : rounds * (loop + epilogue);
   // A block that leaves room for the next kernel's lets that one start early.
-  return kLatency + body + (s.resident == 1 ? 600 : 0);
+  return kLatency + body + (s.resident == 1 ? 300 : 0) + (s.sharers > 1 ? 1000 : 0);
 }
 
 }  // namespace
@@ -119,7 +123,7 @@ std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const
   std::stable_sort(ranked.begin(), ranked.end(), by_cost);
   std::map<std::tuple<int, int, int, int, int>, int> seen;
   for (auto& [cycles, s] : ranked)
-    cycles *= 1 + 0.1 * seen[{s.groups, s.teams, s.splits, s.sharers, s.resident}]++;
+    cycles *= 1 + 0.06 * seen[{s.groups, s.teams, s.splits, s.sharers, s.resident}]++;
   std::stable_sort(ranked.begin(), ranked.end(), by_cost);
 
   std::vector<HopperSchedule> best;

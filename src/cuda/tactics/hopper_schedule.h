@@ -12,8 +12,9 @@ struct Gpu;
 
 struct HopperProblem {
   int64_t rows, columns;
-  int tile_k;
-  int64_t steps;     ///< Of `tile_k`, in the whole depth.
+  int row_size;      ///< The bytes of depth in one step.
+  int64_t steps;     ///< In the whole depth.
+  bool sliding;      ///< The left operand is an image under a window.
   bool ragged;       ///< The rows of the result are not whole runs of eight.
   int epilogue_ops;  ///< For each element.
 };

@@ -33,6 +33,15 @@ bool is_weight(Value value) {
   return value.is(Op::constant);
 }
 
+/// Whether a few steps of arithmetic give `value` from constants, as they do a dequantized weight.
+bool is_from_weights(Value value, int depth = 12) {
+  const Values& inputs = value.node().inputs;
+  if (depth == 0 || !(is_elementwise(value.op()) || is_movement(value.op())))
+    return value.is(Op::constant);
+  return std::all_of(inputs.begin(), inputs.end(),
+                     [&](Value input) { return is_from_weights(input, depth - 1); });
+}
+
 /// Every contraction wants both operands contiguous along the depth.
 Need need(const Node& node, size_t position) {
   using enum Need::Kind;
@@ -41,7 +50,10 @@ Need need(const Node& node, size_t position) {
   switch (node.op) {
     case Op::matmul:
       if (position == 0) return {is_one_matrix(node.inputs[1]) ? matrix : strided, row_major(rank)};
-      return is_weight(input) ? Need{dense, swap_last_two(rank)} : Need{repeatedly};
+      if (is_weight(is_quantized(node) ? input.input(0) : input))
+        return {dense, swap_last_two(rank)};
+      // Narrow weights are unpacked as they are read, so that they stay narrow in memory.
+      return is_from_weights(input) ? Need{once, swap_last_two(rank)} : Need{repeatedly};
     case Op::conv:
       if (position == 0) return {strided, channels_last(rank)};
       return {dense, is_depthwise(node) ? AxisOrder{1, 2, 3, 0} : channels_last(rank)};
@@ -70,7 +82,7 @@ bool Step::is_aligned(int buffer, const Dim& position, int width) const {
   const Buffer& target = plan.buffers[buffer];
   const bool is_callers = target.home == Buffer::Home::input || target.home == Buffer::Home::output;
   const int bits = bit_width(target.value.dtype());
-  return bits >= 8 && (setting.aligned || !is_callers) &&
+  return (bits >= 8 || width * bits >= 32) && (setting.aligned || !is_callers) &&
          position % std::min(width, 128 / bits) == 0;
 }
 
@@ -98,7 +110,13 @@ Candidates candidates(const Step& step) {
 }
 
 Demands cuda_demands() {
-  return {need, [](const Node& node) { return node.op != Op::scatter && node.op != Op::suppress; }};
+  const auto need_in_stored_type = [](const Node& node, size_t position) {
+    Need result = need(node, position);
+    result.before_cast = (node.op == Op::matmul || node.op == Op::conv) && is_quantized(node);
+    return result;
+  };
+  return {need_in_stored_type,
+          [](const Node& node) { return node.op != Op::scatter && node.op != Op::suppress; }};
 }
 
 }  // namespace tk::cuda

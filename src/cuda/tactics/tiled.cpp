@@ -17,14 +17,15 @@ struct Tile {
 
 Launch tiled(const Contraction& problem, Tile tile) {
   const Step& step = problem.step();
-  const DType dtype = problem.dtype();
+  // float16 holds every 8-bit value exactly.
+  const DType dtype = is_quantized(step.root()) ? DType::f16 : problem.dtype();
   const bool tensor_cores =
       step.gpu().capability >= 80 && (is_half(dtype) || (dtype == DType::f32 && step.setting.tf32));
   const int stored_size = is_half(dtype) && !tensor_cores ? 4 : bit_width(dtype) / 8;
   const int tile_k = std::min(64 / stored_size, 32);
 
   KernelWriter kernel(step);
-  problem.describe(kernel);
+  problem.describe(kernel, dtype);
   kernel.flag("kTensorCores", tensor_cores);
   kernel.integer("kTileM", tile.m);
   kernel.integer("kTileN", tile.n);
@@ -49,7 +50,7 @@ Launch gemv(const Contraction& problem, int width, int team, int rows) {
   const int threads = std::max(team, 128);
   const int64_t steps = problem.depth.value() / width;
   KernelWriter kernel(problem.step());
-  problem.describe(kernel);
+  problem.describe(kernel, problem.dtype());
   kernel.integer("kWidth", width);
   kernel.integer("kTeam", team);
   kernel.integer("kRows", rows);
@@ -91,7 +92,7 @@ Candidates gemv_candidates(const Contraction& problem) {
   if (rows > 4 &&
       (rows > 64 || known_or(problem.columns * problem.depth * rows, INT64_MAX) > (8 << 20)))
     return {};
-  const int width = vector_width(problem.channels, vector_limit(problem.dtype()));
+  const int width = vector_width(problem.channels, vector_limit(problem.in_stored_types().dtype()));
   const int64_t steps = problem.depth.value() / width;
   const int at_once = static_cast<int>(rows > 4 ? 2 : std::max<int64_t>(rows, 1));
   Candidates list;

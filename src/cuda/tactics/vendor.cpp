@@ -160,7 +160,7 @@ Candidates vendor_candidates(const Contraction& problem) {
   if (!destination) return {};
   const auto built_in = match_epilogue(problem, *destination);
   const BuiltInEpilogue epilogue = built_in.value_or(BuiltInEpilogue{});
-  const VendorLimits limits{.count = 3, .workspace_size = step.setting.workspace_size};
+  const VendorLimits limits{.count = 2, .workspace_size = step.setting.workspace_size};
   Offer offer = cublas_offer(problem, epilogue, limits);
   if (offer.tactics.empty()) offer = cudnn_offer(problem, epilogue, limits);
 

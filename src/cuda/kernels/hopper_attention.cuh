@@ -1,0 +1,123 @@
+#pragma once
+
+#include "attention.cuh"
+#include "hopper.cuh"
+
+namespace kiln {
+
+/// Attention on Hopper, for depths that are whole panels of 64 features. Each warpgroup takes 64
+/// queries. The copy engine streams tiles of keys and values through `kStages` stages, which for a
+/// short sequence hold all of it. A warpgroup's softmax overlaps with the products of the others on
+/// its multiprocessor.
+template <class K>
+KILN_INLINE void hopper_attention(const K& k) {
+  constexpr int kGroups = K::kThreads / 128;
+  constexpr int kPanels = K::kDepth / 64;
+  constexpr int kValuePanels = K::kValueDepth / 64;
+  constexpr int kQueryPanelSize = kGroups * 64 * 128;
+  constexpr int kPanelSize = K::kTileKeys * 128;
+  constexpr int kStageSize = (kPanels + kValuePanels) * kPanelSize;
+  const u32 queries = shared_address(dynamic_shared());
+  const auto keys = [&](int stage) {
+    return queries + kPanels * kQueryPanelSize + stage * kStageSize;
+  };
+  const auto values = [&](int stage) { return keys(stage) + kPanels * kPanelSize; };
+  const auto keys_full = [&](int stage) { return Barrier{keys(K::kStages) + 16 * stage}; };
+  const auto values_full = [&](int stage) { return Barrier{keys_full(stage).address + 8}; };
+
+  // The last queries see the most keys, so they go first.
+  const Index query_tiles = ceil_div(k.queries(), 64 * kGroups);
+  Index pair = blockIdx.x;
+  const Index block_top = (query_tiles - 1 - take_digit(pair, query_tiles)) * 64 * kGroups;
+  const int warp = shuffle(int(threadIdx.x / 32), 0);
+  const Index group_top = block_top + warp / 4 * 64;
+  const Index top = block_top + warp * 16;
+  const auto tiles_until = [&](Index query) {
+    return ceil_div(greatest(visible_keys(k, query), 0), K::kTileKeys);
+  };
+  const Index tiles = tiles_until(block_top + 64 * kGroups - 1);
+  const Index own_tiles = group_top < k.queries() ? tiles_until(group_top + 63) : 0;
+
+  const auto load_tile = [&](Index tile) {
+    const int stage = tile % K::kStages;
+    keys_full(stage).arrive_expecting(kPanels * (kPanelSize + (tile == 0 ? kQueryPanelSize : 0)));
+    KILN_UNROLL for (int p = 0; p < kPanels; ++p) {
+      if (tile == 0)
+        copy_tile(queries + p * kQueryPanelSize, keys_full(0), k.q_map, 64 * p, block_top,
+                  k.head(pair), k.batch(pair));
+      copy_tile(keys(stage) + p * kPanelSize, keys_full(stage), k.k_map, 64 * p,
+                tile * K::kTileKeys, k.group(pair), k.batch(pair));
+    }
+    values_full(stage).arrive_expecting(kValuePanels * kPanelSize);
+    KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
+      copy_tile(values(stage) + p * kPanelSize, values_full(stage), k.v_map, 64 * p,
+                tile * K::kTileKeys, k.group(pair), k.batch(pair));
+    }
+  };
+  if (threadIdx.x == 0) {
+    prefetch_map(k.q_map);
+    prefetch_map(k.k_map);
+    prefetch_map(k.v_map);
+    KILN_UNROLL for (int stage = 0; stage < K::kStages; ++stage) {
+      keys_full(stage).init(1);
+      values_full(stage).init(1);
+    }
+    publish_barriers();
+  }
+  __syncthreads();
+  await_inputs();
+  if (threadIdx.x == 0) {
+    for (Index tile = 0; tile < least(tiles, K::kStages); ++tile) load_tile(tile);
+  }
+  __syncwarp();
+
+  QuerySlab<K> slab;
+  const auto attend = [&](Index tile, bool edge) {
+    const int stage = tile % K::kStages;
+    const u32 parity = tile / K::kStages % 2;
+    typename QuerySlab<K>::Scores mask, scores;
+    slab.fetch_mask(k, pair, top, tile * K::kTileKeys, edge, mask);
+    keys_full(stage).wait(parity);
+    const u64 a = describe_rows<128>(queries + warp / 4 * 64 * 128);
+    const u64 b = describe_rows<128>(keys(stage));
+    wgmma_begin();
+    KILN_UNROLL for (int d = 0; d < 4 * kPanels; ++d) {
+      K::wgmma(scores[0], a + d / 4 * (kQueryPanelSize / 16) + d % 4 * 2,
+               b + d / 4 * (kPanelSize / 16) + d % 4 * 2, d > 0);
+    }
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin<K::kTileKeys / 2>(scores[0]);
+
+    slab.admit(k, top, tile * K::kTileKeys, edge, mask, scores);
+    u32 weights[K::kTileKeys / 16][4];
+    KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n) slab.weigh(scores, n, weights[n]);
+
+    values_full(stage).wait(parity);
+    const u64 v = describe_rows<128>(values(stage));
+    pin<K::kTileKeys / 4>(weights[0]);
+    pin<K::kValueDepth / 2>(slab.results[0]);
+    wgmma_begin();
+    KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n) {
+      KILN_UNROLL for (int p = 0; p < kValuePanels; ++p)
+          K::wgmma_held(slab.results[8 * p], weights[n], v + (p * kPanelSize + n * 16 * 128) / 16);
+    }
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin<K::kValueDepth / 2>(slab.results[0]);
+  };
+
+  for (Index tile = 0; tile < tiles; ++tile) {
+    if (tile < own_tiles) {
+      (tile + 1) * K::kTileKeys <= visible_keys(k, group_top) ? attend(tile, false)
+                                                              : attend(tile, true);
+    }
+    if (tile + K::kStages >= tiles) continue;
+    __syncthreads();
+    if (threadIdx.x == 0) load_tile(tile + K::kStages);
+    __syncwarp();
+  }
+  slab.finish(k, pair, top);
+}
+
+}  // namespace kiln

@@ -1,0 +1,39 @@
+#include "cuda/tactics/copy_engine.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "cuda/driver/gpu.h"
+
+namespace tk::cuda {
+
+bool is_on_hopper(const Step& step) {
+  return step.gpu().capability == 90 && step.setting.specialized && !step.setting.wide;
+}
+
+bool is_reachable(const Step& step, const TensorMap& map) {
+  const int unit = 128 / bit_width(step.plan.buffers[map.base.buffer].value.dtype());
+  return step.is_aligned(map.base.buffer, map.base.position, unit) &&
+         std::all_of(map.strides.begin(), map.strides.end(),
+                     [=](int64_t stride) { return stride > 0 && stride % unit == 0; });
+}
+
+int64_t stride_or(const Dim& stride, const Dim& size, int64_t inner) {
+  return size == 1 ? (inner + 15) / 16 * 16 : stride.value();
+}
+
+std::string wgmma_types(DType a, DType b) {
+  const auto name = [](DType dtype) {
+    switch (dtype) {
+      case DType::f16: return "f16";
+      case DType::bf16: return "bf16";
+      case DType::f8e4m3fn: return "e4m3";
+      case DType::f8e5m2: return "e5m2";
+      case DType::i8: return "s8";
+      default: return "u8";
+    }
+  };
+  return str("\"{}.{}\"", name(a), name(b));
+}
+
+}  // namespace tk::cuda
