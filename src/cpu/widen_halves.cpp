@@ -8,7 +8,12 @@
 namespace tk::cpu {
 namespace {
 
+bool is_narrow(DType type) { return is_half(type) || type == DType::i8 || type == DType::u8; }
+
 bool needs_widening(const Node* node) {
+  if (node->op == Op::pool && node->attributes.kind() == Reduction::max) {
+    return is_narrow(node->types[0].dtype);
+  }
   return node->op >= Op::matmul && node->op <= Op::attention &&
          std::any_of(node->inputs.begin(), node->inputs.end(),
                      [](Value input) { return is_half(input.dtype()); });
@@ -24,7 +29,7 @@ std::shared_ptr<const Graph> widen_halves(std::shared_ptr<const Graph> graph) {
     Values inputs;
     for (const Value input : old.inputs) {
       Value& wide = widened[input.id()];
-      if (!wide) wide = is_half(input.dtype()) ? cast(into[input], DType::f32) : into[input];
+      if (!wide) wide = is_narrow(input.dtype()) ? cast(into[input], DType::f32) : into[input];
       inputs.push_back(wide);
     }
     return cast(into.graph().add(old.op, inputs, old.attributes).result(), old.types[0].dtype);

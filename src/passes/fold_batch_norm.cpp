@@ -1,5 +1,5 @@
 // (conv(x, w) + b) * s + t = conv(x, w * s) + (b * s + t), for constants with one value a channel.
-// The same holds for a matmul's columns.
+// The same holds for a matmul's columns. Quantized weights cannot take s, so it stays one factor.
 
 #include <algorithm>
 #include <cmath>
@@ -7,6 +7,7 @@
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/quantized.h"
 
 namespace tk {
 namespace {
@@ -29,14 +30,14 @@ bool is_per_channel(Value x, Value product) {
   return x.is(Op::constant);
 }
 
-bool is_moderate_scale(const Tensor& values, bool divides) {
+bool is_moderate_scale(const Tensor& values, bool divides, double smallest) {
   double largest = 0;
   for (int64_t i = 0; i < values.size(); ++i) {
     const double scale = divides ? 1 / values.real(i) : values.real(i);
     if (!std::isfinite(static_cast<float>(scale))) return false;
     largest = std::max(largest, std::abs(scale));
   }
-  return largest >= kSmallestScale;
+  return largest >= smallest;
 }
 
 Value scaled_weights(Value product, Value weights, Value scale) {
@@ -62,18 +63,22 @@ class Folder {
       if (x.dtype() == DType::f32 || x.dtype() == DType::f64) chains_[x.id()].product = x;
       return {};
     }
-    // Before a rounding, as in a quantized model, the last bit decides ties.
-    if (x.op() < Op::add || x.op() > Op::div || sensitive_[x.id()]) return {};
+    if ((x.op() < Op::add || x.op() > Op::div) && !is_real_cast(x)) return {};
     Affine chain = chains_[x.input(0).id()];
-    if (!chain.product || uses_.count(x.input(0)) != 1 ||
-        !is_per_channel(x.input(1), chain.product)) {
+    if (!chain.product || uses_.count(x.input(0)) != 1) return {};
+    const bool quantized = is_quantized_contraction(chain.product);
+    if (x.is(Op::cast)) {
+      if (quantized) chains_[x.id()] = chain;
       return {};
     }
-    const Value k = into[x.input(1)];
+    // Before a rounding the last bit decides ties, unless moving the scales has changed it anyway.
+    if ((sensitive_[x.id()] && !quantized) || !is_per_channel(x.input(1), chain.product)) return {};
+    const Value k = cast(into[x.input(1)], chain.product.dtype());
     if (x.is(Op::add) || x.is(Op::sub)) {
       chain.bias = chain.bias ? binary(x.op(), chain.bias, k) : x.is(Op::add) ? k : -k;
-    } else if (is_replaceable_constant(chain.product.input(1), uses_) &&
-               is_moderate_scale(*k.constant(), x.is(Op::div))) {
+    } else if ((quantized || is_replaceable_constant(chain.product.input(1), uses_)) &&
+               is_moderate_scale(*x.input(1).constant(), x.is(Op::div),
+                                 quantized ? 0 : kSmallestScale)) {
       chain.scale = binary(x.op(), chain.scale ? chain.scale : scalar_like(k, 1), k);
       if (chain.bias) chain.bias = binary(x.op(), chain.bias, k);
     } else {
@@ -89,12 +94,14 @@ class Folder {
     into.absorb(chain.product.node());
     into.absorb(x.node());
     Value result = into[chain.product];
-    if (chain.scale) {
+    if (chain.scale && is_quantized_contraction(chain.product)) {
+      result = result * chain.scale;
+    } else if (chain.scale) {
       const Values inputs = into.inputs(chain.product.node());
       result = with_inputs(chain.product,
                            {inputs[0], scaled_weights(chain.product, inputs[1], chain.scale)});
     }
-    return chain.bias ? result + chain.bias : result;
+    return cast(chain.bias ? result + chain.bias : result, x.dtype());
   }
 
   Uses uses_;

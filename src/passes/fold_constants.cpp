@@ -4,6 +4,7 @@
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/quantized.h"
 
 namespace tk {
 namespace {
@@ -37,7 +38,21 @@ double work_per_element(const Node& node) {
   }
 }
 
+/// The cast that decodes the weights of `x`, if it is a contraction that should read them as codes.
+Value kept_decoding(Value x, bool keeps_all) {
+  if (!x.is(Op::matmul) && !x.is(Op::conv)) return {};
+  if (is_quantized_contraction(x)) return x.input(1);
+  // A matmul of few rows takes as long as reading its weights does, so it unpacks them itself.
+  const bool weights_only = x.is(Op::matmul) && is_real(x.dtype()) &&
+                            !as_dequantization(under_views_and_casts(x.input(0)));
+  const Value weights = under_views_and_casts(x.input(1));
+  const std::optional<Dequantization> real = as_dequantization(weights);
+  const Value decoded = real ? real->decoded : weights;
+  return (keeps_all || (weights_only && real)) && decodes_matrix(decoded) ? decoded : Value();
+}
+
 struct Plan {
+  bool decodes_weights = false;
   bool computable = false;
   bool stored = false;    ///< Is better kept as a constant than as a node.
   double footprint = 0;   ///< The elements that the engine file holds for it.
@@ -48,7 +63,12 @@ struct Plan {
 
 class Folder {
  public:
-  explicit Folder(const Graph& graph) : uses_(graph), plans_(graph.value_count()) {
+  Folder(const Graph& graph, bool keeps_all_codes) : uses_(graph), plans_(graph.value_count()) {
+    for (const Node* node : graph.nodes()) {
+      if (is_host_step(node->op)) continue;
+      const Value decoded = kept_decoding(node->result(), keeps_all_codes);
+      if (decoded) plans_[decoded.id()].decodes_weights = true;
+    }
     for (const Node* node : graph.nodes()) decide(*node);
     for (const Output& output : graph.outputs()) plans_[output.value.id()].kept = true;
     for (size_t i = graph.nodes().size(); i-- > 0;) demand(*graph.nodes()[i]);
@@ -77,6 +97,7 @@ class Folder {
 
   void decide(const Node& node) {
     if (node.op == Op::input || is_host_step(node.op)) return;
+    if (plans_[node.result().id()].decodes_weights) return;
     double read = 0;
     double footprint = 0;
     for (const Value input : node.inputs) {
@@ -119,11 +140,14 @@ class Folder {
   std::vector<Plan> plans_;
 };
 
-}  // namespace
-
-std::shared_ptr<Graph> fold_constants(const Graph& graph) {
-  Folder folder(graph);
+std::shared_ptr<Graph> fold(const Graph& graph, bool keeps_all_codes) {
+  Folder folder(graph, keeps_all_codes);
   return rewrite(graph, [&](const Node& old, Rewriter& into) { return folder.fold(old, into); });
 }
+
+}  // namespace
+
+std::shared_ptr<Graph> fold_constants(const Graph& graph) { return fold(graph, false); }
+std::shared_ptr<Graph> fold_constants_but_codes(const Graph& graph) { return fold(graph, true); }
 
 }  // namespace tk

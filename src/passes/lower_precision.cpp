@@ -11,6 +11,7 @@
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/quantized.h"
 
 namespace tk {
 namespace {
@@ -18,6 +19,7 @@ namespace {
 /// How much a float32 value needs its type, in ascending order.
 enum class Need : uint8_t {
   none,      ///< It is computed in half.
+  epilogue,  ///< It follows a quantized contraction, in float32. Half spreads from where that ends.
   either,    ///< It is computed in float32, and any reader may round it.
   faint,     ///< A tensor below half's normal range: harmless as a term, ruinous as a factor.
   digits,    ///< Only a contraction may round it.
@@ -58,11 +60,22 @@ float largest_magnitude(const Tensor& tensor) {
   return std::bit_cast<float>(largest);
 }
 
+/// Whether `x` is codes times constant scales that half precision holds, as it does their products.
+bool dequantizes_within(Value x, DType half) {
+  const std::optional<Dequantization> real = as_dequantization(x);
+  const Tensor* scales =
+      real && real->scale ? under_views_and_casts(real->scale).constant() : nullptr;
+  if (scales == nullptr) return false;
+  if (half == DType::bf16 || scales->dtype() == half) return true;
+  const float largest = scales->dtype() == DType::f32 ? largest_magnitude(*scales) : 0;
+  return largest >= 0x1p-14 && largest <= 0x1p7;
+}
+
 class Analysis {
  public:
   Analysis(const Graph& graph, DType half)
       : half_(half),
-        sensitive_(find_error_sensitive(graph)),
+        sensitive_(find_error_sensitive(graph, false)),
         feeds_contraction_(graph.value_count()),
         needs_(graph.value_count(), Need::either) {
     for (size_t i = graph.nodes().size(); i-- > 0;) {
@@ -70,6 +83,9 @@ class Analysis {
       if (is_host_step(node.op)) continue;
       if (!is_contraction(node.op) && !feeds_contraction_[node.result().id()]) continue;
       for (const Value input : operands(node)) feeds_contraction_[input.id()] = true;
+      for (const Value input : node.inputs) {
+        if (is_code(input.dtype())) feeds_contraction_[input.id()] = true;
+      }
     }
     for (const Node* node : graph.nodes()) {
       if (node->op == Op::input || is_host_step(node->op)) continue;
@@ -88,9 +104,12 @@ class Analysis {
       if (from == DType::boolean) return Need::either;
       return is_integer(from) ? Need::integers : Need::digits;
     }
-    if (is_contraction(node.op)) return of_contraction(node);
-    const Need inherited = inherit(node);
     const Value result = node.result();
+    if (is_quantized_contraction(result)) return Need::range;
+    if (is_contraction(node.op)) return of_contraction(node);
+    if (node.op == Op::mul && is_quantized_contraction(result.input(0))) return Need::epilogue;
+    if (dequantizes_within(result, half_)) return Need::either;
+    const Need inherited = inherit(node);
     switch (node.op) {
       case Op::erf:
       case Op::tanh:
@@ -136,6 +155,8 @@ class Analysis {
 
   Need of_contraction(const Node& node) const {
     for (const Value input : operands(node)) {
+      // Attention has taken the scales of such queries and keys, and its scores are float32.
+      if (node.op == Op::attention && is_decoding(under_views(input))) continue;
       if (need(input) > (is_weight(input) ? Need::either : Need::digits)) return Need::digits;
     }
     const Dim& depth = node.inputs[0].dim(-1);
@@ -155,11 +176,13 @@ class Analysis {
   Need inherit(const Node& node) const {
     Need most = Need::none;
     bool reads_half = false;
+    bool reads_epilogue = false;
     bool reads_full = false;
     for (const Value input : operands(node)) {
       most = std::max(most, need(input));
       reads_half = reads_half || need(input) == Need::none;
-      reads_full = reads_full || (need(input) != Need::none && !is_weight(input));
+      reads_epilogue = reads_epilogue || need(input) == Need::epilogue;
+      reads_full = reads_full || (need(input) > Need::epilogue && !is_weight(input));
     }
     if (most == Need::integers) {
       const bool still_whole = is_movement(node.op) || node.op == Op::add || node.op == Op::sub;
@@ -168,7 +191,8 @@ class Analysis {
     if (most > Need::faint || (most == Need::faint && is_view(node.op))) return most;
     if (most == Need::faint && node.op == Op::mul) return Need::either;
     const int result = node.result().id();
-    if (!reads_half || sensitive_[result]) return Need::either;
+    if (reads_epilogue && !reads_half && is_elementwise(node.op)) return Need::epilogue;
+    if (!(reads_half || reads_epilogue) || sensitive_[result]) return Need::either;
     // Data that is only moved, as a key-value cache is, stays exact; so does what is added to a
     // result after the last contraction.
     const bool rounds_data = is_elementwise(node.op) && feeds_contraction_[result];
@@ -187,6 +211,9 @@ class Lowering {
       : analysis_(graph, half), half_(half), halves_(graph.value_count()) {}
 
   Value lower(const Node& old, const Rewriter& into) {
+    if (old.op == Op::cast && old.types[0].dtype == half_ && is_packed_weight(old.inputs[0])) {
+      return as_half(old.inputs[0], into);
+    }
     if (analysis_.need(old.result()) != Need::none) return {};
     Values inputs = into.inputs(old);
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -200,14 +227,31 @@ class Lowering {
   }
 
  private:
-  /// A weight is rounded under its views, so that all its readers share one copy.
+  bool is_packed_weight(Value x) const {
+    x = under_views(x);
+    const std::optional<Dequantization> real = as_dequantization(x);
+    return real && is_weight(real->codes()) && dequantizes_within(x, half_);
+  }
+
   Value as_half(Value old, const Rewriter& into) {
-    if (!halves_[old.id()]) {
-      halves_[old.id()] = is_view(old.op()) && is_weight(old)
-                              ? with_views(old, as_half(under_views(old), into))
-                              : cast(into[old], half_);
-    }
+    if (!halves_[old.id()]) halves_[old.id()] = rounded(old, into);
     return halves_[old.id()];
+  }
+
+  Value rounded(Value old, const Rewriter& into) {
+    const bool packed = is_packed_weight(old);
+    // A weight is rounded under its views, so that all its readers share one copy.
+    if (is_view(old.op()) && (packed || is_weight(old))) {
+      return with_views(old, as_half(under_views(old), into));
+    }
+    // Half precision holds every code, so a packed weight never needs float32.
+    if (const auto real = packed ? as_dequantization(old) : std::nullopt) {
+      const Value codes = as_half(real->decoded, into);
+      const Value centered = real->zero_point ? codes - as_half(real->zero_point, into) : codes;
+      return centered * as_half(real->scale, into);
+    }
+    const bool widens = is_decoding(old) || is_real_cast(old);
+    return cast(into[widens ? old.input(0) : old], half_);
   }
 
   Analysis analysis_;

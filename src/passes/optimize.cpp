@@ -21,17 +21,24 @@ std::vector<Pass> pipeline(const OptimizeOptions& options) {
   std::vector<Pass> passes = {fold};
   if (options.level > 0) {
     // Simplifying comes first, so that broadcasts are dropped before they can be folded.
+    const bool relaxed = is_half(options.precision);
     passes = {tidy,
-              fold,
+              {"fold_constants", fold_constants_but_codes},
               tidy,
               {"recognize_gelu", recognize_gelu},
               {"recognize_normalization", recognize_normalization},
               {"recognize_attention", recognize_attention},
               tidy,
               {"narrow_to_slices", narrow_to_slices},
+              {"move_scales", move_scales},
+              fold,
+              {"move_quantization", [relaxed](auto& g) { return move_quantization(g, relaxed); }},
+              tidy,
+              fold,
               {"fold_batch_norm", fold_batch_norm},
               fold,
               {"merge_matmuls", merge_matmuls},
+              {"defer_contractions", defer_contractions},
               fold,
               tidy};
   }

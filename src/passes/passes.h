@@ -8,8 +8,11 @@
 namespace tk {
 
 /// Computes what depends on constants alone, unless the result would be much larger than what it
-/// is computed from.
+/// is computed from. Quantized weights stay quantized where a device gains by it: in a quantized
+/// contraction, and in a matmul of data that is not quantized.
 std::shared_ptr<Graph> fold_constants(const Graph& graph);
+/// The same, but the weights of every contraction stay quantized, for `move_scales` to find.
+std::shared_ptr<Graph> fold_constants_but_codes(const Graph& graph);
 
 /// Keeps one of each set of constants that have the same type and bytes.
 std::shared_ptr<Graph> merge_constants(const Graph& graph);
@@ -22,12 +25,24 @@ std::shared_ptr<Graph> recognize_gelu(const Graph& graph);
 std::shared_ptr<Graph> recognize_normalization(const Graph& graph);
 std::shared_ptr<Graph> recognize_attention(const Graph& graph);
 
-/// Moves constant per-channel arithmetic after a convolution or a matmul into its weights and one
-/// bias. Leaves the new weights for `fold_constants` to compute, as do the next two.
+/// Makes the quantized contractions of `quantized.h` from those that read dequantized values.
+std::shared_ptr<Graph> move_scales(const Graph& graph);
+
+/// Quantizes before max pools, views and concatenations, and drops the steps that change no code.
+/// If `relaxed`, a value near a tie may take the other code: the division becomes a product, which
+/// goes into the constants before it, and nothing on the way is rounded to half precision.
+std::shared_ptr<Graph> move_quantization(const Graph& graph, bool relaxed);
+
+/// Moves constant per-channel arithmetic after a convolution or a matmul into its weights, or one
+/// scale if they are quantized, and one bias. Leaves the new weights for `fold_constants` to
+/// compute, as do the next two.
 std::shared_ptr<Graph> fold_batch_norm(const Graph& graph);
 
 /// Makes one matmul, one bias and slices of the matmuls that multiply one value by constants.
 std::shared_ptr<Graph> merge_matmuls(const Graph& graph);
+
+/// Orders each quantized contraction after the other branch that its result is combined with.
+std::shared_ptr<Graph> defer_contractions(const Graph& graph);
 
 /// Does in `half` the float32 work that is safe to do in it.
 std::shared_ptr<Graph> lower_precision(const Graph& graph, DType half);

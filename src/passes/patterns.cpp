@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/quantized.h"
+
 namespace tk {
 namespace {
 
@@ -94,14 +96,23 @@ bool is_replaceable_constant(Value x, const Uses& uses) {
   return tensor != nullptr && (uses.count(x) == 1 || tensor->size() <= kSmallConstant);
 }
 
-std::vector<bool> find_error_sensitive(const Graph& graph) {
+std::vector<bool> find_error_sensitive(const Graph& graph, bool all_quantized) {
+  const Uses uses(graph);
   std::vector<bool> sensitive(graph.value_count());
+  std::vector<bool> only_quantized(graph.value_count());
   for (size_t i = graph.nodes().size(); i-- > 0;) {
     const Node& node = *graph.nodes()[i];
     if (!is_elementwise(node.op) && !is_movement(node.op)) continue;
-    if (!amplifies_error(node) && !sensitive[node.result().id()]) continue;
+    const Value result = node.result();
+    if (!amplifies_error(node) && !sensitive[result.id()]) continue;
+    const bool quantizes =
+        (!all_quantized && as_quantization(result)) ||
+        (only_quantized[result.id()] && (node.op == Op::round || !amplifies_error(node)));
     for (const Value input : node.inputs) {
-      if (is_float(input.dtype())) sensitive[input.id()] = true;
+      const bool is_stored = uses.count(input) > 1 || !is_elementwise(input.op());
+      if (!is_float(input.dtype()) || (quantizes && is_stored)) continue;
+      sensitive[input.id()] = true;
+      only_quantized[input.id()] = quantizes;
     }
   }
   return sensitive;

@@ -47,6 +47,7 @@ bool is_replaceable_constant(Value x, const Uses& uses);
 
 /// For each value id, whether it goes through elementwise work and movement into a primitive that
 /// turns a small relative error into a large one: rounding, a remainder or a periodic function.
-std::vector<bool> find_error_sensitive(const Graph& graph);
+/// Without `all_quantized`, a quantization counts only for the elementwise work that is its own.
+std::vector<bool> find_error_sensitive(const Graph& graph, bool all_quantized = true);
 
 }  // namespace tk

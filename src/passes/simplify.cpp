@@ -8,6 +8,7 @@
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/quantized.h"
 #include "passes/simplify/rules.h"
 
 namespace tk {
@@ -72,7 +73,7 @@ struct SameNode {
 
 /// f(constants) = constant, where it is small: the other rules look for constants as they go.
 Value fold_small(Value x) {
-  if (is_source(x.op()) || x.is(Op::expand)) return {};
+  if (is_source(x.op()) || x.is(Op::expand) || decodes_matrix(x)) return {};
   std::vector<Tensor> inputs;
   for (const Value input : x.node().inputs) {
     if (input.constant() == nullptr) return {};

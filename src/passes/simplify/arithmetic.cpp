@@ -4,6 +4,7 @@
 
 #include "ir/ops.h"
 #include "passes/patterns.h"
+#include "passes/quantized.h"
 #include "passes/simplify/rules.h"
 
 namespace tk {
@@ -69,12 +70,12 @@ Value of_binary(Value x) {
   }
   const bool logical = a.dtype() == DType::boolean;
   if (a == b && (x.is(Op::bit_and) || x.is(Op::bit_or) || x.is(Op::min) || x.is(Op::max))) return a;
+  if (x.is(Op::sub) && is_zero(b)) return a;
   const std::optional<double> k = uniform(b);
   if (!k) return {};
   switch (x.op()) {
     // -0 + 0 is 0, so the float that adds nothing is -0.
     case Op::add: return *k == 0 && (!is_float(a.dtype()) || std::signbit(*k)) ? a : Value();
-    case Op::sub: return *k == 0 && !std::signbit(*k) ? a : Value();
     case Op::mul:
     case Op::div: return *k == 1 ? a : Value();
     case Op::pow: return power(a, *k);
