@@ -9,8 +9,8 @@ namespace tk::cuda {
 
 CudaModule::CudaModule(const Environment& environment, Weights& weights, const Graph& graph)
     : environment_(environment),
-      graph_(prepare(graph, *environment.gpu)),
-      plan_(make_plan(*graph_, cuda_demands(), Indexer())),
+      prepared_(*prepare(graph, *environment.gpu)),
+      plan_(make_plan(prepared_.graph(), cuda_demands(), Indexer())),
       weights_(weights.place(plan_)),
       largest_(plan_memory(max_byte_size)) {}
 
@@ -82,7 +82,7 @@ Setting CudaModule::setting(const Bindings& bindings) const {
   return {.gpu = environment_.gpu,
           .indexer = Indexer(bindings),
           .specialized = true,
-          .wide = std::any_of(graph_->nodes().begin(), graph_->nodes().end(), is_large),
+          .wide = std::any_of(graph().nodes().begin(), graph().nodes().end(), is_large),
           .tf32 = environment_.options.tf32,
           .workspace_size = workspace_size()};
 }
@@ -112,7 +112,7 @@ Routines CudaModule::generic_routines(const Setting& setting, const ProgramOptio
 
 std::unique_ptr<Program> CudaModule::program(const Bindings& bindings,
                                              const ProgramOptions& options) const {
-  return std::make_unique<CudaProgram>(*this, bindings, options);
+  return std::make_unique<CudaProgram>(*this, extend(bindings), options);
 }
 
 }  // namespace tk::cuda

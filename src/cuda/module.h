@@ -5,6 +5,7 @@
 
 #include "cuda/executable.h"
 #include "cuda/weights.h"
+#include "plan/abbreviate.h"
 #include "plan/arena.h"
 
 namespace tk::cuda {
@@ -20,8 +21,11 @@ class CudaModule final : public Module {
                                    const ProgramOptions& options) const override;
 
   const Environment& environment() const { return environment_; }
-  const Graph& graph() const { return *graph_; }
+  const Graph& graph() const { return prepared_.graph(); }
   const Plan& plan() const { return plan_; }
+
+  /// What the functions below take, from the bindings of the graph that was loaded.
+  Bindings extend(const Bindings& bindings) const { return prepared_.extend(bindings); }
 
   /// Offsets by buffer. The size includes the workspace, which lies at the end.
   ArenaPlan plan_memory(const Bindings& bindings) const;
@@ -39,7 +43,7 @@ class CudaModule final : public Module {
   size_t workspace_size() const;
 
   const Environment& environment_;
-  std::shared_ptr<const Graph> graph_;
+  Abbreviated prepared_;
   Plan plan_;
   std::vector<void*> weights_;
   std::optional<ArenaPlan> largest_;

@@ -83,13 +83,23 @@ std::vector<Tensor> Rehearsal::results(size_t step, const std::shared_ptr<const 
   return tensors;
 }
 
-float Rehearsal::time(const Routines& routines, int count) {
-  Executable executable = bound(routines);
-  executable.replay(stream_.get());
-  std::vector<float> times = time_each(module_.environment().gpu, stream_.get(), count,
-                                       [&] { executable.replay(stream_.get()); });
-  std::sort(times.begin(), times.end());
-  return times[(times.size() - 1) / 2];
+std::vector<float> Rehearsal::time(const std::vector<Routines>& rivals, int count) {
+  std::vector<Executable> executables;
+  executables.reserve(rivals.size());
+  for (const Routines& routines : rivals)
+    executables.emplace_back(bound(routines)).replay(stream_.get());
+  size_t turn = 0;
+  const std::vector<float> times =
+      time_each(module_.environment().gpu, stream_.get(), count * static_cast<int>(rivals.size()),
+                [&] { executables[turn++ % rivals.size()].replay(stream_.get()); });
+  std::vector<float> medians;
+  for (size_t rival = 0; rival < rivals.size(); ++rival) {
+    std::vector<float> own;
+    for (size_t i = rival; i < times.size(); i += rivals.size()) own.push_back(times[i]);
+    std::sort(own.begin(), own.end());
+    medians.push_back(own[(own.size() - 1) / 2]);
+  }
+  return medians;
 }
 
 bool agree(const std::vector<Tensor>& expected, const std::vector<Tensor>& actual) {

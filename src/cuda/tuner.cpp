@@ -153,7 +153,7 @@ class Tuner {
 
   /// Leaves the correct entries that came close to the best, fastest first, and then the plainest.
   void rank(Rehearsal& rehearsal, Family& family) const {
-    constexpr size_t kFinalists = 4;
+    constexpr size_t kFinalists = 5;
     const size_t step = family.steps[0];
     const Group& group = module_.plan().groups[step];
     const Entry plainest = family.entries.back();
@@ -167,8 +167,8 @@ class Tuner {
       try {
         rehearsal.run({entry.routine});
         // Launches in a row overlap as they will in the program, and outweigh the graph's own cost.
-        const int repeats = rehearsal.time({entry.routine}, 1) > 0.1F ? 2 : 12;
-        timed.push_back({entry.routine, rehearsal.time(Routines(repeats, entry.routine), 3) /
+        const int repeats = rehearsal.time({{entry.routine}}, 1)[0] > 0.1F ? 2 : 12;
+        timed.push_back({entry.routine, rehearsal.time({Routines(repeats, entry.routine)}, 3)[0] /
                                             static_cast<float>(repeats)});
       } catch (const Error& error) {
         if (entry.routine == plainest.routine) throw;
@@ -205,17 +205,15 @@ class Tuner {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
     for (const Family& family : families_) {
       if (family.entries.size() <= 2 || std::chrono::steady_clock::now() > deadline) continue;
-      float best = rehearsal.time(chosen_, kReplays);
-      for (size_t i = 1; i + 1 < family.entries.size(); ++i) {
-        Routines trial = chosen_;
-        adopt(family, family.entries[i].routine, trial);
-        const float time = rehearsal.time(trial, kReplays);
-        if (time >= kNoise * best) continue;
-        log(str("in the program, {} takes {:.1f} us off {:.1f}", family.entries[i].routine->name,
-                1000 * (best - time), 1000 * best));
-        best = time;
-        chosen_ = std::move(trial);
-      }
+      std::vector<Routines> rivals(family.entries.size() - 1, chosen_);
+      for (size_t i = 1; i < rivals.size(); ++i)
+        adopt(family, family.entries[i].routine, rivals[i]);
+      const std::vector<float> times = rehearsal.time(rivals, kReplays);
+      const auto best = std::min_element(times.begin(), times.end()) - times.begin();
+      if (times[best] >= kNoise * times[0]) continue;
+      log(str("in the program, {} takes {:.1f} us off {:.1f}", family.entries[best].routine->name,
+              1000 * (times[0] - times[best]), 1000 * times[0]));
+      chosen_ = std::move(rivals[best]);
     }
   }
 

@@ -114,6 +114,10 @@ class Fuser {
     Facts& own = facts(node.result());
     if (own.ready == kAtStart || !(is_elementwise(node.op) || is_rearrangement(node.op)))
       return false;
+    // Quantized data is narrow in order to be stored so. Each reader widens it for itself.
+    if (node.op == Op::cast && bit_width(node.inputs[0].dtype()) <= 8 &&
+        is_float(node.types[0].dtype))
+      return false;
     Group& group = groups_.at(own.ready);
     if (group.members.size() >= kMaxMembers) return false;
     if (group.heavy && !demands_.takes_epilogue(group.root().node())) return false;

@@ -9,6 +9,7 @@
 #include "cuda/prepare.h"
 #include "cuda/tactic.h"
 #include "cuda_driver/gpu_fixture.h"
+#include "plan/abbreviate.h"
 
 namespace tk::cuda {
 namespace {
@@ -198,6 +199,16 @@ std::vector<Case> make_cases() {
          s.output(x);
          s.output(joined);
        }},
+      {"sizes_that_are_long_expressions",
+       [](Sample& s) {
+         const Dim axis = s.size(1);
+         Shape shape;
+         for (int64_t i = 0; i < 3; ++i) {
+           shape.push_back(
+               select(equal(min(axis, 9) % 3, i), 1, 3 + i - less(min(axis, 9) % 3, i)));
+         }
+         s.output(-transpose(reshape(s.input({3, 4}), shape), {2, 1, 0}));
+       }},
       attend("attention", {.queries = 70, .keys = 133, .depth = 64}),
       attend("attention_masked", {.queries = 33, .keys = 70, .depth = 40, .masked = true}),
       attend("attention_causal_grouped",
@@ -235,10 +246,12 @@ TEST(Nvrtc, CompilesTheKernelsOfEachArchitecture) {
                                                      .multiprocessors = 8,
                                                      .shared_per_block = 227 << 10,
                                                      .shared_per_multiprocessor = 228 << 10});
-    const auto graph = prepare(*sample.graph, *gpu);
-    const Plan plan = make_plan(*graph, cuda_demands(), Indexer());
-    const Setting setting{
-        .gpu = gpu, .indexer = Indexer(sample.bindings), .specialized = true, .tf32 = true};
+    const Abbreviated prepared(*prepare(*sample.graph, *gpu));
+    const Plan plan = make_plan(prepared.graph(), cuda_demands(), Indexer());
+    const Setting setting{.gpu = gpu,
+                          .indexer = Indexer(prepared.extend(sample.bindings)),
+                          .specialized = true,
+                          .tf32 = true};
     for (const Group& group : plan.groups) {
       const Step step{plan, group, setting};
       for (const Candidate& candidate : candidates(step)) offered += candidate.name;
@@ -253,7 +266,7 @@ TEST(Nvrtc, CompilesTheKernelsOfEachArchitecture) {
   EXPECT_TRUE(compiled.contains("kiln_flash_attention"));
   // The cases must keep reaching each kind of schedule.
   for (const char* kind : {"gemv", "query attention", "wgmma attention", "alternating", "joint",
-                           "split 2", "split 4", "multicast"}) {
+                           "split 2", "split 3", "192x", "passes", "multicast"}) {
     EXPECT_TRUE(offered.find(kind) != std::string::npos) << kind;
   }
 }

@@ -23,6 +23,7 @@ class Bench {
       : environment(small_gpu(gpu, tf32)),
         weights(environment),
         module(environment, weights, *sample.graph),
+        bindings(module.extend(sample.bindings)),
         stream(create_stream(environment.gpu)),
         sample_(sample),
         expected_(evaluate(*sample.graph, sample.inputs)) {
@@ -40,15 +41,15 @@ class Bench {
     }
     for (const Tensor& tensor : expected_)
       outputs_.push_back(reserve(tensor.bytes().size(), byte_size(tensor.dtype(), skew)));
-    arena_ = reserve(module.plan_memory(sample_.bindings).size, 0);
+    arena_ = reserve(module.plan_memory(bindings).size, 0);
   }
 
   Frame frame() const { return {inputs_, outputs_, arena_, stream.get()}; }
 
   /// What is wrong with the outputs that `run` writes over NaNs.
   std::string check(const std::function<void()>& run) {
-    KILN_CUDA(cuMemsetD8Async, device_address(arena_), 0xff,
-              module.plan_memory(sample_.bindings).size, stream.get());
+    KILN_CUDA(cuMemsetD8Async, device_address(arena_), 0xff, module.plan_memory(bindings).size,
+              stream.get());
     for (size_t i = 0; i < outputs_.size(); ++i) {
       KILN_CUDA(cuMemsetD8Async, device_address(outputs_[i]), 0xff, expected_[i].bytes().size(),
                 stream.get());
@@ -70,8 +71,8 @@ class Bench {
 
   std::string check(const Routines& routines) {
     Placement placement;
-    module.place(module.plan_memory(sample_.bindings), frame(), placement);
-    Executable executable(environment, module.plan(), routines, sample_.bindings);
+    module.place(module.plan_memory(bindings), frame(), placement);
+    Executable executable(environment, module.plan(), routines, bindings);
     executable.bind(placement);
     return check([&] { executable.enqueue(stream.get()); });
   }
@@ -103,6 +104,7 @@ class Bench {
   Environment environment;
   Weights weights;
   CudaModule module;
+  Bindings bindings;
   SharedStream stream;
 
  private:
@@ -157,7 +159,7 @@ class EveryCandidate : public OnTarget {
     Sample sample;
     test_.build(sample);
     Bench bench(*gpu, sample, std::string_view(test_.name) == "dense_float32");
-    Setting setting = bench.module.setting(sample.bindings);
+    Setting setting = bench.module.setting(bench.bindings);
     setting.cublas = setting.cudnn = target_ == Target::gpu;
     const std::vector<Routines> rounds = bench.rounds(setting, SIZE_MAX);
     EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "")
@@ -189,7 +191,7 @@ TEST_P(CudaDevice, WideIndicesGiveTheSameResults) {
   for (const char* name : {"movement", "orderings", "conv_3x3", "attention_masked", "depthwise"}) {
     const Sample sample = sample_of(name);
     Bench bench(*gpu, sample);
-    Setting setting = bench.module.setting(sample.bindings);
+    Setting setting = bench.module.setting(bench.bindings);
     setting.wide = true;
     EXPECT_EQ(bench.check(bench.rounds(setting, 1)[0]), "") << name;
   }
@@ -215,7 +217,7 @@ TEST_P(CudaDevice, RandomGraphsAgreeWithTheHost) {
       Bench bench(*gpu, sample);
       difference = seed % 2 == 0
                        ? bench.check(*bench.program({.specialization = Specialization::none}))
-                       : bench.check(bench.rounds(bench.module.setting(sample.bindings), 1)[0]);
+                       : bench.check(bench.rounds(bench.module.setting(bench.bindings), 1)[0]);
     });
     EXPECT_EQ(error + difference, "") << "seed " << seed << "\n" << to_string(*sample.graph);
   }

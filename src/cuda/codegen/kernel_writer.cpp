@@ -187,7 +187,8 @@ using Index = {index};
 namespace kiln {{
 
 struct Kernel {{
-{arguments}
+{arguments}  Upcoming upcoming;
+
   static constexpr int kThreads = {threads};
 {members}}};
 
@@ -195,6 +196,7 @@ struct Kernel {{
 
 extern "C" __global__ void __launch_bounds__({threads}, {resident})
     kiln_{entry}(const __grid_constant__ kiln::Kernel kernel) {{
+  kernel.upcoming.prefetch();
   kiln::{entry}(kernel);
 }}
 )";

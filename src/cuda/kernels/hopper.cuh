@@ -18,15 +18,10 @@ KILN_INLINE u32 in_block(u32 address, u32 rank) {
   return mapped;
 }
 
-/// A barrier for all the threads of a cluster, which also publishes their writes.
+/// A barrier for all the threads of a cluster. It publishes no writes, which would take a fence as
+/// slow as a small kernel.
 KILN_INLINE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
-}
-
-KILN_INLINE void store_in_cluster(u32 address, f32 a, f32 b, f32 c, f32 d) {
-  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(a), "f"(b),
-               "f"(c), "f"(d)
-               : "memory");
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
 }
 
 /// An `mbarrier`. A phase ends when its arrivals, and the bytes that they announced, are all in.
@@ -57,6 +52,15 @@ struct Barrier {
         : "memory");
   }
 };
+
+/// Sends 16 bytes to an address in block `rank`, and reports them to that block's barrier.
+KILN_INLINE void send(u32 rank, u32 address, Barrier done, f32 a, f32 b, f32 c, f32 d) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, "
+      "[%1];" ::"r"(in_block(address, rank)),
+      "r"(in_block(done.address, rank)), "f"(a), "f"(b), "f"(c), "f"(d)
+      : "memory");
+}
 
 /// Between initializing barriers and the block's or the cluster's barrier that announces them.
 KILN_INLINE void publish_barriers() {

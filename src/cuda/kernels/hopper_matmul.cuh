@@ -34,27 +34,32 @@ class HopperMatmul {
         empty(stage).init(kTeamWarps * K::kSharers);
       }
       KILN_UNROLL for (int team = 0; team < K::kTeams; ++team) turn(team).init(kTeamWarps);
+      if (K::kSplits > 1) {
+        received().init(1);
+        received().arrive_expecting((kRuns - rank_ + K::kSplits - 1) / K::kSplits * K::kSplits *
+                                    kConsumers * 32);
+      }
       publish_barriers();
     }
-    kCluster > 1 ? sync_cluster() : __syncthreads();
+    __syncthreads();
+    if (kCluster > 1) sync_cluster();
 
     if (warp_ >= kConsumers / 32) {
-      if constexpr (kRationsRegisters) lower_registers<40>();
+      if constexpr (kRationsRegisters) lower_registers<K::kGroups == 2 ? 40 : 32>();
       if (is_producer) produce();
       __syncwarp();
-      if (kCluster > 1) sync_cluster();
     } else {
-      if constexpr (kRationsRegisters) raise_registers<232>();
+      if constexpr (kRationsRegisters) raise_registers<K::kGroups == 2 ? 232 : 160>();
       consume();
-      if (K::kSharers > 1) sync_cluster();  // The others may yet signal this block's barriers.
     }
+    if (K::kSharers > 1) sync_cluster();  // The others may yet signal this block's barriers.
   }
 
  private:
   using Sums = typename K::Sum[K::kTileN / 2];
   using Side = typename K::Side;
   static constexpr int kConsumers = 128 * K::kGroups;
-  static constexpr bool kRationsRegisters = K::kThreads == 384;
+  static constexpr bool kRationsRegisters = K::kThreads == kConsumers + 128;
   static constexpr int kCluster = K::kSplits * K::kSharers;
   static constexpr int kTeamWarps = 4 * K::kGroups / K::kTeams;
   static constexpr int kSlabs = K::kTileM / (16 * kTeamWarps);  ///< Of 64 rows, for each warpgroup.
@@ -94,6 +99,7 @@ class HopperMatmul {
   KILN_INLINE Barrier full(int stage) const { return {base_ + kBarriers + 8 * stage}; }
   KILN_INLINE Barrier empty(int stage) const { return full(K::kStages + stage); }
   KILN_INLINE Barrier turn(int team) const { return full(2 * K::kStages + team); }
+  KILN_INLINE Barrier received() const { return turn(K::kTeams); }
 
   KILN_INLINE int first_step() const { return K::kSplits > 1 ? rank_ * K::kSteps / K::kSplits : 0; }
   KILN_INLINE int step_count() const {
@@ -301,44 +307,40 @@ class HopperMatmul {
     }
   }
 
-  /// Each block of the cluster owns a band of the tile's rows. All write their sums for a band into
-  /// its owner's shared memory, and the owner adds them up in a fixed order.
+  /// The blocks of the cluster own the runs in turn. Each thread sends its sums for a run to its
+  /// counterpart in the owner, which adds them up in a fixed order.
   template <class Multiply>
   KILN_INLINE void finish_split(Tile tile, const Sums (&sums)[kSlabs], Multiply compute) const {
-    constexpr int kPitch = K::kTileN + 4;
-    constexpr int kBand = K::kTileM / K::kSplits;
-    constexpr int kPerRow = K::kTileN / kWidth;
-    constexpr int kCount = (kBand * kPerRow + kConsumers - 1) / kConsumers;
-    const auto row_of = [&](int i) { return int(i * kConsumers + threadIdx.x) / kPerRow; };
-    const auto column_of = [&](int i) {
-      return int(i * kConsumers + threadIdx.x) % kPerRow * kWidth;
+    constexpr int kOwned = (kRuns + K::kSplits - 1) / K::kSplits;
+    const auto slot = [&](int owned, int sender, int half) {
+      return kScratch +
+             16 * (((owned * K::kSplits + sender) * 2 + half) * kConsumers + threadIdx.x);
     };
-    const int top = tile.top + rank_ * kBand;
-
-    Side sides[kCount];
-    KILN_UNROLL for (int i = 0; i < kCount; ++i) sides[i] =
-        fetch(top + row_of(i), tile.left + column_of(i));
+    Side sides[kOwned];
+    KILN_UNROLL for (int i = 0; i < kOwned; ++i) {
+      const int run = i * K::kSplits + rank_;
+      sides[i] = fetch(tile.top + run_row(run), tile.left + run_column(run));
+    }
     compute();
     KILN_UNROLL for (int run = 0; run < kRuns; ++run) {
-      const int row = run_row(run);
-      const u32 to = in_block(
-          base_ + kScratch + 4 * ((rank_ * kBand + row % kBand) * kPitch + run_column(run)),
-          row / kBand);
       const Vec<f32, 8> x = run_of(sums, run);
-      store_in_cluster(to, x[0], x[1], x[2], x[3]);
-      store_in_cluster(to + 16, x[4], x[5], x[6], x[7]);
+      send(run % K::kSplits, base_ + slot(run / K::kSplits, rank_, 0), received(), x[0], x[1], x[2],
+           x[3]);
+      send(run % K::kSplits, base_ + slot(run / K::kSplits, rank_, 1), received(), x[4], x[5], x[6],
+           x[7]);
     }
-    sync_cluster();
+    received().wait(0);
 
-    const f32* parts = reinterpret_cast<const f32*>(dynamic_shared() + kScratch);
-    KILN_UNROLL for (int i = 0; i < kCount; ++i) {
-      if (row_of(i) >= kBand) break;
-      Vec<f32, kWidth> total = {};
-      KILN_UNROLL for (int part = 0; part < K::kSplits; ++part) {
-        const auto x = load<kWidth>(parts, (part * kBand + row_of(i)) * kPitch + column_of(i));
-        KILN_LANES(kWidth) total[lane] += x[lane];
+    KILN_UNROLL for (int i = 0; i < kOwned; ++i) {
+      const int run = i * K::kSplits + rank_;
+      if (run >= kRuns) break;
+      Vec<f32, 8> total = {};
+      KILN_UNROLL for (int part = 0; part < 2 * K::kSplits; ++part) {
+        const auto x = load<4>(
+            reinterpret_cast<const f32*>(dynamic_shared() + slot(i, part / 2, part % 2)), 0);
+        KILN_LANES(4) total[part % 2 * 4 + lane] += x[lane];
       }
-      finish(top + row_of(i), tile.left + column_of(i), total, sides[i]);
+      finish(tile.top + run_row(run), tile.left + run_column(run), total, sides[i]);
     }
   }
 

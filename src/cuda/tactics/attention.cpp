@@ -99,14 +99,17 @@ class Attention {
     return maps;
   }
 
-  Launch on_hopper(int groups, int tile_keys) const {
-    const int64_t tiles = ceil_div(keys(), tile_keys).value();
-    const int stage_size = 2 * tile_keys * (depth() + value_depth());
-    const auto stages = static_cast<int>(std::min<int64_t>(tiles, stage_size > (32 << 10) ? 2 : 3));
+  int stage_size(int tile_keys) const { return 2 * tile_keys * (depth() + value_depth()); }
+  int most_stages(int tile_keys) const { return stage_size(tile_keys) > (32 << 10) ? 2 : 3; }
+
+  Launch on_hopper(int groups, int tile_keys, int passes) const {
+    const auto stages =
+        static_cast<int>(min(ceil_div(keys(), tile_keys), most_stages(tile_keys)).value());
     const DType dtype = node_.inputs[0].dtype();
     KernelWriter kernel = describe(vector_width(keys(), 2));
     kernel.integer("kTileKeys", tile_keys);
     kernel.integer("kStages", stages);
+    kernel.integer("kPasses", passes);
     kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, wgmma_types(dtype, dtype)));
     kernel.member(str("KILN_WGMMA_HELD({})", wgmma_types(dtype, dtype)));
     Coordinates at;
@@ -120,9 +123,10 @@ class Attention {
       kernel.tensor_map(str("{}_map", kOperands.at(operand)), maps[operand]);
     }
     return kernel.launch("hopper_attention.cuh", "hopper_attention",
-                         {.blocks = pairs() * ceil_div(queries(), 64 * groups),
+                         {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
                           .threads = 128 * groups,
-                          .shared_size = 128 * groups * depth() + stages * stage_size + 64,
+                          .shared_size = 128 * groups * depth() * std::min(passes, 2) +
+                                         stages * stage_size(tile_keys) + 64,
                           .resident = std::max(512 / registers(tile_keys) / groups, 1)});
   }
 
@@ -198,13 +202,18 @@ Candidates hopper_tilings(const Attention& attention, bool few) {
         static_cast<int>(16 * ceil_div(steps, ceil_div(steps, most / 16)).value());
     if (tile_keys == std::exchange(previous, tile_keys) || (most == 256 && tile_keys <= 128))
       continue;
-    for (const int groups : few ? std::vector{1} : std::vector{2, 1, 4}) {
-      if (attention.registers(tile_keys) > std::min(512 / groups, 208) ||
-          64 * groups >= attention.queries().value() + 64)
-        continue;
-      list.push_back({str("wgmma attention {}x{}", 64 * groups, tile_keys),
-                      [=] { return Tactic{attention.on_hopper(groups, tile_keys)}; }});
-    }
+    const auto add = [&](int groups, int passes) {
+      if (attention.registers(tile_keys) > std::min(512 / groups, 208)) return;
+      list.push_back({str("wgmma attention {}x{}{}", 64 * groups, tile_keys,
+                          passes > 1 ? str(" in {} passes", passes) : ""),
+                      [=] { return Tactic{attention.on_hopper(groups, tile_keys, passes)}; }});
+    };
+    const auto slabs = static_cast<int>(min(ceil_div(attention.queries(), 64), 4).value());
+    if (!few && slabs > 1 &&
+        attention.keys().value() <= tile_keys * attention.most_stages(tile_keys))
+      add(1, slabs);
+    add(1, 1);
+    if (!few && slabs > 2) add(2, 1);
   }
   return list;
 }

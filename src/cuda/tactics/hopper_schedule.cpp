@@ -1,7 +1,7 @@
 #include "cuda/tactics/hopper_schedule.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <array>
 #include <map>
 
 #include "base/text.h"
@@ -23,7 +23,7 @@ int64_t tile_count(const HopperProblem& problem, const HopperSchedule& s) {
 bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   const int64_t tiles = tile_count(problem, s);
   const int64_t slots = int64_t{gpu.multiprocessors} * s.resident;
-  const int most_sums = s.resident == 1                    ? 128
+  const int most_sums = s.resident == 1                    ? (s.groups == 3 ? 96 : 128)
                         : s.resident == 2 && s.groups == 1 ? 96
                         : s.groups * s.resident <= 4       ? 32
                                                            : 0;
@@ -34,14 +34,15 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   if (s.sharers > 1 && (s.splits > 1 || s.tile_n % 64 != 0 || s.resident > 1 || tiles < slots / 2 ||
                         problem.steps < 4))
     return false;
-  if (s.splits > 1 && (tiles * s.splits > slots || problem.steps < 2 * s.splits || s.sums() > 64))
+  if (s.splits > 1 && (tiles * s.splits > slots || problem.steps < 2 * s.splits || s.sums() > 64 ||
+                       s.splits > s.sums() / 8 || problem.ragged))
     return false;
   if (s.resident > 2 && tiles <= slots) return false;
 
   s.blocks = s.splits > 1 ? tiles * s.splits : std::min(tiles, slots / s.sharers * s.sharers);
   int scratch = 256;
   if (s.splits > 1) {
-    scratch += s.tile_m * (s.tile_n + 4) * 4;
+    scratch += static_cast<int>(ceil_div(s.sums() / 8, s.splits)) * s.splits * 128 * s.groups * 32;
   } else if (problem.ragged) {
     scratch += 4 * s.groups * 16 * 36 * 4;
   }
@@ -81,14 +82,14 @@ double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gp
   const double per_element =
       (problem.epilogue_ops + (problem.ragged ? 8 : 3)) / (s.groups * together > 1 ? 100.0 : 64.0);
   const double epilogue = 200 + per_element * s.tile_m * s.tile_n / s.splits +
-                          (s.splits > 1 ? 900 + s.tile_m * s.tile_n / 4.0 : 0);
+                          (s.splits > 1 ? 700 + s.tile_m * s.tile_n / 8.0 : 0);
 
   const bool overlaps = s.teams > 1 || together > 1;
   const double body = overlaps
                           ? rounds * std::max(loop, epilogue) + std::min(loop, epilogue) * together
                           : rounds * (loop + epilogue);
   // A block that leaves room for the next kernel's lets that one start early.
-  return kLatency + body + (s.resident == 1 ? 300 : 0) + (s.sharers > 1 ? 1000 : 0);
+  return kLatency + body + (s.resident == 1 ? 300 : 0) + (s.sharers > 1 ? 600 : 0);
 }
 
 }  // namespace
@@ -108,9 +109,10 @@ std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const
   };
   std::vector<std::pair<double, HopperSchedule>> ranked;
   for (const auto [tile_m, groups, teams] :
-       {Crew{64, 1, 1}, {128, 2, 1}, {256, 2, 1}, {64, 2, 2}, {128, 2, 2}}) {
+       {Crew{64, 1, 1}, {128, 2, 1}, {192, 3, 1}, {256, 2, 1}, {64, 2, 2}, {128, 2, 2}}) {
     for (int tile_n = 32; tile_n <= 256; tile_n += 32) {
-      for (const auto& [splits, sharers] : {std::pair(1, 1), {1, 2}, {2, 1}, {4, 1}, {8, 1}}) {
+      for (const auto& [splits, sharers] :
+           {std::pair(1, 1), {1, 2}, {2, 1}, {3, 1}, {4, 1}, {6, 1}, {8, 1}}) {
         for (const int resident : {1, 2, 4}) {
           HopperSchedule s{tile_m, tile_n, groups, teams, splits, sharers, resident};
           if (complete(s, problem, gpu)) ranked.emplace_back(cost(s, problem, gpu), s);
@@ -121,9 +123,12 @@ std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const
   // The model is least sure between kinds of schedule, so no kind may crowd out the others.
   const auto by_cost = [](const auto& a, const auto& b) { return a.first < b.first; };
   std::stable_sort(ranked.begin(), ranked.end(), by_cost);
-  std::map<std::tuple<int, int, int, int, int>, int> seen;
-  for (auto& [cycles, s] : ranked)
-    cycles *= 1 + 0.06 * seen[{s.groups, s.teams, s.splits, s.sharers, s.resident}]++;
+  std::map<std::array<int, 4>, int> seen;
+  for (auto& [cycles, s] : ranked) {
+    const auto kind = s.splits > 1 ? std::array{0, 0, 0, 0}
+                                   : std::array{s.groups, s.teams, s.sharers, s.resident};
+    cycles *= 1 + 0.06 * seen[kind]++;
+  }
   std::stable_sort(ranked.begin(), ranked.end(), by_cost);
 
   std::vector<HopperSchedule> best;

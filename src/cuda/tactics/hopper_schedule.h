@@ -32,8 +32,8 @@ struct HopperSchedule {
 
   /// Sums in each thread's registers.
   int sums() const { return tile_m * tile_n / (128 * groups / teams); }
-  /// Two warpgroups with many sums need the registers of a third, which only one thread of works.
-  int threads() const { return 128 * groups + (groups == 2 && sums() > 64 ? 128 : 32); }
+  /// Warpgroups with many sums borrow the registers of one more, in which only one thread works.
+  int threads() const { return 128 * groups + (groups > 1 && sums() > 64 ? 128 : 32); }
 };
 
 std::string to_string(const HopperSchedule& schedule);
