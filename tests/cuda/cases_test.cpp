@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <set>
 
 #include "cuda/driver/gpu.h"
 #include "cuda/prepare.h"
@@ -201,7 +200,7 @@ std::vector<Case> make_cases() {
        }},
       {"sizes_that_are_long_expressions",
        [](Sample& s) {
-         const Dim axis = s.size(1);
+         const Dim axis = s.input({s.size(1)}).dim(0);
          Shape shape;
          for (int64_t i = 0; i < 3; ++i) {
            shape.push_back(
@@ -230,44 +229,54 @@ std::vector<Case> make_cases() {
   };
 }
 
-/// Needs no GPU. The architectures take the cases in turn, and Hopper all the large and the
-/// quantized ones.
-TEST(Nvrtc, CompilesTheKernelsOfEachArchitecture) {
-  if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
-  std::set<std::string> compiled;
+/// Calls `visit` with the candidates of each step of a case, on a small GPU that need not exist.
+void for_each_step(const Case& test, int capability,
+                   const std::function<void(const Candidates&, const Gpu&)>& visit) {
+  Sample sample;
+  test.build(sample);
+  const auto gpu = std::make_shared<const Gpu>(Gpu{.capability = capability,
+                                                   .multiprocessors = 8,
+                                                   .shared_per_block = 227 << 10,
+                                                   .shared_per_multiprocessor = 228 << 10});
+  const Abbreviated prepared(*prepare(*sample.graph, *gpu));
+  const Plan plan = make_plan(prepared.graph(), cuda_demands(), Indexer());
+  const Setting setting{.gpu = gpu,
+                        .indexer = Indexer(prepared.extend(sample.bindings)),
+                        .specialized = true,
+                        .tf32 = true};
+  for (const Group& group : plan.groups) {
+    const Step step{plan, group, setting};
+    visit(candidates(step), *gpu);
+  }
+}
+
+TEST(Cases, ReachEachKindOfTactic) {
   std::string offered;
+  for (const Case& test : cases()) {
+    for_each_step(test, 90, [&](const Candidates& list, const Gpu&) {
+      for (const Candidate& candidate : list) offered += candidate.name;
+    });
+  }
+  for (const char* kind :
+       {"gemv", "depthwise", "flash", "query attention", "wgmma attention", "passes", "alternating",
+        "joint", "wgmma 192x", "split 2", "split 3", "multicast"}) {
+    EXPECT_NE(offered.find(kind), std::string::npos) << kind;
+  }
+}
+
+/// Hopper takes all the cases, since the emulator cannot run its kernels. The others take turns.
+TEST(Cases, CompileWithNvrtc) {
+  if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
   int turn = 0;
   for (const Case& test : cases()) {
-    Sample sample;
-    test.build(sample);
-    const int capability =
-        test.large || sample.tolerance == 0 ? 90 : std::array{75, 80, 90}.at(turn++ % 3);
-    const auto gpu = std::make_shared<const Gpu>(Gpu{.capability = capability,
-                                                     .multiprocessors = 8,
-                                                     .shared_per_block = 227 << 10,
-                                                     .shared_per_multiprocessor = 228 << 10});
-    const Abbreviated prepared(*prepare(*sample.graph, *gpu));
-    const Plan plan = make_plan(prepared.graph(), cuda_demands(), Indexer());
-    const Setting setting{.gpu = gpu,
-                          .indexer = Indexer(prepared.extend(sample.bindings)),
-                          .specialized = true,
-                          .tf32 = true};
-    for (const Group& group : plan.groups) {
-      const Step step{plan, group, setting};
-      for (const Candidate& candidate : candidates(step)) offered += candidate.name;
-      for (const Launch& launch : candidates(step).front().make()) {
-        EXPECT_EQ(error_of([&] { nvrtc().compile(launch.source, architecture(*gpu)); }), "")
-            << test.name;
-        compiled.insert(launch.source.name);
-      }
+    for (const int capability : {90, turn++ % 2 == 0 ? 75 : 80}) {
+      for_each_step(test, capability, [&](const Candidates& list, const Gpu& gpu) {
+        for (const Launch& launch : list.front().make()) {
+          EXPECT_EQ(error_of([&] { nvrtc().compile(launch.source, architecture(gpu)); }), "")
+              << test.name;
+        }
+      });
     }
-  }
-  EXPECT_TRUE(compiled.contains("kiln_hopper_matmul"));
-  EXPECT_TRUE(compiled.contains("kiln_flash_attention"));
-  // The cases must keep reaching each kind of schedule.
-  for (const char* kind : {"gemv", "query attention", "wgmma attention", "alternating", "joint",
-                           "split 2", "split 3", "192x", "passes", "multicast"}) {
-    EXPECT_TRUE(offered.find(kind) != std::string::npos) << kind;
   }
 }
 

@@ -1,1 +1,1 @@
-kiln_test(ir LINKS kiln_plan)
+kiln_test(ir LINKS kiln_ir)

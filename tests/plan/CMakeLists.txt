@@ -1,0 +1,1 @@
+kiln_test(plan LINKS kiln_plan)

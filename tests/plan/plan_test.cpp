@@ -1,0 +1,105 @@
+#include "plan/plan.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "base/text.h"
+#include "ir/ops.h"
+#include "plan/arena.h"
+
+namespace tk {
+namespace {
+
+class Planner : public testing::Test {
+ protected:
+  Value input(const Shape& shape, DType dtype = DType::f32) {
+    return graph.add_input("x", {dtype, shape});
+  }
+  Value weight(const Ints& shape) { return constant(graph, Tensor(DType::f32, shape)); }
+
+  /// The names of the groups, for a device that wants matrices and channels-last images.
+  std::string groups(Value output) {
+    graph.add_output("y", output);
+    const auto need = [](const Node& node, size_t position) -> Need {
+      const int rank = node.inputs[position].rank();
+      if (node.op == Op::conv) return {Need::Kind::dense, channels_last(rank)};
+      if (node.op == Op::matmul) return {Need::Kind::matrix, row_major(rank)};
+      if (node.op == Op::attention) return {Need::Kind::strided, row_major(rank)};
+      return {};
+    };
+    plan = make_plan(graph, {need, [](const Node&) { return true; }}, Indexer());
+    std::vector<std::string> names;
+    for (const Group& group : plan.groups) names.push_back(name_of(group));
+    return join(names, " ");
+  }
+
+  const Buffer& written_by(size_t group) const {
+    return plan.buffers[plan.groups[group].writes.at(0)];
+  }
+
+  Graph graph;
+  Dim batch = graph.new_symbol("batch");
+  Dim length = graph.new_symbol("length");
+  Plan plan;
+};
+
+TEST_F(Planner, AResidualJoinsTheLaterConvolution) {
+  const Window same = {{1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  const Value x = input({batch, 8, length, 5});
+  const Value first = conv(x, weight({8, 8, 3, 3}), same);
+  const Value second = conv(first, weight({8, 8, 3, 3}), same);
+  EXPECT_EQ(groups(unary(Op::tanh, second + first)), "input conv conv+add+tanh");
+  EXPECT_EQ(written_by(1).order, (AxisOrder{0, 2, 3, 1}));
+  EXPECT_EQ(written_by(2).home, Buffer::Home::output);
+}
+
+TEST_F(Planner, AttentionNeedsNoCopyOnEitherSide) {
+  const Value qkv = matmul(input({batch, length, 16}), weight({16, 48}));
+  const auto heads = [&](int64_t start) {
+    return transpose(reshape(slice_axis(qkv, 2, start, 16), {batch, length, 2, 8}), {0, 2, 1, 3});
+  };
+  const Value mixed = attention(heads(0), heads(16), heads(32), {});
+  const Value joined = reshape(transpose(mixed, {0, 2, 1, 3}), {batch, length, 16});
+  EXPECT_EQ(groups(matmul(joined, weight({16, 16}))), "matmul attention matmul");
+  EXPECT_EQ(plan.groups[0].writes.size(), 1);
+}
+
+TEST_F(Planner, WorkThatIsBroadcastIsDoneOnceAndFirst) {
+  const Value product = matmul(input({batch, 16}), weight({16, 4}));
+  EXPECT_EQ(groups(product * unary(Op::exp, input({4}))), "exp matmul+mul");
+}
+
+TEST_F(Planner, AValueMetAtTwoIndicesDoesNotJoin) {
+  const Value square = matmul(input({4, 16}), weight({16, 4}));
+  EXPECT_EQ(groups(square + transpose(square, {1, 0})), "matmul add");
+}
+
+TEST_F(Planner, QuantizedDataIsStoredNarrow) {
+  const Value codes = cast(softmax(input({batch, 16})), DType::i8);
+  EXPECT_EQ(groups(softmax(cast(codes, DType::f32) * 0.5)), "softmax+cast softmax");
+  EXPECT_EQ(written_by(0).value.dtype(), DType::i8);
+}
+
+TEST(Arena, BlocksThatAreAliveTogetherNeverOverlap) {
+  std::mt19937 random(1);
+  std::vector<Lifetime> blocks;
+  for (int first = 0; first < 300; ++first)
+    blocks.push_back({random() % 5000, first, first + static_cast<int>(random() % 70)});
+  const ArenaPlan arena = plan_arena(blocks);
+  for (size_t a = 0; a < blocks.size(); ++a) {
+    ASSERT_LE(arena.offsets[a] + blocks[a].size, arena.size);
+    for (size_t b = a + 1; b < blocks.size() && blocks[b].first <= blocks[a].last; ++b) {
+      ASSERT_TRUE(arena.offsets[a] + blocks[a].size <= arena.offsets[b] ||
+                  arena.offsets[b] + blocks[b].size <= arena.offsets[a]);
+    }
+  }
+}
+
+TEST(Arena, AChainNeedsRoomForTwo) {
+  const std::vector<Lifetime> chain = {{1024, 0, 1}, {1024, 1, 2}, {1024, 2, 3}, {1024, 3, 4}};
+  EXPECT_EQ(plan_arena(chain).size, 2048);
+}
+
+}  // namespace
+}  // namespace tk
