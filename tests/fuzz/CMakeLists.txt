@@ -1,4 +1,4 @@
-# libFuzzer targets for everything that reads a file. README.md has the commands.
+# libFuzzer targets for everything that reads a file. `./dev fuzz` builds and runs them.
 option(KILN_FUZZ "Build the fuzzers, with Clang and -fsanitize=fuzzer-no-link" OFF)
 if(NOT KILN_FUZZ)
   return()
