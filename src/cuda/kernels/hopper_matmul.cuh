@@ -286,22 +286,30 @@ class HopperMatmul {
   }
 
   /// Rows that are not whole runs go through shared memory, so that a warp still stores along one.
+  /// Each row's stores lag by a few columns, to begin where a 32-byte sector of a dense result
+  /// does.
   KILN_INLINE void finish_ragged(Tile tile, const Sums (&sums)[kSlabs]) const {
-    constexpr int kPitch = 36;
+    constexpr int kPitch = 44;  // The run before, 32 columns, and a gap that spreads the banks.
     constexpr int kPerRow = 32 / kWidth;
     const int place = threadIdx.x % 32;
     f32* patch = reinterpret_cast<f32*>(dynamic_shared() + kScratch) + warp_ * 16 * kPitch;
-    KILN_UNROLL for (int run = 0; run < kRuns; run += 2) {
+    KILN_UNROLL for (int run = 0; run < kRuns + 2 * kSlabs; run += 2) {
       KILN_UNROLL for (int half = 0; half < 2; ++half) {
-        store<8>(patch, (half * 8 + place / 4) * kPitch + place % 4 * 8, run_of(sums, run + half));
+        const int start = (half * 8 + place / 4) * kPitch;
+        if (run >= 2 * kSlabs && place % 4 == 3)
+          store<8>(patch, start, run_of(sums, run - 2 * kSlabs + half));
+        if (run < kRuns) store<8>(patch, start + 8 + place % 4 * 8, run_of(sums, run + half));
       }
       __syncwarp();
       const int top = tile.top + run_row(run) - place / 4;
-      const int column = tile.left + run / (2 * kSlabs) * 32 + place % kPerRow * kWidth;
-#pragma unroll 4
+#pragma unroll 8
       for (int row = place / kPerRow; row < 16; row += kWidth) {
-        finish(top + row, column, load<kWidth>(patch, row * kPitch + place % kPerRow * kWidth),
-               fetch(top + row, column));
+        const int offset = place % kPerRow * kWidth - u32(top + row) * (k_.columns() % 8) % 8;
+        const int column = run / (2 * kSlabs) * 32 + offset;
+        if ((run >= 2 * kSlabs || column >= 0) && (run < kRuns || column < K::kTileN)) {
+          finish(top + row, tile.left + column, load<kWidth>(patch, row * kPitch + 8 + offset),
+                 fetch(top + row, tile.left + column));
+        }
       }
       __syncwarp();
     }

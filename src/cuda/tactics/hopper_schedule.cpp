@@ -44,7 +44,7 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   if (s.splits > 1) {
     scratch += static_cast<int>(ceil_div(s.sums() / 8, s.splits)) * s.splits * 128 * s.groups * 32;
   } else if (problem.ragged) {
-    scratch += 4 * s.groups * 16 * 36 * 4;
+    scratch += 4 * s.groups * 16 * 44 * 4;
   }
   const int stage_size = (s.tile_m + s.tile_n) * problem.row_size;
   const int room = gpu.shared_per_multiprocessor / s.resident - 1024 - scratch;
