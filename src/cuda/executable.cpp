@@ -78,40 +78,12 @@ Executable::Executable(const Environment& environment, const Plan& plan, Routine
     for (size_t i = 0; i < routine->launches.size(); ++i)
       add_call(step, routine->launches[i], routine->kernels[i], bindings);
   }
-  if (environment.overlap) choose_prefetches(bindings);
-}
-
-/// Each kernel prefetches the largest weight or input of the next, unless that would crowd the
-/// cache.
-void Executable::choose_prefetches(const Bindings& bindings) {
-  const char* x = std::getenv("KILN_X");
-  const size_t ahead = x ? atoi(x) : 1;
-  if (ahead == 0) return;
-  for (size_t next = ahead; next < calls_.size(); ++next) {
-    Call& call = calls_[next - ahead];
-    const Launch& launch = *calls_[next].launch;
-    const auto consider = [&](const Address& address) {
-      if (address.buffer < 0) return;
-      const Buffer& buffer = plan_.buffers[address.buffer];
-      const int64_t size =
-          byte_size(buffer.value.dtype(), element_count(bindings.evaluate(buffer.value.shape()))) /
-          16 * 16;
-      const bool is_cold =
-          buffer.home == Buffer::Home::weight || buffer.home == Buffer::Home::input;
-      if (is_cold && size > call.upcoming_size && size <= environment_.gpu->l2_size / 8) {
-        call.upcoming = address.buffer;
-        call.upcoming_size = size;
-      }
-    };
-    for (const TensorMap& map : launch.maps) consider(map.base);
-    std::for_each(launch.pointers.begin(), launch.pointers.end(), consider);
-  }
 }
 
 void Executable::add_call(size_t step, const Launch& launch, const Kernel& kernel,
                           const Bindings& bindings) {
   Call call{.launch = &launch, .step = step};
-  call.addresses.resize(launch.maps.size() + launch.pointers.size() + 1);
+  call.addresses.resize(launch.maps.size() + launch.pointers.size() + (launch.vendor ? 1 : 0));
   if (!launch.vendor) {
     const int64_t blocks = bindings.evaluate(launch.blocks);
     if (blocks == 0) return;
@@ -127,7 +99,7 @@ void Executable::add_call(size_t step, const Launch& launch, const Kernel& kerne
     const Ints sizes = bindings.evaluate(launch.sizes);
     const size_t before_sizes =
         launch.maps.size() * sizeof(CUtensorMap) + launch.pointers.size() * sizeof(void*);
-    call.arguments.resize((before_sizes + (sizes.size() + 2) * sizeof(int64_t)) / sizeof(Line) + 1);
+    call.arguments.resize((before_sizes + sizes.size() * sizeof(int64_t)) / sizeof(Line) + 1);
     std::copy(sizes.begin(), sizes.end(),
               reinterpret_cast<int64_t*>(call.arguments.data()) + before_sizes / sizeof(int64_t));
   }
@@ -161,12 +133,8 @@ void Executable::bind(const Placement& placement) {
     if (call.launch->vendor) {
       changes(placement.workspace);
     } else {
-      changes(resolve({call.upcoming}));
-      void** end = std::copy(call.addresses.begin() + std::ssize(call.launch->maps),
-                             call.addresses.end() - 1, reinterpret_cast<void**>(next));
-      const auto data = reinterpret_cast<intptr_t>(call.addresses.back());
-      const std::array<int64_t, 2> upcoming = {data, data % 16 == 0 ? call.upcoming_size : 0};
-      std::memcpy(end + call.launch->sizes.size(), &upcoming, sizeof(upcoming));
+      std::copy(call.addresses.begin() + std::ssize(call.launch->maps), call.addresses.end(),
+                reinterpret_cast<void**>(next));
     }
     stale_ |= call.stale;
   }

@@ -56,16 +56,12 @@ class Executable {
     CUfunction function = nullptr;
     LaunchShape shape;
     std::vector<Line> arguments;
-    std::vector<void*>
-        addresses;      ///< Of the maps, the pointers, and the workspace or the upcoming buffer.
-    int upcoming = -1;  ///< The buffer that it prefetches.
-    int64_t upcoming_size = 0;
+    std::vector<void*> addresses;  ///< Of the maps, then the pointers, then a library's workspace.
     CUgraphNode node = nullptr;
     bool stale = false;  ///< The graph has other addresses.
   };
 
   void add_call(size_t step, const Launch& launch, const Kernel& kernel, const Bindings& bindings);
-  void choose_prefetches(const Bindings& bindings);
   static void issue(const Call& call, CUstream stream);
   void update_graph();
 

@@ -92,12 +92,17 @@ std::vector<float> Rehearsal::time(const std::vector<Routines>& rivals, int coun
   const std::vector<float> times =
       time_each(module_.environment().gpu, stream_.get(), count * static_cast<int>(rivals.size()),
                 [&] { executables[turn++ % rivals.size()].replay(stream_.get()); });
+  const auto median_of = [&](const std::function<float(const float* round)>& measure) {
+    std::vector<float> values;
+    for (size_t i = 0; i < times.size(); i += rivals.size()) values.push_back(measure(&times[i]));
+    std::sort(values.begin(), values.end());
+    return values[(values.size() - 1) / 2];
+  };
+  const float first = median_of([](const float* round) { return round[0]; });
   std::vector<float> medians;
   for (size_t rival = 0; rival < rivals.size(); ++rival) {
-    std::vector<float> own;
-    for (size_t i = rival; i < times.size(); i += rivals.size()) own.push_back(times[i]);
-    std::sort(own.begin(), own.end());
-    medians.push_back(own[(own.size() - 1) / 2]);
+    medians.push_back(first +
+                      median_of([=](const float* round) { return round[rival] - round[0]; }));
   }
   return medians;
 }

@@ -16,7 +16,8 @@ class Rehearsal {
   /// Runs one step's routine over NaNs, and gives the buffers that the step writes.
   std::vector<Tensor> results(size_t step, const std::shared_ptr<const Routine>& routine);
   /// The median milliseconds of `count` replays of each list of routines as one graph. The lists
-  /// take turns, because the clock falls as the GPU reaches its power limit.
+  /// take turns and each is compared with the first in its own round, because the clock falls as
+  /// the GPU reaches its power limit.
   std::vector<float> time(const std::vector<Routines>& rivals, int count);
 
  private:

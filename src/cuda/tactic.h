@@ -44,7 +44,7 @@ struct TensorMap {
 
 struct Launch {
   KernelSource source;
-  /// The kernel's one argument holds these, in this order, and then an `Upcoming`.
+  /// The kernel's one argument holds these, in this order.
   std::vector<TensorMap> maps;
   std::vector<Address> pointers;
   Dims sizes;

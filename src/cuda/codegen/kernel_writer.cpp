@@ -187,8 +187,7 @@ using Index = {index};
 namespace kiln {{
 
 struct Kernel {{
-{arguments}  Upcoming upcoming;
-
+{arguments}
   static constexpr int kThreads = {threads};
 {members}}};
 
@@ -196,7 +195,6 @@ struct Kernel {{
 
 extern "C" __global__ void __launch_bounds__({threads}, {resident})
     kiln_{entry}(const __grid_constant__ kiln::Kernel kernel) {{
-  kernel.upcoming.prefetch();
   kiln::{entry}(kernel);
 }}
 )";

@@ -18,11 +18,12 @@ KILN_INLINE u32 in_block(u32 address, u32 rank) {
   return mapped;
 }
 
-/// A barrier for all the threads of a cluster. It publishes no writes, which would take a fence as
-/// slow as a small kernel.
-KILN_INLINE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+/// The two halves of a barrier for the threads of a cluster that have not exited. It orders no
+/// memory access, which would take a fence as slow as a small kernel.
+KILN_INLINE void arrive_in_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
+KILN_INLINE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 /// An `mbarrier`. A phase ends when its arrivals, and the bytes that they announced, are all in.
 struct Barrier {

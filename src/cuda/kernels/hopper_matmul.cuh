@@ -42,17 +42,23 @@ class HopperMatmul {
       publish_barriers();
     }
     __syncthreads();
-    if (kCluster > 1) sync_cluster();
+    if (kCluster > 1) {
+      arrive_in_cluster();
+      wait_for_cluster();
+    }
 
     if (warp_ >= kConsumers / 32) {
       if constexpr (kRationsRegisters) lower_registers<K::kGroups == 2 ? 40 : 32>();
       if (is_producer) produce();
-      __syncwarp();
+      if (K::kSplits > 1) {
+        __syncwarp();
+        arrive_in_cluster();
+        wait_for_cluster();
+      }
     } else {
       if constexpr (kRationsRegisters) raise_registers<K::kGroups == 2 ? 232 : 160>();
       consume();
     }
-    if (K::kSharers > 1) sync_cluster();  // The others may yet signal this block's barriers.
   }
 
  private:
@@ -168,6 +174,11 @@ class HopperMatmul {
         load_a(cursor.stage, tile, first_step() + i);
       }
       early = 0;
+    }
+    // A signal to a block that has exited is a fault, so this one stays until the last has come.
+    if constexpr (K::kSharers > 1) {
+      for (int i = 0; i < K::kStages; ++i, cursor.advance())
+        empty(cursor.stage).wait(cursor.parity ^ 1);
     }
   }
 
@@ -338,6 +349,7 @@ class HopperMatmul {
            x[7]);
     }
     received().wait(0);
+    arrive_in_cluster();
 
     KILN_UNROLL for (int i = 0; i < kOwned; ++i) {
       const int run = i * K::kSplits + rank_;
@@ -350,6 +362,7 @@ class HopperMatmul {
       }
       finish(tile.top + run_row(run), tile.left + run_column(run), total, sides[i]);
     }
+    wait_for_cluster();  // No block exits while its sums are on their way.
   }
 
   const K& k_;

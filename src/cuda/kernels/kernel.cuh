@@ -53,25 +53,6 @@ KILN_INLINE T lowest() {
   }
 }
 
-/// Weights or inputs that a later kernel will read.
-struct Upcoming {
-  const u8* data;
-  i64 size;  ///< A multiple of 16.
-
-  /// The first blocks each ask the L2 cache for a share. At a small batch, a kernel would otherwise
-  /// spend most of its time waiting for memory that stood idle during the kernels before it.
-  KILN_INLINE void prefetch() const {
-#if __CUDA_ARCH__ >= 900
-    const u32 blocks = min(gridDim.x, 128u);
-    if (threadIdx.x != blockDim.x - 1 || blockIdx.x >= blocks) return;
-    constexpr u32 kPiece = 8192;
-    for (u32 start = blockIdx.x * kPiece; start < u32(size); start += blocks * kPiece) {
-      prefetch_l2(data + start, min(kPiece, u32(size) - start));
-    }
-#endif
-  }
-};
-
 /// A kernel may start while its predecessor still runs. It reads nothing but weights, and writes
 /// nothing, until it has called this. Its successor may then start in turn.
 KILN_INLINE void await_inputs() {

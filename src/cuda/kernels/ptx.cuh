@@ -57,12 +57,6 @@ __device__ __forceinline__ void prefetch_l2(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
 }
 
-/// Of whole aligned units of 16 bytes. Needs sm_90.
-__device__ __forceinline__ void prefetch_l2(const void* global, u32 size) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(global)),
-               "r"(size));
-}
-
 /// Starts copying 16 aligned bytes, or zeros if not `valid`, in which case `global` is not read.
 /// Below sm_80 the copy is done at once.
 __device__ __forceinline__ void cp_async_16(void* shared, const void* global, bool valid = true) {
