@@ -30,7 +30,11 @@ def parse_arguments() -> argparse.Namespace:
     build = PACKAGE.parent / "build"
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("workloads", nargs="*", help="standard (the default), held-out, all, MODEL or MODEL:BATCH")
+    add(
+        "workloads",
+        nargs="*",
+        help="standard (the default), held-out, all, quantized, MODEL or MODEL:BATCH",
+    )
     add(
         "--config",
         action="append",
@@ -39,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
         "default. Repeat the option to measure several configurations",
     )
     add("--no-peer", action="store_true", help="compare with the peer's recorded times")
+    add("--warm", action="store_true", help="share a kernel cache, and time no cold starts")
     add("--device", choices=["cuda", "cpu"], default="cuda")
     add("--small", action="store_true", help="miniature models, to try the procedure out")
     add("--kiln", type=Path, default=build / "bin/kiln", metavar="FILE", help="the kiln command")
@@ -56,7 +61,9 @@ def parse_arguments() -> argparse.Namespace:
         configurations = [Configuration.parse(text) for text in arguments.config or ["fp16"]]
     except ValueError as error:
         parser.error(str(error))
-    arguments.workloads = list(dict.fromkeys(selected))
+    # A quantized model is compared with our own time for the float one, and has no peer.
+    arguments.with_peer = [] if arguments.no_peer else [w for w in selected if not w.quantization]
+    arguments.workloads = list(dict.fromkeys(x for w in selected for x in (w.unquantized, w)))
     arguments.config = list(dict.fromkeys(configurations))
     if min(arguments.runs, arguments.jobs) < 1:
         parser.error("--runs and --jobs must be at least 1")
@@ -73,6 +80,12 @@ class Prepared:
 
     builds: dict[tuple[str, str], Future[None]]  # By model and exporter.
     references: dict[Workload, Future[Peer | None]]
+    simulations: dict[tuple[Workload, str], Future[float]]  # By quantized workload and exporter.
+
+
+def is_cold(configuration: Configuration, arguments: argparse.Namespace) -> bool:
+    """Cold starts take long, so only the first configuration has them."""
+    return not arguments.warm and configuration == arguments.config[0]
 
 
 def prepare(steps: Steps, arguments: argparse.Namespace) -> Prepared:
@@ -80,15 +93,39 @@ def prepare(steps: Steps, arguments: argparse.Namespace) -> Prepared:
     for workload in arguments.workloads:
         for configuration in arguments.config:
             precisions = builds.setdefault((workload.model, configuration.exporter), set())
-            precisions.add(configuration.fp16)
-    reference = steps.make_reference if arguments.no_peer else steps.compile_peer
+            if not is_cold(configuration, arguments):
+                precisions.add(configuration.fp16)
     say(f"preparing {len(builds)} models and {len(arguments.workloads)} workloads in {steps.work}")
     pool = ThreadPoolExecutor(arguments.jobs)
+    prepared = Prepared({}, {}, {})
+
+    # These two wait only for steps that were submitted before them, and so have started.
+    def build(model: str, exporter: str) -> None:
+        architecture, quantization = workloads.split_model(model)
+        if quantization:
+            prepared.builds[architecture, exporter].result()
+        steps.build(model, exporter, builds[model, exporter])
+
+    def simulate(workload: Workload, exporter: str) -> float:
+        prepared.builds[workload.model, exporter].result()
+        prepared.references[workload.unquantized].result()
+        return steps.simulate(workload, exporter)
+
     try:
-        prepared = Prepared(
-            references={w: pool.submit(reference, w) for w in arguments.workloads},
-            builds={key: pool.submit(steps.build, *key, fp16) for key, fp16 in builds.items()},
-        )
+        for workload in arguments.workloads:
+            if not workload.quantization:
+                step = (
+                    steps.compile_peer if workload in arguments.with_peer else steps.make_reference
+                )
+                prepared.references[workload] = pool.submit(step, workload)
+        for key in builds:
+            prepared.builds[key] = pool.submit(build, *key)
+        for workload in arguments.workloads:
+            for model, exporter in builds:
+                if workload.quantization and model == workload.model:
+                    prepared.simulations[workload, exporter] = pool.submit(
+                        simulate, workload, exporter
+                    )
         pool.shutdown()
     finally:
         pool.shutdown(cancel_futures=True)  # After an interrupt, start nothing more.
@@ -124,7 +161,7 @@ def time_kiln(
     workload: Workload,
     configuration: Configuration,
     peer: PeerTime | None,
-    layers: bool,
+    arguments: argparse.Namespace,
 ) -> Result:
     case = steps.case(workload)
     floor_ms = case.floor_ms() if case.exists() else None
@@ -132,11 +169,14 @@ def time_kiln(
         prepared.builds[workload.model, configuration.exporter].result()
         if not case.exists():
             raise StepError("there is no reference to check against")
-        kiln = steps.measure(workload, configuration, layers)
+        simulation = prepared.simulations.get((workload, configuration.exporter))
+        simulated_error = simulation.result() if simulation else None
+        cold = is_cold(configuration, arguments)
+        kiln = steps.measure(workload, configuration, bool(arguments.profiles), cold)
     except StepError as error:
         say(f"{workload} {configuration}: {error}")
         return Result(workload, configuration, peer, floor_ms, None, str(error))
-    result = Result(workload, configuration, peer, floor_ms, kiln)
+    result = Result(workload, configuration, peer, floor_ms, kiln, simulated_error=simulated_error)
     figures = f"{kiln['median_ms']:.3f} ms, error {kiln['error']:.1e}, {result.verdict}"
     say(f"{workload} {configuration}: {figures}\n{kiln['warnings'][-600:]}".strip())
     return result
@@ -165,8 +205,8 @@ def main() -> int:
     results: list[Result] = []
     for configuration in arguments.config:
         for workload in arguments.workloads:
-            peer, layers = peers.get(str(workload)), bool(arguments.profiles)
-            results.append(time_kiln(steps, prepared, workload, configuration, peer, layers))
+            peer = peers.get(str(workload))
+            results.append(time_kiln(steps, prepared, workload, configuration, peer, arguments))
             # After each result, so that a run that is cut short leaves what it had.
             if arguments.json:
                 arguments.json.write_text(report.as_json(results))

@@ -27,3 +27,8 @@ def is_accurate(error: float, peer_error: float | None) -> bool:
     if peer_error is not None and math.isfinite(peer_error) and error <= 2 * peer_error:
         return True
     return error < 1e-2
+
+
+def is_faithful(error: float, simulated_error: float) -> bool:
+    """For a quantized model: at most 1.5 times the error that its definition has anyway."""
+    return math.isfinite(simulated_error) and error <= 1.5 * simulated_error

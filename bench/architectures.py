@@ -4,7 +4,7 @@ Each library is imported where it is used: an import takes seconds, and a proces
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -188,7 +188,7 @@ class _Encoder(nn.Module):
         return (self.body(input_ids=ids, attention_mask=mask).last_hidden_state,)
 
 
-def _bert(scale: Scale) -> Model:
+def _bert(scale: Scale, head_size: int = 64) -> Model:
     from transformers import BertConfig, BertModel
 
     vocabulary, tokens = scale.pick(30522, 1000), scale.pick(128, 24)
@@ -196,7 +196,7 @@ def _bert(scale: Scale) -> Model:
         vocab_size=vocabulary,
         hidden_size=scale.width,
         num_hidden_layers=scale.layers,
-        num_attention_heads=scale.heads,
+        num_attention_heads=scale.width // head_size,
         intermediate_size=4 * scale.width,
     )
 
@@ -213,6 +213,10 @@ def _bert(scale: Scale) -> Model:
         dynamic_axes={"input_ids": axes, "attention_mask": axes},
         outputs=["last_hidden_state"],
     )
+
+
+def _minilm(scale: Scale) -> Model:
+    return _bert(replace(scale, layers=scale.layers // 2, width=scale.width // 2), head_size=32)
 
 
 class _Decoder(nn.Module):
@@ -305,6 +309,7 @@ _ARCHITECTURES: dict[str, Callable[[Scale], Model]] = {
     "resnet50": _resnet50,
     "efficientnet_b0": _efficientnet_b0,
     "bert": _bert,
+    "minilm": _minilm,
     "vit": _vit,
     "gpt2_prefill": partial(_gpt2, decode=False),
     "gpt2_decode": partial(_gpt2, decode=True),

@@ -1,15 +1,19 @@
 """Writes a model as float32 ONNX with dynamic axes, by either of PyTorch's stock exporters.
 
 python -m bench.export MODEL full|small dynamo|script FILE
+
+A model that is also measured quantized gets a .npz of calibration inputs beside it.
 """
 
 import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from bench.architectures import FULL, SMALL, Model, create
+from bench.workloads import GROUPS
 
 
 def export(model: Model, exporter: str, path: Path) -> None:
@@ -35,6 +39,15 @@ def export(model: Model, exporter: str, path: Path) -> None:
     partial.replace(path)
 
 
+def save_calibration(model: Model, path: Path) -> None:
+    """Other samples than those that are timed."""
+    torch.manual_seed(2)
+    np.savez(path, **{name: tensor.numpy() for name, tensor in model.inputs(4).items()})
+
+
 if __name__ == "__main__":
     name, size, exporter, file = sys.argv[1:]
-    export(create(name, SMALL if size == "small" else FULL), exporter, Path(file))
+    created = create(name, SMALL if size == "small" else FULL)
+    if name in {workload.unquantized.model for workload in GROUPS["quantized"]}:
+        save_calibration(created, Path(file).with_suffix(".npz"))
+    export(created, exporter, Path(file))

@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 import torch._inductor.config
 from torch import Tensor, nn
@@ -24,6 +23,7 @@ from bench import architectures
 from bench.accuracy import Array, relative_error
 from bench.architectures import Model
 from bench.case import Case
+from bench.liveness import peak_elements
 
 # An H100 80GB HBM3's measured float16 products and memory bandwidth.
 FLOPS_PER_MS = 798e9
@@ -45,12 +45,14 @@ def save_reference(model: Model, batch: int, device: str, case: Case) -> None:
     inputs = model.inputs(batch)
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
+    placed = [tensor.to(device) for tensor in inputs.values()]
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        outputs = model.module(*(tensor.to(device) for tensor in inputs.values()))
+        outputs = model.module(*placed)
     floor_ms = max(
         counter.get_total_flops() / FLOPS_PER_MS, weight_bytes(model.module) / BYTES_PER_MS
     )
-    case.save({name: x.numpy() for name, x in inputs.items()}, to_numpy(outputs), floor_ms)
+    peak = peak_elements(lambda: model.module(*placed))  # With fused attention this time.
+    case.save({name: x.numpy() for name, x in inputs.items()}, to_numpy(outputs), floor_ms, peak)
 
 
 def lower_precision(module: nn.Module, inputs: list[Tensor]) -> list[Tensor]:
@@ -116,7 +118,7 @@ class CudaPeer:
 
 def compile_peer(model: Model, device: str, case: Case) -> CpuPeer | CudaPeer:
     architectures.specialize_for_compiling(model)
-    inputs = [torch.from_numpy(np.load(file)).to(device) for file in case.input_files().values()]
+    inputs = [torch.from_numpy(array).to(device) for array in case.inputs().values()]
     if device == "cuda":
         inputs = lower_precision(model.module, inputs)
     inputs = to_channels_last(model.module, inputs)

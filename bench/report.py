@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.accuracy import is_accurate
+from bench.accuracy import is_accurate, is_faithful
 from bench.configuration import Configuration
 from bench.workloads import HELD_OUT, Workload
 
@@ -45,9 +45,12 @@ class Result:
     floor_ms: float | None
     kiln: dict[str, Any] | None  # The report of `kiln bench`; nothing if a step failed.
     failure: str | None = None
+    simulated_error: float | None = None  # Of a quantized model, by ONNX Runtime.
 
     @property
     def passed(self) -> bool:
+        if self.kiln and self.simulated_error is not None:
+            return is_faithful(self.kiln["error"], self.simulated_error)
         peer_error = self.peer.error if self.peer else None
         return self.kiln is not None and is_accurate(self.kiln["error"], peer_error)
 
@@ -65,7 +68,7 @@ def _number(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
 
 
-def _markdown(rows: list[list[str]]) -> str:
+def markdown(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
 
@@ -101,18 +104,68 @@ def _mean(title: str, results: list[Result]) -> list[str]:
     ]
 
 
-def table(results: list[Result]) -> str:
+def _unquantized_ms(result: Result, results: list[Result]) -> float | None:
+    """Our time for the float model that a quantized one was made from, if that was right."""
+    wanted = (result.workload.unquantized, result.configuration)
+    twin = next((r for r in results if (r.workload, r.configuration) == wanted), None)
+    if not (result.workload.quantization and twin and twin.kiln and twin.passed):
+        return None
+    return twin.kiln["median_ms"]
+
+
+def _speedup(result: Result, results: list[Result]) -> float | None:
+    before = _unquantized_ms(result, results)
+    return before / result.kiln["median_ms"] if before and result.kiln and result.passed else None
+
+
+def _quantized_table(results: list[Result]) -> list[str]:
+    head = ["Workload", "Quantized, ms", "Unquantized, ms", "Ratio", "Error", "Simulated error"]
+    rows = [
+        [
+            str(result.workload),
+            _number((result.kiln or {}).get("median_ms"), ".3f"),
+            _number(_unquantized_ms(result, results), ".3f"),
+            _number(_speedup(result, results), ".2f"),
+            _number((result.kiln or {}).get("error"), ".2e"),
+            _number(result.simulated_error, ".2e"),
+            result.verdict,
+        ]
+        for result in results
+        if result.workload.quantization
+    ]
+    return ["", markdown([[*head, "Check"], *rows])] if rows else []
+
+
+def _costs_table(results: list[Result]) -> list[str]:
+    head = ["Workload", "First result, s", "Full speed, s", "Activations, MB", "Alive at once, MB"]
+    rows = [
+        [
+            str(result.workload),
+            f"{kiln['first_result_ms'] / 1e3:.1f}",
+            f"{kiln['full_speed_ms'] / 1e3:.1f}",
+            f"{kiln['activation_bytes'] / 1e6:.2f}",
+            f"{kiln['live_bytes'] / 1e6:.2f}",
+            f"{kiln['activation_bytes'] / kiln['live_bytes']:.2f}",
+        ]
+        for result in results
+        if (kiln := result.kiln) and kiln.get("cold")
+    ]
+    return ["", markdown([[*head, "Ratio"], *rows])] if rows else []
+
+
+def table(everything: list[Result]) -> str:
     """Of one configuration's results."""
+    results = [result for result in everything if not result.workload.quantization]
     head = ["Workload", "Tensorkiln, ms", "Peer, ms", "Ratio", "H100 floor, ms", "Error"]
     rows = [[*head, "Peer's error", "Check"], *map(_row, results)]
     device = next((f" on {result.kiln['device']}" for result in results if result.kiln), "")
     held_out = {workload.model for workload in HELD_OUT}
-    lines = [f"{results[0].configuration}{device}", "", _markdown(rows), ""]
+    lines = [f"{results[0].configuration}{device}", "", markdown(rows), ""]
     lines += _mean("Standard", [r for r in results if r.workload.model not in held_out])
     lines += _mean("Held out", [r for r in results if r.workload.model in held_out])
     if recorded := {r.peer.device for r in results if r.peer and r.peer.recorded}:
         lines.append(f"* Not measured in this run, but recorded on {', '.join(sorted(recorded))}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_quantized_table(everything), *_costs_table(everything)])
 
 
 def profiles(results: list[Result]) -> str:
@@ -132,7 +185,7 @@ def profiles(results: list[Result]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _finite(values: dict[str, Any]) -> dict[str, Any]:
+def finite(values: dict[str, Any]) -> dict[str, Any]:
     """JSON has no infinity."""
     return {key: None if value == math.inf else value for key, value in values.items()}
 
@@ -145,10 +198,12 @@ def as_json(results: list[Result]) -> str:
             "passed": result.passed,
             "ratio": result.ratio,
             "floor_ms": result.floor_ms,
-            "peer": _finite(vars(result.peer)) if result.peer else None,
-            "kiln": _finite(result.kiln) if result.kiln else None,
+            "peer": finite(vars(result.peer)) if result.peer else None,
+            "kiln": finite(result.kiln) if result.kiln else None,
             "failure": result.failure,
+            "ratio_to_unquantized": _speedup(result, results),
         }
+        | finite({"simulated_error": result.simulated_error})
         for result in results
     ]
     return json.dumps(rows, indent=1) + "\n"

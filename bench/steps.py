@@ -17,7 +17,7 @@ import numpy as np
 from bench.accuracy import relative_error
 from bench.case import Case
 from bench.configuration import Configuration
-from bench.workloads import Workload
+from bench.workloads import Workload, split_model
 
 PACKAGE = Path(__file__).resolve().parent
 
@@ -45,13 +45,17 @@ class Steps:
     @property
     def _folder(self) -> Path:
         """Named for the models' source, so that an edit never meets a stale export."""
-        source = b"".join((PACKAGE / f).read_bytes() for f in ("architectures.py", "export.py"))
+        files = ("architectures.py", "export.py", "liveness.py", "quantize.py")
+        source = b"".join((PACKAGE / file).read_bytes() for file in files)
         folder = self.work / f"{self.size}-{hashlib.sha256(source).hexdigest()[:8]}"
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def case(self, workload: Workload) -> Case:
-        return Case(self._folder / workload.stem)
+        return Case(self._folder / workload.unquantized.stem)
+
+    def onnx(self, model: str, exporter: str) -> Path:
+        return self._folder / f"{model}.{exporter}.onnx"
 
     def _engine(self, model: str, exporter: str, fp16: bool) -> Path:
         return self._folder / f"{model}.{exporter}.{'fp16' if fp16 else 'fp32'}.engine"
@@ -85,14 +89,30 @@ class Steps:
         return out, said
 
     def build(self, model: str, exporter: str, precisions: set[bool]) -> None:
-        """Exports the model unless an earlier run has, and builds it with and/or without FP16."""
-        onnx = self._folder / f"{model}.{exporter}.onnx"
-        if not onnx.exists():
+        """Exports the model unless an earlier run has, and builds it with and/or without FP16.
+        A quantized model is made from the float32 one, which must be there."""
+        onnx = self.onnx(model, exporter)
+        architecture, quantization = split_model(model)
+        if quantization and not onnx.exists():
+            source = self.onnx(architecture, exporter)
+            files = [source, source.with_suffix(".npz"), onnx]
+            quantize = [sys.executable, "-m", "bench.quantize", quantization, *files]
+            self._call("quantize", quantize, self.prepare_timeout)
+        elif not onnx.exists():
             export = [sys.executable, "-m", "bench.export", model, self.size, exporter, onnx]
             self._call("export", export, self.prepare_timeout)
         for fp16 in precisions:
             build = [self.kiln, "build", onnx, "-o", self._engine(model, exporter, fp16)]
             self._call("kiln build", [*build, "--fp16"] if fp16 else build, self.prepare_timeout)
+
+    def simulate(self, workload: Workload, exporter: str) -> float:
+        """The error of a quantized model as ONNX Runtime computes it. Needs the reference."""
+        onnx = self.onnx(workload.model, exporter)
+        saved = self._folder / f"{workload.stem}.{exporter}.simulated"
+        if not saved.exists():
+            command = [sys.executable, "-m", "bench.simulate", onnx, self.case(workload).folder]
+            saved.write_text(self._call("simulation", command, self.prepare_timeout)[0])
+        return float(saved.read_text())
 
     def _peer_command(self, workload: Workload) -> list[str]:
         arguments = [workload.model, workload.batch, self.size, self.device]
@@ -111,17 +131,24 @@ class Steps:
         return peer
 
     def measure(
-        self, workload: Workload, configuration: Configuration, layers: bool
+        self, workload: Workload, configuration: Configuration, layers: bool, cold: bool
     ) -> dict[str, Any]:
-        """The report of `kiln bench`, with the error of the outputs of its last timed run."""
+        """The report of `kiln bench`, with the error of the outputs of its last timed run. If
+        `cold`, it starts from the ONNX file and an empty kernel cache."""
         case = self.case(workload)
         outputs = self._folder / "outputs"
         shutil.rmtree(outputs, ignore_errors=True)
         engine = self._engine(workload.model, configuration.exporter, configuration.fp16)
-        command = [self.kiln, "bench", engine, "--json", "--output-dir", outputs]
-        command += ["--device", self.device, "--warmup", self.runs, "--runs", self.runs]
         # No configuration inherits the tactics that another chose.
-        command += ["--cache-dir", self.work / "kernels" / str(configuration)]
+        cache = self.work / "kernels" / ("cold" if cold else str(configuration))
+        model: list[Any] = [engine]
+        if cold:
+            shutil.rmtree(cache, ignore_errors=True)
+            model = [self.onnx(workload.model, configuration.exporter)]
+            model += ["--fp16"] if configuration.fp16 else []
+        command = [self.kiln, "bench", *model, "--json", "--output-dir", outputs]
+        command += ["--device", self.device, "--warmup", self.runs, "--runs", self.runs]
+        command += ["--cache-dir", cache]
         command += [f"--input={name}={file}" for name, file in case.input_files().items()]
         command += [*configuration.run_flags, *(["--layers"] if layers else [])]
         text, warnings = self._call("kiln bench", command, self.run_timeout)
@@ -131,7 +158,13 @@ class Steps:
             results = [np.load(outputs / f"output_{i}.npy") for i in range(len(references))]
         except (OSError, ValueError) as error:
             raise StepError(f"kiln bench: unreadable results: {error}\n{text[:500]}") from None
-        return report | {"error": relative_error(results, references), "warnings": warnings.strip()}
+        return report | {
+            "error": relative_error(results, references),
+            "warnings": warnings.strip(),
+            "cold": cold,
+            "full_speed_ms": report["first_result_ms"] + report["tune_ms"],
+            "live_bytes": case.peak_elements() * (2 if configuration.fp16 else 4),
+        }
 
 
 class Peer:

@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 
 
+def split_model(model: str) -> tuple[str, str | None]:
+    """The architecture, and the format of `bench.quantize` if the name ends with one."""
+    architecture, _, suffix = model.rpartition("_")
+    return (architecture, suffix) if suffix in ("int8", "fp8") else (model, None)
+
+
 @dataclass(frozen=True)
 class Workload:
-    """An architecture of `bench.architectures` at one batch size, written `resnet50:32`."""
+    """An architecture of `bench.architectures` at one batch size, written `resnet50:32`, or a
+    quantized one, as in `resnet50_int8:32`."""
 
     model: str
     batch: int
@@ -17,6 +24,14 @@ class Workload:
     def stem(self) -> str:
         """The workload's name in file names."""
         return f"{self.model}-{self.batch}"
+
+    @property
+    def quantization(self) -> str | None:
+        return split_model(self.model)[1]
+
+    @property
+    def unquantized(self) -> "Workload":
+        return Workload(split_model(self.model)[0], self.batch)
 
 
 def _pair(model: str) -> list[Workload]:
@@ -41,7 +56,13 @@ HELD_OUT = [
     Workload("llama_decode", 1),
 ]
 
-GROUPS = {"standard": STANDARD, "held-out": HELD_OUT, "all": STANDARD + HELD_OUT}
+GROUPS = {
+    "standard": STANDARD,
+    "held-out": HELD_OUT,
+    "all": STANDARD + HELD_OUT,
+    "quantized": [Workload("resnet50_int8", 32), Workload("bert_fp8", 32)],
+    "cpu": [Workload("resnet50", 1), Workload("bert", 1), Workload("minilm", 1)],
+}
 
 
 def select(name: str) -> list[Workload]:
@@ -49,9 +70,10 @@ def select(name: str) -> list[Workload]:
     if name in GROUPS:
         return GROUPS[name]
     model, colon, batch = name.partition(":")
-    known = [workload for workload in GROUPS["all"] if workload.model == model]
+    listed = dict.fromkeys(workload for group in GROUPS.values() for workload in group)
+    known = [workload for workload in listed if workload.model == model]
     if not known:
-        models = dict.fromkeys(workload.model for workload in GROUPS["all"])
+        models = dict.fromkeys(workload.model for workload in listed)
         raise ValueError(f"no workload '{name}'; choose from {', '.join([*GROUPS, *models])}")
     if not colon:
         return known

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from bench import report
-from bench.accuracy import is_accurate, relative_error
+from bench.accuracy import is_accurate, is_faithful, relative_error
 from bench.configuration import Configuration
 from bench.steps import PACKAGE
 from bench.workloads import Workload
@@ -26,6 +26,38 @@ def test_accuracy_rule():
     assert is_accurate(0.009, None) and is_accurate(0.03, 0.02)
     assert not is_accurate(0.011, None) and not is_accurate(0.05, 0.02)
     assert not is_accurate(math.inf, math.inf)
+    assert is_faithful(0.029, 0.02) and not is_faithful(0.031, 0.02)
+    assert not is_faithful(math.inf, math.inf)
+
+
+def test_only_tensors_that_are_still_to_be_read_are_alive():
+    import torch
+
+    from bench.liveness import peak_elements
+
+    def run():
+        a = x + 1
+        b = a.view(10, 10).relu_().repeat(1, 3)
+        c = b * 2  # With b; a is dead although it is still referred to.
+        return [c.repeat(9, 1)]
+
+    x = torch.ones(100)
+    assert peak_elements(run) == 600
+
+
+def test_quantized_models_agree_with_their_simulation(kiln, device, tmp_path):
+    command = [sys.executable, "-m", "bench", "resnet50_int8:4", "bert_fp8:4", "--small"]
+    command += ["--config=script", f"--device={device}", "--runs=1", f"--kiln={kiln.path}"]
+    command += [f"--{name}={tmp_path / name}" for name in ("work", "json")]
+    done = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    rows = json.loads((tmp_path / "json").read_text())
+    for unquantized, quantized in (rows[:2], rows[2:]):
+        error = quantized["kiln"]["error"]
+        assert error == pytest.approx(quantized["simulated_error"], rel=0.25)
+        assert error > 2 * unquantized["kiln"]["error"]
+        assert quantized["peer"] is None
 
 
 def test_mean_leaves_wrong_results_out_and_recorded_times_are_marked():
