@@ -112,7 +112,7 @@ def main() -> int:
         rows = [compare(steps, workload, arguments.rounds) for workload in selected]
     except StepError as error:
         sys.exit(str(error))
-    print(f"{rows[0]['device']}; ONNX Runtime {onnxruntime.__version__} with {CORES} threads\n")
+    print(f"{rows[0]['device']}; ONNX Runtime {onnxruntime.__version__}; cores: {CORES}\n")
     print(table(rows))
     if arguments.json:
         arguments.json.write_text(json.dumps(list(map(report.finite, rows)), indent=1) + "\n")
