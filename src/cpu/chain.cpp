@@ -174,7 +174,10 @@ class Machine {
     const int64_t first = offset(code_.inputs.size(), whole);
     float* direct = code_.dtype == DType::f32 ? floats(call_.result) + first : nullptr;
     const float* answer = compute(whole, direct);
-    if (answer != direct) {
+    if (has_vector_cast(code_.dtype, code_.saturate)) {
+      cast_floats(code_.dtype, answer, reinterpret_cast<uint8_t*>(call_.result) + first,
+                  whole.size());
+    } else if (answer != direct) {
       host::store(code_.dtype, call_.result, {first, whole.size()}, answer, code_.saturate);
     }
   }
@@ -225,6 +228,9 @@ class Machine {
   void execute(const Instruction& instruction, const Tile& tile, float* result) const {
     const auto [a, b, c] = instruction.operands;
     const float* const operands[] = {registers_[a], registers_[b], registers_[c]};
+    if (instruction.op == Op::cast && has_vector_cast(instruction.dtype, instruction.flag)) {
+      return narrow_floats(instruction.dtype, operands[0], result, tile.size());
+    }
     if (instruction.op == Op::cast) {
       auto* rounded = reinterpret_cast<std::byte*>(spare());
       host::store(instruction.dtype, rounded, {0, tile.size()}, operands[0], instruction.flag);

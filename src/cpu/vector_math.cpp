@@ -1,6 +1,7 @@
 #include "cpu/vector_math.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "cpu/approximations.h"
 #include "eval/arithmetic.h"
@@ -25,8 +26,8 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr int kLanes = 16;
 
-template <class Function>
-[[gnu::always_inline]] inline void fill(float* result, int64_t count, Function element) {
+template <class T, class Function>
+[[gnu::always_inline]] inline void fill(T* result, int64_t count, Function element) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) result[i] = element(i);
 }
@@ -125,7 +126,63 @@ KILN_VECTORIZED void map_select(const float* condition, const float* x, const fl
   });
 }
 
+template <int kLowest>
+struct ByteInteger {
+  static int32_t integer(float v) {
+    const float clamped = std::min<float>(std::max<float>(v, kLowest), kLowest + 255);
+    return static_cast<int32_t>(host::is_nan(v) ? 0 : clamped);
+  }
+  static float narrow(float v) { return static_cast<float>(integer(v)); }
+  static uint8_t code(float v) { return static_cast<uint8_t>(integer(v)); }
+};
+
+template <int kMantissa, int kBias, int kLargest, uint32_t kNanCode>
+struct ByteFloat {
+  static constexpr float kSmallestNormal = 1.0F / (1 << (kBias - 1));
+  static constexpr int kDropped = 23 - kMantissa;
+
+  /// A sum with a power of two this much larger has just the bits that the format keeps.
+  static float narrow(float v) {
+    const float magnitude = std::min<float>(std::fabs(v), kLargest);
+    const uint32_t exponent =
+        std::bit_cast<uint32_t>(std::max(magnitude, kSmallestNormal)) & 0x7f800000;
+    const float shifter = std::bit_cast<float>(exponent) * (1 << kDropped);
+    return std::copysign((magnitude + shifter) - shifter, v);
+  }
+  /// Adding the smallest normal value to a subnormal one gives it an exponent and keeps its bits.
+  static uint8_t code(float v) {
+    const float magnitude = std::fabs(narrow(v));
+    const bool subnormal = magnitude < kSmallestNormal;
+    const uint32_t wide = std::bit_cast<uint32_t>(magnitude + (subnormal ? kSmallestNormal : 0));
+    const uint32_t bits = (wide >> kDropped) - (((subnormal ? 128 : 127) - kBias) << kMantissa);
+    return static_cast<uint8_t>((std::bit_cast<uint32_t>(v) >> 31 << 7) |
+                                (host::is_nan(v) ? kNanCode : bits));
+  }
+};
+
+template <class Function>
+[[gnu::always_inline]] inline void with_byte_format(DType type, Function function) {
+  switch (type) {
+    case DType::i8: return function(ByteInteger<-128>{});
+    case DType::u8: return function(ByteInteger<0>{});
+    case DType::f8e4m3fn: return function(ByteFloat<3, 7, 448, 0x7f>{});
+    default: return function(ByteFloat<2, 15, 57344, 0x7e>{});
+  }
+}
+
 }  // namespace
+
+KILN_VECTORIZED void cast_floats(DType type, const float* x, uint8_t* result, int64_t count) {
+  with_byte_format(type, [=](auto format) {
+    fill(result, count, [=](int64_t i) { return format.code(x[i]); });
+  });
+}
+
+KILN_VECTORIZED void narrow_floats(DType type, const float* x, float* result, int64_t count) {
+  with_byte_format(type, [=](auto format) {
+    fill(result, count, [=](int64_t i) { return format.narrow(x[i]); });
+  });
+}
 
 void map_floats(Op op, const float* const* operands, float* result, int64_t count) {
   if (is_unary(op)) return map_unary(op, operands[0], result, count);

@@ -5,12 +5,22 @@
 
 #include <cstdint>
 
+#include "base/dtype.h"
 #include "ir/op.h"
 
 namespace tk::cpu {
 
 /// Applies an elementwise primitive other than a cast. Booleans are 0 and 1.
 void map_floats(Op op, const float* const* operands, float* result, int64_t count);
+
+/// Whether the two functions below cast to `type`. They take what quantized models cast to.
+constexpr bool has_vector_cast(DType type, bool saturate) {
+  return type == DType::i8 || type == DType::u8 ||
+         (saturate && (type == DType::f8e4m3fn || type == DType::f8e5m2));
+}
+void cast_floats(DType type, const float* x, uint8_t* result, int64_t count);
+/// The same cast, and back to float32.
+void narrow_floats(DType type, const float* x, float* result, int64_t count);
 
 /// The sum, for `sum` and `mean`, or the extreme.
 double fold_floats(Reduction kind, const float* x, int64_t count);

@@ -39,6 +39,24 @@ TEST_F(Chains, BinaryOperationsKeepSpecialValues) {
   EXPECT_TRUE(agrees(2e-7));
 }
 
+TEST_F(Chains, SaturatingCastsToBytesRoundEveryTie) {
+  std::vector<double> values = {0, kInf, kNaN, 1e-40, 3e38};
+  for (int exponent = -20; exponent <= 17; ++exponent) {
+    for (int step = 32; step < 64; ++step) {
+      const auto x = static_cast<float>(std::ldexp(step, exponent - 5));
+      values.insert(values.end(), {std::nextafter(x, 0.0F), x, std::nextafter(x, 1e9F)});
+    }
+  }
+  const Value x = input(Tensor::of_reals(f32, {std::ssize(values)}, values));
+  for (const DType type : {f8e4m3fn, f8e5m2, i8, u8}) {
+    for (const Value y : {x, -x}) {
+      output(cast(y, type));
+      output(1.0 / cast(cast(y, type), f32));
+    }
+  }
+  EXPECT_TRUE(agrees());
+}
+
 TEST_F(Chains, CastsRoundInsideAChain) {
   const Value x = input(Tensor::of_reals(f32, {7}, {0.3, -2.7, 300, 2049, 70000, -3e38, kNaN}));
   for (const DType type : {f64, f16, bf16, f8e4m3fn, f8e5m2, f4e2m1, i64, i8, u8, i4, boolean}) {
