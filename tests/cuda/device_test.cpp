@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "cuda/cases.h"
+#include "cuda/cuda_device.h"
 #include "cuda/module.h"
 #include "cuda/rehearsal.h"
 #include "cuda_driver/gpu_fixture.h"
@@ -69,12 +70,14 @@ class Bench {
     return check([&] { program.run(frame()); });
   }
 
-  std::string check(const Routines& routines) {
+  std::string check(const Routines& routines, int runs = 1) {
     Placement placement;
     module.place(module.plan_memory(bindings), frame(), placement);
     Executable executable(environment, module.plan(), routines, bindings);
     executable.bind(placement);
-    return check([&] { executable.enqueue(stream.get()); });
+    return check([&] {
+      for (int run = 0; run < runs; ++run) executable.enqueue(stream.get());
+    });
   }
 
   std::unique_ptr<Program> program(const ProgramOptions& options) const {
@@ -194,6 +197,43 @@ TEST_P(CudaDevice, WideIndicesGiveTheSameResults) {
     Setting setting = bench.module.setting(bench.bindings);
     setting.wide = true;
     EXPECT_EQ(bench.check(bench.rounds(setting, 1)[0]), "") << name;
+  }
+}
+
+TEST_P(CudaDevice, TensorsMayHaveMoreThanTwoBillionElements) {
+  if (GetParam() == Target::emulator) GTEST_SKIP() << "too slow for the emulator";
+  constexpr int64_t kRows = 65540;
+  constexpr int64_t kColumns = 32768;
+  const auto graph = std::make_shared<Graph>();
+  const Value rows = graph->add_input("rows", {DType::u8, {kRows, 1}});
+  const Value table =
+      expand(rows, {kRows, kColumns}) + cast(iota(*graph, {1, kColumns}, 1), DType::u8);
+  graph->add_output("table", table);
+  graph->add_output(
+      "sums", reduce(Reduction::sum, cast(slice_axis(table, 1, kColumns - 2, 2), DType::i32), {1}));
+
+  Tensor input(DType::u8, {kRows, 1});
+  for (int64_t i = 0; i < kRows; ++i) input.set_integer(i, i % 251);
+  const auto device = open_cuda_device({}, {});
+  const auto module = device->load(graph);
+  const auto program = module->program({}, {});
+  const std::array<const void*, 1> inputs = {upload(input)};
+  const std::array<void*, 2> outputs = {buffer(kRows * kColumns), buffer(4 * kRows)};
+  program->run({inputs, outputs, buffer(program->arena_size()), stream.get()});
+  const Ints sums = integers(outputs[1], kRows);
+  for (int64_t i = 0; i < kRows; ++i)
+    ASSERT_EQ(sums[i], (i % 251 + 254) % 256 + (i % 251 + 255) % 256) << i;
+}
+
+/// Blocks of a cluster signal one another, and a fault there shows once in many launches.
+TEST_P(CudaDevice, ClustersSurviveManyLaunches) {
+  if (gpu->capability != 90) GTEST_SKIP() << "needs Hopper";
+  for (const char* name : {"dense_many_tiles", "dense_deep", "conv_many_tiles"}) {
+    const Sample sample = sample_of(name);
+    Bench bench(*gpu, sample);
+    for (const Routines& routines : bench.rounds(bench.module.setting(bench.bindings), SIZE_MAX)) {
+      EXPECT_EQ(bench.check(routines, 200), "") << tactics(routines);
+    }
   }
 }
 

@@ -35,8 +35,7 @@ Variable literal(const Tensor& tensor) {
   if (!is_float(tensor.dtype())) {
     text = str("{:#x}ull", static_cast<uint64_t>(tensor.integer(0)));
   } else if (const double value = tensor.real(0); std::isfinite(value)) {
-    text = str("{:e}", value);
-    if (std::stod(text) != value) text = str("{:.17e}", value);
+    text = str("{:#}", value);
   } else {
     text = str("bitcast<f32, u32>({:#x}u)", std::bit_cast<uint32_t>(static_cast<float>(value)));
   }
