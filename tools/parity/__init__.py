@@ -1,0 +1,1 @@
+"""Checks published models, run by the kiln command, against ONNX Runtime."""
