@@ -303,11 +303,17 @@ def mask_rcnn(job: Job) -> None:
     from torchvision.models.detection import backbone_utils, faster_rcnn
     from torchvision.models.detection import mask_rcnn as masks
 
-    width, classes = 32, 5
-    trunk = resnet.ResNet(resnet.Bottleneck, [1] * 4, width_per_group=8)
-    stages = {f"layer{stage + 1}": str(stage) for stage in range(4)}
+    width, classes = 16, 5
+    widths = [16, 32, 64, 128]
+    trunk = nn.Sequential()  # Of ResNet's blocks, since its own class fixes the widths.
+    trunk.add_module("stem", nn.Sequential(nn.Conv2d(3, 8, 7, 2, 3), nn.MaxPool2d(3, 2, 1)))
+    for stage, channels in enumerate(widths):
+        stride = 2 if stage else 1
+        shortcut = nn.Conv2d(channels // 2, channels, 1, stride)
+        block = resnet.Bottleneck(channels // 2, channels // 4, stride, shortcut)
+        trunk.add_module(str(stage), block)
     body = masks.MaskRCNN(
-        backbone_utils.BackboneWithFPN(trunk, stages, [256, 512, 1024, 2048], width),
+        backbone_utils.BackboneWithFPN(trunk, {name: name for name in "0123"}, widths, width),
         min_size=128,
         max_size=192,
         # Few candidates, so that no two scores are within rounding of each other.
