@@ -101,7 +101,7 @@ def _images(height: int, width: int) -> tuple[Tensor, Axes]:
 
 
 def _flatten(prefix: str, cache: Any) -> Tensors:
-    tensors = {}
+    tensors: Tensors = {}
     for index, layer in enumerate(cache.layers):
         tensors |= {f"{prefix}.{index}.key": layer.keys, f"{prefix}.{index}.value": layer.values}
     return tensors

@@ -1,0 +1,1 @@
+"""Checks of the repository and of the product, which ./dev runs."""
