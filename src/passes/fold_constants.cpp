@@ -38,17 +38,26 @@ double work_per_element(const Node& node) {
   }
 }
 
+/// Whether `x` multiplies unquantized data by one matrix that nothing looks rows up in. With few
+/// rows that takes as long as reading the matrix does, so it pays to unpack it on the way.
+bool can_unpack(Value x, const Uses& uses) {
+  if (!x.is(Op::matmul) || as_dequantization(under_views_and_casts(x.input(0)))) return false;
+  const Value matrix = x.input(1);
+  const auto looks_up = [](const Node* reader) { return reader->op == Op::gather; };
+  const std::vector<const Node*>& readers = uses.readers(under_views(matrix));
+  return product(matrix.shape()) == matrix.dim(-2) * matrix.dim(-1) &&
+         std::none_of(readers.begin(), readers.end(), looks_up);
+}
+
 /// The cast that decodes the weights of `x`, if it is a contraction that should read them as codes.
-Value kept_decoding(Value x, bool keeps_all) {
+Value kept_decoding(Value x, const Uses& uses, bool keeps_all) {
   if (!x.is(Op::matmul) && !x.is(Op::conv)) return {};
   if (is_quantized_contraction(x)) return x.input(1);
-  // A matmul of few rows takes as long as reading its weights does, so it unpacks them itself.
-  const bool weights_only = x.is(Op::matmul) && is_real(x.dtype()) &&
-                            !as_dequantization(under_views_and_casts(x.input(0)));
   const Value weights = under_views_and_casts(x.input(1));
   const std::optional<Dequantization> real = as_dequantization(weights);
   const Value decoded = real ? real->decoded : weights;
-  return (keeps_all || (weights_only && real)) && decodes_matrix(decoded) ? decoded : Value();
+  if (!decodes_matrix(decoded)) return {};
+  return keeps_all || (real && can_unpack(x, uses)) ? decoded : Value();
 }
 
 struct Plan {
@@ -66,7 +75,7 @@ class Folder {
   Folder(const Graph& graph, bool keeps_all_codes) : uses_(graph), plans_(graph.value_count()) {
     for (const Node* node : graph.nodes()) {
       if (is_host_step(node->op)) continue;
-      const Value decoded = kept_decoding(node->result(), keeps_all_codes);
+      const Value decoded = kept_decoding(node->result(), uses_, keeps_all_codes);
       if (decoded) plans_[decoded.id()].decodes_weights = true;
     }
     for (const Node* node : graph.nodes()) decide(*node);

@@ -185,6 +185,12 @@ TEST_F(Quantized, WeightsAloneStayPackedAndAreUnpackedInHalf) {
   EXPECT_EQ(only(Op::sub).input(0).input(0).type(), (Type{DType::u4, {512, 256}}));
 }
 
+TEST_F(Quantized, ATiedEmbeddingIsNotUnpackedOnEachRun) {
+  const Value table = cast(codes({64, 32}), DType::f32) * scales({64, 1});
+  run({matmul(gather(table, input({batch}, DType::i64), 0), transpose(table, {1, 0}))});
+  EXPECT_EQ(ops(), "gather matmul");
+}
+
 TEST_F(Quantized, ScalesTooSmallForHalfAreAppliedInFloat32) {
   const Value w = dequantize(codes({16, 8}), 1e-6);
   run({normalize(matmul(input({batch, 16}) * 64, w), 1e-12)}, half, 5e-3);
