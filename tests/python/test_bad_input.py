@@ -135,7 +135,7 @@ def test_shape_too_large_for_memory(kiln):
 def test_cuda_without_a_gpu(kiln, command):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     message = kiln.refuse(command, DIGITS, SEVEN, "--device", "cuda", env=hidden)
-    assert "GPU" in message or "CUDA" in message
+    assert "no NVIDIA driver" in message or "GPU" in message
 
 
 def test_build_options_with_a_built_engine(kiln, engine):
