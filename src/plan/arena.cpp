@@ -16,41 +16,88 @@ size_t aligned(size_t size) {
   return (size + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
 }
 
+/// Byte ranges of the arena, as start and end.
+using Spans = std::vector<std::pair<size_t, size_t>>;
+
+/// Keeps `spans` in order and joins those that touch, so that many blocks make few spans.
+void unite(Spans& spans, size_t start, size_t end) {
+  const auto from = std::ranges::lower_bound(spans, start, {}, &Spans::value_type::second);
+  auto to = from;
+  for (; to != spans.end() && to->first <= end; ++to) {
+    start = std::min(start, to->first);
+    end = std::max(end, to->second);
+  }
+  spans.emplace(spans.erase(from, to), start, end);
+}
+
+/// What is taken at which steps, as a segment tree. Two blocks meet if one of them is in use at the
+/// other's first step.
+class Occupancy {
+ public:
+  explicit Occupancy(size_t steps) : steps_(steps), periods_(2 * steps) {}
+
+  size_t lowest_gap(const Lifetime& block, size_t size) {
+    Spans taken;
+    const auto add = [&](const Spans& more) {
+      taken.insert(taken.end(), more.begin(), more.end());
+    };
+    around_start(block, [&](const Period& period) { add(period.lasting); });
+    across(block, [&](const Period& period) { add(period.starting); });
+    std::sort(taken.begin(), taken.end());
+    size_t offset = 0;
+    for (const auto& [start, end] : taken) {
+      if (start >= offset + size) break;
+      offset = std::max(offset, end);
+    }
+    return offset;
+  }
+
+  void take(const Lifetime& block, size_t start, size_t end) {
+    around_start(block, [&](Period& period) { unite(period.starting, start, end); });
+    across(block, [&](Period& period) { unite(period.lasting, start, end); });
+  }
+
+ private:
+  struct Period {
+    Spans starting;  ///< Of the blocks whose first step is in it.
+    Spans lasting;   ///< Of those that are in use all through it.
+  };
+
+  void around_start(const Lifetime& block, const auto& visit) {
+    for (size_t at = steps_ + block.first; at > 0; at /= 2) visit(periods_[at]);
+  }
+
+  /// The fewest periods that make up the block's lifetime.
+  void across(const Lifetime& block, const auto& visit) {
+    size_t to = steps_ + block.last + 1;
+    for (size_t from = steps_ + block.first; from < to; from /= 2, to /= 2) {
+      if (from % 2 == 1) visit(periods_[from++]);
+      if (to % 2 == 1) visit(periods_[--to]);
+    }
+  }
+
+  size_t steps_;
+  std::vector<Period> periods_;
+};
+
 }  // namespace
 
 // Largest first, each into the lowest gap between the blocks that it meets in time.
 ArenaPlan plan_arena(std::span<const Lifetime> blocks) {
-  constexpr int kStepsInBucket = 32;
   std::vector<int> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
                    [&](int a, int b) { return blocks[a].size > blocks[b].size; });
+  int steps = 0;
+  for (const Lifetime& block : blocks) steps = std::max(steps, block.last + 1);
 
   ArenaPlan plan{std::vector<size_t>(blocks.size())};
-  std::vector<std::vector<int>> placed;  // By time, so that a block looks only at its neighbours.
-  std::vector<std::pair<size_t, size_t>> taken;
+  Occupancy occupancy(steps);
   for (const int index : order) {
-    const Lifetime& block = blocks[index];
-    const size_t size = aligned(block.size);
+    const size_t size = aligned(blocks[index].size);
     if (size == 0) break;
-    const size_t end = block.last / kStepsInBucket + 1;
-    if (placed.size() < end) placed.resize(end);
-
-    taken.clear();
-    for (size_t bucket = block.first / kStepsInBucket; bucket < end; ++bucket) {
-      for (const int other : placed[bucket]) {
-        if (blocks[other].first <= block.last && block.first <= blocks[other].last) {
-          taken.emplace_back(plan.offsets[other], aligned(blocks[other].size));
-        }
-      }
-      placed[bucket].push_back(index);
-    }
-    std::sort(taken.begin(), taken.end());
-    size_t offset = 0;
-    for (const auto& [start, length] : taken) {
-      if (start >= offset + size) break;
-      offset = std::max(offset, start + length);
-    }
+    const size_t offset = occupancy.lowest_gap(blocks[index], size);
+    occupancy.take(blocks[index], offset, offset + size);
     plan.offsets[index] = offset;
     plan.size = std::max(plan.size, aligned(offset + size));
   }
