@@ -135,7 +135,7 @@ def test_shape_too_large_for_memory(kiln):
 def test_cuda_without_a_gpu(kiln, command):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     message = kiln.refuse(command, DIGITS, SEVEN, "--device", "cuda", env=hidden)
-    assert "no NVIDIA driver" in message or "GPU" in message
+    assert "NVIDIA driver" in message  # It is missing, or it finds no device.
 
 
 def test_build_options_with_a_built_engine(kiln, engine):
