@@ -119,6 +119,32 @@ class UnsupportedSearch {
   std::vector<UnsupportedNode> found_;
 };
 
+/// Counts nodes as if each call were replaced by its function's body. A few functions that each
+/// call the next twice would otherwise be lowered for a long time before they met the limit.
+class Expansion {
+ public:
+  explicit Expansion(const Network& network) : network_(network) {}
+
+  /// Stops counting just past the limit.
+  int64_t count(const Block& block, int depth = 0) {
+    if (depth > kMaxNesting) return 0;  // Lowering refuses it, as it does a recursive call.
+    const auto [known, is_new] = counts_.try_emplace(&block, 0);
+    if (!is_new) return known->second;
+    int64_t total = std::ssize(block.nodes);
+    for (const NetworkNode* node : block.nodes) {
+      for (const Block* inner : blocks_of(*node)) total += count(*inner, depth + 1);
+      if (const Function* called = network_.find_function(*node)) {
+        total += count(*called->body, depth + 1);
+      }
+    }
+    return known->second = std::min(total, kMaxNodes + 1);
+  }
+
+ private:
+  const Network& network_;
+  std::map<const Block*, int64_t> counts_;
+};
+
 void refuse_unsupported(const std::vector<UnsupportedNode>& nodes) {
   if (nodes.empty()) return;
   constexpr size_t kMaxNamed = 5;
@@ -163,6 +189,9 @@ Values lower_tensors(const Network& network, const NetworkTensors& wanted,
 std::shared_ptr<Graph> lower_outputs(const Network& network, const NetworkTensors& wanted,
                                      const LowerOptions& options) {
   refuse_unsupported(UnsupportedSearch(network).run(wanted));
+  if (Expansion(network).count(network.main()) > kMaxNodes) {
+    fail(Fault::unsupported, "the model expands to more nodes than the limit of {}", kMaxNodes);
+  }
   Region first(options.values);
   Values values = lower_tensors(network, wanted, options, first);
   std::shared_ptr<Graph> graph = first.shared_graph();

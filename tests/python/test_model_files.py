@@ -121,6 +121,17 @@ def test_models_that_are_refused(kiln, tmp_path, graph, cause):
     assert cause in kiln.refuse("build", parsed(tmp_path / "m", graph), "-o", tmp_path / "e")
 
 
+def test_functions_that_double_the_model_are_refused_before_they_are_expanded(kiln, tmp_path):
+    imports = 'opset_import: ["": 21, "local": 1]'
+    bodies = [f"t = local.f{i + 1}(x) y = local.f{i + 1}(t)" for i in range(40)] + ["y = Sin(x)"]
+    text = f"<ir_version: 10, {imports}> g (float[2] x) => (y) {{ y = local.f0(x) }}"
+    for i, body in enumerate(bodies):
+        text += f' <domain: "local", {imports}> f{i} (x) => (y) {{ {body} }}'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m")
+    message = kiln.refuse("build", tmp_path / "m", "-o", tmp_path / "e")
+    assert "limit of 2000000" in message and "node '" not in message
+
+
 def test_a_branch_that_cannot_run_fails_only_when_it_is_taken(kiln, tmp_path):
     graph = """(float[3] x, bool c) => (y) { y = If(c) <
         then_branch = a () => (u) { u = Neg(x) },
