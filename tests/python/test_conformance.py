@@ -11,10 +11,12 @@ import sys
 import warnings
 from pathlib import Path
 
+import onnx
 import pytest
 from backend_cases import run_cases, write_case
 from onnx import TensorProto
 from onnx.backend.test.case.node import collect_testcases
+from test_operators import CASES
 
 # Neither run nor counted.
 NOT_COUNTED = {
@@ -92,6 +94,28 @@ def test_regression_cases(kiln, device):
     folders = [model.parent for model in Path(__file__).parents[1].glob("cases/*/model.onnx")]
     lines = run_cases(kiln, device, folders).values()
     assert folders and all(line.startswith("PASS") for line in lines), "\n".join(lines)
+
+
+def test_any_input_of_any_operator_may_be_missing(kiln, node_tests, tmp_path):
+    """The model then builds or is refused: no lowering takes an input's presence on trust."""
+    models = [onnx.load(folder / "model.onnx") for folder in node_tests]
+    models = [model for model in models if len(model.graph.node) == 1]
+    places = {}
+    for model in models + [case.model for case in CASES.values()]:
+        for node in model.graph.node:
+            form = (node.op_type, len(node.input), *sorted(item.name for item in node.attribute))
+            for position in range(len(node.input)):
+                places.setdefault((form, position), (model, node))
+
+    faults = []
+    for (form, position), (model, node) in places.items():
+        name, node.input[position] = node.input[position], ""
+        onnx.save(model, tmp_path / "model.onnx")
+        node.input[position] = name
+        done = kiln.call("build", "model.onnx", "-o", "engine", cwd=tmp_path)
+        if done.returncode not in (0, 1) or "internal error" in done.stderr.lower():
+            faults.append(f"{form}, input {position}: status {done.returncode} {done.stderr}")
+    assert len(places) > 500 and not faults, "\n".join(faults)
 
 
 if __name__ == "__main__":
