@@ -2,9 +2,9 @@
 #include <cstring>
 #include <map>
 #include <tuple>
-#include <unordered_map>
 
 #include "base/error.h"
+#include "base/flat_map.h"
 #include "engine_generated.h"
 #include "format/engine_file.h"
 #include "format/engine_layout.h"
@@ -20,14 +20,14 @@ class Weights {
  public:
   uint64_t place(const Bytes& bytes) {
     // Subgraphs share weights by address, and those need no second hash.
-    const auto [seen, is_new_address] = by_address_.try_emplace({bytes.data(), bytes.size()});
-    if (!is_new_address) return seen->second;
-    const auto [placed, is_new] = by_contents_.try_emplace(digest(bytes.view()), size_);
+    const auto [seen, is_new_address] = by_address_.insert({bytes.data(), bytes.size()}, 0);
+    if (!is_new_address) return *seen;
+    const auto [placed, is_new] = by_contents_.insert(digest(bytes.view()), size_);
     if (is_new) {
       blocks_.push_back(bytes);
       size_ += align_weight(bytes.size());
     }
-    return seen->second = placed->second;
+    return *seen = *placed;
   }
 
   uint64_t size() const { return size_; }
@@ -42,8 +42,16 @@ class Weights {
   }
 
  private:
-  std::map<std::pair<const std::byte*, size_t>, uint64_t> by_address_;
-  std::map<Digest, uint64_t> by_contents_;
+  using Span = std::pair<const std::byte*, size_t>;
+  struct Hash {
+    size_t operator()(const Span& span) const {
+      return hash_combine(reinterpret_cast<uintptr_t>(span.first), span.second);
+    }
+    size_t operator()(const Digest& contents) const { return contents.low; }
+  };
+
+  FlatMap<Span, uint64_t, Hash> by_address_;
+  FlatMap<Digest, uint64_t, Hash> by_contents_;
   std::vector<Bytes> blocks_;
   uint64_t size_ = 0;
 };
@@ -142,12 +150,12 @@ class GraphWriter {
   Offset<flatbuffers::Vector<uint32_t>> write_origin(const Origin& origin) {
     return list(origin, [&](const std::shared_ptr<const Source>& source) {
       const auto [found, is_new] =
-          source_positions_.try_emplace(source.get(), static_cast<uint32_t>(sources_.size()));
+          source_positions_.insert(source.get(), static_cast<uint32_t>(sources_.size()));
       if (is_new) {
         const auto name = out_.CreateString(source->name);
         sources_.push_back(stored::CreateSource(out_, name, word(source->op_type)));
       }
-      return found->second;
+      return *found;
     });
   }
 
@@ -224,7 +232,7 @@ class GraphWriter {
   std::vector<Offset<stored::Expression>> expressions_;
   std::map<std::tuple<std::string_view, int64_t, Positions>, uint32_t> expression_positions_;
   std::vector<Offset<stored::Source>> sources_;
-  std::unordered_map<const Source*, uint32_t> source_positions_;
+  FlatMap<const Source*, uint32_t> source_positions_;
 };
 
 }  // namespace

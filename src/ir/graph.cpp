@@ -1,6 +1,6 @@
 #include "ir/graph.h"
 
-#include <deque>
+#include <algorithm>
 #include <unordered_set>
 
 #include "base/error.h"
@@ -10,7 +10,18 @@
 namespace tk {
 
 struct Graph::Storage {
-  std::deque<Node> nodes;
+  /// Releasing 64 KiB makes glibc merge the small chunks freed before. With blocks that large it
+  /// does so while they are in the cache, and not in one walk at random over a whole freed graph.
+  static constexpr size_t kLargestBlock = (size_t{64} << 10) / sizeof(Node) + 1;
+
+  const Node& store(Node node) {
+    if (blocks.empty() || blocks.back().size() == blocks.back().capacity()) {
+      blocks.emplace_back().reserve(std::clamp<size_t>(node.id, 8, kLargestBlock));
+    }
+    return blocks.back().emplace_back(std::move(node));
+  }
+
+  std::vector<std::vector<Node>> blocks;  ///< None outgrows its capacity, so nodes never move.
   std::unordered_set<Dim, DimHash> required;
 };
 
@@ -46,7 +57,7 @@ const Node& Graph::add(Op op, Values inputs, Attributes attributes) {
   Node node{op, std::move(inputs), std::move(attributes), {}, origin_, this, id, value_count_};
   node.types = infer_types(node);
   value_count_ += static_cast<int>(node.types.size());
-  const Node& added = storage_->nodes.emplace_back(std::move(node));
+  const Node& added = storage_->store(std::move(node));
   nodes_.push_back(&added);
   if (op == Op::input) inputs_.push_back(added.result());
   return added;

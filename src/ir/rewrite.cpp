@@ -1,6 +1,7 @@
 #include "ir/rewrite.h"
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -70,37 +71,84 @@ class Liveness {
 
 }  // namespace
 
-struct RewriteDriver {
-  /// Copies the live part of `graph`. `emit` gives the results of a node in the copy.
-  static std::shared_ptr<Graph> copy(const Graph& graph, const Liveness& live,
-                                     const std::function<Values(const Node&, Rewriter&)>& emit) {
-    Rewriter into(graph);
-    Graph& copy = into.graph();
-    for (const Requirement& requirement : graph.requirements()) {
-      if (!live.has(requirement)) continue;
-      copy.set_origin(requirement.origin);
-      copy.require(requirement.holds, requirement.message, requirement.values);
-    }
-    for (const Node* node : graph.nodes()) {
-      if (!live.has(*node)) continue;
-      copy.set_origin(node->origin);
-      const Values results = emit(*node, into);
-      std::copy(results.begin(), results.end(), into.values_.begin() + node->first_value);
-    }
-    for (const Output& output : graph.outputs()) copy.add_output(output.name, into[output.value]);
-    copy.set_origin({});
-    return into.graph_;
+/// Copies the live part of a graph in order, as late as it can.
+class GraphCopy {
+ public:
+  GraphCopy(const Graph& old, const Liveness& live) : old_(old), live_(live) {}
+
+  /// Earlier nodes that were not replaced will be kept as they are.
+  void move_to(const Node& node) { position_ = node.id; }
+
+  void replace(const Node& node, const Values& results) {
+    std::copy(results.begin(), results.end(), values_.begin() + node.first_value);
+    copied_ = node.id + 1;
   }
 
-  static Values keep(const Node& old, Rewriter& into) {
-    return into.graph().add(old.op, into.inputs(old), old.attributes).results();
+  /// Complete up to the current node, and with that node's origin.
+  Graph& graph() {
+    if (!graph_) start();
+    if (entered_ == position_) return *graph_;
+    for (; copied_ < position_; ++copied_) keep(*old_.nodes()[copied_]);
+    graph_->set_origin(position_ < node_count() ? old_.nodes()[position_]->origin : Origin());
+    entered_ = position_;
+    return *graph_;
   }
+
+  Value find(Value old) {
+    graph();
+    return values_[old.id()];
+  }
+
+  std::shared_ptr<Graph> finish() {
+    position_ = node_count();
+    Graph& copy = graph();
+    for (const Output& output : old_.outputs()) copy.add_output(output.name, find(output.value));
+    return graph_;
+  }
+
+ private:
+  int node_count() const { return static_cast<int>(old_.nodes().size()); }
+
+  void start() {
+    graph_ = old_.relative();
+    values_.resize(old_.value_count());
+    for (const Requirement& requirement : old_.requirements()) {
+      if (!live_.has(requirement)) continue;
+      graph_->set_origin(requirement.origin);
+      graph_->require(requirement.holds, requirement.message, requirement.values);
+    }
+  }
+
+  void keep(const Node& node) {
+    if (!live_.has(node)) return;
+    Values inputs = node.inputs;
+    for (Value& input : inputs) input = values_[input.id()];
+    graph_->set_origin(node.origin);
+    const Node& kept = graph_->add(node.op, std::move(inputs), node.attributes);
+    for (int port = 0; port < std::ssize(kept.types); ++port) {
+      values_[node.first_value + port] = kept.result(port);
+    }
+  }
+
+  const Graph& old_;
+  const Liveness& live_;
+  std::shared_ptr<Graph> graph_;
+  Values values_;
+  int position_ = 0;
+  int entered_ = -1;
+  int copied_ = 0;
 };
 
-Uses::Uses(const Graph& graph) : readers_(graph.value_count()), is_output_(graph.value_count()) {
+Uses::Uses(const Graph& graph) : starts_(graph.value_count() + 1), is_output_(graph.value_count()) {
+  std::vector<std::pair<int, const Node*>> reads;
   for (const Node* node : graph.nodes()) {
-    for (const Value input : node->inputs) readers_[input.id()].push_back(node);
+    for (const Value input : node->inputs) reads.emplace_back(input.id(), node);
   }
+  // A counting sort, which fills each value's run from its end.
+  for (const auto& [value, reader] : reads) ++starts_[value];
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  readers_.resize(reads.size());
+  for (size_t i = reads.size(); i-- > 0;) readers_[--starts_[reads[i].first]] = reads[i].second;
   for (const Output& output : graph.outputs()) is_output_[output.value.id()] = true;
 }
 
@@ -118,6 +166,10 @@ void for_each_dim(const Node& node, const std::function<void(const Dim&)>& visit
   }
 }
 
+Graph& Rewriter::graph() const { return copy_.graph(); }
+
+Value Rewriter::operator[](Value old) const { return copy_.find(old); }
+
 Values Rewriter::inputs(const Node& old) const {
   Values inputs;
   inputs.reserve(old.inputs.size());
@@ -126,45 +178,61 @@ Values Rewriter::inputs(const Node& old) const {
 }
 
 void Rewriter::absorb(const Node& old) const {
-  Origin origin = graph_->origin();
+  Origin origin = graph().origin();
   for (const auto& source : old.origin) {
     if (origin.size() < kMaxOrigin &&
         std::find(origin.begin(), origin.end(), source) == origin.end()) {
       origin.push_back(source);
     }
   }
-  graph_->set_origin(std::move(origin));
+  graph().set_origin(std::move(origin));
+}
+
+std::shared_ptr<Graph> rewrite_if_needed(const Graph& graph, const Rule& rule) {
+  const Liveness live(graph);
+  GraphCopy copy(graph, live);
+  Rewriter into(copy);
+  bool is_needed = !live.has_all();
+  for (const Node* old : graph.nodes()) {
+    if (!live.has(*old) || old->op == Op::input || old->types.size() != 1) continue;
+    copy.move_to(*old);
+    const Value replacement = rule(*old, into);
+    if (!replacement) continue;
+    const Type& type = old->types[0];
+    KILN_ASSERT(&replacement.graph() == &copy.graph() && replacement.dtype() == type.dtype &&
+                replacement.shape().size() == type.shape.size());
+    copy.replace(*old, {reshape(replacement, type.shape)});
+    is_needed = true;
+  }
+  if (!is_needed) return nullptr;
+  const std::shared_ptr<Graph> result = copy.finish();
+  const Liveness still_live(*result);
+  return still_live.has_all() ? result : GraphCopy(*result, still_live).finish();
 }
 
 std::shared_ptr<Graph> rewrite(const Graph& graph, const Rule& rule) {
-  const auto apply = [&](const Node& old, Rewriter& into) -> Values {
-    const Value replacement =
-        old.op != Op::input && old.types.size() == 1 ? rule(old, into) : Value();
-    if (!replacement) {
-      into.graph().set_origin(old.origin);
-      return RewriteDriver::keep(old, into);
-    }
-    const Type& type = old.types[0];
-    KILN_ASSERT(replacement.dtype() == type.dtype &&
-                replacement.shape().size() == type.shape.size());
-    return {reshape(replacement, type.shape)};
-  };
-  auto result = RewriteDriver::copy(graph, Liveness(graph), apply);
-  const Liveness live(*result);
-  return live.has_all() ? result : RewriteDriver::copy(*result, live, RewriteDriver::keep);
+  const std::shared_ptr<Graph> result = rewrite_if_needed(graph, rule);
+  return result ? result : GraphCopy(graph, Liveness(graph)).finish();
 }
 
 std::shared_ptr<Graph> map_subgraphs(
     const Graph& graph, const std::function<std::shared_ptr<Graph>(const Graph&)>& transform) {
-  return RewriteDriver::copy(graph, Liveness(graph), [&](const Node& old, Rewriter& into) {
-    Attributes attributes = old.attributes;
-    for (const Attribute& attribute : old.attributes) {
-      if (const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.data)) {
-        attributes.set(attribute.name, transform(**inner));
-      }
+  const Liveness live(graph);
+  GraphCopy copy(graph, live);
+  const Rewriter into(copy);
+  for (const Node* old : graph.nodes()) {
+    if (!live.has(*old)) continue;
+    Attributes attributes = old->attributes;
+    for (const Attribute& attribute : old->attributes) {
+      const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.data);
+      if (inner == nullptr) continue;
+      if (auto changed = transform(**inner)) attributes.set(attribute.name, std::move(changed));
     }
-    return into.graph().add(old.op, into.inputs(old), std::move(attributes)).results();
-  });
+    copy.move_to(*old);
+    copy.replace(*old,
+                 into.graph().add(old->op, into.inputs(*old), std::move(attributes)).results());
+  }
+  return copy.finish();
 }
 
 }  // namespace tk

@@ -1,8 +1,7 @@
 #include "network/schedule.h"
 
-#include <unordered_map>
-
 #include "base/error.h"
+#include "base/flat_map.h"
 
 namespace tk {
 namespace {
@@ -23,7 +22,7 @@ class Producers {
   explicit Producers(const Block& block) {
     for (size_t i = 0; i < block.nodes.size(); ++i) {
       for (const NetworkTensor* output : block.nodes[i]->outputs) {
-        if (output != nullptr) positions_.emplace(output, i);
+        if (output != nullptr) positions_.insert(output, i);
       }
     }
   }
@@ -31,14 +30,13 @@ class Producers {
   Positions of(const NetworkTensors& tensors) const {
     Positions found;
     for (const NetworkTensor* tensor : tensors) {
-      const auto entry = positions_.find(tensor);
-      if (entry != positions_.end()) found.push_back(entry->second);
+      if (const size_t* position = positions_.find(tensor)) found.push_back(*position);
     }
     return found;
   }
 
  private:
-  std::unordered_map<const NetworkTensor*, size_t> positions_;
+  FlatMap<const NetworkTensor*, size_t> positions_;
 };
 
 }  // namespace

@@ -39,13 +39,14 @@ Value repeated(const Values& steps, const Rewriter& into) {
 
 std::shared_ptr<Graph> defer_contractions(const Graph& graph) {
   const Uses uses(graph);
-  return rewrite(graph, [&](const Node& old, Rewriter& into) {
+  return rewrite_if_needed(graph, [&](const Node& old, Rewriter& into) {
     if (!is_binary(old.op) || old.inputs[1].is(Op::constant)) return Value();
+    const Values left = private_epilogue(old.inputs[0], uses);
+    const Values right = private_epilogue(old.inputs[1], uses);
+    if (left.empty() && right.empty()) return Value();
     Values inputs = into.inputs(old);
-    for (const size_t side : {0, 1}) {
-      const Values steps = private_epilogue(old.inputs[side], uses);
-      if (!steps.empty()) inputs[side] = repeated(steps, into);
-    }
+    if (!left.empty()) inputs[0] = repeated(left, into);
+    if (!right.empty()) inputs[1] = repeated(right, into);
     return with_inputs(old.result(), std::move(inputs));
   });
 }

@@ -20,6 +20,7 @@ struct Affine {
   Value product;
   Value scale;
   Value bias;
+  Value plain_bias;  ///< In the old graph, if adding it is all that has been done to the product.
 };
 
 bool is_per_channel(Value x, Value product) {
@@ -73,6 +74,11 @@ class Folder {
     }
     // Before a rounding the last bit decides ties, unless moving the scales has changed it anyway.
     if ((sensitive_[x.id()] && !quantized) || !is_per_channel(x.input(1), chain.product)) return {};
+    if (x.is(Op::add) && x.input(0) == chain.product) {
+      chains_[x.id()] = {.product = chain.product, .plain_bias = x.input(1)};
+      return {};
+    }
+    if (chain.plain_bias) chain = {.product = chain.product, .bias = into[chain.plain_bias]};
     const Value k = cast(into[x.input(1)], chain.product.dtype());
     if (x.is(Op::add) || x.is(Op::sub)) {
       chain.bias = chain.bias ? binary(x.op(), chain.bias, k) : x.is(Op::add) ? k : -k;
@@ -113,8 +119,8 @@ class Folder {
 
 std::shared_ptr<Graph> fold_batch_norm(const Graph& graph) {
   Folder folder(graph);
-  return rewrite(graph,
-                 [&](const Node& old, Rewriter& into) { return folder.fold(old.result(), into); });
+  return rewrite_if_needed(
+      graph, [&](const Node& old, Rewriter& into) { return folder.fold(old.result(), into); });
 }
 
 }  // namespace tk

@@ -44,7 +44,7 @@ bool can_unpack(Value x, const Uses& uses) {
   if (!x.is(Op::matmul) || as_dequantization(under_views_and_casts(x.input(0)))) return false;
   const Value matrix = x.input(1);
   const auto looks_up = [](const Node* reader) { return reader->op == Op::gather; };
-  const std::vector<const Node*>& readers = uses.readers(under_views(matrix));
+  const auto readers = uses.readers(under_views(matrix));
   return product(matrix.shape()) == matrix.dim(-2) * matrix.dim(-1) &&
          std::none_of(readers.begin(), readers.end(), looks_up);
 }
@@ -151,7 +151,8 @@ class Folder {
 
 std::shared_ptr<Graph> fold(const Graph& graph, bool keeps_all_codes) {
   Folder folder(graph, keeps_all_codes);
-  return rewrite(graph, [&](const Node& old, Rewriter& into) { return folder.fold(old, into); });
+  return rewrite_if_needed(graph,
+                           [&](const Node& old, Rewriter& into) { return folder.fold(old, into); });
 }
 
 }  // namespace

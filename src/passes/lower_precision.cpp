@@ -263,7 +263,8 @@ class Lowering {
 
 std::shared_ptr<Graph> lower_precision(const Graph& graph, DType half) {
   Lowering lowering(graph, half);
-  return rewrite(graph, [&](const Node& old, Rewriter& into) { return lowering.lower(old, into); });
+  return rewrite_if_needed(
+      graph, [&](const Node& old, Rewriter& into) { return lowering.lower(old, into); });
 }
 
 }  // namespace tk

@@ -1,21 +1,34 @@
-#include <map>
-#include <tuple>
-
-#include "base/hash.h"
+#include "base/flat_map.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 
 namespace tk {
+namespace {
+
+struct ContentsHash {
+  size_t operator()(const Tensor* tensor) const {
+    uint64_t hash = digest(tensor->bytes().view()).low;
+    for (const int64_t size : tensor->shape()) hash = hash_combine(hash, size);
+    return hash;
+  }
+};
+
+struct SameContents {
+  bool operator()(const Tensor* a, const Tensor* b) const {
+    return a->dtype() == b->dtype() && a->shape() == b->shape() &&
+           a->bytes().view() == b->bytes().view();
+  }
+};
+
+}  // namespace
 
 std::shared_ptr<Graph> merge_constants(const Graph& graph) {
-  std::map<std::tuple<DType, Ints, Digest>, Value> first;
-  return rewrite(graph, [&](const Node& old, Rewriter& into) {
+  FlatMap<const Tensor*, Value, ContentsHash, SameContents> first;
+  return rewrite_if_needed(graph, [&](const Node& old, Rewriter& into) {
     const Tensor* tensor = old.result().constant();
     if (tensor == nullptr) return Value();
-    const auto [entry, is_new] = first.try_emplace(
-        {tensor->dtype(), tensor->shape(), digest(tensor->bytes().view())}, old.result());
-    const bool same = !is_new && entry->second.constant()->bytes().view() == tensor->bytes().view();
-    return same ? into[entry->second] : Value();
+    const auto [twin, is_new] = first.insert(tensor, old.result());
+    return is_new ? Value() : into[*twin];
   });
 }
 

@@ -153,8 +153,8 @@ class Merger {
 
 std::shared_ptr<Graph> merge_matmuls(const Graph& graph) {
   Merger merger(graph);
-  return rewrite(graph,
-                 [&](const Node& old, Rewriter& into) { return merger.merge(old.result(), into); });
+  return rewrite_if_needed(
+      graph, [&](const Node& old, Rewriter& into) { return merger.merge(old.result(), into); });
 }
 
 }  // namespace tk

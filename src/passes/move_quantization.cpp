@@ -127,7 +127,7 @@ class Quantizer {
 
 std::shared_ptr<Graph> move_quantization(const Graph& graph, bool relaxed) {
   const Uses uses(graph);
-  return rewrite(graph, [&](const Node& old, Rewriter& into) {
+  return rewrite_if_needed(graph, [&](const Node& old, Rewriter& into) {
     const std::optional<Quantization> form = as_quantization(old.result());
     if (!form) return Value();
     return Quantizer(old.result(), *form, relaxed, uses, into).quantized(form->real);

@@ -94,7 +94,7 @@ Value of_integer_sums(Value x, const Uses& uses, const Rewriter& into) {
 
 std::shared_ptr<Graph> move_scales(const Graph& graph) {
   const Uses uses(graph);
-  return rewrite(graph, [&](const Node& old, Rewriter& into) {
+  return rewrite_if_needed(graph, [&](const Node& old, Rewriter& into) {
     const Value x = old.result();
     if (!is_real(x.dtype())) return Value();
     const bool converts_sums = x.is(Op::cast) && x.input(0).dtype() == DType::i32;

@@ -139,7 +139,7 @@ class Narrower {
 
 std::shared_ptr<Graph> narrow_to_slices(const Graph& graph) {
   Narrower narrower(graph);
-  return rewrite(
+  return rewrite_if_needed(
       graph, [&](const Node& old, Rewriter& into) { return narrower.narrow(old.result(), into); });
 }
 

@@ -13,11 +13,12 @@ namespace {
 struct Pass {
   const char* name;
   std::function<std::shared_ptr<Graph>(const Graph&)> run;
+  bool settles = false;  ///< It finds nothing more to do in its own result.
 };
 
 std::vector<Pass> pipeline(const OptimizeOptions& options) {
   const Pass fold = {"fold_constants", fold_constants};
-  const Pass tidy = {"simplify", simplify};
+  const Pass tidy = {"simplify", simplify, true};
   std::vector<Pass> passes = {fold};
   if (options.level > 0) {
     // Simplifying comes first, so that broadcasts are dropped before they can be folded.
@@ -51,11 +52,13 @@ std::vector<Pass> pipeline(const OptimizeOptions& options) {
   return passes;
 }
 
+/// Null if nothing changes.
 std::shared_ptr<Graph> run_deeply(const Pass& pass, const Graph& graph) {
   std::shared_ptr<Graph> result = pass.run(graph);
-  for (const Node* node : result->nodes()) {
+  const Graph& outer = result ? *result : graph;
+  for (const Node* node : outer.nodes()) {
     if (node->op == Op::branch || node->op == Op::loop) {
-      return map_subgraphs(*result, [&](const Graph& body) { return run_deeply(pass, body); });
+      return map_subgraphs(outer, [&](const Graph& body) { return run_deeply(pass, body); });
     }
   }
   return result;
@@ -79,11 +82,18 @@ std::shared_ptr<Graph> optimize(const Graph& graph, const OptimizeOptions& optio
   dump(graph, 0, "input");
   // Only the latest graph is held, so that the weights a pass replaces are freed at once.
   std::shared_ptr<Graph> latest;
+  std::string_view made_by;
   for (int step = 0; step < total; ++step) {
     if (options.progress) options.progress("Optimizing", step, total);
-    latest = run_deeply(passes[step], latest ? *latest : graph);
-    dump(*latest, step + 1, passes[step].name);
+    const Pass& pass = passes[step];
+    const bool is_settled = pass.settles && made_by == pass.name;
+    if (auto changed = is_settled ? nullptr : run_deeply(pass, latest ? *latest : graph)) {
+      latest = std::move(changed);
+      made_by = pass.name;
+    }
+    dump(latest ? *latest : graph, step + 1, pass.name);
   }
+  if (!latest) latest = rewrite(graph, [](const Node&, Rewriter&) { return Value(); });
   if (options.progress) options.progress("Optimizing", total, total);
   options.log(Severity::verbose,
               str("optimized {} primitives into {}", graph.nodes().size(), latest->nodes().size()));

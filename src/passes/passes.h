@@ -1,7 +1,8 @@
 #pragma once
 
 // The passes that `optimize` runs, each in the file of its name. Each gives a copy of the graph
-// without dead nodes, in time linear in its size, and leaves subgraphs as they are.
+// without dead nodes, or null if it has nothing to change, in time linear in its size. It leaves
+// subgraphs as they are.
 
 #include "ir/graph.h"
 

@@ -189,7 +189,7 @@ Value build(Value root, const Match& found, Rewriter& into) {
 
 std::shared_ptr<Graph> recognize_attention(const Graph& graph) {
   const Matcher matcher(graph);
-  return rewrite(graph, [&](const Node& old, Rewriter& into) {
+  return rewrite_if_needed(graph, [&](const Node& old, Rewriter& into) {
     const std::optional<Match> found = matcher.match(old.result());
     return found ? build(old.result(), *found, into) : Value();
   });

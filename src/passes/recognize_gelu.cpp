@@ -89,7 +89,7 @@ Value gelu_through(Value root, Value gate, Rewriter& into) {
 }  // namespace
 
 std::shared_ptr<Graph> recognize_gelu(const Graph& graph) {
-  return rewrite(graph, [](const Node& old, Rewriter& into) {
+  return rewrite_if_needed(graph, [](const Node& old, Rewriter& into) {
     Values operands;
     if (is_arithmetic(old.result())) collect(old.result(), 3, operands);
     for (const Value gate : operands) {

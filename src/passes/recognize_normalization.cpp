@@ -78,7 +78,7 @@ Value normalize_along(Value x, const Norm& norm) {
 }  // namespace
 
 std::shared_ptr<Graph> recognize_normalization(const Graph& graph) {
-  return rewrite(graph, [](const Node& old, Rewriter& into) {
+  return rewrite_if_needed(graph, [](const Node& old, Rewriter& into) {
     const std::optional<Norm> norm = match(old.result());
     if (!norm || norm->axes.empty() || norm->x.shape() != old.types[0].shape) return Value();
     for (const Value part : norm->parts) into.absorb(part.node());

@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <bit>
-#include <unordered_set>
 
 #include "base/error.h"
-#include "base/hash.h"
+#include "base/flat_map.h"
 #include "eval/eval.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
@@ -102,13 +101,13 @@ class Simplifier {
     Value result;
     if (inputs != x.node().inputs) {
       result = settle(with_inputs(x, std::move(inputs)));
-    } else if (const auto twin = seen_.find(x); twin != seen_.end()) {
-      result = settled_[twin->id()];
+    } else if (const Value* twin = seen_.find(x)) {
+      result = *twin;
     } else {
       const Value simpler = rewrites_left_ > 0 ? apply_rules(x) : Value();
       if (simpler) --rewrites_left_;
       result = simpler ? settle(reshape(simpler, x.shape())) : x;
-      seen_.insert(x);
+      seen_.insert(x, result);
     }
     settled_.resize(x.graph().value_count());
     return settled_[x.id()] = result;
@@ -128,7 +127,7 @@ class Simplifier {
   }
 
   Values settled_;
-  std::unordered_set<Value, NodeHash, SameNode> seen_;
+  FlatMap<Value, Value, NodeHash, SameNode> seen_;
   Positions positions_;
   int rewrites_left_ = 0;
 };
@@ -137,7 +136,8 @@ class Simplifier {
 
 std::shared_ptr<Graph> simplify(const Graph& graph) {
   Simplifier simplifier;
-  return rewrite(graph, [&](const Node& old, Rewriter& into) { return simplifier.add(old, into); });
+  return rewrite_if_needed(
+      graph, [&](const Node& old, Rewriter& into) { return simplifier.add(old, into); });
 }
 
 }  // namespace tk

@@ -52,5 +52,42 @@ TEST(Rewrite, KeepsAHostStepOnlyWhileItsSymbolIsUsed) {
   }
 }
 
+TEST(Rewrite, CopiesOnlyIfANodeIsReplacedOrDead) {
+  Graph graph;
+  const Value x = graph.add_input("x", {DType::f32, {2}});
+  graph.set_origin({std::make_shared<const Source>(Source{"first", "Sin"})});
+  const Value sine = unary(Op::sin, x);
+  graph.set_origin({std::make_shared<const Source>(Source{"second", "Cos"})});
+  graph.add_output("y", unary(Op::cos, sine) + x);
+  const Rule looks = [](const Node& old, Rewriter& into) {
+    EXPECT_EQ(into[old.inputs[0]].op(), old.inputs[0].op());
+    return Value();
+  };
+  EXPECT_EQ(rewrite_if_needed(graph, looks), nullptr);
+
+  const auto changed = rewrite_if_needed(graph, [](const Node& old, Rewriter& into) {
+    return old.op == Op::cos ? unary(Op::tan, into[old.inputs[0]]) : Value();
+  });
+  const Value tangent = changed->outputs()[0].value.input(0);
+  EXPECT_EQ(tangent.op(), Op::tan);
+  EXPECT_EQ(to_string(tangent.node().origin), "node 'second' (Cos)");
+  EXPECT_EQ(to_string(tangent.input(0).node().origin), "node 'first' (Sin)");
+
+  unary(Op::exp, x);
+  EXPECT_EQ(rewrite_if_needed(graph, looks)->nodes().size(), 4);
+}
+
+TEST(Uses, ListsEachReadInOrder) {
+  Graph graph;
+  const Value x = graph.add_input("x", {DType::f32, {2}});
+  const Value square = x * x;
+  const Value sum = square + x;
+  const Uses uses(graph);
+  EXPECT_EQ(std::vector(uses.readers(x).begin(), uses.readers(x).end()),
+            (std::vector{&square.node(), &square.node(), &sum.node()}));
+  EXPECT_EQ(uses.count(square), 1);
+  EXPECT_EQ(uses.count(sum), 0);
+}
+
 }  // namespace
 }  // namespace tk

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <unordered_map>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/flat_map.h"
 #include "network/model_limits.h"
 #include "network/onnx/external_data.h"
 #include "network/onnx/foreign_file.h"
@@ -109,11 +109,15 @@ struct Names {
   const Names* outer;
   const Opsets& opsets;
   int depth;
-  std::unordered_map<std::string_view, NetworkTensor*> tensors;
+  FlatMap<std::string_view, NetworkTensor*> tensors;
+
+  NetworkTensor* find_own(std::string_view name) const {
+    NetworkTensor* const* found = tensors.find(name);
+    return found != nullptr ? *found : nullptr;
+  }
 
   NetworkTensor* find(std::string_view name) const {
-    const auto found = tensors.find(name);
-    if (found != tensors.end()) return found->second;
+    if (NetworkTensor* own = find_own(name)) return own;
     return outer == nullptr ? nullptr : outer->find(name);
   }
 };
@@ -147,7 +151,7 @@ class ModelReader {
  private:
   NetworkTensor& define(std::string_view name, Names& names) {
     NetworkTensor& tensor = network_.new_tensor(std::string(name));
-    if (!names.tensors.emplace(tensor.name, &tensor).second) {
+    if (!names.tensors.insert(tensor.name, &tensor).second) {
       fail(Fault::invalid_model, "tensor '{}' is defined twice", name);
     }
     return tensor;
@@ -161,9 +165,8 @@ class ModelReader {
 
   void define_weights(NamedTensor weights, Names& names) {
     // Older exporters repeat an initializer, and the last one counts.
-    const auto found = names.tensors.find(weights.name);
-    NetworkTensor& tensor = found == names.tensors.end() ? define(weights.name, names)  //
-                                                         : *found->second;
+    NetworkTensor* found = names.find_own(weights.name);
+    NetworkTensor& tensor = found != nullptr ? *found : define(weights.name, names);
     tensor.dtype = weights.tensor.dtype();
     tensor.weights = std::move(weights.tensor);
   }
@@ -190,8 +193,8 @@ class ModelReader {
     }
     Block& block = network_.new_block();
     for (NetworkTensor& declared : inputs) {
-      const auto found = names.tensors.find(declared.name);
-      if (found != names.tensors.end() && found->second->weights) continue;
+      const NetworkTensor* found = names.find_own(declared.name);
+      if (found != nullptr && found->weights) continue;
       block.inputs.push_back(&define(declared.name, names));
       declare_type(*block.inputs.back(), std::move(declared));
     }
