@@ -41,6 +41,8 @@ void run(const std::shared_ptr<const Engine>& engine) {
     const Port& port = engine->ports()[i];
     const Ints& shape = engine->file().profiles[0].shapes.at(port.name).opt;
     context.set_input_shape(i, shape);
+    // Inputs that share a symbol may disagree, which only `enqueue` refuses.
+    if (element_count(shape) >= kMaxElements) return;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (const auto symbol = port.type.shape[axis].symbol_id())
         bindings.bind(*symbol, shape[axis]);
