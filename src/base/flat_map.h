@@ -33,6 +33,8 @@ class FlatMap {
     return {&entries_[slot.entry].second, is_new};
   }
 
+  void set(Key key, Mapped value) { *insert(std::move(key), {}).first = std::move(value); }
+
  private:
   struct Slot {
     uint32_t hash = 0;

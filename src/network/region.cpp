@@ -62,9 +62,8 @@ Value Region::take_argument(Value outer) {
 }
 
 Value Region::weights(const NetworkTensor& tensor) {
-  Value& value = weights_[&tensor];
-  if (!value) value = constant(*graph_, tensor.weights.value());
-  return value;
+  if (const Value* known = weights_.find(&tensor)) return *known;
+  return *weights_.insert(&tensor, constant(*graph_, tensor.weights.value())).first;
 }
 
 Value Trip::row(Value outer) const {

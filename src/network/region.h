@@ -3,6 +3,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include "base/flat_map.h"
 #include "network/clamped_ends.h"
 #include "network/network.h"
 #include "network/shape_arithmetic.h"
@@ -38,7 +39,7 @@ class Region {
   Values arguments_;
   std::unordered_map<int, Value> inputs_;  ///< By the id of the outer value, as is `imported_`.
   std::unordered_map<int, Value> imported_;
-  std::unordered_map<const NetworkTensor*, Value> weights_;
+  FlatMap<const NetworkTensor*, Value> weights_;
 };
 
 /// One trip of a loop that a lowering makes.

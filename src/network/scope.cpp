@@ -51,7 +51,7 @@ Operands Scope::lower(const Block& block, const Operands& arguments, const Netwo
     fail(Fault::invalid_model, "its body takes {} inputs, but is given {}", block.inputs.size(),
          arguments.size());
   }
-  for (size_t i = 0; i < arguments.size(); ++i) operands_[block.inputs[i]] = arguments[i];
+  for (size_t i = 0; i < arguments.size(); ++i) operands_.set(block.inputs[i], arguments[i]);
   const Origin origin = region_.graph().origin();
   for (const NetworkNode* node : schedule(block, wanted)) lower_node(*node);
   region_.graph().set_origin(origin);
@@ -71,8 +71,7 @@ Operand Scope::find(const NetworkTensor* tensor) const {
   if (tensor == nullptr) return {};
   if (tensor->weights) return region_.weights(*tensor);
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
-    const auto found = scope->operands_.find(tensor);
-    if (found != scope->operands_.end()) return import(region_, found->second);
+    if (const Operand* found = scope->operands_.find(tensor)) return import(region_, *found);
   }
   fail(Fault::invalid_model, "nothing gives the tensor '{}'", tensor->name);
 }
@@ -132,7 +131,7 @@ void Scope::lower_node(const NetworkNode& node) {
         fail(Fault::invalid_model, "it has no result for its output '{}'", node.outputs[i]->name);
       }
       if (value != nullptr) *value = region_.arithmetic().simplify(*value);
-      operands_[node.outputs[i]] = std::move(results[i]);
+      operands_.set(node.outputs[i], std::move(results[i]));
     }
   } catch (const Error& error) {
     fail_in(node, inputs, error.fault(), error.what());

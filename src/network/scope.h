@@ -1,7 +1,6 @@
 #pragma once
 
-#include <unordered_map>
-
+#include "base/flat_map.h"
 #include "network/operand.h"
 #include "network/region.h"
 
@@ -35,7 +34,7 @@ class Scope {
   const NetworkAttributes* call_attributes_ = nullptr;
   int depth_ = 0;
   int64_t lowered_nodes_ = 0;  ///< Counted in the root.
-  std::unordered_map<const NetworkTensor*, Operand> operands_;
+  FlatMap<const NetworkTensor*, Operand> operands_;
 };
 
 }  // namespace tk

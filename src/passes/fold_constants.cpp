@@ -67,7 +67,7 @@ struct Plan {
   double footprint = 0;   ///< The elements that the engine file holds for it.
   int pending_reads = 0;  ///< By nodes that will be computed.
   bool kept = false;      ///< The folded graph reads it.
-  Tensor tensor;
+  std::optional<Tensor> tensor;
 };
 
 class Folder {
@@ -90,8 +90,8 @@ class Folder {
     std::vector<Tensor> inputs;
     for (const Value input : node.inputs) {
       Plan& source = plans_[input.id()];
-      inputs.push_back(input.constant() != nullptr ? *input.constant() : source.tensor);
-      if (--source.pending_reads == 0) source.tensor = {};
+      inputs.push_back(input.constant() != nullptr ? *input.constant() : source.tensor.value());
+      if (--source.pending_reads == 0) source.tensor.reset();
     }
     if (node.op == Op::constant) return {};
     const Tensor result = evaluate(node, inputs);
