@@ -47,6 +47,8 @@ class Model:
     outputs: list[str]
     # Exporters take a size of 1 for a constant, so inputs that have one are traced with these.
     trace_inputs: Callable[[int], Inputs] | None = None
+    # The peer's `max-autotune` mode pays for a prompt's logits, but on a CNN takes minutes.
+    autotune: bool = False
 
 
 def create(name: str, scale: Scale) -> Model:
@@ -272,6 +274,7 @@ def _language_model(body: Any, scale: Scale, cached_heads: int, decode: bool) ->
         dynamic_axes={"input_ids": {0: "batch", 1: "sequence"}}
         | {f"past.{part}": {0: "batch", 2: "past"} for part in parts},
         outputs=["logits", *(f"present.{part}" for part in parts)],
+        autotune=not decode,
     )
 
 

@@ -123,7 +123,8 @@ def compile_peer(model: Model, device: str, case: Case) -> CpuPeer | CudaPeer:
         inputs = lower_precision(model.module, inputs)
     inputs = to_channels_last(model.module, inputs)
     torch._inductor.config.freezing = True
-    compiled = torch.compile(model.module, dynamic=False)
+    mode = "max-autotune-no-cudagraphs" if model.autotune and device == "cuda" else None
+    compiled = torch.compile(model.module, dynamic=False, mode=mode)
     return (CudaPeer if device == "cuda" else CpuPeer)(lambda: compiled(*inputs))
 
 

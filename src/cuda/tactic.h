@@ -63,6 +63,7 @@ using Tactic = std::vector<Launch>;
 struct Candidate {
   std::string name;  ///< Unique within its group.
   std::function<Tactic()> make;
+  bool from_library = false;
 };
 using Candidates = std::vector<Candidate>;
 
@@ -98,7 +99,7 @@ struct Step {
   bool is_fixed(Value value) const;
 };
 
-/// The ways to run a step: the likeliest to be fastest first, and the plainest last.
+/// The ways to run a step: the likeliest to be fastest first, and the libraries' last.
 Candidates candidates(const Step& step);
 
 /// What these tactics ask of a plan.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
 #include "base/error.h"
 #include "cuda/rehearsal.h"
@@ -49,6 +50,8 @@ class Tuner {
   Routines choose() {
     sort_into_families();
     if (!families_.empty()) {
+      generic_ = module_.generic_routines(own_, options_);
+      enter_candidates();
       Rehearsal rehearsal(module_, bindings_);
       time_alone(rehearsal);
       time_together(rehearsal);
@@ -69,6 +72,7 @@ class Tuner {
   /// Steps of one signature that are yet to be timed. The first stands for all.
   struct Family {
     Digest key;
+    size_t offered;  ///< Candidates of our own.
     std::vector<size_t> steps;
     std::vector<Entry> entries;
   };
@@ -107,23 +111,32 @@ class Tuner {
         chosen_[index] = make_named(index, name);
       if (chosen_[index]) continue;
       const auto [place, is_new] = known.emplace(key, families_.size());
-      if (is_new) {
-        families_.push_back({key});
-        for (const Candidate& candidate : own)
-          families_.back().entries.push_back({make(candidate)});
-      }
+      if (is_new) families_.push_back({key, own.size()});
       families_[place->second].steps.push_back(index);
+    }
+  }
+
+  /// NVRTC parses one kernel at a time however many threads call it, so tuning takes time by the
+  /// kernel. Where there are many families they share an allowance, the larger ones getting more.
+  void enter_candidates() {
+    constexpr double kAllowance = 170;
+    const auto claim = [](const Family& family) {
+      return static_cast<double>(family.offered) * std::sqrt(family.steps.size());
+    };
+    double claims = 0;
+    for (const Family& family : families_) claims += claim(family);
+    for (Family& family : families_) {
+      const Step step{module_.plan(), module_.plan().groups[family.steps[0]], own_};
+      Candidates list = candidates(step);
+      list.resize(
+          std::clamp<size_t>(std::lround(kAllowance * claim(family) / claims), 2, list.size()));
+      for (const Candidate& candidate : list) family.entries.push_back({make(candidate)});
     }
     // The libraries are slow to load and to ask, which now overlaps with our compiling.
     for (Family& family : families_) {
       const Step step{module_.plan(), module_.plan().groups[family.steps[0]], all_};
       for (const Candidate& candidate : candidates(step)) {
-        const auto is_it = [&](const Entry& entry) {
-          return entry.routine->name == candidate.name;
-        };
-        auto& entries = family.entries;
-        if (std::none_of(entries.begin(), entries.end(), is_it))
-          entries.insert(entries.end() - 1, {make(candidate)});
+        if (candidate.from_library) family.entries.push_back({make(candidate)});
       }
     }
   }
@@ -131,7 +144,7 @@ class Tuner {
   void adopt(const Family& family, const SharedRoutine& routine, Routines& into) const {
     for (const size_t step : family.steps) {
       into[step] = step == family.steps[0] ? routine : make_named(step, routine->name);
-      if (!into[step]) into[step] = make_named(step, family.entries.back().routine->name);
+      if (!into[step]) into[step] = generic_[step];
     }
   }
 
@@ -151,12 +164,12 @@ class Tuner {
     }
   }
 
-  /// Leaves the correct entries that came close to the best, fastest first, and then the plainest.
+  /// Leaves the correct entries that came close to the best, fastest first.
   void rank(Rehearsal& rehearsal, Family& family) const {
     constexpr size_t kFinalists = 5;
     const size_t step = family.steps[0];
     const Group& group = module_.plan().groups[step];
-    const Entry plainest = family.entries.back();
+
     std::string report = str("{} x {} of {}:", family.steps.size(), name_of(group),
                              own_.indexer.shape(group.root()));
     for (const Value input : group.root().node().inputs)
@@ -171,30 +184,28 @@ class Tuner {
         timed.push_back({entry.routine, rehearsal.time({Routines(repeats, entry.routine)}, 3)[0] /
                                             static_cast<float>(repeats)});
       } catch (const Error& error) {
-        if (entry.routine == plainest.routine) throw;
         report += str("\n  {} failed: {}", entry.routine->name, error.what());
       }
     }
     std::stable_sort(timed.begin(), timed.end(),
                      [](const Entry& a, const Entry& b) { return a.time < b.time; });
 
-    const std::vector<Tensor> expected = rehearsal.results(step, plainest.routine);
+    const std::vector<Tensor> expected = rehearsal.results(step, generic_[step]);
     std::vector<Entry> finalists;
     for (const Entry& entry : timed) {
       report += str("\n  {:8.2f} us  {}", 1000 * entry.time, entry.routine->name);
       if (finalists.size() == kFinalists ||
           (!finalists.empty() && entry.time > 1.1F * finalists[0].time + 0.001F))
         continue;
-      if (entry.routine == plainest.routine ||
-          agree(expected, rehearsal.results(step, entry.routine))) {
+      if (agree(expected, rehearsal.results(step, entry.routine))) {
         finalists.push_back(entry);
       } else {
         report += ", which gives a wrong result";
       }
     }
     log(report);
+    if (finalists.empty()) finalists.push_back({generic_[step]});
     family.entries = std::move(finalists);
-    family.entries.push_back(plainest);
   }
 
   /// Alone, a kernel finds its weights in the cache and overlaps only with itself. So the finalists
@@ -202,10 +213,10 @@ class Tuner {
   void time_together(Rehearsal& rehearsal) {
     constexpr int kReplays = 9;
     constexpr float kNoise = 0.9985F;
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
     for (const Family& family : families_) {
-      if (family.entries.size() <= 2 || std::chrono::steady_clock::now() > deadline) continue;
-      std::vector<Routines> rivals(family.entries.size() - 1, chosen_);
+      if (family.entries.size() < 2 || std::chrono::steady_clock::now() > deadline) continue;
+      std::vector<Routines> rivals(family.entries.size(), chosen_);
       for (size_t i = 1; i < rivals.size(); ++i)
         adopt(family, family.entries[i].routine, rivals[i]);
       const std::vector<float> times = rehearsal.time(rivals, kReplays);
@@ -221,7 +232,8 @@ class Tuner {
   const Bindings& bindings_;
   const ProgramOptions& options_;
   Setting own_;
-  Setting all_;  ///< With the libraries.
+  Setting all_;       ///< With the libraries.
+  Routines generic_;  ///< What the candidates' results are checked against.
   Routines chosen_;
   std::vector<Family> families_;
 };

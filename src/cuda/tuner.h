@@ -11,7 +11,7 @@ Routines untimed_routines(const CudaModule& module, const Setting& setting,
                           const ProgramOptions& options, Urgency urgency);
 
 /// By what the cache remembers, or else by timing the candidates, the libraries' among them. One
-/// whose result differs from the plainest candidate's never wins. The GPU's context must be
+/// whose result differs from the generic kernel's never wins. The GPU's context must be
 /// current.
 Routines timed_routines(const CudaModule& module, const Bindings& bindings,
                         const ProgramOptions& options);

@@ -30,18 +30,6 @@ size_t position_in(std::vector<T>& list, const T& item) {
 
 std::string compute_type(DType dtype) { return str("Compute<{}>", device_type(dtype)); }
 
-Variable literal(const Tensor& tensor) {
-  std::string text;
-  if (!is_float(tensor.dtype())) {
-    text = str("{:#x}ull", static_cast<uint64_t>(tensor.integer(0)));
-  } else if (const double value = tensor.real(0); std::isfinite(value)) {
-    text = str("{:#}", value);
-  } else {
-    text = str("bitcast<f32, u32>({:#x}u)", std::bit_cast<uint32_t>(static_cast<float>(value)));
-  }
-  return {.name = str("{}({})", compute_type(tensor.dtype()), text), .literal = true};
-}
-
 /// Whether the result is rounded to 16 bits anyway, and `fast::` has a function that good.
 bool may_approximate(const Node& node) {
   constexpr std::array kFast = {Op::exp,       Op::tanh, Op::sigmoid, Op::gelu,
@@ -68,6 +56,20 @@ std::string Arguments::pointer(int buffer) { return str("p{}", position_in(buffe
 std::string Arguments::size(const Dim& dim) {
   if (!dim.is_constant()) return str("s{}", position_in(sizes_, dim));
   return dim == INT64_MIN ? "lowest<i64>()" : str("i64({})", dim);
+}
+
+std::string Arguments::scalar(const Tensor& tensor) {
+  const double value = tensor.real(0);
+  const uint32_t bits = std::bit_cast<uint32_t>(static_cast<float>(value));
+  std::string text = str("{:#}", value);
+  if (!is_float(tensor.dtype())) {
+    text = str("{:#x}ull", static_cast<uint64_t>(tensor.integer(0)));
+  } else if (!std::isfinite(value)) {
+    text = str("bitcast<f32, u32>({:#x}u)", bits);
+  } else if (tensor.dtype() != DType::f64 && bits % (1 << 16) != 0) {
+    text = str("bitcast<f32, u32>(s{})", position_in(sizes_, Dim(bits)));
+  }
+  return str("{}({})", compute_type(tensor.dtype()), text);
 }
 
 std::string Arguments::index(const Dim& dim) {
@@ -250,7 +252,7 @@ Variable ExpressionWriter::compute(Value value, const Index& index, const Variab
     return load(*location, guard);
   const Node& node = value.node();
   switch (node.op) {
-    case Op::constant: return literal(*value.constant());
+    case Op::constant: return {.name = arguments_.scalar(*value.constant()), .literal = true};
     case Op::dims: return sizes(node, index);
     case Op::iota: {
       const Dim& position = index[node.attributes.integer("axis")];
@@ -330,10 +332,9 @@ Variable ExpressionWriter::gather(const Node& node, const Index& index, const Va
   source.push_back(Dim::index(row.at_lane(), size));
   source.insert(source.end(), first + indices.rank(), index.end());
   const Variable value = read(data, source, here);
-  const Tensor zero_bits = Tensor::of_integers(DType::u8, {}, {0});
   const bool has_no_zero = data.dtype() == DType::f8e8m0;
   return choose(data.dtype(), here, value,
-                has_no_zero ? literal({data.dtype(), {}, zero_bits.bytes()}) : zero(data.dtype()));
+                has_no_zero ? Variable{"widen(f8e8m0())"} : zero(data.dtype()));
 }
 
 }  // namespace tk::cuda

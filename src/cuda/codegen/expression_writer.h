@@ -24,6 +24,10 @@ class Arguments {
   /// An expression of type `i64`, for a `dim` without loop variables.
   std::string size(const Dim& dim);
 
+  /// An expression for a constant of one element. A float with many digits, such as a scale,
+  /// becomes an argument, so that layers that differ in nothing else share a kernel.
+  std::string scalar(const Tensor& tensor);
+
   std::string declarations() const;
   void describe(Launch& launch) const;
 

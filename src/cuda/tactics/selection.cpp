@@ -10,15 +10,12 @@ namespace {
 
 Candidates contraction_candidates(const Step& step) {
   const Contraction problem(step);
-  Candidates all = gemv_candidates(problem);
-  Candidates hopper = hopper_candidates(problem);
-  Candidates tiled = tiled_candidates(problem);
-  // Hopper's own kernel is so far ahead that the tiled one only serves as its check.
-  if (!hopper.empty()) tiled.resize(1);
-  Candidates vendor = vendor_candidates(problem);
-  all.insert(all.end(), hopper.begin(), hopper.end());
-  all.insert(all.end(), tiled.begin(), tiled.end());
-  all.insert(all.end() - (all.size() > 1 ? 1 : 0), vendor.begin(), vendor.end());
+  Candidates all;
+  for (const auto family :
+       {gemv_candidates, hopper_candidates, tiled_candidates, vendor_candidates}) {
+    const Candidates more = family(problem);
+    all.insert(all.end(), more.begin(), more.end());
+  }
   return all;
 }
 

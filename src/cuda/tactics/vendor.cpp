@@ -168,10 +168,11 @@ Candidates vendor_candidates(const Contraction& problem) {
   for (const auto& vendor : offer.tactics) {
     const Launch call{.pointers = {offer.a, offer.b, epilogue.bias, {*destination}},
                       .vendor = vendor};
-    list.push_back(
-        {vendor->name(), [&step, call, whole = built_in.has_value(), buffer = *destination] {
-           return whole ? Tactic{call} : Tactic{call, epilogue_launch(step, buffer)};
-         }});
+    list.push_back({vendor->name(),
+                    [&step, call, whole = built_in.has_value(), buffer = *destination] {
+                      return whole ? Tactic{call} : Tactic{call, epilogue_launch(step, buffer)};
+                    },
+                    true});
   }
   return list;
 }
