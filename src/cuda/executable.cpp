@@ -109,10 +109,9 @@ void Executable::add_call(size_t step, const Launch& launch, const Kernel& kerne
 void Executable::bind(const Placement& placement) {
   for (Call& call : calls_) {
     size_t slot = 0;
-    const auto changes = [&](void* address) {
-      const bool changed = std::exchange(call.addresses[slot++], address) != address;
-      call.stale |= changed;
-      return changed;
+    const auto record = [&](void* address) {
+      call.stale |= std::exchange(call.addresses[slot++], address) != address;
+      stale_ |= call.stale;
     };
     const auto resolve = [&](const Address& address) -> void* {
       if (address.buffer < 0) return nullptr;
@@ -122,21 +121,22 @@ void Executable::bind(const Placement& placement) {
     };
     auto* next = reinterpret_cast<std::byte*>(call.arguments.data());
     for (const TensorMap& map : call.launch->maps) {
-      if (void* address = resolve(map.base); changes(address)) {
+      void* address = resolve(map.base);
+      if (address != call.addresses[slot]) {
         CUtensorMap encoded;
         encode(map, byte_size(plan_.buffers[map.base.buffer].value.dtype(), 1), address, &encoded);
         std::memcpy(next, &encoded, sizeof(encoded));
       }
+      record(address);
       next += sizeof(CUtensorMap);
     }
-    for (const Address& pointer : call.launch->pointers) changes(resolve(pointer));
+    for (const Address& pointer : call.launch->pointers) record(resolve(pointer));
     if (call.launch->vendor) {
-      changes(placement.workspace);
+      record(placement.workspace);
     } else {
       std::copy(call.addresses.begin() + std::ssize(call.launch->maps), call.addresses.end(),
                 reinterpret_cast<void**>(next));
     }
-    stale_ |= call.stale;
   }
 }
 

@@ -52,6 +52,21 @@ Value spell_out_attention(const Node& node, const Values& inputs) {
   return cast(result, dtype);
 }
 
+/// Each element of a concatenation tests each part, so one of many parts becomes a tree.
+Value concat_in_stages(Values parts, int64_t axis) {
+  constexpr int64_t kMost = 32;
+  while (std::ssize(parts) > kMost) {
+    Values joined;
+    for (int64_t first = 0; first < std::ssize(parts); first += kMost) {
+      joined.push_back(concat(
+          {parts.begin() + first, parts.begin() + std::min(first + kMost, std::ssize(parts))},
+          axis));
+    }
+    parts = std::move(joined);
+  }
+  return concat(std::move(parts), axis);
+}
+
 /// A 2-D convolution of one group, with constant weights.
 struct Conv {
   Value x;
@@ -155,6 +170,8 @@ std::shared_ptr<Graph> prepare(const Graph& graph, const Gpu& gpu) {
       return spell_out_attention(node, into.inputs(node));
     if (node.op == Op::conv || node.op == Op::conv_transpose)
       return restate_conv(node, into.inputs(node));
+    if (node.op == Op::concat)
+      return concat_in_stages(into.inputs(node), node.attributes.integer("axis"));
     return Value();
   });
 }

@@ -29,9 +29,17 @@ const Candidate* find_named(const Candidates& list, std::string_view name) {
   return found == list.end() ? nullptr : &*found;
 }
 
-std::string remembered(const ProgramOptions& options, const Digest& key) {
-  const auto name = options.cache ? options.cache->find(key) : std::nullopt;
-  return name ? std::string(name->view()) : std::string();
+/// The cache keeps two names on two lines: the fastest tactic, and the fastest of our own.
+struct Choice {
+  std::string fastest;
+  std::string own;
+};
+
+Choice remembered(const ProgramOptions& options, const Digest& key) {
+  const auto entry = options.cache ? options.cache->find(key) : std::nullopt;
+  const std::string text(entry ? entry->view() : "");
+  const size_t end = text.find('\n');
+  return {text.substr(0, end), text.substr(end + 1)};
 }
 
 class Tuner {
@@ -56,7 +64,9 @@ class Tuner {
       time_alone(rehearsal);
       time_together(rehearsal);
       for (const Family& family : families_) {
-        if (options_.cache) options_.cache->insert(family.key, chosen_[family.steps[0]]->name);
+        const Routine& fastest = *chosen_[family.steps[0]];
+        const std::string& own = fastest.launches[0].vendor ? family.fastest_own : fastest.name;
+        if (options_.cache) options_.cache->insert(family.key, fastest.name + "\n" + own);
       }
     }
     await_routines(chosen_, options_.progress);
@@ -75,6 +85,7 @@ class Tuner {
     size_t offered;  ///< Candidates of our own.
     std::vector<size_t> steps;
     std::vector<Entry> entries;
+    std::string fastest_own;  ///< Of those found correct.
   };
 
   void log(const std::string& message) const {
@@ -107,7 +118,7 @@ class Tuner {
         continue;
       }
       const Digest key = signature(module_.environment(), own);
-      if (const std::string name = remembered(options_, key); !name.empty())
+      if (const std::string name = remembered(options_, key).fastest; !name.empty())
         chosen_[index] = make_named(index, name);
       if (chosen_[index]) continue;
       const auto [place, is_new] = known.emplace(key, families_.size());
@@ -194,11 +205,13 @@ class Tuner {
     std::vector<Entry> finalists;
     for (const Entry& entry : timed) {
       report += str("\n  {:8.2f} us  {}", 1000 * entry.time, entry.routine->name);
-      if (finalists.size() == kFinalists ||
-          (!finalists.empty() && entry.time > 1.1F * finalists[0].time + 0.001F))
-        continue;
+      const bool is_close = finalists.empty() || (finalists.size() < kFinalists &&
+                                                  entry.time <= 1.1F * finalists[0].time + 0.001F);
+      const bool is_first_own = family.fastest_own.empty() && !entry.routine->launches[0].vendor;
+      if (!is_close && !is_first_own) continue;
       if (agree(expected, rehearsal.results(step, entry.routine))) {
-        finalists.push_back(entry);
+        if (is_close) finalists.push_back(entry);
+        if (is_first_own) family.fastest_own = entry.routine->name;
       } else {
         report += ", which gives a wrong result";
       }
@@ -251,8 +264,9 @@ Routines untimed_routines(const CudaModule& module, const Setting& setting,
     }
     const Candidates own = candidates(step);
     const Candidate* best =
-        own.size() > 1 ? find_named(own, remembered(options, signature(module.environment(), own)))
-                       : nullptr;
+        own.size() > 1
+            ? find_named(own, remembered(options, signature(module.environment(), own)).own)
+            : nullptr;
     routines.push_back(make_routine(module.environment(), best != nullptr ? *best : own[0],
                                     module.jit_options(options, urgency)));
   }

@@ -51,7 +51,10 @@ int64_t padded_count(const Buffer& weight) {
   const Tensor& tensor = *weight.value.constant();
   for (const int64_t axis : weight.order) {
     const int64_t rows = tensor.shape()[axis];
-    if (rows != 1) return rows < 8 ? tensor.size() : tensor.size() / rows * ((rows + 31) / 32 * 32);
+    if (rows <= 1) continue;
+    const int64_t extra = tensor.size() / rows * (-rows & 31);
+    return tensor.size() +
+           (rows >= 8 && extra <= std::max<int64_t>(tensor.size() / 8, 1 << 16) ? extra : 0);
   }
   return tensor.size();
 }

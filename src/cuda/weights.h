@@ -10,8 +10,8 @@
 
 namespace tk::cuda {
 
-/// The elements that the memory of a weight has room for. A matrix has whole blocks of 32 rows,
-/// which Hopper's kernels read without a test.
+/// The elements that the memory of a weight has room for. Where it costs little, a matrix has whole
+/// blocks of 32 rows, which Hopper's kernels read without a test.
 int64_t padded_count(const Buffer& weight);
 
 /// An engine's constants on the device, each once for each layout. Safe to share between threads.

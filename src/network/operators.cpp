@@ -80,15 +80,16 @@ not listed here is refused with a list of all such nodes.
 
 ## Conformance
 
-On the CPU device, 1,785 of the 1,788 node tests of ONNX 1.23 pass: those in the default domain with
-numeric inputs and outputs, less image decoding and NumPy's random numbers. The test gives the reason
-for each of the other three.
+On the CPU device, and on an H100 with TF32 off, 1,785 of the 1,788 node tests of ONNX 1.23 pass: those
+in the default domain with numeric inputs and outputs, less image decoding and NumPy's random numbers.
+One is refused, since an input's value decides a rank. Two inverse DFTs give 0 where the tests expect
+NumPy's rounding error of 2e-7.
 
-| Command | Checks, on each device that is present |
+| Command | Checks |
 | --- | --- |
 | `./dev test python tests/python/test_conformance.py` | ONNX's node tests, and `tests/cases` |
 | `./dev test python tests/python/test_operators.py` | Dynamic sizes, control flow and `com.microsoft`, against ONNX Runtime |
-| `./dev test python tests/python/published_models.py` | GPT-2, T5, Whisper, DETR, DINOv2, Mask R-CNN, quantized MiniLM and Piper, against ONNX Runtime |
+| `./dev parity` | GPT-2, T5, Whisper, DETR, DINOv2, Mask R-CNN, quantized MiniLM and Piper, against ONNX Runtime |
 
 ## Limits
 

@@ -11,6 +11,9 @@ namespace {
 /// These keep kernels quick to compile, and the code generator's recursion shallow.
 constexpr int kMaxInlinedNodes = 48;
 constexpr size_t kMaxMembers = 48;
+/// Each reshape between transposes multiplies the length of an index, so these bound such chains.
+constexpr int kMaxGrowth = 16;
+constexpr int kMaxMemberIndex = 24;
 
 /// When a group runs: heavy ones in the graph's order, and each loop right after the last heavy
 /// group that it needs, so that its result is ready for the epilogues that follow.
@@ -18,6 +21,12 @@ using Turn = std::pair<int, int>;
 constexpr Turn kAtStart = {0, 0};
 
 bool is_heavy(Op op) { return !is_source(op) && !is_elementwise(op) && !is_movement(op); }
+
+int longest(const Index& index) {
+  int length = 1;
+  for (const Dim& dim : index) length = std::max(length, complexity(dim));
+  return length;
+}
 
 class Fuser {
  public:
@@ -39,6 +48,7 @@ class Fuser {
     Index index;            ///< Of a member, in terms of its root's.
     bool repeated = false;  ///< Some reader wants each element many times.
     int inlined = 0;        ///< The nodes that a reader would compute.
+    int growth = 1;         ///< By how much following an index through them may lengthen it.
     bool costly = false;    ///< Whether arithmetic is among them.
   };
 
@@ -88,16 +98,20 @@ class Fuser {
       start_group(value, {++heavy_count_, 0});
       return;
     }
+    for (const Value input : node.inputs) own.growth = std::max(own.growth, facts(input).growth);
+    if (node.op == Op::reshape)
+      own.growth *= longest(indexer_.source(node, 0, variables(indexer_.shape(value))));
     if (join(node)) return;
 
-    own.inlined = 1;
+    own.inlined = node.op == Op::concat ? 2 * static_cast<int>(node.inputs.size()) : 1;
     own.costly = is_elementwise(node.op) && node.op != Op::cast;
     for (const Value input : node.inputs) {
       own.inlined += facts(input).inlined;
       own.costly |= facts(input).costly;
     }
     const bool shared = own.repeated || uses_.count(value) > 1;
-    if (uses_.is_output(value) || own.inlined > kMaxInlinedNodes || (own.costly && shared)) {
+    if (uses_.is_output(value) || own.inlined > kMaxInlinedNodes || own.growth > kMaxGrowth ||
+        (own.costly && shared)) {
       start_group(value, {own.ready.first, ++loop_count_});
     }
   }
@@ -131,13 +145,16 @@ class Fuser {
         return false;
       parent = input;
     }
-    own.member = true;
-    own.index = facts(parent).index;
+    Index index = facts(parent).index;
     if (is_rearrangement(node.op)) {
-      own.index = indexer_.destination(node, own.index);
+      index = indexer_.destination(node, index);
+      if (own.growth > kMaxGrowth || longest(index) > kMaxMemberIndex) return false;
     } else {
+      own.growth = 1;
       result_.orders[node.result().id()] = result_.orders[parent.id()];
     }
+    own.member = true;
+    own.index = std::move(index);
     group.members.push_back(node.result());
     return true;
   }

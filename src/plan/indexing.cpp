@@ -8,7 +8,13 @@
 namespace tk {
 namespace {
 
-/// Undoes what `unflatten` did where the parts meet again: (x / c) * c + x % c is x.
+int64_t subtractions(const Dim& dim) {
+  return std::count_if(dim.terms().begin(), dim.terms().end(),
+                       [](const Term& term) { return term.coefficient < 0; });
+}
+
+/// Undoes what `unflatten` did where the parts meet again: (x / c) * c + x % c is x. The quotient
+/// must cancel. A difference of large terms would hide the range, and could overflow in a kernel.
 Dim rejoin(const Dim& position) {
   for (const Term& term : position.terms()) {
     for (size_t i = 0; i < term.factors.size(); ++i) {
@@ -19,7 +25,10 @@ Dim rejoin(const Dim& position) {
       const Dim& x = atom.operands[0];
       const Dim& c = atom.operands[1];
       const Dim joined = position - to_dim(term) + to_dim(scale) * (x - x / c * c);
-      if (complexity(joined) < complexity(position)) return rejoin(joined);
+      if (complexity(joined) < complexity(position) &&
+          subtractions(joined) <= subtractions(position - to_dim(term) + to_dim(scale) * x)) {
+        return rejoin(joined);
+      }
     }
   }
   return position;

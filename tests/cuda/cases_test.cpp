@@ -198,6 +198,31 @@ std::vector<Case> make_cases() {
          s.output(x);
          s.output(joined);
        }},
+      {"channel_shuffles",
+       [](Sample& s) {
+         const Dim batch = s.size(1);
+         Value x = s.input({batch, 232, 2, 3}, f32);
+         for (int block = 0; block < 8; ++block) {
+           x = concat({slice_axis(x, 1, 0, 116), s.input({batch, 116, 2, 3}, f32)}, 1);
+           x = reshape(transpose(reshape(x, {batch, 2, 116, 2, 3}), {0, 2, 1, 3, 4}),
+                       {batch, 232, 2, 3});
+         }
+         s.output(x);
+       }},
+      {"long_chains_of_views",
+       [](Sample& s) {
+         for (Value x : {s.input({6, 10}, f32), softmax(s.input({6, 10}, f32))}) {
+           for (int i = 0; i < 14; ++i)
+             x = reshape(transpose(i % 5 == 4 ? -x : x, {1, 0}), {6, 10});
+           s.output(x);
+         }
+       }},
+      {"many_parts",
+       [](Sample& s) {
+         Values parts;
+         for (int i = 0; i < 70; ++i) parts.push_back(s.input({2, 1 + i % 2}, f32));
+         s.output(concat(parts, 1));
+       }},
       {"sizes_that_are_long_expressions",
        [](Sample& s) {
          const Dim axis = s.input({s.size(1)}).dim(0);

@@ -74,7 +74,7 @@ KILN_INLINE void sort(const K& k) {
   const auto less = [](T a, T b) { return a < b || (is_nan(b) && !is_nan(a)); };
   const T own = k.x(row, i)[0];
 
-  // Starting at the element itself finds its betters soon in sorted input too.
+  // Starting at the element itself spreads the warps' reads over the row.
   Index rank = 0;
   for (Index start = 0; start < k.length() && rank < k.count(); start += 32 * kBatch) {
     Index ahead = 0;

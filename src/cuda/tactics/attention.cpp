@@ -102,13 +102,19 @@ class Attention {
   int stage_size(int tile_keys) const { return 2 * tile_keys * (depth() + value_depth()); }
   int most_stages(int tile_keys) const { return stage_size(tile_keys) > (32 << 10) ? 2 : 3; }
 
+  int stages(int tile_keys) const {
+    return static_cast<int>(min(ceil_div(keys(), tile_keys), most_stages(tile_keys)).value());
+  }
+  int shared_size(int groups, int tile_keys, int passes) const {
+    return 128 * groups * depth() * std::min(passes, 2) +
+           stages(tile_keys) * stage_size(tile_keys) + 64;
+  }
+
   Launch on_hopper(int groups, int tile_keys, int passes) const {
-    const auto stages =
-        static_cast<int>(min(ceil_div(keys(), tile_keys), most_stages(tile_keys)).value());
     const DType dtype = node_.inputs[0].dtype();
     KernelWriter kernel = describe(vector_width(keys(), 2));
     kernel.integer("kTileKeys", tile_keys);
-    kernel.integer("kStages", stages);
+    kernel.integer("kStages", stages(tile_keys));
     kernel.integer("kPasses", passes);
     kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, wgmma_types(dtype, dtype)));
     kernel.member(str("KILN_WGMMA_HELD({})", wgmma_types(dtype, dtype)));
@@ -125,8 +131,7 @@ class Attention {
     return kernel.launch("hopper_attention.cuh", "hopper_attention",
                          {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
                           .threads = 128 * groups,
-                          .shared_size = 128 * groups * depth() * std::min(passes, 2) +
-                                         stages * stage_size(tile_keys) + 64,
+                          .shared_size = shared_size(groups, tile_keys, passes),
                           .resident = std::max(512 / registers(tile_keys) / groups, 1)});
   }
 
@@ -191,7 +196,7 @@ class Attention {
   Shape v_;
 };
 
-Candidates hopper_tilings(const Attention& attention, bool few) {
+Candidates hopper_tilings(const Attention& attention, const Gpu& gpu, bool few) {
   if (attention.tensor_maps().empty()) return {};
   // Tiles of equal size, so that a short sequence is padded least.
   const int64_t steps = ceil_div(attention.keys(), 16).value();
@@ -203,7 +208,10 @@ Candidates hopper_tilings(const Attention& attention, bool few) {
     if (tile_keys == std::exchange(previous, tile_keys) || (most == 256 && tile_keys <= 128))
       continue;
     const auto add = [&](int groups, int passes) {
-      if (attention.registers(tile_keys) > std::min(512 / groups, 208)) return;
+      if (attention.registers(tile_keys) > std::min(512 / groups, 208) ||
+          attention.shared_size(groups, tile_keys, passes) > gpu.shared_per_block) {
+        return;
+      }
       list.push_back({str("wgmma attention {}x{}{}", 64 * groups, tile_keys,
                           passes > 1 ? str(" in {} passes", passes) : ""),
                       [=] { return Tactic{attention.on_hopper(groups, tile_keys, passes)}; }});
@@ -239,7 +247,7 @@ Candidates attention_candidates(const Step& step) {
   if (queries <= 4) list = {by_query(512)};
   const bool few =
       known_or(attention.pairs() * queries, INT64_MAX) < int64_t{128} * step.gpu().multiprocessors;
-  const Candidates hopper = hopper_tilings(attention, few);
+  const Candidates hopper = hopper_tilings(attention, step.gpu(), few);
   list.insert(list.end(), hopper.begin(), hopper.end());
   if (attention.has_rows()) {
     using Tiling = Attention::Tiling;

@@ -190,6 +190,8 @@ Candidates hopper_candidates(const Contraction& general) {
       problem.batch != 1 || problem.depth == 0) {
     return {};
   }
+  // A deeper sum of products of bytes could overflow 32 bits.
+  if (is_integer(problem.dtype()) && problem.depth.value() > (1 << 15)) return {};
   const auto feed = find_feed(problem);
   if (!feed) return {};
   const int64_t tap_size = byte_size(problem.dtype(), feed->channels);
