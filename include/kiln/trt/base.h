@@ -51,8 +51,8 @@ class INoCopy {
   INoCopy() = default;
   virtual ~INoCopy() = default;
 
-  /// Where the inline methods of NVIDIA's headers look for their implementation.
-  void* mReserved[3] = {};
+  /// The inline methods of NVIDIA's headers call through the first three, which point at the rest.
+  void* mReserved[6] = {};
 };
 
 using InterfaceKind = const char*;
