@@ -22,7 +22,9 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
       config.profiles.empty() ? std::vector<Profile>(1) : config.profiles;
 
   report(0);
-  std::shared_ptr<Graph> graph = lower(network, cover_profiles(network, profiles));
+  LowerOptions lowering = cover_profiles(network, profiles);
+  lowering.constraints = config.constraints;
+  std::shared_ptr<Graph> graph = lower(network, lowering);
   EngineFile file{.name = network.name, .settings = settings};
   for (const Profile& profile : profiles)
     file.profiles.push_back(complete_profile(*graph, profile));

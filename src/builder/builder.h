@@ -13,6 +13,7 @@ struct BuildConfig {
   std::vector<Profile> profiles;
   Log log;
   Progress progress;
+  PrecisionConstraints constraints = PrecisionConstraints::prefer;
 };
 
 /// The bytes of an engine file, which borrow nothing from the network. It needs no device.

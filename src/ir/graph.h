@@ -25,6 +25,9 @@ std::string to_string(const Type& type);
 struct Source {
   std::string name;
   std::string op_type;
+  std::string metadata;  ///< The user's text about it.
+  /// Lowering the precision leaves its primitives as they are. An engine file does not store this.
+  bool keeps_precision = false;
 };
 /// The user's nodes that a primitive came from.
 using Origin = std::vector<std::shared_ptr<const Source>>;

@@ -172,7 +172,8 @@ Values lower_tensors(const Network& network, const NetworkTensors& wanted,
     const Type type = {input->io_dtype.value_or(dtype), shapes.make(*input, region.graph())};
     arguments.emplace_back(cast(region.graph().add_input(input->name, type), dtype));
   }
-  const Operands results = Scope(network, region).lower(network.main(), arguments, wanted);
+  const Operands results =
+      Scope(network, region, options.constraints).lower(network.main(), arguments, wanted);
   Values values;
   for (size_t i = 0; i < wanted.size(); ++i) {
     const auto* value = std::get_if<Value>(&results[i]);

@@ -12,6 +12,7 @@ struct LowerOptions {
   std::map<std::string, std::vector<Range>> dimensions;
   /// By input name, a range for each element of a shape input: one whose values decide sizes.
   std::map<std::string, std::vector<Range>> values;
+  PrecisionConstraints constraints = PrecisionConstraints::prefer;
 };
 
 /// The primitives that compute the network's outputs, with its inputs and outputs in order and by

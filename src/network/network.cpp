@@ -59,6 +59,11 @@ NetworkTensor& Network::add_input(std::string input_name, DType dtype, Extents s
   return input;
 }
 
+void Network::remove_input(const NetworkTensor& input) {
+  std::erase(main_.inputs, &input);
+  ++revision_;
+}
+
 NetworkNode& Network::add_node(NetworkNode node) {
   main_.nodes.push_back(&new_node(std::move(node)));
   ++revision_;

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -18,6 +19,15 @@ struct Extent {
 };
 using Extents = std::vector<Extent>;
 
+/// What weights are to the layer that was given them.
+enum class LayerRole : uint8_t { none, kernel, bias, shift, scale, constant, other };
+
+/// The values that a tensor is expected to take, for quantizing it.
+struct DynamicRange {
+  float low = 0;
+  float high = 0;
+};
+
 /// A named value of the model: an input, a weight or the result of a node.
 struct NetworkTensor {
   std::string name;
@@ -28,7 +38,19 @@ struct NetworkTensor {
   std::string other_type;
   /// The type in which the caller passes or gets it, if that is set apart from the model's own.
   std::optional<DType> io_dtype;
+  /// For an input or an output: one bit for each layout that the caller accepts, numbered as
+  /// TensorRT's `TensorFormat` is.
+  uint32_t allowed_formats = 1;
+  std::optional<DynamicRange> dynamic_range;
+  bool is_debug = false;         ///< A debug listener may ask for it.
+  bool is_shape_output = false;  ///< An output that follows from the input shapes alone.
+
   std::optional<Tensor> weights;
+  /// Set for the weights that an added layer was given. Those have no `name`, and are an input of
+  /// that layer's node alone.
+  LayerRole role = LayerRole::none;
+  std::string weights_name;  ///< The name to refit them by, if that is not `name`.
+  bool is_refittable = false;
 };
 using NetworkTensors = std::vector<NetworkTensor*>;
 
@@ -39,10 +61,13 @@ struct AttributeReference {
   std::string name;
 };
 
+/// An object of the caller's, such as a plugin. Only the node's own lowering knows its type.
+using OpaqueAttribute = std::shared_ptr<void>;
+
 /// The empty state is for a kind of attribute that no lowering reads.
 using NetworkAttribute =
     std::variant<std::monostate, int64_t, double, std::string, Tensor, Ints, std::vector<double>,
-                 std::vector<std::string>, const Block*, AttributeReference>;
+                 std::vector<std::string>, const Block*, AttributeReference, OpaqueAttribute>;
 using NetworkAttributes = std::map<std::string, NetworkAttribute, std::less<>>;
 
 /// One operator. Its domain and type choose the table row that lowers it, so a family of nodes
@@ -55,6 +80,18 @@ struct NetworkNode {
   NetworkAttributes attributes;
   NetworkTensors inputs;  ///< Null where an optional one is left out, as for `outputs`.
   NetworkTensors outputs;
+  std::string metadata;  ///< The caller's text, for the inspector.
+  /// The type to compute in, whatever the build's precision. It holds for inner nodes too.
+  std::optional<DType> precision;
+  /// By output, the type to round it to. It may be shorter than `outputs`.
+  std::vector<std::optional<DType>> output_types;
+};
+
+/// What a build makes of the `precision` and `output_types` of nodes.
+enum class PrecisionConstraints : uint8_t {
+  ignore,
+  prefer,  ///< One that cannot be met is dropped.
+  obey,    ///< One that cannot be met fails the build.
 };
 
 /// Nodes in any order, with what goes in and out: the model itself, a branch, a loop's body or a
@@ -79,11 +116,16 @@ class Network {
   Network& operator=(Network&&) = default;
 
   std::string name;
+  /// A debug listener is also given each tensor that fusion leaves in memory.
+  bool debugs_unfused_tensors = false;
 
   const NetworkTensors& inputs() const { return main_.inputs; }
   const NetworkTensors& outputs() const { return main_.outputs; }
   const std::vector<NetworkNode*>& nodes() const { return main_.nodes; }
   const Block& main() const { return main_; }
+  /// Of all blocks, and of none.
+  const std::deque<NetworkTensor>& tensors() const { return tensors_; }
+  std::deque<NetworkTensor>& tensors() { return tensors_; }
   bool is_input(const NetworkTensor& tensor) const;
   bool is_output(const NetworkTensor& tensor) const;
   /// Among the inputs, the outputs and what the top-level nodes read and write. Null if none.
@@ -92,8 +134,12 @@ class Network {
 
   /// Changes with each of the edits below, so that what was derived from the network can be kept.
   uint64_t revision() const { return revision_; }
+  /// For whoever changes a node or a tensor directly.
+  void note_edit() { ++revision_; }
 
   NetworkTensor& add_input(std::string input_name, DType dtype, Extents shape);
+  /// Nothing may read it.
+  void remove_input(const NetworkTensor& input);
   NetworkNode& add_node(NetworkNode node);
   /// Marking twice, or unmarking what is no output, does nothing.
   void mark_output(NetworkTensor& tensor);

@@ -1,6 +1,7 @@
 #include "network/scope.h"
 
 #include "base/error.h"
+#include "network/layers/constraints.h"
 #include "network/model_limits.h"
 #include "network/operators.h"
 #include "network/schedule.h"
@@ -39,7 +40,12 @@ Operand import(Region& region, Operand operand) {
 }  // namespace
 
 Scope::Scope(Scope& caller, Region& region)
-    : network_(caller.network_), region_(region), root_(caller.root_), depth_(caller.depth_ + 1) {
+    : network_(caller.network_),
+      region_(region),
+      constraints_(caller.constraints_),
+      outer_precision_(caller.precision_),
+      root_(caller.root_),
+      depth_(caller.depth_ + 1) {
   if (depth_ > kMaxNesting) {
     fail(Fault::unsupported, "subgraphs and functions nest deeper than the limit of {}",
          kMaxNesting);
@@ -119,11 +125,19 @@ void Scope::lower_node(const NetworkNode& node) {
   if (++root_->lowered_nodes_ > kMaxNodes) {
     fail(Fault::unsupported, "the model expands to more nodes than the limit of {}", kMaxNodes);
   }
-  region_.graph().set_origin({std::make_shared<const Source>(Source{node.name, node.op_type})});
   Operands inputs;
   try {
+    const NodeConstraints constraints(node, outer_precision_, constraints_);
+    precision_ = constraints.precision();
+    region_.graph().set_origin({std::make_shared<const Source>(
+        Source{node.name, node.op_type, node.metadata, constraints.keeps_precision()})});
     for (const NetworkTensor* input : node.inputs) inputs.push_back(find(input));
-    Operands results = apply(node, inputs);
+    const bool holds_nodes = !blocks_of(node).empty() || network_.find_function(node) != nullptr;
+    Operands results = holds_nodes ? apply(node, inputs)
+                                   : constraints.compute(inputs, [&](const Operands& converted) {
+                                       return apply(node, converted);
+                                     });
+    constraints.round(results);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i] == nullptr) continue;
       auto* value = i < results.size() ? std::get_if<Value>(&results[i]) : nullptr;

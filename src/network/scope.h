@@ -10,7 +10,8 @@ namespace tk {
 /// always taken, has a scope of its own in the region of its caller.
 class Scope {
  public:
-  Scope(const Network& network, Region& region) : network_(network), region_(region) {}
+  Scope(const Network& network, Region& region, PrecisionConstraints constraints)
+      : network_(network), region_(region), constraints_(constraints) {}
 
   Region& region() const { return region_; }
 
@@ -29,6 +30,9 @@ class Scope {
 
   const Network& network_;
   Region& region_;
+  PrecisionConstraints constraints_;
+  std::optional<DType> outer_precision_;  ///< Of the node that holds or calls this block.
+  std::optional<DType> precision_;        ///< Of the node that is being lowered.
   Scope* root_ = this;
   const Scope* outer_ = nullptr;
   const NetworkAttributes* call_attributes_ = nullptr;

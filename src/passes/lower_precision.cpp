@@ -44,6 +44,11 @@ Values operands(const Node& node) {
   return found;
 }
 
+bool keeps_precision(const Node& node) {
+  return std::any_of(node.origin.begin(), node.origin.end(),
+                     [](const auto& source) { return source->keeps_precision; });
+}
+
 bool is_weight(Value x) { return under_views(x).is(Op::constant); }
 
 /// Among the finite elements of a float32 tensor. Their bit patterns order as their magnitudes do.
@@ -89,7 +94,9 @@ class Analysis {
     }
     for (const Node* node : graph.nodes()) {
       if (node->op == Op::input || is_host_step(node->op)) continue;
-      if (node->types[0].dtype == DType::f32) needs_[node->result().id()] = classify(*node);
+      if (node->types[0].dtype != DType::f32) continue;
+      const Need least = keeps_precision(*node) ? Need::either : Need::none;
+      needs_[node->result().id()] = std::max(classify(*node), least);
     }
   }
 
