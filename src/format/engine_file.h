@@ -22,6 +22,12 @@ struct EngineSettings {
   bool operator==(const EngineSettings&) const = default;
 };
 
+/// A shared library of plugins that an engine carries. It is host code, which nothing verifies.
+struct PluginLibrary {
+  std::string name;
+  Bytes code;
+};
+
 /// What an engine file holds. It needs no device; `ports_of(*graph)` lists the tensors.
 struct EngineFile {
   std::string name;
@@ -29,6 +35,7 @@ struct EngineFile {
   std::shared_ptr<const Graph> graph;
   /// At least one. Each has shapes for every input, and may have values for a shape input.
   std::vector<Profile> profiles;
+  std::vector<PluginLibrary> libraries;
   /// What it was read from. The graph's weights point into it.
   Bytes bytes;
 };

@@ -65,6 +65,12 @@ class GraphReader {
     for (const stored::Profile* profile : *engine.profiles()) {
       file.profiles.push_back({read_bounds(*profile->shapes()), read_bounds(*profile->values())});
     }
+    if (engine.libraries() != nullptr) {
+      for (const stored::Library* library : *engine.libraries()) {
+        file.libraries.push_back(
+            {text(library->name()), weights_.slice(library->offset(), library->size())});
+      }
+    }
     return file;
   }
 

@@ -83,8 +83,9 @@ class GraphWriter {
     const auto name = out_.CreateString(file.name);
     const auto expressions = out_.CreateVector(expressions_);
     const auto sources = out_.CreateVector(sources_);
-    out_.Finish(
-        stored::CreateEngine(out_, name, settings, profiles, symbols, expressions, sources, graph));
+    const auto libraries = write_libraries(file.libraries);
+    out_.Finish(stored::CreateEngine(out_, name, settings, profiles, symbols, expressions, sources,
+                                     graph, libraries));
     return out_.Release();
   }
 
@@ -224,6 +225,14 @@ class GraphWriter {
       const auto usual = out_.CreateVector(entry.second.opt);
       const auto most = out_.CreateVector(entry.second.max);
       return stored::CreateBounds(out_, input, least, usual, most);
+    });
+  }
+
+  List<stored::Library> write_libraries(const std::vector<PluginLibrary>& libraries) {
+    if (libraries.empty()) return {};
+    return list(libraries, [&](const PluginLibrary& library) {
+      const auto name = out_.CreateString(library.name);
+      return stored::CreateLibrary(out_, name, weights_.place(library.code), library.code.size());
     });
   }
 

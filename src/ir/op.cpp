@@ -14,7 +14,8 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "bit_or", "bit_xor", "shift_left", "shift_right", "select", "cast", "bitcast", "reshape",
     "transpose", "expand", "slice", "concat", "pad", "gather", "reduce", "arg_reduce", "scan",
     "softmax", "normalize", "sort", "scatter", "compact", "suppress", "matmul", "conv",
-    "conv_transpose", "pool", "attention", "read_dims", "branch", "loop",
+    "conv_transpose", "pool", "attention", "read_dims", "plugin", "debug",
+    "branch", "loop",
 });
 // clang-format on
 static_assert(kNames.size() == static_cast<size_t>(Op::loop) + 1);

@@ -105,6 +105,12 @@ enum class Op : uint8_t {
   /// (int64 x of constant shape) {symbols: Dims}: binds one fresh symbol to each element, and gives
   /// no tensor. It stays in a graph for as long as one of its symbols is used.
   read_dims,
+  /// (x...) {dtypes: names joined by spaces, ranks, shapes: Dims}: results of those types, which the
+  /// caller's code computes. `shapes` binds nothing. Other attributes are for whoever loads the code.
+  plugin,
+  /// (x) {name, unfused}: offers x to a debug listener, and gives no tensor. It is never removed.
+  /// `unfused` is 1 if the builder chose the tensor, and 0 if the caller did.
+  debug,
   /// (rank-0 bool, arguments...) {then, else: graphs that take the arguments; shapes: Dims}.
   /// `shapes` lists the dimensions of all results in order; one that is a fresh symbol is bound
   /// from the tensor that the branch gave.

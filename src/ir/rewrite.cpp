@@ -35,6 +35,7 @@ class Liveness {
     for (const Value input : graph.inputs()) live_[input.node().id] = true;
     for (const Output& output : graph.outputs()) live_[output.value.node().id] = true;
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      if ((*node)->op == Op::debug) live_[(*node)->id] = true;
       if (has(**node)) mark_needs(**node);
     }
   }

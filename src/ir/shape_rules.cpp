@@ -19,6 +19,8 @@ class Rules {
   std::vector<Type> types() const {
     switch (node_.op) {
       case Op::read_dims: return read_dims();
+      case Op::plugin: return plugin();
+      case Op::debug: return debug();
       case Op::branch: return branch();
       case Op::loop: return loop();
       default: return {single()};
@@ -466,6 +468,27 @@ class Rules {
       for (Dim& dim : type.shape) dim = *next++;
     }
     return types;
+  }
+
+  std::vector<Type> plugin() const {
+    std::vector<Type> types;
+    std::string_view names = attributes_.text("dtypes");
+    for (const int64_t rank : attributes_.ints("ranks")) {
+      const std::string_view name = names.substr(0, names.find(' '));
+      names.remove_prefix(std::min(names.size(), name.size() + 1));
+      const std::optional<DType> dtype = parse_dtype(name);
+      expect(dtype && rank >= 0 && rank <= kMaxRank, "no result is '{}' of rank {}", name, rank);
+      types.push_back({*dtype, Shape(rank)});
+    }
+    expect(!types.empty(), "it has no result");
+    return with_shapes(std::move(types));
+  }
+
+  std::vector<Type> debug() const {
+    take(1);
+    attributes_.text("name");
+    attributes_.flag("unfused");
+    return {};
   }
 
   std::vector<Type> branch() const {
