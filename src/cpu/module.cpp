@@ -9,6 +9,7 @@
 #include "eval/copy.h"
 #include "eval/primitives.h"
 #include "plan/arena.h"
+#include "plan/cost.h"
 
 namespace tk::cpu {
 namespace {
@@ -74,6 +75,71 @@ Layer describe(const Step& step) {
   const bool joins = ops[0] == Op::concat || ops[0] == Op::pad;
   layer.name = step.kind == Step::Kind::copy && !joins ? "copy" : join(ops, "+");
   return layer;
+}
+
+Access::Home home_of(const Buffer& buffer) {
+  switch (buffer.home) {
+    case Home::input: return Access::Home::input;
+    case Home::output: return Access::Home::output;
+    case Home::weights: return Access::Home::weight;
+    case Home::arena: break;
+  }
+  return Access::Home::arena;
+}
+
+size_t size_of(const Type& type, const Bindings& bindings) {
+  return byte_size(type.dtype, element_count(bindings.evaluate(type.shape)));
+}
+
+/// An axis that a view repeats counts once.
+int64_t distinct_elements(Operand operand) {
+  for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
+    if (operand.strides[axis] == 0) operand.shape[axis] = std::min<int64_t>(operand.shape[axis], 1);
+  }
+  return element_count(operand.shape);
+}
+
+/// Fills in what the step reads, writes and multiplies at these sizes.
+void describe_work(const Schedule& schedule, size_t index, const Bindings& bindings,
+                   const ArenaPlan& arena, Layer& layer) {
+  const auto access = [&](const View& view, int64_t at_most = INT64_MAX) {
+    const Buffer& buffer = schedule.buffers[view.buffer];
+    const Operand operand = view.at(bindings);
+    const int64_t elements = std::min(distinct_elements(operand), at_most);
+    return Access{.home = home_of(buffer),
+                  .buffer = view.buffer,
+                  .port = static_cast<int>(buffer.port),
+                  .dtype = operand.dtype,
+                  .shape = operand.shape,
+                  .order = view.order(),
+                  .offset = arena.offsets[view.buffer],
+                  .size = size_of(buffer.type, bindings),
+                  .touched = static_cast<size_t>(byte_size(operand.dtype, elements))};
+  };
+  const Step& step = schedule.steps[index];
+  const Node& node = *step.group.nodes.front();
+  layer.writes.push_back(access(step.result));
+  // A copy only carries the name of the node whose value it moves.
+  const bool computes = step.kind != Step::Kind::copy;
+  for (const View& view : step.inputs) {
+    const bool picks =
+        computes && layer.reads.empty() && (node.op == Op::gather || node.op == Op::conv);
+    const int64_t wanted = element_count(layer.writes[0].shape);
+    layer.reads.push_back(
+        access(view, picks ? elements_read(node, 0, wanted, bindings) : INT64_MAX));
+  }
+  if (step.kind == Step::Kind::weighted) {
+    const Type& type = node.inputs[1].type();
+    const size_t size = size_of(type, bindings);
+    layer.reads.push_back({.home = Access::Home::weight,
+                           .dtype = type.dtype,
+                           .shape = bindings.evaluate(type.shape),
+                           .size = size,
+                           .touched = size});
+  }
+
+  if (computes) layer.flops = count_flops(node, bindings);
+  if (layer.flops > 0) layer.factors = factor_type(node);
 }
 
 /// The offset of each buffer, if `size_of` has a size for each that lives in the arena.
@@ -165,6 +231,7 @@ class CpuProgram final : public Program {
     for (size_t i = 0; i < layers.size(); ++i) {
       layers[i].tactic = launches_[i].tactic.name;
       for (Dim& dim : layers[i].outputs[0].shape) dim = bindings_.substitute(dim);
+      describe_work(module_.schedule(), i, bindings_, arena_, layers[i]);
     }
     return layers;
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "cuda/layer_work.h"
 #include "cuda/timing.h"
 #include "cuda/tuner.h"
 
@@ -125,6 +126,7 @@ std::vector<Layer> CudaProgram::layers() const {
     if (executable_ && executable_->routines()[step])
       layers[step].tactic = executable_->routines()[step]->name;
     for (Type& type : layers[step].outputs) type.shape = setting_.indexer.sizes(type.shape);
+    describe_work(module_.plan(), step, bindings_, arena_, layers[step]);
   }
   return layers;
 }

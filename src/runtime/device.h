@@ -55,12 +55,34 @@ struct Frame {
   Stream stream = nullptr;
 };
 
+/// A layer's use of one tensor in memory.
+struct Access {
+  enum class Home : uint8_t { input, output, weight, arena };
+  Home home = Home::arena;
+  int buffer = -1;  ///< Within a module, the same number is the same memory. -1 is a layer's own.
+  int port = 0;     ///< Of an input or an output of the module.
+  DType dtype = DType::f32;
+  Ints shape;
+  Ints order;          ///< The axes from the outermost in memory. Empty if a library packed them.
+  size_t offset = 0;   ///< Of the buffer, in the arena.
+  size_t size = 0;     ///< Of the whole buffer.
+  size_t touched = 0;  ///< The bytes that the layer cannot avoid moving.
+};
+
 /// One launch, or one call of a library.
 struct Layer {
   std::string name;    ///< The primitives in it, as in "conv+add+max".
   std::string tactic;  ///< Empty until sizes are known.
   Origin origin;
   std::vector<Type> outputs;
+
+  // Only a program gives these four.
+  std::vector<Access> reads;
+  std::vector<Access> writes;
+  double flops = 0;            ///< Of matmuls, convolutions and attention: two for each product.
+  DType factors = DType::f32;  ///< What those products multiply.
+
+  int stage = -1;  ///< Set by the runtime: whose module it is in. -1 for a host step.
 };
 
 /// Used by one thread at a time. It may be destroyed while its launches are in flight.

@@ -267,6 +267,7 @@ void Executor::record(int stage, const std::vector<Layer>& layers,
       positions.resize(i);
       positions.push_back(times_->size());
       times_->push_back({layers[i]});
+      times_->back().layer.stage = stage;
     }
     (*times_)[positions[i]].milliseconds += milliseconds.at(i);
   }

@@ -43,7 +43,10 @@ std::vector<Layer> list_layers(const Routine& routine,
       layers.push_back({std::string(to_string(node->op)), "host", node->origin, node->types});
     }
     if (const auto* launch = std::get_if<Launch>(&step.action)) {
-      append(layers_of(launch->stage));
+      for (Layer& layer : layers_of(launch->stage)) {
+        layer.stage = launch->stage;
+        layers.push_back(std::move(layer));
+      }
     } else if (const auto* branch = std::get_if<Branch>(&step.action)) {
       append(list_layers(branch->then_routine, layers_of));
       append(list_layers(branch->else_routine, layers_of));
