@@ -11,6 +11,10 @@ foreach(folder base ir eval network passes format builder plan runtime cpu cuda/
 endforeach()
 add_subdirectory(cli)
 
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
+
 if(KILN_TESTS)
   enable_testing()
   add_subdirectory(tests)

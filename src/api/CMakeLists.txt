@@ -9,6 +9,7 @@ set_source_files_properties(session/version.cpp PROPERTIES
 # The library that programs link.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 add_library(tensorkiln SHARED $<TARGET_OBJECTS:kiln_api>)
+add_library(Tensorkiln::tensorkiln ALIAS tensorkiln)
 target_include_directories(tensorkiln INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tensorkiln PRIVATE kiln_api)
 target_link_options(tensorkiln PRIVATE LINKER:--version-script=${exports})
@@ -16,8 +17,10 @@ target_link_options(tensorkiln PRIVATE LINKER:--version-script=${exports})
 set_target_properties(tensorkiln PROPERTIES SOVERSION 0 LINK_DEPENDS ${exports} LINKER_LANGUAGE CXX)
 
 # The names that TensorRT's programs give their linker. They carry no version, so a binary that was
-# compiled against NVIDIA's headers never loads this library by mistake.
-foreach(name nvinfer nvonnxparser tensorrt_rtx tensorrt_onnxparser_rtx)
+# linked against NVIDIA's library loads this one only under `kiln exec`.
+set(link_names nvinfer nvinfer_plugin nvonnxparser tensorrt_rtx tensorrt_onnxparser_rtx)
+set_target_properties(tensorkiln PROPERTIES KILN_LINK_NAMES "${link_names}")
+foreach(name ${link_names})
   add_custom_command(TARGET tensorkiln POST_BUILD
                      COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_LINKER_FILE_NAME:tensorkiln>
                              $<TARGET_FILE_DIR:tensorkiln>/lib${name}.so)
