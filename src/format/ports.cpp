@@ -35,8 +35,10 @@ std::vector<Port> ports_of(const Graph& graph) {
                      .is_shape_input = is_read[input.id()]});
   }
   for (const Output& output : graph.outputs()) {
-    Port port{.name = output.name, .type = output.value.type()};
-    for (const Dim& dim : port.type.shape) {
+    Port port{.name = output.name, .type = output.value.type(), .rank = output.rank};
+    Dims sizes = port.type.shape;
+    if (port.rank) sizes.push_back(*port.rank);
+    for (const Dim& dim : sizes) {
       for_each_variable(dim, [&](const Atom& atom) {
         if (!is_given[atom.id]) port.is_data_dependent = true;
       });

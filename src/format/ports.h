@@ -16,6 +16,7 @@ struct Port {
   bool is_shape_input = false;
   /// An output with a size that only a run can tell.
   bool is_data_dependent = false;
+  std::optional<Dim> rank;  ///< As in `Output`.
 };
 
 /// The inputs in order, then the outputs. An output may have the name of an input.

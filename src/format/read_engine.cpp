@@ -191,7 +191,10 @@ class GraphReader {
       values.insert(values.end(), results.begin(), results.end());
     }
     for (const stored::Output* output : *stored.outputs()) {
-      graph.add_output(text(output->name()), item_at(values, output->value(), "value"));
+      std::optional<Dim> rank;
+      if (const auto position = output->rank())
+        rank = item_at(expressions_, *position, "expression");
+      graph.add_output(text(output->name()), item_at(values, output->value(), "value"), rank);
     }
   }
 

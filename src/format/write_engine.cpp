@@ -206,7 +206,9 @@ class GraphWriter {
     const auto nodes =
         list(graph.nodes(), [&](const Node* node) { return write_node(*node, depth); });
     const auto outputs = list(graph.outputs(), [&](const Output& output) {
-      return stored::CreateOutput(out_, out_.CreateString(output.name), output.value.id());
+      flatbuffers::Optional<uint32_t> rank;
+      if (output.rank) rank = expression(*output.rank);
+      return stored::CreateOutput(out_, out_.CreateString(output.name), output.value.id(), rank);
     });
     const auto requirements = list(graph.requirements(), [&](const Requirement& requirement) {
       const uint32_t holds = expression(requirement.holds);

@@ -71,9 +71,9 @@ Value Graph::add_input(std::string name, const Type& type) {
       .result();
 }
 
-void Graph::add_output(std::string name, Value value) {
+void Graph::add_output(std::string name, Value value, std::optional<Dim> rank) {
   KILN_ASSERT(value && &value.graph() == this);
-  outputs_.push_back({std::move(name), value});
+  outputs_.push_back({std::move(name), value, std::move(rank)});
 }
 
 void Graph::require(const Dim& holds, std::string message, Dims values) {

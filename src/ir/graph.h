@@ -90,6 +90,8 @@ struct Node {
 struct Output {
   std::string name;
   Value value;
+  /// Where a run decides it. The caller sees only the last `rank` axes, and the others are 1.
+  std::optional<Dim> rank;
 };
 
 /// Something about sizes that could not be proven when the graph was made. The runtime checks it
@@ -126,7 +128,7 @@ class Graph {
   /// run.
   const Node& add(Op op, Values inputs, Attributes attributes = {});
   Value add_input(std::string name, const Type& type);
-  void add_output(std::string name, Value value);
+  void add_output(std::string name, Value value, std::optional<Dim> rank = {});
   /// Drops a condition that always holds or is already there, and fails on one that never holds.
   void require(const Dim& holds, std::string message, Dims values = {});
 

@@ -103,7 +103,9 @@ class GraphCopy {
   std::shared_ptr<Graph> finish() {
     position_ = node_count();
     Graph& copy = graph();
-    for (const Output& output : old_.outputs()) copy.add_output(output.name, find(output.value));
+    for (const Output& output : old_.outputs()) {
+      copy.add_output(output.name, find(output.value), output.rank);
+    }
     return graph_;
   }
 

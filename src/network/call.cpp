@@ -1,5 +1,7 @@
 #include "network/call.h"
 
+#include "network/model_limits.h"
+
 #include <algorithm>
 
 #include "network/onnx/tensor_proto.h"
@@ -38,6 +40,26 @@ Value Call::scalar(size_t input) const {
   const Dim size = product((*this)[input].shape());
   expect(!size.is_constant() || size == 1, "input {} must have one element, not {}", input, size);
   return reshape((*this)[input], {});
+}
+
+Dims Call::read(Value value) const {
+  if (value.rank() == 1 && !value.dim(0).is_constant()) {
+    // Its length may decide a rank, so each length is a case.
+    const Dim& length = value.dim(0);
+    const Range range = length.range();
+    const int64_t longest = range.high <= kMaxRank ? range.high : kMaxUnboundedList;
+    for (int64_t count = std::max<int64_t>(range.low, 0);; ++count) {
+      if (count > longest) {
+        fail(Fault::unsupported,
+             "a list of sizes or axes is longer than {}; build with its length fixed", longest);
+      }
+      const std::optional<bool> fits =
+          count == range.high ? true : region().decide(equal(length, count));
+      if (!fits) break;
+      if (*fits) return region().arithmetic().read(reshape(value, {count}));
+    }
+  }
+  return region().arithmetic().read(value);
 }
 
 Values Call::tensors(size_t first) const {

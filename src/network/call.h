@@ -35,7 +35,7 @@ class Call {
   /// The elements of an integer input. This makes the host wait for it if only the data decides.
   Dims dims(size_t input) const { return read((*this)[input]); }
   Dim dim(size_t input) const { return read(scalar(input))[0]; }
-  Dims read(Value value) const { return region().arithmetic().read(value); }
+  Dims read(Value value) const;
   /// A list that older versions of the operator take as an attribute, and newer ones as an input.
   std::optional<Dims> find_dims(std::string_view attribute, size_t input) const;
   Dims dims(std::string_view attribute, size_t input) const;

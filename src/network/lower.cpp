@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "network/cases.h"
 #include "network/model_limits.h"
 #include "network/operators.h"
 #include "network/schedule.h"
@@ -163,8 +164,8 @@ void refuse_unsupported(const std::vector<UnsupportedNode>& nodes) {
        "the model cannot be built; export it with the operators in docs/operators.md:{}", lines);
 }
 
-Values lower_tensors(const Network& network, const NetworkTensors& wanted,
-                     const LowerOptions& options, Region& region) {
+std::vector<Output> lower_tensors(const Network& network, const NetworkTensors& wanted,
+                                  const LowerOptions& options, Region& region) {
   InputShapes shapes(network, options);
   Operands arguments;
   for (const NetworkTensor* input : network.inputs()) {
@@ -172,18 +173,13 @@ Values lower_tensors(const Network& network, const NetworkTensors& wanted,
     const Type type = {input->io_dtype.value_or(dtype), shapes.make(*input, region.graph())};
     arguments.emplace_back(cast(region.graph().add_input(input->name, type), dtype));
   }
-  const Operands results =
-      Scope(network, region, options.constraints).lower(network.main(), arguments, wanted);
-  Values values;
+  Scope scope(network, region, options.constraints);
+  std::vector<Output> outputs = lower_by_cases(scope, network.main(), arguments, wanted);
   for (size_t i = 0; i < wanted.size(); ++i) {
-    const auto* value = std::get_if<Value>(&results[i]);
-    if (value == nullptr) {
-      fail(Fault::unsupported, "'{}' is not a tensor but {}, and only tensors can be outputs",
-           wanted[i]->name, describe(results[i]));
-    }
-    values.push_back(cast(*value, wanted[i]->io_dtype.value_or(value->dtype())));
+    Value& value = outputs[i].value;
+    value = cast(value, wanted[i]->io_dtype.value_or(value.dtype()));
   }
-  return values;
+  return outputs;
 }
 
 /// A graph whose outputs are `wanted`.
@@ -194,15 +190,15 @@ std::shared_ptr<Graph> lower_outputs(const Network& network, const NetworkTensor
     fail(Fault::unsupported, "the model expands to more nodes than the limit of {}", kMaxNodes);
   }
   Region first(options.values);
-  Values values = lower_tensors(network, wanted, options, first);
+  std::vector<Output> outputs = lower_tensors(network, wanted, options, first);
   std::shared_ptr<Graph> graph = first.shared_graph();
   if (first.clamped_ends().learn_from(*graph)) {
     Region second(options.values);
     second.clamped_ends() = first.clamped_ends();
-    values = lower_tensors(network, wanted, options, second);
+    outputs = lower_tensors(network, wanted, options, second);
     graph = second.shared_graph();
   }
-  for (size_t i = 0; i < values.size(); ++i) graph->add_output(wanted[i]->name, values[i]);
+  for (const auto& [name, value, rank] : outputs) graph->add_output(name, value, rank);
   return graph;
 }
 

@@ -14,6 +14,10 @@ constexpr int64_t kMaxNodes = 2'000'000;
 constexpr int64_t kMaxDensifiedBytes = int64_t{1} << 31;
 /// Tensors in a sequence whose length is a constant, and steps that one operator spells out.
 constexpr int64_t kMaxUnrolled = 65'536;
+/// Conditions that decide ranks and whose cases are lowered side by side.
+constexpr int kMaxOpenSplits = 24;
+/// A list of sizes or axes whose length is dynamic and has no smaller bound than the highest rank.
+constexpr int64_t kMaxUnboundedList = 8;
 constexpr int kNewestOpset = 28;
 
 }  // namespace tk

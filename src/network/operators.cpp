@@ -97,7 +97,9 @@ NumPy's rounding error of 2e-7.
 | --- | --- |
 | Element types | All but string, complex and float6 |
 | Model inputs and outputs | Tensors; sequences and optional values work inside a model |
-| Rank | {}, and fixed when the engine is built: it cannot depend on the data |
+| Rank | {} |
+| A rank that [depends on a size or a value](architecture.md#the-graph) | Not on what changes inside a loop or a branch. An input that declares none needs a profile |
+| A list of sizes or axes of dynamic length | 8 entries, or up to 16 with a profile |
 | Nodes | {}, also after functions are expanded |
 | Nesting of subgraphs and functions | {} |
 | A sparse constant, made dense | {} GiB |

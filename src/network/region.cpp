@@ -33,7 +33,10 @@ Region::Region(ShapeArithmetic::InputRanges ranges)
     : graph_(std::make_shared<Graph>()), arithmetic_(*graph_, std::move(ranges)) {}
 
 Region::Region(Region* outer)
-    : outer_(outer), graph_(outer->graph().relative()), arithmetic_(*graph_) {
+    : outer_(outer),
+      graph_(outer->graph().relative()),
+      outer_symbols_(graph_->symbols().size()),
+      arithmetic_(*graph_) {
   graph_->set_origin(outer->graph().origin());
 }
 
@@ -64,6 +67,18 @@ Value Region::take_argument(Value outer) {
 Value Region::weights(const NetworkTensor& tensor) {
   if (const Value* known = weights_.find(&tensor)) return *known;
   return *weights_.insert(&tensor, constant(*graph_, tensor.weights.value())).first;
+}
+
+std::optional<bool> Region::decide(const Dim& condition) {
+  const Region* region = this;
+  bool is_visible = true;
+  for (; region->decisions_ == nullptr && region->outer_ != nullptr; region = region->outer_) {
+    for_each_variable(condition, [&](const Atom& symbol) {
+      is_visible = is_visible && static_cast<size_t>(symbol.id) < region->outer_symbols_;
+    });
+  }
+  KILN_ASSERT(region->decisions_ != nullptr);
+  return region->decisions_->decide(condition, is_visible);
 }
 
 Value Trip::row(Value outer) const {

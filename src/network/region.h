@@ -5,6 +5,7 @@
 
 #include "base/flat_map.h"
 #include "network/clamped_ends.h"
+#include "network/decisions.h"
 #include "network/network.h"
 #include "network/shape_arithmetic.h"
 
@@ -31,9 +32,17 @@ class Region {
   const Values& arguments() const { return arguments_; }
   Value weights(const NetworkTensor& tensor);
 
+  /// For a lowering whose ranks depend on a condition: its value in the case that is being lowered.
+  /// Gives nothing where cases cannot be told apart, as on a size that changes from trip to trip.
+  std::optional<bool> decide(const Dim& condition);
+  /// Makes this region a case, whose subgraphs share its decisions.
+  void set_decisions(Decisions* decisions) { decisions_ = decisions; }
+
  private:
   Region* outer_ = nullptr;
   std::shared_ptr<Graph> graph_;
+  size_t outer_symbols_ = 0;  ///< How many there were before this region.
+  Decisions* decisions_ = nullptr;
   ShapeArithmetic arithmetic_;
   ClampedEnds clamped_ends_;
   Values arguments_;

@@ -41,6 +41,12 @@ class Producers {
 
 }  // namespace
 
+NetworkTensors reads_of(const NetworkNode& node) {
+  NetworkTensors reads;
+  collect_reads(node, reads);
+  return reads;
+}
+
 std::vector<const Block*> blocks_of(const NetworkNode& node) {
   std::vector<const Block*> blocks;
   for (const auto& [name, attribute] : node.attributes) {
@@ -59,9 +65,7 @@ std::vector<const NetworkNode*> schedule(const Block& block, const NetworkTensor
     pending.pop_back();
     if (states[at] == State::needed) continue;
     states[at] = State::needed;
-    NetworkTensors reads;
-    collect_reads(*block.nodes[at], reads);
-    waits_for[at] = producers.of(reads);
+    waits_for[at] = producers.of(reads_of(*block.nodes[at]));
     pending.insert(pending.end(), waits_for[at].begin(), waits_for[at].end());
   }
 

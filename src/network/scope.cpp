@@ -39,12 +39,14 @@ Operand import(Region& region, Operand operand) {
 
 }  // namespace
 
-Scope::Scope(Scope& caller, Region& region)
+Scope::Scope(Scope& caller, Region& region, const Scope* outer)
     : network_(caller.network_),
       region_(region),
       constraints_(caller.constraints_),
       outer_precision_(caller.precision_),
       root_(caller.root_),
+      outer_(outer),
+      call_attributes_(outer != nullptr ? outer->call_attributes_ : nullptr),
       depth_(caller.depth_ + 1) {
   if (depth_ > kMaxNesting) {
     fail(Fault::unsupported, "subgraphs and functions nest deeper than the limit of {}",
@@ -67,10 +69,11 @@ Operands Scope::lower(const Block& block, const Operands& arguments, const Netwo
 }
 
 Operands Scope::lower_inner(const Block& block, Region& region, const Operands& arguments) {
-  Scope inner(*this, region);
-  inner.outer_ = this;
-  inner.call_attributes_ = call_attributes_;
-  return inner.lower(block, arguments, block.outputs);
+  return nested(region).lower(block, arguments, block.outputs);
+}
+
+void Scope::define(const NetworkTensor& tensor, Operand operand) {
+  operands_.set(&tensor, std::move(operand));
 }
 
 Operand Scope::find(const NetworkTensor* tensor) const {
@@ -101,7 +104,7 @@ Operands Scope::apply(const NetworkNode& node, const Operands& inputs) {
     attributes.insert(function->defaults.begin(), function->defaults.end());
     Operands arguments = inputs;
     arguments.resize(std::max(inputs.size(), function->body->inputs.size()));
-    Scope inner(*this, region_);
+    Scope inner(*this, region_, nullptr);
     inner.call_attributes_ = &attributes;
     return inner.lower(*function->body, arguments, function->body->outputs);
   }

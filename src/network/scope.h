@@ -20,12 +20,16 @@ class Scope {
   /// Lowers a block that this one holds into `region`, which is this one's or a subgraph of it.
   Operands lower_inner(const Block& block, Region& region, const Operands& arguments);
 
- private:
-  Scope(Scope& caller, Region& region);
-
-  Operand find(const NetworkTensor* tensor) const;
-  NetworkAttributes resolve_attributes(const NetworkNode& node) const;
+  /// The steps of `lower`, for `lower_by_cases`. A nested scope sees the tensors of this one.
+  Scope nested(Region& region) { return {*this, region, this}; }
+  void define(const NetworkTensor& tensor, Operand operand);
   void lower_node(const NetworkNode& node);
+  Operand find(const NetworkTensor* tensor) const;
+
+ private:
+  Scope(Scope& caller, Region& region, const Scope* outer);
+
+  NetworkAttributes resolve_attributes(const NetworkNode& node) const;
   Operands apply(const NetworkNode& node, const Operands& inputs);
 
   const Network& network_;

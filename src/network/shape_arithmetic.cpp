@@ -343,8 +343,8 @@ void ShapeArithmetic::resolve(Value value, int depth) {
 Dims ShapeArithmetic::read(Value value) {
   if (value.constant() == nullptr && !has_at_most(value, kMaxFolded)) {
     fail(Fault::unsupported,
-         "sizes or axes come as a tensor of shape {}, which must be short and of a fixed length, "
-         "since ranks are fixed at build time; fix the input dimensions that it depends on",
+         "sizes or axes come as a tensor of shape {}, which must be short and here of a fixed "
+         "length; fix the input dimensions that it depends on",
          value.shape());
   }
   resolve(value, 0);

@@ -22,6 +22,14 @@ std::optional<size_t> size_bound(const Type& type, const Bindings& bindings) {
   return byte_size(type.dtype, *count);
 }
 
+/// Takes off the axes that only pad an output to its highest rank, once its rank is known.
+void drop_padding(const Port& port, const Bindings& bindings, Ints& shape) {
+  const std::optional<int64_t> rank = port.rank ? bindings.try_evaluate(*port.rank) : std::nullopt;
+  if (!rank) return;
+  while (std::ssize(shape) > *rank && !shape.empty() && shape.front() == 1)
+    shape.erase(shape.begin());
+}
+
 }  // namespace
 
 struct Context::State {
@@ -71,6 +79,7 @@ struct Context::State {
       for (const Dim& dim : engine->ports()[i].type.shape) {
         notified_shape.push_back(executor.bindings().evaluate(dim));
       }
+      drop_padding(engine->ports()[i], executor.bindings(), notified_shape);
       endpoints[i].allocator.notify_shape(notified_shape);
     }
   }
@@ -152,6 +161,7 @@ Ints Context::shape(int port) {
   Ints sizes;
   for (const Dim& dim : tensor.type.shape)
     sizes.push_back(bindings->try_evaluate(dim).value_or(-1));
+  drop_padding(tensor, *bindings, sizes);
   return sizes;
 }
 

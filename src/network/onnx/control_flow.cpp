@@ -51,8 +51,8 @@ bool have_one_rank(const Operand& first, const Operand& second) {
 bool generalize(Operand& operand, const Operand& other) {
   if (!have_one_rank(operand, other)) {
     fail(Fault::unsupported,
-         "a result is {} or {} depending on the run, but ranks are fixed at build time; build with "
-         "the input sizes that decide it fixed",
+         "a result is {} or {} depending on what happens inside a loop or a branch, where a rank "
+         "cannot change",
          describe(operand), describe(other));
   }
   auto* sequence = std::get_if<PackedSequence>(&operand);
@@ -176,12 +176,10 @@ Operands lower_if(const Call& c) {
   const Operands& a = first.results;
   const Operands& b = second.results;
   expect(a.size() == b.size(), "the branches give {} and {} results", a.size(), b.size());
-  if (test && !std::equal(a.begin(), a.end(), b.begin(), have_one_rank)) {
+  if (!std::equal(a.begin(), a.end(), b.begin(), have_one_rank)) {
+    if (const auto taken = c.region().decide(c.dim(0))) return inline_branch(c, *taken);
     // PyTorch exports squeeze(axis) so: the first branch is for the size of 1 that was meant.
-    return assume_branch(
-        c, true,
-        "these input sizes would change the rank of a result; build an engine with "
-        "them fixed (--shape)");
+    if (test) return assume_branch(c, true, "a size that changes within a run would change a rank");
   }
   return add_branch(c, sizes, first, second);
 }
@@ -342,9 +340,7 @@ Values lower_scan(const Call& c) {
 
 OperatorGroup control_flow_operators() {
   std::vector<Operator> rows = {
-      {"If", lower_if,
-       "The branches may give different sizes. If they give different ranks, the condition must "
-       "follow from input sizes, and unless those are fixed a run fails where it is false."},
+      {"If", lower_if, "The branches may give different sizes and ranks."},
       {"Loop", [](const Call& c) { return LoopLowering(c).run(); },
        "Carried values may change their sizes from trip to trip, but not their ranks."},
       {"Scan", lower_scan, "Opset 8's `sequence_lens` is refused."},

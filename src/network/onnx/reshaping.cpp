@@ -66,12 +66,14 @@ Value lower_squeeze(const Call& c) {
   if (axes && !axes->empty()) return reshape(x, without_axes(c.graph(), x.shape(), *axes));
   Shape shape;
   for (const Dim& size : x.shape()) {
-    if (size == 1) continue;
-    c.graph().require(1 - equal(size, 1),
-                      "a dynamic size is {}, so a Squeeze without axes would change the rank; name "
-                      "the axes in the model, or build with that size fixed",
-                      {size});
-    shape.push_back(size);
+    const std::optional<bool> is_one = c.region().decide(equal(size, 1));
+    if (!is_one) {
+      c.graph().require(1 - equal(size, 1),
+                        "a size that changes within a run is {}, so a Squeeze without axes would "
+                        "change the rank; name the axes in the model",
+                        {size});
+    }
+    if (is_one != true) shape.push_back(size);
   }
   return reshape(x, shape);
 }
@@ -143,7 +145,7 @@ OperatorGroup reshaping_operators() {
       {"Reshape", lower_reshape,
        "A 0 that is computed from other shapes means an empty axis, as with `allowzero`."},
       {"SpaceToDepth", lower_space_to_depth},
-      {"Squeeze", lower_squeeze, "Without `axes`, a run fails if a dynamic size is 1."},
+      {"Squeeze", lower_squeeze},
       {"Tile", lower_tile},
       {"Transpose", lower_transpose},
       {"Unsqueeze", lower_unsqueeze},
