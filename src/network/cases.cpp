@@ -25,10 +25,13 @@ class Course {
       for (size_t i = 0; i < nodes.size(); ++i) {
         for (const NetworkTensor* read : reads_of(*nodes[i])) last_reads_[read] = i;
       }
-      for (const NetworkTensor* read : wanted_) last_reads_[read] = nodes.size();
     }
     const auto last = last_reads_.find(tensor);
     return last != last_reads_.end() && last->second > position;
+  }
+
+  bool is_wanted(const NetworkTensor* tensor) const {
+    return std::ranges::find(wanted_, tensor) != wanted_.end();
   }
 
   const std::vector<const NetworkNode*> nodes;
@@ -80,7 +83,7 @@ class Case {
   void pass_on(size_t position);
   void drop_side(int side, const Error& flaw);
   NetworkTensors live_after(size_t position) const;
-  void merge(const NetworkTensors& tensors);
+  void merge();
 
   Course& course_;
   Scope& scope_;
@@ -126,6 +129,18 @@ struct Split {
     for (const Value argument : sides[side].region.arguments()) {
       sides[1 - side].region.take_argument(argument);
     }
+  }
+
+  /// A size that is `no` on one side and `yes` on the other. An expression lets the caller know it
+  /// before a run.
+  Dim either(Graph& graph, const Dim& no, const Dim& yes) const {
+    constexpr int kMaxComplexity = 64;
+    if (!has_symbol_from(no, outer_symbols) && !has_symbol_from(yes, outer_symbols) &&
+        complexity(no) + complexity(yes) <= kMaxComplexity) {
+      return choose_size(question.condition, yes, no);
+    }
+    const int64_t highest = std::max<int64_t>({no.range().high, yes.range().high, 0});
+    return graph.new_symbol(str("size#{}", graph.symbols().size()), {0, highest});
   }
 
   Course& course;
@@ -182,14 +197,13 @@ void Case::pass_on(size_t position) {
   }
   split_->results = live_after(position);
 
-  auto& [no, yes] = split_->sides;
-  const auto agrees = [&](const NetworkTensor* tensor) {
-    return can_merge(no.scope.find(tensor), yes.scope.find(tensor));
+  const Side &no = split_->sides[0], &yes = split_->sides[1];
+  const auto needs_no_split = [&](const NetworkTensor* tensor) {
+    if (!course_.is_read_after(tensor, position)) return true;
+    return !no.inner.is_split() && !yes.inner.is_split() &&
+           can_merge(no.scope.find(tensor), yes.scope.find(tensor));
   };
-  if (!no.inner.is_split() && !yes.inner.is_split() &&
-      std::ranges::all_of(split_->results, agrees)) {
-    merge(NetworkTensors(split_->results));
-  }
+  if (std::ranges::all_of(split_->results, needs_no_split)) merge();
 }
 
 /// Lowers the split's nodes here instead, as its other side.
@@ -214,15 +228,17 @@ NetworkTensors Case::live_after(size_t position) const {
   NetworkTensors live = split_->results;
   live.insert(live.end(), outputs.begin(), outputs.end());
   std::erase_if(live, [&](const NetworkTensor* tensor) {
-    return tensor == nullptr || !course_.is_read_after(tensor, position);
+    return tensor == nullptr ||
+           !(course_.is_read_after(tensor, position) || course_.is_wanted(tensor));
   });
   return live;
 }
 
-/// Ends the split with a branch that gives `tensors`. One whose rank differs between the sides is
+/// Ends the split with a branch that gives its results. One whose rank differs between the sides is
 /// padded, and is followed by an empty tensor whose length is its rank.
-void Case::merge(const NetworkTensors& tensors) {
+void Case::merge() {
   Split& split = *split_;
+  const NetworkTensors& tensors = split.results;
   const Dim& condition = split.question.condition;
   std::array<std::vector<Output>, 2> given;
   for (const int side : {0, 1}) {
@@ -238,13 +254,7 @@ void Case::merge(const NetworkTensors& tensors) {
       value.graph().add_output(str("result {}", value.graph().outputs().size()), value);
     }
     for (int axis = 0; axis < values[0].rank(); ++axis) {
-      const Dim &no = values[0].dim(axis), &yes = values[1].dim(axis);
-      const bool is_inner =
-          has_symbol_from(no, split.outer_symbols) || has_symbol_from(yes, split.outer_symbols);
-      const int64_t highest = std::max<int64_t>({no.range().high, yes.range().high, 0});
-      shapes.push_back(is_inner
-                           ? graph.new_symbol(str("size#{}", graph.symbols().size()), {0, highest})
-                           : choose_size(condition, yes, no));
+      shapes.push_back(split.either(graph, values[0].dim(axis), values[1].dim(axis)));
     }
   };
   const auto rank_marker = [](const Output& output) {
@@ -274,7 +284,7 @@ void Case::merge(const NetworkTensors& tensors) {
 }
 
 std::vector<Output> Case::finish(const NetworkTensors& tensors) {
-  if (split_) merge(NetworkTensors(split_->results));
+  if (split_) merge();
   std::vector<Output> outputs;
   for (const NetworkTensor* tensor : tensors) {
     const Operand operand = scope_.find(tensor);

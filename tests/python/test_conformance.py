@@ -24,12 +24,7 @@ NOT_COUNTED = {
     r"bernoulli.*|training_dropout(_default)?(_mask)?": "expects the numbers of NumPy's generator",
 }
 
-# Counted as failures: these must give an error.
-REFUSED = {
-    r"affine_grid_3d_align_corners_expanded": "an input's value decides the rank of an If's result",
-}
-
-# Counted as failures too: these may be outside the tolerance.
+# Counted as failures: these may be outside the tolerance.
 INEXACT = {
     r"dft_inverse(_opset19)?": "expects NumPy's rounding error of 2e-7 where the result is 0",
 }
@@ -71,8 +66,6 @@ def verdicts(kiln, device, node_tests):
 
 def test_only_the_listed_node_tests_fail(verdicts):
     def allowed(name):
-        if is_listed(name, REFUSED):
-            return "REFUSED"
         return ("PASS", "WRONG") if is_listed(name, INEXACT) else "PASS"
 
     surprises = [line for name, line in verdicts.items() if not line.startswith(allowed(name))]
@@ -86,7 +79,7 @@ def test_nearly_all_node_tests_pass(verdicts, device):
 
 
 def test_each_exception_names_a_node_test(node_tests):
-    for pattern in REFUSED | INEXACT:
+    for pattern in INEXACT:
         assert any(is_listed(folder.name, [pattern]) for folder in node_tests), pattern
 
 

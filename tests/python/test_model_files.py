@@ -109,7 +109,6 @@ def test_other_formats_are_named(kiln, tmp_path, content, cause):
         ("(seq(float[2]) x) => (y) { y = SequenceLength(x) }", "input 'x' is a sequence"),
         ("(float[2] x) => (y) { y = SequenceConstruct(x) }", "only tensors can be outputs"),
         ("(float[] x) => (y) { y = Neg(x) }", "declares no rank"),
-        ("(float[2] x, int64[n] s) => (y) { y = Reshape(x, s) }", "ranks are fixed"),
         ("(float[2] x) => (y) { y = Add(x, z) }", "reads 'z', which nothing gives"),
         ("(int8[2] x) => (y) { y = DequantizeLinear(x) }", "input 1 is missing"),
         ("(float[2] x) => (y) { y = Neg(x) y = Abs(x) }", "'y' is defined twice"),
@@ -142,15 +141,21 @@ def test_a_branch_that_cannot_run_fails_only_when_it_is_taken(kiln, tmp_path):
     assert "node 'v' (Gather): axis 1 does not exist" in message
 
 
-def test_a_run_that_would_change_a_rank_is_refused(kiln, tmp_path):
-    graph = """(float[1, 3] x, int64[1] n) => (y) {
-        filler = ConstantOfShape(n) size = Size(filler) c = Cast<to = 9>(size) y = If(c) <
+def test_a_rank_that_the_model_cannot_take_fails_only_its_own_runs(kiln, tmp_path):
+    graph = """(float[1, 3] x, bool c) => (y) { t = If(c) <
         then_branch = a () => (u) { u = Squeeze(x) },
-        else_branch = b () => (v) { v = Neg(x) }> }"""
+        else_branch = b () => (v) { v = Neg(x) }> y = Softmax<axis = 1>(t) }"""
     model = parsed(tmp_path / "m", graph)
-    assert kiln.run(model, {"x": X[None], "n": np.int64([2])})[0].tolist() == [1, -2, 3]
-    flags = kiln.input_flags({"x": X[None], "n": np.int64([0])})
-    assert "change the rank" in kiln.refuse("run", model, *flags)
+    assert kiln.run(model, {"x": X[None], "c": np.False_})[0].shape == (1, 3)
+    message = kiln.refuse("run", model, *kiln.input_flags({"x": X[None], "c": np.True_}))
+    assert "node 'y' (Softmax)" in message and "axis 1" in message
+
+
+def test_a_list_of_dynamic_length_is_limited(kiln, tmp_path):
+    model = parsed(tmp_path / "m", "(float[3] x, int64[n] s) => (y) { y = Reshape(x, s) }")
+    assert kiln.run(model, {"x": X, "s": np.int64([1] * 7 + [3])})[0].ndim == 8
+    flags = kiln.input_flags({"x": X, "s": np.int64([1] * 8 + [3])})
+    assert "longer than 8" in kiln.refuse("run", model, *flags)
 
 
 def test_noise_has_its_distribution(kiln, tmp_path):

@@ -83,6 +83,45 @@ IMAGE = "float[n, 4, h, w] x"
 IMAGES = at(n=[1, 2, 1], h=[7, 10, 5], w=[9, 6, 12])
 ROWS = at(n=[3, 1, 7, 0])
 
+# Ranks that depend on a size or a value.
+ONES = at(n=[1, 3, 1, 2, 0], m=[1, 1, 4, 5, 1])
+SQUEEZE_IF_ONE = ints(axis=[1], one=[1]) + """s = Shape<start = 1>(x) c = Equal(s, one)
+     t = If(c) <then_branch = a () => (u) { u = Squeeze(x, axis) },
+                else_branch = b () => (v) { v = Identity(x) }> """
+case("rank_of_a_squeeze", "float[n, m] x", "y, s, z", "y = Squeeze(x) s = Shape(y) z = Neg(x)",
+     sizes=ONES)
+case("rank_of_pytorchs_squeeze", "float[n, m] x", "y", SQUEEZE_IF_ONE + "y = Relu(t)", sizes=ONES)
+case("rank_that_agrees_again", "float[n, m] x, float[2, 1] w", "y, z",
+     SQUEEZE_IF_ONE + ints(row=[1, -1]) + """e = Exp(t) twice = Add(w, w) flat = Reshape(e, row)
+     y = MatMul(twice, flat) again = Squeeze(y) z = Softmax(again)""", sizes=ONES[:4])
+case("rank_that_the_model_cannot_take", "float[n, m] x", "y",
+     SQUEEZE_IF_ONE + "y = Transpose<perm = [1, 0]>(t)", sizes=at(n=[1, 2], m=[4, 5]))
+case("ranks_that_meet", "float[n, 1] x, float[m, 1, 1] w", "y",
+     "a = Squeeze(x) b = Squeeze(w) c = Neg(a) y = Add(c, b)",
+     sizes=at(n=[1, 3, 1, 2], m=[1, 1, 4, 2]))
+case("rank_from_data", "float[n] x", "y, z",
+     scalars(zero=0.0) + """m = Greater(x, zero) i = NonZero(m) y = Squeeze(i)
+     z = Gather(x, y)""", sizes=at(n=[3, 3, 3], k=[[1, -2, -3], [1, -2, 3], [-1, -2, -3]]),
+     x=lambda sizes: sizes["k"])
+case("rank_from_a_condition", "float[2, 3] x, bool c", "y", """t = If(c) <
+     then_branch = a () => (u) { u = ReduceMax<keepdims = 0>(x) },
+     else_branch = b () => (v) { v = Neg(x) }> y = Abs(t)""",
+     sizes=at(k=[True, False, True]), c=lambda sizes: sizes["k"])
+case("rank_in_a_function", "float[n, m] x, float f", "y", "t = local.pick(x, f) y = Neg(t)",
+     functions="""<domain: "local", opset_import: ["": 21]> pick (x, f) => (y) {
+     zero = Constant<value_float = 0.0>() c = Less(f, zero) t = If(c) <
+     then_branch = a () => (u) { u = Flatten<axis = 0>(x) },
+     else_branch = b () => (v) { v = ReduceSum<keepdims = 0>(x) }> y = Squeeze(t) }""",
+     sizes=at(n=[1, 2, 2], m=[1, 3, 3], k=[-1, -1, 1]), f=lambda sizes: sizes["k"])
+case("rank_in_a_loop", "float[n, m] x, int64 trips", "y", """go = Constant<value = bool {1}>()
+     y = Loop(trips, go) <body = b (int64 i, bool c) => (bool d, u) {
+     d = Identity(c) f = Cast<to = 1>(i) t = Squeeze(x) u = Mul(t, f) }>""",
+     sizes=ONES[:4], trips=3)
+case("rank_from_a_length", "float[12] x, int64[r] shape, int64[q] axes", "y, z",
+     "y = Reshape(x, shape) z = Unsqueeze(x, axes)",
+     sizes=at(r=[1, 3, 2], q=[1, 1, 2], s=[[12], [2, -1, 2], [3, 4]], a=[[0], [1], [2, 0]]),
+     shape=lambda sizes: sizes["s"], axes=lambda sizes: sizes["a"])
+
 # Shape arithmetic, and slices at every length.
 case("sizes_through_floats", "float[n, 2] x", "a, b, c, d",
      scalars(three=3.0, half=0.5, odd=0.7, five=5, two=2) + """s = Shape<end = 1>(x)
