@@ -73,13 +73,8 @@ Value convert(const Call& c, DType dtype) {
   if (dtype == DType::f8e8m0 && x.dtype() != dtype) {
     x = round_to_power_of_two(x, c.choice("round_mode", {"up", "down", "nearest"}));
   }
-  if (is_float(x.dtype()) && is_integer(dtype) && bit_width(dtype) < 8) {
-    // The standard leaves values that are out of range open, and its reference evaluator gives 0.
-    const int count = 1 << bit_width(dtype);
-    const int low = is_unsigned(dtype) ? 0 : -count / 2;
-    x = widened(x);
-    x = select((low <= x) & (x < low + count), x, 0);
-  }
+  // The standard leaves values that are out of range open. ONNX Runtime keeps their low bits.
+  if (is_float(x.dtype()) && is_integer(dtype) && bit_width(dtype) < 8) x = cast(x, DType::i32);
   return cast(x, dtype, c.flag("saturate", true));
 }
 
