@@ -54,6 +54,14 @@ def test_sparse_initializer(kiln, tmp_path, indices):
     assert kiln.run(tmp_path / "m", {"x": X})[0].tolist() == [[1, 8, 3], [1, -2, 23]]
 
 
+def test_external_data_past_four_gibibytes(kiln, tmp_path):
+    with (tmp_path / "w").open("wb") as sparse:
+        sparse.seek(2**32 + 4)
+        sparse.write(W.tobytes())
+    model = plus_weights(tmp_path / "m", external("w", 2**32 + 4))
+    assert kiln.run(model, {"x": X})[0].tolist() == [11, 18, 33]
+
+
 def test_links_into_a_model_cache(kiln, tmp_path):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
     blobs.mkdir()

@@ -284,6 +284,11 @@ case("scan_both_ways", "float[2] start, float[2, n] x, float[n, 2] z", "last, al
          body = body (float[2] s, float[2] a, float[2] b) => (float[2] next, float[2] shown) {
        p = Mul(s, a) next = Add(p, b) shown = Abs(next)
      }>""", sizes=at(n=[4, 1]))
+case("scan_with_lengths", "int64[n] lengths, float[n, 2] start, float[n, 4, 2] x", "last, all",
+     """last, all = Scan(lengths, start, x, x) <num_scan_inputs = 2, directions = [0, 1],
+         body = body (float[2] s, float[2] a, float[2] b) => (float[2] next, float[2] shown) {
+       p = Mul(s, a) next = Add(p, b) shown = Abs(next)
+     }>""", opset=8, sizes=at(n=[3, 1]), lengths=lambda sizes: [2, 4, 1][: sizes["n"]])
 case("list_built_in_a_loop", "float[2, 6, 3] x, int64 count", "joined, second, rest, length",
      scalars(first=0, back=-1) + ints(zero=[0], one=[1]) + """empty = SequenceEmpty()
      list = Loop(count, , empty) <body = body (int64 i, bool go, seq(float[a, b, c]) items)

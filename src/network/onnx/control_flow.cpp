@@ -297,16 +297,28 @@ Values scan_forward(const Call& c, Region& region, const Values& states, const V
   });
 }
 
-/// Opset 8 scans axis 1, once for each element of a batch along axis 0.
+/// Opset 8 scans axis 1, once for each element of a batch along axis 0. Past an element's own
+/// length, the stacked results are zeros.
 Values scan_batch(const Call& c, const Values& states, const Values& sequences) {
-  if (c.has(0)) fail(Fault::unsupported, "sequence_lens is not supported; use opset 9 or later");
+  const Ints is_backward = c.ints("directions", sequences.size(), 0);
+  const Dim longest = sequences[0].dim(1);
   return repeat(c.region(), sequences[0].dim(0), {}, [&](const Trip& trip) {
-    const auto rows = [&](Values values) {
-      for (Value& value : values) value = trip.row(value);
-      return values;
-    };
-    const Values own_states = rows(states);
-    return scan_forward(c, trip.region, own_states, rows(sequences));
+    const Dim length =
+        c.has(0) ? trip.region.arithmetic().read(trip.row(c.of_rank(0, 1)))[0] : longest;
+    Values own_states;
+    for (const Value state : states) own_states.push_back(trip.row(state));
+    Values own_sequences;
+    for (size_t i = 0; i < sequences.size(); ++i) {
+      Value own = trip.row(sequences[i]);
+      if (c.has(0)) own = slice_axis(own, 0, 0, length);
+      own_sequences.push_back(is_backward[i] != 0 ? reverse(own, 0) : own);
+    }
+    Values results = scan_forward(c, trip.region, own_states, own_sequences);
+    for (size_t i = states.size(); i < results.size(); ++i) {
+      const Value padded = pad_axis(results[i], 0, 0, longest - results[i].dim(0));
+      results[i] = reshape(padded, with_size(padded.shape(), 0, longest));
+    }
+    return results;
   });
 }
 
@@ -317,14 +329,14 @@ Values lower_scan(const Call& c) {
   expect(count <= std::ssize(inputs), "it has fewer than {} inputs to scan", count);
   const Values states(inputs.begin(), inputs.end() - count);
   Values sequences(inputs.end() - count, inputs.end());
-  const Ints axes = c.ints("scan_input_axes", count, 0);
-  const Ints is_backward = c.ints(is_batched ? "directions" : "scan_input_directions", count, 0);
-  for (int64_t i = 0; i < count; ++i) {
-    sequences[i] = move_axis(sequences[i], axes[i], 0);
-    if (is_backward[i] != 0) sequences[i] = reverse(sequences[i], is_batched ? 1 : 0);
-  }
   if (is_batched) return scan_batch(c, states, sequences);
 
+  const Ints axes = c.ints("scan_input_axes", count, 0);
+  const Ints is_backward = c.ints("scan_input_directions", count, 0);
+  for (int64_t i = 0; i < count; ++i) {
+    sequences[i] = move_axis(sequences[i], axes[i], 0);
+    if (is_backward[i] != 0) sequences[i] = reverse(sequences[i], 0);
+  }
   Values results = scan_forward(c, c.region(), states, sequences);
   const size_t stacked = results.size() - states.size();
   const Ints output_axes = c.ints("scan_output_axes", stacked, 0);
@@ -343,7 +355,7 @@ OperatorGroup control_flow_operators() {
       {"If", lower_if, "The branches may give different sizes and ranks."},
       {"Loop", [](const Call& c) { return LoopLowering(c).run(); },
        "Carried values may change their sizes from trip to trip, but not their ranks."},
-      {"Scan", lower_scan, "Opset 8's `sequence_lens` is refused."},
+      {"Scan", lower_scan},
   };
   return {"Control flow", "", std::move(rows)};
 }
