@@ -12,7 +12,9 @@ namespace cli {
 class Latency {
  public:
   explicit Latency(const kiln::Benchmark& result)
-      : sorted_(result.run_ms.begin(), result.run_ms.end()), wall_ms_(result.wall_ms) {
+      : Latency({result.run_ms.begin(), result.run_ms.end()}, result.wall_ms) {}
+  Latency(std::vector<double> times, double wall_ms)
+      : sorted_(std::move(times)), wall_ms_(wall_ms) {
     std::sort(sorted_.begin(), sorted_.end());
   }
 

@@ -1,8 +1,9 @@
 #pragma once
 
-// Times a model on inputs that stay on the device.
+// Times a model, by default on inputs that stay on the device.
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "kiln/describe.h"
@@ -15,6 +16,28 @@ struct BenchmarkOptions {
   int warmup = 10;   ///< Runs before those that count.
   int runs = 100;
   bool layers = false;  ///< Also time each layer, in further runs without a CUDA graph.
+
+  /// Each phase goes on until it has both its runs and its wall-clock time.
+  double warmup_ms = 0;
+  double duration_ms = 0;
+  int streams = 1;  ///< Contexts that run at once, each on a thread, and each for all of the above.
+  /// On a GPU, copy the inputs there before each run and the outputs back after it.
+  bool transfers = false;
+  /// Kernels and tactics, as `IRuntimeCache` serializes them: read first if the file exists, and
+  /// written after tuning.
+  std::string cache_file;
+};
+
+/// One run, in milliseconds. Starts count from that of the timed runs.
+struct RunTimes {
+  /// By the device's clock. The three follow each other.
+  double start_ms = 0;
+  double to_device_ms = 0;
+  double compute_ms = 0;
+  double to_host_ms = 0;
+  /// By the host's.
+  double enqueue_start_ms = 0;
+  double enqueue_ms = 0;
 };
 
 struct LayerTime {
@@ -40,6 +63,10 @@ struct Benchmark {
   size_t io_bytes = 0;
 
   Tensors outputs;  ///< Of the last timed run, so that what was timed can be checked.
+
+  std::vector<RunTimes> trace;  ///< The runs of `run_ms`, whose times are their `compute_ms`.
+  int64_t warmup_runs = 0;
+  double warmup_ms = 0;
 
   double first_result_ms() const { return build_ms + device_ms + load_ms + first_run_ms; }
 };

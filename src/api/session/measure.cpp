@@ -1,13 +1,19 @@
 // What a session can say about itself: its description, and how fast it runs.
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cmath>
 
 #include "api/engine_summary.h"
 #include "api/failure.h"
 #include "api/session/session.h"
 #include "api/session/stopwatch.h"
+#include "api/session/timed_runs.h"
+#include "base/file.h"
 #include "kiln/benchmark.h"
 #include "kiln/describe.h"
+#include "runtime/runtime_cache.h"
 
 namespace tk::api {
 namespace {
@@ -47,6 +53,28 @@ std::vector<kiln::LayerTime> time_layers(HostRunner& runner) {
   return medians;
 }
 
+void check_options(const kiln::BenchmarkOptions& options) {
+  if (options.runs < 1 || options.warmup < 0) {
+    fail(Fault::invalid_argument,
+         "a benchmark needs at least 1 run and 0 warm-up runs, but {} and {} are asked for",
+         options.runs, options.warmup);
+  }
+  if (options.streams < 1) {
+    fail(Fault::invalid_argument, "a benchmark needs at least 1 stream, not {}", options.streams);
+  }
+  for (const double ms : {options.warmup_ms, options.duration_ms}) {
+    if (ms >= 0 && std::isfinite(ms)) continue;
+    fail(Fault::invalid_argument, "a benchmark cannot run for {} ms", ms);
+  }
+}
+
+/// A file that is no cache is an error, so that it is not overwritten.
+void read_cache_file(const std::string& path, RuntimeCache& cache) {
+  if (path.empty() || access(path.c_str(), F_OK) != 0) return;
+  const Bytes bytes = read_file(path);
+  if (bytes.size() > 0) naming(path, [&] { cache.merge(bytes.view()); });
+}
+
 }  // namespace
 }  // namespace tk::api
 
@@ -84,16 +112,14 @@ Result<Description> describe(const Model& model, const Options& options) {
 Result<Benchmark> benchmark(const Session& session, const Tensors& inputs,
                             const BenchmarkOptions& options) {
   return capture([&] {
-    if (options.runs < 1 || options.warmup < 0) {
-      fail(tk::Fault::invalid_argument,
-           "a benchmark needs at least 1 run and 0 warm-up runs, but {} and {} are asked for",
-           options.runs, options.warmup);
-    }
+    check_options(options);
     SessionState& state = SessionState::of(session);
     const std::lock_guard lock(state.turn);
     HostRunner& runner = state.runner;
     tk::Device& device = state.loaded.engine->device();
 
+    tk::RuntimeCache& cache = *state.context_options.programs.cache;
+    read_cache_file(options.cache_file, cache);
     state.run(inputs);
     Benchmark result{.build_ms = state.loaded.build_ms,
                      .device_ms = state.loaded.device_ms,
@@ -105,12 +131,8 @@ Result<Benchmark> benchmark(const Session& session, const Tensors& inputs,
       runner.tune();
       result.tune_ms = watch.lap();
     }
-    for (int i = 0; i < options.warmup; ++i) runner.enqueue();
-    device.synchronize(runner.stream());
-
-    watch.lap();
-    result.run_ms = device.time(options.runs, [&] { runner.enqueue(); }, runner.stream());
-    result.wall_ms = watch.lap();
+    if (!options.cache_file.empty()) tk::write_file(options.cache_file, cache.serialize());
+    time_runs(state, inputs, options, result);
     result.outputs = runner.read_outputs();
 
     result.weight_bytes = device.weight_size();

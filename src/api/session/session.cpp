@@ -104,7 +104,8 @@ SessionState::SessionState(const Model& model, const Options& options)
       inputs(infos_of(*loaded.engine, true)),
       outputs(infos_of(*loaded.engine, false)),
       device_name(loaded.engine->device().name()),
-      runner(loaded.engine, context_options_of(options)) {}
+      context_options(context_options_of(options)),
+      runner(loaded.engine, context_options) {}
 
 Tensors SessionState::run(const Tensors& given) {
   Stopwatch watch;

@@ -33,6 +33,7 @@ struct SessionState {
   const std::vector<TensorInfo> inputs;
   const std::vector<TensorInfo> outputs;
   const std::string device_name;
+  const tk::ContextOptions context_options;
 
   std::mutex turn;  ///< Guards the two below.
   tk::api::HostRunner runner;
