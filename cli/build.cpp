@@ -1,23 +1,12 @@
 #include "kiln/build.h"
 
-#include <sys/stat.h>
-
 #include "commands.h"
+#include "files.h"
 #include "shapes.h"
 #include "terminal.h"
 #include "text.h"
 
 namespace cli {
-namespace {
-
-bool same_file(const std::string& a, const std::string& b) {
-  struct stat first{};
-  struct stat second{};
-  return stat(a.c_str(), &first) == 0 && stat(b.c_str(), &second) == 0 &&
-         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
-}  // namespace
 
 void build(const Request& request) {
   if (same_file(request.model, request.engine_file)) {

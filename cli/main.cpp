@@ -8,6 +8,7 @@
 #include <new>
 
 #include "commands.h"
+#include "exec.h"
 #include "terminal.h"
 #include "text.h"
 
@@ -31,6 +32,7 @@ class CommandLine {
     add_run();
     add_bench();
     add_inspect();
+    app_.add_subcommand("exec", "Run a command with Tensorkiln standing in for TensorRT");
   }
 
   void execute(int argc, char** argv) {
@@ -170,6 +172,9 @@ class CommandLine {
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails a write, as a full disk does.
   try {
+    // These have grammars of their own.
+    const std::string_view command = argc > 1 ? argv[1] : "";
+    if (command == "exec") return cli::exec({argv + 2, argv + argc});
     cli::CommandLine().execute(argc, argv);
     if (std::fflush(stdout) != 0) cli::fail("cannot write the report: {}", std::strerror(errno));
     return 0;

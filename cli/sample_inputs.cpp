@@ -5,6 +5,7 @@
 #include <random>
 
 #include "kiln/describe.h"
+#include "shapes.h"
 #include "terminal.h"
 #include "text.h"
 
@@ -25,7 +26,7 @@ class Sizes {
     }
   }
 
-  kiln::Shape shape_of(const kiln::TensorInfo& input) {
+  kiln::Shape shape_of(const kiln::TensorInfo& input, const ShapeOption& option) {
     kiln::Shape shape = input.shape;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] >= 0) continue;
@@ -33,7 +34,8 @@ class Sizes {
       shape[axis] = entry->second;
       if (guessed) {
         say("warning",
-            fmt::format("taking 1 for '{}'; --shape {}=DIMS sets it", entry->first, input.name));
+            fmt::format("taking 1 for '{}'; {}{}{}{}DIMS sets it", entry->first, option.name,
+                        option.before_input, input.name, option.after_input));
       }
     }
     return shape;
@@ -56,19 +58,19 @@ kiln::Tensor sample(kiln::DataType type, const kiln::Shape& shape, std::minstd_r
 }
 
 void check_shapes(const std::vector<kiln::NamedShape>& shapes, const kiln::Tensors& given,
-                  const std::vector<kiln::TensorInfo>& declared) {
+                  const std::vector<kiln::TensorInfo>& declared, const char* option) {
   std::vector<std::string> names;
   for (const kiln::TensorInfo& input : declared) names.push_back("'" + input.name + "'");
   std::map<std::string, int> seen;
   for (const auto& [name, shape] : shapes) {
     if (std::count(names.begin(), names.end(), "'" + name + "'") == 0) {
-      fail("--shape: the model has no input '{}'; it has {}", name,
+      fail("{}: the model has no input '{}'; it has {}", option, name,
            names.empty() ? "none" : join(names));
     }
-    if (seen[name]++ > 0) fail("--shape is given twice for '{}'", name);
+    if (seen[name]++ > 0) fail("{} is given twice for '{}'", option, name);
     const kiln::Tensor* tensor = kiln::find(given, name);
     if (tensor && tensor->shape() != shape) {
-      fail("--shape says that '{}' is {}, but its file holds {}", name, shape_text(shape),
+      fail("{} says that '{}' is {}, but its file holds {}", option, name, shape_text(shape),
            shape_text(tensor->shape()));
     }
   }
@@ -77,8 +79,8 @@ void check_shapes(const std::vector<kiln::NamedShape>& shapes, const kiln::Tenso
 }  // namespace
 
 kiln::Tensors with_sample_inputs(kiln::Tensors given, const std::vector<kiln::NamedShape>& shapes,
-                                 const kiln::Session& session) {
-  check_shapes(shapes, given, session.inputs());
+                                 const kiln::Session& session, const ShapeOption& option) {
+  check_shapes(shapes, given, session.inputs(), option.name);
   if (given.size() >= session.inputs().size()) return given;
 
   Sizes sizes(session);
@@ -95,9 +97,8 @@ kiln::Tensors with_sample_inputs(kiln::Tensors given, const std::vector<kiln::Na
   std::minstd_rand random;
   for (const kiln::TensorInfo& input : session.inputs()) {
     if (kiln::find(given, input.name)) continue;
-    const auto asked = std::find_if(shapes.begin(), shapes.end(),
-                                    [&](const auto& shape) { return shape.name == input.name; });
-    const kiln::Shape shape = asked != shapes.end() ? asked->shape : sizes.shape_of(input);
+    const kiln::Shape* const asked = find_shape(shapes, input.name);
+    const kiln::Shape shape = asked ? *asked : sizes.shape_of(input, option);
     given.push_back({input.name, sample(input.type, shape, random)});
   }
   return given;

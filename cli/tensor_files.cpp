@@ -2,14 +2,10 @@
 
 #include <unistd.h>
 
-#include <array>
-#include <cerrno>
-#include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
-#include <memory>
 
+#include "files.h"
 #include "kiln/tensor_file.h"
 #include "npy.h"
 #include "terminal.h"
@@ -17,21 +13,6 @@
 
 namespace cli {
 namespace {
-
-struct CloseFile {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-using File = std::unique_ptr<std::FILE, CloseFile>;
-
-/// Appends at most `limit` bytes. It does not seek, so the file may be a pipe.
-void read_more(std::FILE* file, const std::string& path, size_t limit, std::string& bytes) {
-  std::array<char, 1 << 16> block;
-  while (const size_t count = std::fread(block.data(), 1, std::min(limit, block.size()), file)) {
-    bytes.append(block.data(), count);
-    limit -= count;
-  }
-  if (std::ferror(file)) fail("cannot read '{}': {}", path, std::strerror(errno));
-}
 
 /// What a file is that starts so, if it is one of those that get mistaken for a tensor.
 const char* foreign_kind(std::string_view start) {
@@ -43,13 +24,9 @@ const char* foreign_kind(std::string_view start) {
 }
 
 kiln::NamedTensor read_tensor(const std::string& path, const kiln::TensorInfo* declared) {
-  const File file(std::fopen(path.c_str(), "rb"));
-  if (!file) fail("cannot open '{}': {}", path, std::strerror(errno));
-  std::string bytes;
-  read_more(file.get(), path, 32, bytes);
-
+  const std::string bytes =
+      read_file(path, [](std::string_view start) { return start.starts_with(kNpyMagic); });
   if (bytes.starts_with(kNpyMagic)) {
-    read_more(file.get(), path, SIZE_MAX, bytes);
     const kiln::Tensor tensor = parse_npy(bytes, path);
     const bool stands_in = declared && tensor.type() == npy_type(declared->type);
     return {"", stands_in ? tensor.cast(declared->type).value() : tensor};
@@ -97,21 +74,8 @@ kiln::NamedTensor read_input(const std::string& argument,
   return input;
 }
 
-/// Replaces the file by an atomic rename.
 void write_npy(const std::string& path, const kiln::Tensor& tensor) {
-  const std::string header = npy_header(tensor);
-  const std::string partial = fmt::format("{}.{}.partial", path, getpid());
-  File file(std::fopen(partial.c_str(), "wb"));
-  const auto put = [&](const void* bytes, size_t size) {
-    return size == 0 || std::fwrite(bytes, size, 1, file.get()) == 1;
-  };
-  if (file && put(header.data(), header.size()) && put(tensor.bytes(), tensor.byte_size()) &&
-      std::fclose(file.release()) == 0 && std::rename(partial.c_str(), path.c_str()) == 0) {
-    return;
-  }
-  const int error = errno;
-  std::remove(partial.c_str());
-  fail("cannot write '{}': {}", path, std::strerror(error));
+  write_file(path, {npy_header(tensor), bytes_of(tensor)});
 }
 
 }  // namespace
@@ -121,6 +85,10 @@ kiln::Tensors read_inputs(const std::vector<std::string>& arguments,
   kiln::Tensors inputs;
   for (const std::string& argument : arguments) inputs.push_back(read_input(argument, declared));
   return inputs;
+}
+
+std::string_view bytes_of(const kiln::Tensor& tensor) {
+  return {static_cast<const char*>(tensor.bytes()), tensor.byte_size()};
 }
 
 void create_folder(const std::string& folder) {

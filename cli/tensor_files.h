@@ -14,6 +14,8 @@ namespace cli {
 kiln::Tensors read_inputs(const std::vector<std::string>& arguments,
                           const std::vector<kiln::TensorInfo>& declared);
 
+std::string_view bytes_of(const kiln::Tensor& tensor);
+
 /// Creates it with its parents. For calling before the run, so that a wrong path fails at once.
 void create_folder(const std::string& folder);
 

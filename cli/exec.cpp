@@ -1,0 +1,157 @@
+// The stand-ins are links in a folder of the user's, made when first needed. So nothing that is
+// installed bears one of TensorRT's names, and a wheel, which cannot hold links, needs no more.
+
+#include "exec.h"
+
+#include <dlfcn.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+
+#include "files.h"
+#include "terminal.h"
+#include "text.h"
+
+namespace cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kHelp = R"(Run a command with Tensorkiln standing in for TensorRT
+Usage: kiln exec COMMAND [ARGUMENT ...]
+
+For that command and those that it starts, these lead to Tensorkiln: the Python modules tensorrt
+and tensorrt_rtx, the libraries of TensorRT and TensorRT-RTX, and the tool trtexec.
+)";
+
+constexpr std::array kTools = {"trtexec", "tensorrt_rtx"};
+constexpr std::array kModules = {"tensorrt", "tensorrt_rtx"};
+
+std::vector<std::string> library_names() {
+  std::vector<std::string> names;
+  for (const char* library : {"tensorrt_rtx", "tensorrt_onnxparser_rtx"}) {
+    for (const char* version : {"", ".1", ".1.5", ".1.5.0", ".1.6", ".1.6.0", ".1.6.1"}) {
+      names.push_back(fmt::format("lib{}.so{}", library, version));
+    }
+  }
+  // A binary for TensorRT 10 or 11 is then told that it is not served, and does not run on
+  // NVIDIA's library unnoticed.
+  for (const char* library : {"nvinfer", "nvinfer_plugin", "nvonnxparser"}) {
+    for (const char* version : {"", ".10", ".11"}) {
+      names.push_back(fmt::format("lib{}.so{}", library, version));
+    }
+  }
+  return names;
+}
+
+fs::path own_library() {
+  Dl_info info{};
+  // The text lies in the library, which the address of a function need not.
+  if (dladdr(kiln::version(), &info) == 0) fail("cannot find Tensorkiln's library");
+  return fs::canonical(info.dli_fname);
+}
+
+/// Whoever can write there chooses the code that the command runs.
+bool make_private_folder(const fs::path& folder) {
+  if (folder.string().find_first_of(":;$") != std::string::npos) return false;  // Search paths.
+  std::error_code ignored;
+  fs::create_directories(folder.parent_path(), ignored);
+  mkdir(folder.c_str(), 0700);
+  struct stat status{};
+  return lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == geteuid() && (status.st_mode & 022) == 0 &&
+         access(folder.c_str(), W_OK) == 0;
+}
+
+fs::path private_folder() {
+  std::vector<std::string> choices;
+  const auto consider = [&](const char* base, const std::string& rest) {
+    if (base && *base == '/') choices.push_back(base + rest);
+  };
+  consider(std::getenv("XDG_CACHE_HOME"), "/tensorkiln/exec");
+  consider(std::getenv("HOME"), "/.cache/tensorkiln/exec");
+  const std::string temporary = fmt::format("/tensorkiln-exec-{}", geteuid());
+  consider(std::getenv("TMPDIR"), temporary);
+  consider("/tmp", temporary);
+  for (const std::string& choice : choices) {
+    if (make_private_folder(choice)) return choice;
+  }
+  fail("cannot make a folder that only you can write to; tried {}", join(choices));
+}
+
+/// Other commands may be making the same link.
+void link(const fs::path& name, const fs::path& target) {
+  if (symlink(target.c_str(), name.c_str()) != 0 && errno != EEXIST) {
+    fail("cannot make the link '{}': {}", name.string(), std::strerror(errno));
+  }
+}
+
+/// Adds whatever the folder for this copy of Tensorkiln lacks.
+fs::path make_stand_ins(const fs::path& program, const fs::path& library) {
+  const std::string copy = join({program, library, kiln::version()});
+  const fs::path root = private_folder() / fmt::format("{:016x}", std::hash<std::string>()(copy));
+  for (const char* part : {"bin", "lib", "python"}) fs::create_directories(root / part);
+
+  for (const char* tool : kTools) link(root / "bin" / tool, program);
+  for (const std::string& name : library_names()) link(root / "lib" / name, library);
+  // A wheel's library finds its own dependencies there, relative to the name it is loaded by.
+  const fs::path bundled = library.parent_path() / "tensorkiln.libs";
+  if (fs::exists(bundled)) link(root / "lib" / bundled.filename(), bundled);
+
+  for (const char* module : kModules) {
+    const fs::path file = root / "python" / fmt::format("{}.py", module);
+    if (fs::exists(file)) continue;
+    write_file(file, {fmt::format("import sys\n\nimport tensorkiln.{0}\n\n"
+                                  "sys.modules[__name__] = tensorkiln.{0}\n",
+                                  module)});
+  }
+  return root;
+}
+
+void search_first(const char* variable, const fs::path& folder, const char* if_unset = "") {
+  const char* const old = std::getenv(variable);
+  const std::string rest = old ? old : if_unset;
+  // An empty entry would mean the current folder.
+  setenv(variable, (folder.string() + (rest.empty() ? "" : ":") + rest).c_str(), 1);
+}
+
+}  // namespace
+
+int exec(std::vector<std::string> command) {
+  if (!command.empty() && (command[0] == "-h" || command[0] == "--help")) {
+    fmt::print("{}", kHelp);
+    return 0;
+  }
+  if (!command.empty() && command[0] == "--") command.erase(command.begin());
+  if (command.empty()) fail("no command given\n{}", kHelp);
+
+  const fs::path program = fs::canonical("/proc/self/exe");
+  const fs::path root = make_stand_ins(program, own_library());
+  const fs::path built_package = program.parent_path().parent_path() / "python";
+  if (fs::exists(built_package / "tensorkiln")) search_first("PYTHONPATH", built_package);
+  search_first("PYTHONPATH", root / "python");
+  search_first("LD_LIBRARY_PATH", root / "lib");
+  search_first("PATH", root / "bin", "/usr/bin:/bin");
+
+  std::vector<char*> arguments;
+  for (std::string& argument : command) arguments.push_back(argument.data());
+  arguments.push_back(nullptr);
+  std::signal(SIGXFSZ, SIG_DFL);  // `main` ignores it, which the command would inherit.
+  execvp(arguments[0], arguments.data());
+  const int error = errno;
+  say("error", fmt::format("cannot run '{}': {}", command[0], std::strerror(error)));
+  return error == ENOENT ? 127 : 126;  // As a shell does.
+}
+
+bool is_trtexec(const std::string& program) {
+  return std::count(kTools.begin(), kTools.end(), fs::path(program).filename().string()) > 0;
+}
+
+}  // namespace cli
