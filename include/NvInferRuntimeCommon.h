@@ -2,3 +2,4 @@
 
 #include "NvInferRuntimeBase.h"
 #include "kiln/trt/allocators.h"
+#include "kiln/trt/plugin_registry.h"
