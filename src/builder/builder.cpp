@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "builder/profiles.h"
+#include "builder/unfused_tensors.h"
 #include "passes/optimize.h"
 
 namespace tk {
@@ -35,10 +36,12 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
                             .log = config.log,
                             .progress = config.progress});
   mark_shape_inputs(*graph, profiles);
+  if (network.debugs_unfused_tensors) mark_unfused_tensors(*graph);
 
   report(2);
   const size_t primitives = graph->nodes().size();
   file.graph = std::move(graph);
+  file.libraries = config.libraries;
   Bytes bytes = write_engine(std::move(file));
   config.log(Severity::verbose,
              str("built an engine of {} primitives and {} bytes", primitives, bytes.size()));

@@ -11,6 +11,7 @@ struct BuildConfig {
   /// A profile may leave inputs out. Their dynamic dimensions take the bounds of a dimension of the
   /// same name, or else any size. No profile is the same as one that is empty.
   std::vector<Profile> profiles;
+  std::vector<PluginLibrary> libraries;  ///< For the engine to carry.
   Log log;
   Progress progress;
   PrecisionConstraints constraints = PrecisionConstraints::prefer;

@@ -161,7 +161,9 @@ void refuse_unsupported(const std::vector<UnsupportedNode>& nodes) {
     if (count > kMaxNamed) lines += str(" and {} more", count - kMaxNamed);
   }
   fail(Fault::unsupported,
-       "the model cannot be built; export it with the operators in docs/operators.md:{}", lines);
+       "the model cannot be built; export it with the operators in docs/operators.md, or load a "
+       "plugin for the others:{}",
+       lines);
 }
 
 std::vector<Output> lower_tensors(const Network& network, const NetworkTensors& wanted,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "network/custom_operator.h"
 #include "network/lower.h"
 #include "network/model_limits.h"
 
@@ -33,6 +34,7 @@ const std::vector<OperatorGroup>& groups() {
       microsoft_attention_operators(),
       microsoft_fused_operators(),
       microsoft_quantization_operators(),
+      detection_operators(),
   };
   return all;
 }
@@ -113,7 +115,9 @@ Operands Operator::lower(const Call& call) const {
 }
 
 const Operator* find_operator(const NetworkNode& node) {
-  return has_known_version(node) ? find_row(node.domain, node.op_type) : nullptr;
+  if (const Operator* custom = find_custom_operator(node)) return custom;
+  const Operator* row = has_known_version(node) ? find_row(node.domain, node.op_type) : nullptr;
+  return row != nullptr ? row : find_row(kAnyDomain, node.op_type);
 }
 
 std::string explain_unsupported(const NetworkNode& node) {

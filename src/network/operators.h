@@ -15,6 +15,9 @@ struct Operator {
   Operands lower(const Call& call) const;
 };
 
+/// The domain of a group whose operators are known by their names alone.
+constexpr std::string_view kAnyDomain = "Any domain";
+
 /// The rows of one source file.
 struct OperatorGroup {
   std::string_view topic;
@@ -51,5 +54,6 @@ OperatorGroup random_operators();
 OperatorGroup microsoft_attention_operators();
 OperatorGroup microsoft_fused_operators();
 OperatorGroup microsoft_quantization_operators();
+OperatorGroup detection_operators();
 
 }  // namespace tk

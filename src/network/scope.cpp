@@ -21,6 +21,12 @@ Operand import(Region& region, Operand operand) {
   return operand;
 }
 
+void offer_if_marked(const NetworkTensor* tensor, const Operand& operand) {
+  const auto* value = std::get_if<Value>(&operand);
+  if (tensor == nullptr || !tensor->is_debug || value == nullptr) return;
+  value->graph().add(Op::debug, {*value}, {{"name", tensor->name}, {"unfused", int64_t{0}}});
+}
+
 [[noreturn]] void fail_in(const NetworkNode& node, const Operands& inputs, Fault fault,
                           std::string_view cause) {
   // The node that failed inside a body or a function has already given its own inputs.
@@ -59,7 +65,10 @@ Operands Scope::lower(const Block& block, const Operands& arguments, const Netwo
     fail(Fault::invalid_model, "its body takes {} inputs, but is given {}", block.inputs.size(),
          arguments.size());
   }
-  for (size_t i = 0; i < arguments.size(); ++i) operands_.set(block.inputs[i], arguments[i]);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    operands_.set(block.inputs[i], arguments[i]);
+    offer_if_marked(block.inputs[i], arguments[i]);
+  }
   const Origin origin = region_.graph().origin();
   for (const NetworkNode* node : schedule(block, wanted)) lower_node(*node);
   region_.graph().set_origin(origin);
@@ -148,6 +157,7 @@ void Scope::lower_node(const NetworkNode& node) {
         fail(Fault::invalid_model, "it has no result for its output '{}'", node.outputs[i]->name);
       }
       if (value != nullptr) *value = region_.arithmetic().simplify(*value);
+      offer_if_marked(node.outputs[i], results[i]);
       operands_.set(node.outputs[i], std::move(results[i]));
     }
   } catch (const Error& error) {

@@ -178,6 +178,8 @@ void Context::set_temporary_allocator(Allocator allocator) {
   state_->executor.memory().set_temporary_allocator(std::move(allocator));
 }
 
+DebugTensors& Context::debug_tensors() const { return state_->executor.debug_tensors(); }
+
 void Context::enqueue(Stream stream) { state_->run(stream, nullptr); }
 
 std::vector<LayerTime> Context::profile(Stream stream) {

@@ -9,6 +9,8 @@
 
 namespace tk {
 
+class DebugTensors;
+
 enum class ArenaStrategy {
   reserved,   ///< `Engine::arena_size()` bytes, allocated with the context.
   on_demand,  ///< Grown when a shape needs more.
@@ -79,6 +81,8 @@ class Context {
   /// For what the engine's arena size leaves out. If it is empty, the device allocates. No run may
   /// be in flight.
   void set_temporary_allocator(Allocator allocator);
+
+  DebugTensors& debug_tensors() const;
 
   /// For an engine that `is_capturable` and shapes that it has seen, this allocates nothing, takes
   /// no shared lock and does not wait.

@@ -14,11 +14,11 @@ DeviceOptions device_options(const EngineSettings& settings, DeviceOptions optio
   return options;
 }
 
-Engine::Engine(EngineFile file, std::shared_ptr<Device> device)
+Engine::Engine(EngineFile file, std::shared_ptr<Device> device, const PluginLoader& plugins)
     : file_(std::move(file)),
       device_(std::move(device)),
       ports_(ports_of(*file_.graph)),
-      schedule_(std::make_unique<Schedule>(make_schedule(*file_.graph, *device_))) {}
+      schedule_(std::make_unique<Schedule>(make_schedule(*file_.graph, *device_, plugins))) {}
 
 Engine::~Engine() = default;
 
@@ -40,15 +40,16 @@ size_t Engine::arena_size() const {
 }
 
 bool Engine::is_bounded() const {
-  return is_capturable() && std::ranges::all_of(schedule_->stages, [](const Stage& stage) {
-           return stage.arena_bound.has_value();
-         });
+  const auto is_output = [](const Launch::Result& result) { return result.output.has_value(); };
+  return std::ranges::all_of(schedule_->main.steps, [&](const Step& step) {
+    const auto* launch = std::get_if<Launch>(&step.action);
+    return launch != nullptr && schedule_->stages[launch->stage].arena_bound &&
+           std::ranges::all_of(launch->results, is_output);
+  });
 }
 
 bool Engine::is_capturable() const {
-  return std::ranges::all_of(schedule_->main.steps, [](const Step& step) {
-    return std::holds_alternative<Launch>(step.action);
-  });
+  return std::ranges::none_of(schedule_->main.steps, &Step::node);
 }
 
 }  // namespace tk

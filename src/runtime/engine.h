@@ -8,6 +8,7 @@
 #include "format/engine_file.h"
 #include "format/ports.h"
 #include "runtime/device.h"
+#include "runtime/plugin_module.h"
 
 namespace tk {
 
@@ -20,7 +21,7 @@ DeviceOptions device_options(const EngineSettings& settings, DeviceOptions optio
 class Engine {
  public:
   /// Plans the graph and puts its weights on the device, which serves no other engine.
-  Engine(EngineFile file, std::shared_ptr<Device> device);
+  Engine(EngineFile file, std::shared_ptr<Device> device, const PluginLoader& plugins = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();

@@ -21,8 +21,12 @@ Executor::Executor(const Engine& engine, const ContextOptions& options)
       device_(engine.device()),
       options_(options.programs),
       memory_(engine, options.arena),
+      debug_tensors_(schedule_, device_),
       slots_(schedule_.slot_count) {
-  for (const Stage& stage : schedule_.stages) programs_.emplace_back(stage, options.cached_shapes);
+  for (const Stage& stage : schedule_.stages) {
+    if (stage.plugin) attached_.push_back({stage.plugin->attach(), stage.symbols, stage.outputs});
+    programs_.emplace_back(stage.plugin ? attached_.back() : stage, options.cached_shapes);
+  }
 }
 
 void Executor::run(const Bindings& inputs, std::span<const Endpoint> endpoints, Stream stream,
@@ -57,6 +61,9 @@ void Executor::perform(const Launch& launch, const Step& /*step*/) {
   CachedProgram& cached = programs_[launch.stage].get(bindings_, options_);
   Program& program = *cached.program;
 
+  // Pinning the old memory first spares the wait that replacing it takes, which a capture forbids.
+  const bool is_capturing = device_.is_capturing(stream_);
+  if (is_capturing) memory_.pin_arena();
   frame_inputs_.clear();
   for (const Slot slot : launch.inputs) frame_inputs_.push_back(slots_[slot].address);
   frame_outputs_.clear();
@@ -68,9 +75,6 @@ void Executor::perform(const Launch& launch, const Step& /*step*/) {
     frame_outputs_.push_back(slots_[slot].address);
   }
 
-  // Pinning the old arena first spares the wait that replacing it takes, which a capture forbids.
-  const bool is_capturing = device_.is_capturing(stream_);
-  if (is_capturing) memory_.pin_arena();
   const bool is_promised = schedule_.stages[launch.stage].arena_bound.has_value();
   const Frame frame{.inputs = frame_inputs_,
                     .outputs = frame_outputs_,
@@ -169,6 +173,10 @@ void Executor::perform(const Deliver& deliver, const Step& /*step*/) {
   if (size != 0) {
     device_.copy(to, slots_[deliver.slot].address, size, Direction::within_device, stream_);
   }
+}
+
+void Executor::perform(const Show& show, const Step& /*step*/) {
+  debug_tensors_.offer(*show.node, slots_[show.slot].address, bindings_, stream_);
 }
 
 Executor::Bundle Executor::arguments_of(const Call& call) const {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <deque>
 #include <span>
 #include <vector>
 
 #include "runtime/context.h"
 #include "runtime/context_memory.h"
+#include "runtime/debug_tensors.h"
 #include "runtime/program_cache.h"
 #include "runtime/schedule.h"
 
@@ -22,6 +24,7 @@ class Executor {
   Executor(const Engine& engine, const ContextOptions& options);
 
   ContextMemory& memory() { return memory_; }
+  DebugTensors& debug_tensors() { return debug_tensors_; }
 
   /// `inputs` binds what the engine's inputs give, and meets the requirements on that. There is one
   /// endpoint for each port. With `times`, it waits for each stage and records its layers there.
@@ -48,6 +51,7 @@ class Executor {
   void perform(const Branch& branch, const Step& step);
   void perform(const Loop& loop, const Step& step);
   void perform(const Deliver& deliver, const Step& step);
+  void perform(const Show& show, const Step& step);
 
   Bundle arguments_of(const Call& call) const;
   Bundle call(const Routine& routine, Bundle arguments, const Node& node);
@@ -62,6 +66,8 @@ class Executor {
   Device& device_;
   ProgramOptions options_;
   ContextMemory memory_;
+  DebugTensors debug_tensors_;
+  std::deque<Stage> attached_;          ///< This context's own instances of the plugins.
   std::vector<ProgramCache> programs_;  ///< For each stage.
   std::vector<Buffer> slots_;
   Bindings bindings_;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <set>
 #include <unordered_map>
 
@@ -15,6 +16,7 @@ namespace {
 /// What the routines of one schedule share while they are made.
 struct Scheduling {
   Device& device;
+  const PluginLoader& plugins;
   Schedule schedule;
   std::vector<bool> is_bound;  ///< For each symbol, at the step that is being added.
   std::vector<bool> is_given;  ///< Whether the engine's inputs bind it.
@@ -217,9 +219,11 @@ class RoutineMaker {
 
   // The inputs of host steps.
 
+  static bool has_callees(const Node& step) { return step.op == Op::branch || step.op == Op::loop; }
+
   /// How many inputs come before the arguments.
   static size_t scalar_count(const Node& step) {
-    if (step.op == Op::read_dims) return 0;
+    if (!has_callees(step)) return 0;
     return step.op == Op::branch ? 1 : 2;
   }
 
@@ -231,7 +235,7 @@ class RoutineMaker {
   /// Whether the input of a host step is a constant that its subgraphs can hold themselves.
   bool is_inlined(const Node& step, size_t position) const {
     const Value value = step.inputs[position];
-    if (step.op == Op::read_dims || constant_of(value) == nullptr) return false;
+    if (!has_callees(step) || constant_of(value) == nullptr) return false;
     const auto takes_it = [&](std::string_view callee) {
       return parameter(*step.attributes.graph(callee), position).type() == value.type();
     };
@@ -281,21 +285,29 @@ class RoutineMaker {
     return exports;
   }
 
-  Stage load_stage(const std::shared_ptr<Graph>& graph) const {
+  /// Its module is still to be loaded.
+  Stage stage_of(std::span<const Node* const> nodes, std::vector<Type> outputs) const {
     std::set<int> symbols;
-    for (const Node* node : graph->nodes()) {
-      for_each_dim(*node, [&](const Dim& dim) {
-        use(dim);
-        for_each_variable(dim, [&](const Atom& symbol) { symbols.insert(symbol.id); });
-      });
+    const auto note = [&](const Dim& dim) {
+      use(dim);
+      for_each_variable(dim, [&](const Atom& symbol) { symbols.insert(symbol.id); });
+    };
+    for (const Node* node : nodes) {
+      for_each_dim(*node, note);
+      if (node->op != Op::plugin) continue;
+      for (const Value input : node->inputs) std::ranges::for_each(input.shape(), note);
     }
-    Stage stage{.module = shared_.device.load(graph), .symbols = {symbols.begin(), symbols.end()}};
-    for (const Output& output : graph->outputs()) stage.outputs.push_back(output.value.type());
-    if (std::ranges::all_of(symbols, [&](int symbol) { return shared_.is_given[symbol]; })) {
+    return {.symbols = {symbols.begin(), symbols.end()}, .outputs = std::move(outputs)};
+  }
+
+  void add_stage(Stage stage, Launch launch) {
+    if (std::ranges::all_of(stage.symbols, [&](int symbol) { return shared_.is_given[symbol]; })) {
       stage.is_certain = role_ == Role::main;
       stage.arena_bound = stage.module->arena_bound();
     }
-    return stage;
+    launch.stage = static_cast<int>(shared_.schedule.stages.size());
+    shared_.schedule.stages.push_back(std::move(stage));
+    routine_.steps.push_back({.action = std::move(launch)});
   }
 
   void add_launch(const Placement& placement, const std::vector<const Node*>& nodes,
@@ -307,14 +319,38 @@ class RoutineMaker {
       stage.add_output(output ? graph_.outputs()[*output].name : str("%{}", value.id()), value);
     }
 
-    Launch launch{.stage = static_cast<int>(shared_.schedule.stages.size())};
+    Launch launch{};
     for (const Value value : stage.imports()) launch.inputs.push_back(slot_of(value));
     for (const auto& [value, output] : exports) {
       const bool is_copy = slots_.contains(value.id());
       launch.results.push_back({is_copy ? new_slot() : slot_of(value), output});
     }
-    shared_.schedule.stages.push_back(load_stage(stage.graph()));
-    routine_.steps.push_back({.action = std::move(launch)});
+    std::vector<Type> types;
+    for (const Output& output : stage.graph()->outputs()) types.push_back(output.value.type());
+    Stage loaded = stage_of(stage.graph()->nodes(), std::move(types));
+    loaded.module = shared_.device.load(stage.graph());
+    add_stage(std::move(loaded), std::move(launch));
+  }
+
+  /// The first of the engine's outputs that is this result of a plugin, which writes it in place.
+  std::optional<int> output_written_by_plugin(Value value) const {
+    const auto found = std::ranges::find(graph_.outputs(), value, &Output::value);
+    if (role_ != Role::main || !value.is(Op::plugin) || found == graph_.outputs().end()) return {};
+    return static_cast<int>(found - graph_.outputs().begin());
+  }
+
+  void add_plugin(const Node& node) {
+    if (!shared_.plugins) fail(Fault::unsupported, "{}: no plugins are loaded", node.origin);
+    Stage stage = stage_of(std::array{&node}, node.types);
+    std::unique_ptr<PluginModule> module = shared_.plugins(node);
+    stage.plugin = module.get();
+    stage.module = std::move(module);
+    Launch launch{};
+    for (const Value input : node.inputs) launch.inputs.push_back(slot_of(input));
+    for (const Value result : node.results()) {
+      launch.results.push_back({slot_of(result), output_written_by_plugin(result)});
+    }
+    add_stage(std::move(stage), std::move(launch));
   }
 
   // Host steps.
@@ -343,8 +379,12 @@ class RoutineMaker {
   }
 
   void add_host_step(const Node& node) {
+    if (node.op == Op::plugin) return add_plugin(node);
     Step step{.node = &node};
-    if (node.op == Op::read_dims) {
+    if (node.op == Op::debug) {
+      step = {.action = Show{slot_of(node.inputs[0]), &node}};
+      shared_.schedule.debug_nodes.push_back(&node);
+    } else if (node.op == Op::read_dims) {
       Read& read = step.action.emplace<Read>(Read{.slot = slot_of(node.inputs[0])});
       expect(node.attributes.dims("symbols"), read.values, next_step());
     } else if (node.op == Op::branch) {
@@ -374,7 +414,7 @@ class RoutineMaker {
       routine_.output_types.push_back(value.type());
       if (role_ != Role::main) {
         routine_.outputs.push_back(slot_of(value));
-      } else if (is_host_step(value.op())) {
+      } else if (is_host_step(value.op()) && output_written_by_plugin(value) != i) {
         routine_.steps.push_back({.action = Deliver{slot_of(value), i}});
       }
     }
@@ -392,8 +432,9 @@ class RoutineMaker {
 
 }  // namespace
 
-Schedule make_schedule(const Graph& graph, Device& device) {
-  Scheduling shared{.device = device, .is_bound = std::vector<bool>(graph.symbols().size())};
+Schedule make_schedule(const Graph& graph, Device& device, const PluginLoader& plugins) {
+  Scheduling shared{
+      .device = device, .plugins = plugins, .is_bound = std::vector<bool>(graph.symbols().size())};
   shared.schedule.main = RoutineMaker(shared, graph, RoutineMaker::Role::main).make();
   return std::move(shared.schedule);
 }

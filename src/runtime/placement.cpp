@@ -23,6 +23,11 @@ int repeat_depth(const Node& node, const std::vector<int>& depths) {
   return depth < kMaxRepeatDepth ? depth + 1 : 0;
 }
 
+Dims may_bind(const Node& step) {
+  if (step.op == Op::plugin || step.op == Op::debug) return {};
+  return step.attributes.dims(step.op == Op::read_dims ? "symbols" : "shapes");
+}
+
 }  // namespace
 
 Placement::Placement(const Graph& graph, const KnownInputs& known,
@@ -53,8 +58,7 @@ Placement::Placement(const Graph& graph, const KnownInputs& known,
     if (is_host_step(node->op)) {
       rounds_[round++].host_steps.push_back(node);
       if (round == std::ssize(rounds_)) rounds_.emplace_back();
-      for (const Dim& dim :
-           node->attributes.dims(node->op == Op::read_dims ? "symbols" : "shapes")) {
+      for (const Dim& dim : may_bind(*node)) {
         const auto symbol = dim.symbol_id();
         if (symbol && !is_bound[*symbol]) symbol_rounds.try_emplace(*symbol, round);
       }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/device.h"
+#include "runtime/plugin_module.h"
 
 namespace tk {
 
@@ -36,7 +37,7 @@ struct Scalar {
   DType dtype = DType::i64;
 };
 
-/// A straight run of primitives.
+/// A straight run of primitives, or one plugin.
 struct Stage {
   std::unique_ptr<Module> module;
   std::vector<int> symbols;  ///< Those that its sizes depend on.
@@ -45,6 +46,7 @@ struct Stage {
   bool is_certain = false;
   /// Its share of `Engine::arena_size()`. Nothing if it has no bound or depends on data.
   std::optional<size_t> arena_bound;
+  const PluginModule* plugin = nullptr;  ///< `module`, if it is one.
 };
 
 struct Step;
@@ -104,9 +106,15 @@ struct Deliver {
   int output;
 };
 
+/// Offers a tensor to the debug listener.
+struct Show {
+  Slot slot;
+  const Node* node;
+};
+
 struct Step {
-  std::variant<Launch, Read, Branch, Loop, Deliver> action;
-  const Node* node = nullptr;                    ///< Of a host step.
+  std::variant<Launch, Read, Branch, Loop, Deliver, Show> action;
+  const Node* node = nullptr;                    ///< Of a step at which the host waits.
   std::vector<const Requirement*> requirements;  ///< Those whose last symbol it binds.
   Slots releases;                                ///< Those that no later step reads.
 };
@@ -122,12 +130,13 @@ struct Schedule {
   Routine main;
   std::vector<ShapeRead> shape_reads;
   std::vector<Stage> stages;
+  std::vector<const Node*> debug_nodes;
   int slot_count = 0;
 };
 
 /// Loads the stages onto the device. A graph without host steps gives one. The schedule points into
 /// `graph`. Fails if a symbol is used where nothing has bound it.
-Schedule make_schedule(const Graph& graph, Device& device);
+Schedule make_schedule(const Graph& graph, Device& device, const PluginLoader& plugins = {});
 
 /// The host steps, and between them what `layers_of` gives for each stage.
 std::vector<Layer> list_layers(const Routine& routine,

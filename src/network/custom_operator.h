@@ -1,0 +1,19 @@
+#pragma once
+
+#include "network/operators.h"
+
+namespace tk {
+
+/// The lowering of one node that the caller supplies, as it does with a plugin.
+class CustomOperator {
+ public:
+  virtual ~CustomOperator() = default;
+  virtual Values lower(const Call& call) const = 0;
+};
+
+/// From now on it takes the place of the node's row in the table, and of a function of that name.
+void set_custom_operator(NetworkNode& node, std::shared_ptr<CustomOperator> custom);
+/// Null if the node has none.
+const Operator* find_custom_operator(const NetworkNode& node);
+
+}  // namespace tk
