@@ -4,6 +4,7 @@
 #include <set>
 
 #include "network/cases.h"
+#include "network/layers/nesting.h"
 #include "network/model_limits.h"
 #include "network/operators.h"
 #include "network/schedule.h"
@@ -90,10 +91,10 @@ class UnsupportedSearch {
  public:
   explicit UnsupportedSearch(const Network& network) : network_(network) {}
 
-  std::vector<UnsupportedNode> run(const NetworkTensors& wanted) {
-    const std::vector<const NetworkNode*> order = schedule(network_.main(), wanted);
+  std::vector<UnsupportedNode> run(const Block& main, const NetworkTensors& wanted) {
+    const std::vector<const NetworkNode*> order = schedule(main, wanted);
     const std::set<const NetworkNode*> needed(order.begin(), order.end());
-    for (const NetworkNode* node : network_.nodes()) {
+    for (const NetworkNode* node : main.nodes) {
       if (needed.contains(node)) visit(*node, 0);
       ++position_;
     }
@@ -166,17 +167,13 @@ void refuse_unsupported(const std::vector<UnsupportedNode>& nodes) {
        lines);
 }
 
-std::vector<Output> lower_tensors(const Network& network, const NetworkTensors& wanted,
-                                  const LowerOptions& options, Region& region) {
-  InputShapes shapes(network, options);
-  Operands arguments;
-  for (const NetworkTensor* input : network.inputs()) {
-    const DType dtype = input->dtype.value();
-    const Type type = {input->io_dtype.value_or(dtype), shapes.make(*input, region.graph())};
-    arguments.emplace_back(cast(region.graph().add_input(input->name, type), dtype));
-  }
+std::vector<Output> lower_tensors(const Network& network, const NestedBlock& main,
+                                  const NetworkTensors& wanted, const LowerOptions& options,
+                                  Region& region) {
+  const Operands arguments = lower_inputs(network, options, region.graph());
   Scope scope(network, region, options.constraints);
-  std::vector<Output> outputs = lower_by_cases(scope, network.main(), arguments, wanted);
+  std::vector<Output> outputs = lower_by_cases(scope, main.block(), arguments, main.needed());
+  keep_assertions(region, outputs, wanted.size());
   for (size_t i = 0; i < wanted.size(); ++i) {
     Value& value = outputs[i].value;
     value = cast(value, wanted[i]->io_dtype.value_or(value.dtype()));
@@ -187,17 +184,18 @@ std::vector<Output> lower_tensors(const Network& network, const NetworkTensors& 
 /// A graph whose outputs are `wanted`.
 std::shared_ptr<Graph> lower_outputs(const Network& network, const NetworkTensors& wanted,
                                      const LowerOptions& options) {
-  refuse_unsupported(UnsupportedSearch(network).run(wanted));
+  const NestedBlock main(network, wanted);
+  refuse_unsupported(UnsupportedSearch(network).run(main.block(), main.needed()));
   if (Expansion(network).count(network.main()) > kMaxNodes) {
     fail(Fault::unsupported, "the model expands to more nodes than the limit of {}", kMaxNodes);
   }
   Region first(options.values);
-  std::vector<Output> outputs = lower_tensors(network, wanted, options, first);
+  std::vector<Output> outputs = lower_tensors(network, main, wanted, options, first);
   std::shared_ptr<Graph> graph = first.shared_graph();
   if (first.clamped_ends().learn_from(*graph)) {
     Region second(options.values);
     second.clamped_ends() = first.clamped_ends();
-    outputs = lower_tensors(network, wanted, options, second);
+    outputs = lower_tensors(network, main, wanted, options, second);
     graph = second.shared_graph();
   }
   for (const auto& [name, value, rank] : outputs) graph->add_output(name, value, rank);
@@ -205,6 +203,17 @@ std::shared_ptr<Graph> lower_outputs(const Network& network, const NetworkTensor
 }
 
 }  // namespace
+
+Operands lower_inputs(const Network& network, const LowerOptions& options, Graph& graph) {
+  InputShapes shapes(network, options);
+  Operands arguments;
+  for (const NetworkTensor* input : network.inputs()) {
+    const DType dtype = input->dtype.value();
+    const Type type = {input->io_dtype.value_or(dtype), shapes.make(*input, graph)};
+    arguments.emplace_back(cast(graph.add_input(input->name, type), dtype));
+  }
+  return arguments;
+}
 
 std::shared_ptr<Graph> lower(const Network& network, const LowerOptions& options) {
   expect(!network.outputs().empty(), "the model has no outputs");
@@ -220,7 +229,7 @@ std::vector<Type> infer_types(const Network& network, const NetworkTensors& tens
 }
 
 std::vector<UnsupportedNode> find_unsupported(const Network& network) {
-  return UnsupportedSearch(network).run(network.outputs());
+  return UnsupportedSearch(network).run(network.main(), network.outputs());
 }
 
 }  // namespace tk

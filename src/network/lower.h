@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/graph.h"
 #include "network/network.h"
+#include "network/operand.h"
 
 namespace tk {
 
@@ -19,6 +19,9 @@ struct LowerOptions {
 /// name. The network is not changed and its weights are shared, not copied. Nodes that no output
 /// needs are left out, but the graph may hold primitives that nothing reads.
 std::shared_ptr<Graph> lower(const Network& network, const LowerOptions& options = {});
+
+/// The first step of `lower`: adds the inputs to `graph`, and gives them in the model's own types.
+Operands lower_inputs(const Network& network, const LowerOptions& options, Graph& graph);
 
 /// The types of top-level tensors, from lowering only what they need.
 std::vector<Type> infer_types(const Network& network, const NetworkTensors& tensors,

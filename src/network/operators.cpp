@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "network/custom_operator.h"
+#include "network/layers/domain.h"
 #include "network/lower.h"
 #include "network/model_limits.h"
 
@@ -35,6 +36,7 @@ const std::vector<OperatorGroup>& groups() {
       microsoft_fused_operators(),
       microsoft_quantization_operators(),
       detection_operators(),
+      layer_operators(),
   };
   return all;
 }
@@ -133,7 +135,7 @@ std::string explain_unsupported(const NetworkNode& node) {
 
 bool supports_operator(std::string_view op_type) {
   return std::any_of(groups().begin(), groups().end(), [&](const OperatorGroup& group) {
-    return find_row(group.domain, op_type) != nullptr;
+    return group.domain != kLayerDomain && find_row(group.domain, op_type) != nullptr;
   });
 }
 
@@ -142,6 +144,7 @@ std::string describe_operators() {
       str(kIntroduction, kNewestOpset, kMaxRank, kMaxNodes, kMaxNesting, kMaxDensifiedBytes >> 30);
   std::optional<std::string_view> domain;
   for (const OperatorGroup& group : groups()) {
+    if (group.domain == kLayerDomain) continue;
     if (group.domain != domain) {
       text += str("\n## {}\n", group.domain.empty() ? "Default domain" : group.domain);
     }

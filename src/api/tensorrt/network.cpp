@@ -1,8 +1,12 @@
 #include "api/tensorrt/network.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "api/engine_summary.h"
-#include "api/tensorrt/arguments.h"
+#include "api/tensorrt/layers/layer.h"
 #include "network/lower.h"
+#include "network/schedule.h"
 
 namespace tk::api {
 namespace {
@@ -28,8 +32,10 @@ class NetworkAdapter::Handle final : public nv::ITensor {
   NetworkTensor& tensor() const { return tensor_; }
 
   void setName(const char* name) noexcept override {
-    reporter_.succeeds(
-        [&] { model().rename(tensor_, std::string(checked_text(name, "the tensor's name"))); });
+    reporter_.succeeds([&] {
+      const std::string text(checked_text(name, "the tensor's name"));
+      network_.keep_inferred([&] { model().rename(tensor_, text); });
+    });
   }
   const char* getName() const noexcept override { return tensor_.name.c_str(); }
 
@@ -82,26 +88,61 @@ class NetworkAdapter::Handle final : public nv::ITensor {
 
   void setAllowedFormats(nv::TensorFormats formats) noexcept override {
     reporter_.succeeds([&] {
+      if (formats == 0 || formats >> nv::EnumMax<nv::TensorFormat>() != 0) {
+        fail(Fault::invalid_argument, "{:#x} is no set of TensorFormat bits, for tensor '{}'",
+             formats, tensor_.name);
+      }
       if (!(formats & bits(nv::TensorFormat::kLINEAR))) {
         fail(Fault::unsupported, "tensor '{}' must allow kLINEAR, the only format there is",
              tensor_.name);
       }
-      formats_ = formats;
+      tensor_.allowed_formats = formats;
     });
   }
-  nv::TensorFormats getAllowedFormats() const noexcept override { return formats_; }
+  nv::TensorFormats getAllowedFormats() const noexcept override { return tensor_.allowed_formats; }
 
   bool isNetworkInput() const noexcept override { return model().is_input(tensor_); }
   bool isNetworkOutput() const noexcept override { return model().is_output(tensor_); }
   bool isShapeTensor() const noexcept override {
+    if (tensor_.is_shape_output) return true;
     return reporter_.attempt(false, [&] { return network_.is_shape_input(tensor_); });
   }
   bool isExecutionTensor() const noexcept override { return !isShapeTensor(); }
   nv::TensorLocation getLocation() const noexcept override {
     return isShapeTensor() ? nv::TensorLocation::kHOST : nv::TensorLocation::kDEVICE;
   }
+  void setLocation(nv::TensorLocation location) noexcept override {
+    reporter_.succeeds([&] {
+      if (checked_enum(location) == getLocation()) return;
+      fail(Fault::unsupported,
+           "tensor '{}' cannot move: shape tensors are on the host, and all others on the device",
+           tensor_.name);
+    });
+  }
+
+  bool setDynamicRange(float min, float max) noexcept override {
+    return reporter_.succeeds([&] {
+      if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
+        fail(Fault::invalid_argument, "{} to {} is no range, for tensor '{}'", min, max,
+             tensor_.name);
+      }
+      tensor_.dynamic_range = {min, max};
+    });
+  }
+  bool dynamicRangeIsSet() const noexcept override { return tensor_.dynamic_range.has_value(); }
+  void resetDynamicRange() noexcept override { tensor_.dynamic_range.reset(); }
+  float getDynamicRangeMin() const noexcept override { return range().low; }
+  float getDynamicRangeMax() const noexcept override { return range().high; }
+
+  void setBroadcastAcrossBatch(bool broadcasts) noexcept override {
+    reporter_.succeeds([&] {
+      if (broadcasts) fail(Fault::unsupported, "no batch is implicit; give its axis a size of 1");
+    });
+  }
+  bool getBroadcastAcrossBatch() const noexcept override { return false; }
 
  private:
+  DynamicRange range() const { return tensor_.dynamic_range.value_or(DynamicRange{NAN, NAN}); }
   Network& model() const { return network_.model_; }
 
   const Extents& input_shape() const {
@@ -116,7 +157,6 @@ class NetworkAdapter::Handle final : public nv::ITensor {
   NetworkAdapter& network_;
   NetworkTensor& tensor_;
   Reporter reporter_;
-  nv::TensorFormats formats_ = bits(nv::TensorFormat::kLINEAR);
 };
 
 NetworkAdapter::NetworkAdapter(nv::IBuilder& builder, const Reporter& creator,
@@ -136,7 +176,7 @@ nv::ITensor* NetworkAdapter::handle(NetworkTensor& tensor) const {
   return handle.get();
 }
 
-NetworkTensor& NetworkAdapter::own_tensor(nv::ITensor& tensor) const {
+NetworkTensor& NetworkAdapter::own_tensor(const nv::ITensor& tensor) const {
   const auto& handle = static_cast<const Handle&>(tensor);
   if (&handle.network() != this) {
     fail(Fault::invalid_argument, "tensor '{}' belongs to another network", tensor.getName());
@@ -149,19 +189,25 @@ NetworkAdapter::Inferred& NetworkAdapter::inferred() const {
   return inferred_;
 }
 
+void NetworkAdapter::note_edit(const NetworkNode& node) {
+  keep_inferred([&] { model_.note_edit(); });
+  inferred_.output_types.clear();
+  if (inferred_.inner_types && !inferred_.inner_types->forget(node)) inferred_.inner_types.reset();
+}
+
 const Type& NetworkAdapter::type_of(NetworkTensor& tensor) const {
-  auto& known = inferred().types;
-  const auto learn = [&](const NetworkTensors& tensors) {
-    const std::vector<Type> types = infer_types(model_, tensors);
-    for (size_t i = 0; i < tensors.size(); ++i) known[tensors[i]] = types[i];
-  };
-  // Callers walk through the outputs, so one lowering serves them all. If it fails, the fault may
-  // lie with another output.
-  if (!known.contains(&tensor) && model_.is_output(tensor)) {
-    (void)capture([&] { return learn(model_.outputs()), true; });
+  Inferred& known = inferred();
+  // Outputs get the types that a build gives them. Callers walk through them, so one lowering
+  // serves them all. If it fails, the fault may lie with another output.
+  if (!known.output_types.contains(&tensor) && model_.is_output(tensor)) {
+    if (const auto types = capture([&] { return infer_types(model_, model_.outputs()); })) {
+      for (size_t i = 0; i < types->size(); ++i)
+        known.output_types[model_.outputs()[i]] = (*types)[i];
+    }
   }
-  if (!known.contains(&tensor)) learn({&tensor});
-  return known.at(&tensor);
+  if (known.output_types.contains(&tensor)) return known.output_types.at(&tensor);
+  if (!known.inner_types) known.inner_types = std::make_unique<TypeInference>(model_);
+  return known.inner_types->type_of(tensor);
 }
 
 bool NetworkAdapter::is_shape_input(const NetworkTensor& tensor) const {
@@ -197,11 +243,14 @@ nv::ITensor* NetworkAdapter::getInput(int32_t index) const noexcept {
 }
 
 void NetworkAdapter::markOutput(nv::ITensor& tensor) noexcept {
-  succeeds([&] { model_.mark_output(own_tensor(tensor)); });
+  succeeds([&] { keep_inferred([&] { model_.mark_output(own_tensor(tensor)); }); });
 }
 
 void NetworkAdapter::unmarkOutput(nv::ITensor& tensor) noexcept {
-  succeeds([&] { model_.unmark_output(own_tensor(tensor)); });
+  succeeds([&] {
+    model_.unmark_output(own_tensor(tensor));
+    own_tensor(tensor).is_shape_output = false;
+  });
 }
 
 int32_t NetworkAdapter::getNbOutputs() const noexcept {
@@ -224,6 +273,63 @@ void NetworkAdapter::setName(const char* name) noexcept {
 
 bool NetworkAdapter::getFlag(nv::NetworkDefinitionCreationFlag flag) const noexcept {
   return flags_ & bits(flag);
+}
+
+void NetworkAdapter::removeTensor(nv::ITensor& tensor) noexcept {
+  succeeds([&] {
+    NetworkTensor& own = own_tensor(tensor);
+    for (const NetworkNode* node : model_.nodes()) {
+      if (std::ranges::count(reads_of(*node), &own) + std::ranges::count(node->outputs, &own) > 0) {
+        return log()(Severity::warning,
+                     str("removeTensor: tensor '{}' stays, as layer '{}' reads or gives it",
+                         own.name, node->name));
+      }
+    }
+    model_.unmark_output(own);
+    model_.remove_input(own);
+  });
+}
+
+bool NetworkAdapter::markOutputForShapes(nv::ITensor& tensor) noexcept {
+  return succeeds([&] {
+    NetworkTensor& own = own_tensor(tensor);
+    if (model_.is_output(own) || model_.is_input(own)) {
+      fail(Fault::invalid_argument, "tensor '{}' is an input or an output already", own.name);
+    }
+    model_.mark_output(own);
+    own.is_shape_output = true;
+  });
+}
+
+bool NetworkAdapter::unmarkOutputForShapes(nv::ITensor& tensor) noexcept {
+  return succeeds([&] {
+    if (!own_tensor(tensor).is_shape_output) {
+      fail(Fault::invalid_argument, "tensor '{}' is no output for shapes", tensor.getName());
+    }
+    unmarkOutput(tensor);
+  });
+}
+
+bool NetworkAdapter::markDebug(nv::ITensor& tensor) noexcept {
+  return succeeds([&] { own_tensor(tensor).is_debug = true; });
+}
+
+bool NetworkAdapter::unmarkDebug(nv::ITensor& tensor) noexcept {
+  return succeeds([&] { own_tensor(tensor).is_debug = false; });
+}
+
+bool NetworkAdapter::isDebugTensor(const nv::ITensor& tensor) const noexcept {
+  return attempt(false, [&] { return own_tensor(tensor).is_debug; });
+}
+
+bool NetworkAdapter::markUnfusedTensorsAsDebugTensors() noexcept {
+  model_.debugs_unfused_tensors = true;
+  return true;
+}
+
+bool NetworkAdapter::unmarkUnfusedTensorsAsDebugTensors() noexcept {
+  model_.debugs_unfused_tensors = false;
+  return true;
 }
 
 }  // namespace tk::api
