@@ -1,6 +1,6 @@
-# Finds the headers of the CUDA driver and NVRTC, and of cuBLASLt and cuDNN if they are there: in a
-# toolkit, or else in NVIDIA's Python packages. Nothing is linked; the libraries are loaded at run
-# time. Defines the target CudaHeaders::CudaHeaders, and CudaHeaders_ROOT_DIR.
+# Finds the headers of the CUDA driver and NVRTC, and of cuBLASLt, cuDNN and NVTX if they are there:
+# in a toolkit, or else in NVIDIA's Python packages. Nothing is linked; the libraries are loaded at
+# run time. Defines the target CudaHeaders::CudaHeaders, and CudaHeaders_ROOT_DIR.
 
 set(toolkits ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda /opt/cuda)
 file(GLOB packages ${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/nvidia/*)
@@ -11,7 +11,7 @@ foreach(prefix $ENV{VIRTUAL_ENV} ${CMAKE_PREFIX_PATH})
 endforeach()
 
 set(folders "")
-foreach(header cuda.h nvrtc.h crt/host_defines.h nv/target cublasLt.h cudnn.h)
+foreach(header cuda.h nvrtc.h crt/host_defines.h nv/target cublasLt.h cudnn.h nvtx3/nvToolsExt.h)
   string(MAKE_C_IDENTIFIER CudaHeaders_${header} variable)
   find_path(${variable} ${header} HINTS ${toolkits} PATHS ${packages} PATH_SUFFIXES include)
   mark_as_advanced(${variable})

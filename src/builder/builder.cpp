@@ -1,6 +1,7 @@
 #include "builder/builder.h"
 
 #include "base/error.h"
+#include "builder/boundary.h"
 #include "builder/profiles.h"
 #include "builder/unfused_tensors.h"
 #include "passes/optimize.h"
@@ -42,6 +43,8 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
   const size_t primitives = graph->nodes().size();
   file.graph = std::move(graph);
   file.libraries = config.libraries;
+  settle_boundary(network, file);
+  if (config.requires_bounded_memory) require_bounded_memory(file);
   Bytes bytes = write_engine(std::move(file));
   config.log(Severity::verbose,
              str("built an engine of {} primitives and {} bytes", primitives, bytes.size()));

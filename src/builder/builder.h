@@ -12,6 +12,8 @@ struct BuildConfig {
   /// same name, or else any size. No profile is the same as one that is empty.
   std::vector<Profile> profiles;
   std::vector<PluginLibrary> libraries;  ///< For the engine to carry.
+  /// Refuse a network whose memory the profiles do not bound.
+  bool requires_bounded_memory = false;
   Log log;
   Progress progress;
   PrecisionConstraints constraints = PrecisionConstraints::prefer;

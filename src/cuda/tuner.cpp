@@ -17,29 +17,26 @@ using SharedRoutine = std::shared_ptr<const Routine>;
 Digest signature(const Environment& environment, const Candidates& own) {
   std::string text = str("tactic {} {} {}", environment.gpu->name, environment.options.cublas,
                          environment.options.cudnn);
+  // What a brief search found must not end a longer one.
+  text += str(" {} {} ", environment.options.tuning_level, environment.options.max_tactics);
   for (const Candidate& candidate : own) text += candidate.name;
   for (const Launch& launch : own.back().make())
     text += str("{} {}", launch.source.text, launch.blocks);
   return digest(text);
 }
 
-const Candidate* find_named(const Candidates& list, std::string_view name) {
-  const auto found = std::find_if(list.begin(), list.end(),
-                                  [&](const Candidate& other) { return other.name == name; });
+const Candidate* find_tactic(const Candidates& list, uint64_t hash) {
+  const auto found = std::find_if(list.begin(), list.end(), [&](const Candidate& other) {
+    return tactic_hash(other.name) == hash;
+  });
   return found == list.end() ? nullptr : &*found;
 }
 
-/// The cache keeps two names on two lines: the fastest tactic, and the fastest of our own.
-struct Choice {
-  std::string fastest;
-  std::string own;
-};
-
-Choice remembered(const ProgramOptions& options, const Digest& key) {
-  const auto entry = options.cache ? options.cache->find(key) : std::nullopt;
-  const std::string text(entry ? entry->view() : "");
-  const size_t end = text.find('\n');
-  return {text.substr(0, end), text.substr(end + 1)};
+std::optional<TacticChoice> remembered(const Environment& environment,
+                                       const ProgramOptions& options, const Digest& key) {
+  const TacticChoices& built_in = environment.options.tactics;
+  if (const auto found = built_in.find(key); found != built_in.end()) return found->second;
+  return options.cache ? options.cache->find_choice(key) : std::nullopt;
 }
 
 class Tuner {
@@ -63,11 +60,7 @@ class Tuner {
       Rehearsal rehearsal(module_, bindings_);
       time_alone(rehearsal);
       time_together(rehearsal);
-      for (const Family& family : families_) {
-        const Routine& fastest = *chosen_[family.steps[0]];
-        const std::string& own = fastest.launches[0].vendor ? family.fastest_own : fastest.name;
-        if (options_.cache) options_.cache->insert(family.key, fastest.name + "\n" + own);
-      }
+      for (const Family& family : families_) remember(family);
     }
     await_routines(chosen_, options_.progress);
     return chosen_;
@@ -97,12 +90,21 @@ class Tuner {
                         module_.jit_options(options_, Urgency::urgent));
   }
 
-  /// Null if there is none of this name. Only a library's tactic makes us load the libraries.
-  SharedRoutine make_named(size_t index, const std::string& name) const {
+  void remember(const Family& family) const {
+    if (!options_.cache) return;
+    const SharedRoutine& fastest = chosen_[family.steps[0]];
+    const std::string& own = fastest->launches[0].vendor ? family.fastest_own : fastest->name;
+    const auto entry = std::ranges::find(family.entries, fastest, &Entry::routine);
+    options_.cache->insert(family.key, {tactic_hash(fastest->name), tactic_hash(own),
+                                        entry == family.entries.end() ? 0 : entry->time});
+  }
+
+  /// Null if there is none of this hash. Only a library's tactic makes us load the libraries.
+  SharedRoutine make_tactic(size_t index, uint64_t hash) const {
     for (const Setting* setting : {&own_, &all_}) {
       const Step step{module_.plan(), module_.plan().groups[index], *setting};
       const Candidates list = candidates(step);
-      if (const Candidate* candidate = find_named(list, name)) return make(*candidate);
+      if (const Candidate* candidate = find_tactic(list, hash)) return make(*candidate);
     }
     return nullptr;
   }
@@ -113,13 +115,13 @@ class Tuner {
       const Step step{module_.plan(), module_.plan().groups[index], own_};
       if (step.is_empty()) continue;
       const Candidates own = candidates(step);
-      if (own.size() == 1) {
+      if (own.size() == 1 || module_.environment().options.tuning_level <= 0) {
         chosen_[index] = make(own[0]);
         continue;
       }
       const Digest key = signature(module_.environment(), own);
-      if (const std::string name = remembered(options_, key).fastest; !name.empty())
-        chosen_[index] = make_named(index, name);
+      if (const auto choice = remembered(module_.environment(), options_, key))
+        chosen_[index] = make_tactic(index, choice->fastest);
       if (chosen_[index]) continue;
       const auto [place, is_new] = known.emplace(key, families_.size());
       if (is_new) families_.push_back({key, own.size()});
@@ -130,7 +132,10 @@ class Tuner {
   /// NVRTC parses one kernel at a time however many threads call it, so tuning takes time by the
   /// kernel. Where there are many families they share an allowance, the larger ones getting more.
   void enter_candidates() {
-    constexpr double kAllowance = 170;
+    constexpr std::array<double, 6> kAllowanceAtLevel = {0, 0, 85, 170, 340, 1e9};
+    const DeviceOptions& device = module_.environment().options;
+    const double allowance = kAllowanceAtLevel[std::clamp(device.tuning_level, 0, 5)];
+    const size_t most = device.max_tactics > 0 ? device.max_tactics : SIZE_MAX;
     const auto claim = [](const Family& family) {
       return static_cast<double>(family.offered) * std::sqrt(family.steps.size());
     };
@@ -139,22 +144,25 @@ class Tuner {
     for (Family& family : families_) {
       const Step step{module_.plan(), module_.plan().groups[family.steps[0]], own_};
       Candidates list = candidates(step);
-      list.resize(
-          std::clamp<size_t>(std::lround(kAllowance * claim(family) / claims), 2, list.size()));
+      const size_t share = std::lround(allowance * claim(family) / claims);
+      list.resize(std::min(most, std::clamp<size_t>(share, 2, list.size())));
       for (const Candidate& candidate : list) family.entries.push_back({make(candidate)});
     }
     // The libraries are slow to load and to ask, which now overlaps with our compiling.
     for (Family& family : families_) {
       const Step step{module_.plan(), module_.plan().groups[family.steps[0]], all_};
       for (const Candidate& candidate : candidates(step)) {
-        if (candidate.from_library) family.entries.push_back({make(candidate)});
+        if (candidate.from_library && family.entries.size() < most) {
+          family.entries.push_back({make(candidate)});
+        }
       }
     }
   }
 
   void adopt(const Family& family, const SharedRoutine& routine, Routines& into) const {
     for (const size_t step : family.steps) {
-      into[step] = step == family.steps[0] ? routine : make_named(step, routine->name);
+      into[step] =
+          step == family.steps[0] ? routine : make_tactic(step, tactic_hash(routine->name));
       if (!into[step]) into[step] = generic_[step];
     }
   }
@@ -204,7 +212,8 @@ class Tuner {
     const std::vector<Tensor> expected = rehearsal.results(step, generic_[step]);
     std::vector<Entry> finalists;
     for (const Entry& entry : timed) {
-      report += str("\n  {:8.2f} us  {}", 1000 * entry.time, entry.routine->name);
+      report += str("\n  {:8.2f} us  {:#018x}  {}", 1000 * entry.time,
+                    tactic_hash(entry.routine->name), entry.routine->name);
       const bool is_close = finalists.empty() || (finalists.size() < kFinalists &&
                                                   entry.time <= 1.1F * finalists[0].time + 0.001F);
       const bool is_first_own = family.fastest_own.empty() && !entry.routine->launches[0].vendor;
@@ -263,11 +272,12 @@ Routines untimed_routines(const CudaModule& module, const Setting& setting,
       continue;
     }
     const Candidates own = candidates(step);
-    const Candidate* best =
-        own.size() > 1
-            ? find_named(own, remembered(options, signature(module.environment(), own)).own)
-            : nullptr;
-    routines.push_back(make_routine(module.environment(), best != nullptr ? *best : own[0],
+    const Environment& environment = module.environment();
+    const auto choice = own.size() > 1
+                            ? remembered(environment, options, signature(environment, own))
+                            : std::nullopt;
+    const Candidate* best = choice ? find_tactic(own, choice->own) : nullptr;
+    routines.push_back(make_routine(environment, best != nullptr ? *best : own[0],
                                     module.jit_options(options, urgency)));
   }
   return routines;

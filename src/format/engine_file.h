@@ -1,10 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "format/profile.h"
+#include "format/tactic_choice.h"
+#include "format/tensor_format.h"
 #include "ir/graph.h"
 
 namespace tk {
@@ -19,6 +22,9 @@ struct EngineSettings {
   bool cudnn = true;
   size_t workspace_limit = SIZE_MAX;  ///< The most scratch memory that a tactic may take.
   int profiling_verbosity = 0;        ///< The value of `nvinfer1::ProfilingVerbosity`.
+  int max_aux_streams = 0;
+  int max_tactics = 0;    ///< The most that are timed for one layer. 0 leaves it to the level.
+  TacticChoices tactics;  ///< From the build's timing cache.
   bool operator==(const EngineSettings&) const = default;
 };
 
@@ -36,6 +42,10 @@ struct EngineFile {
   /// At least one. Each has shapes for every input, and may have values for a shape input.
   std::vector<Profile> profiles;
   std::vector<PluginLibrary> libraries;
+  /// Both by position among the inputs and then the outputs. The graph has every tensor row-major
+  /// and on the device, and is adapted to these when it is loaded.
+  std::map<uint32_t, TensorFormat> formats;
+  std::set<uint32_t> shape_outputs;
   /// What it was read from. The graph's weights point into it.
   Bytes bytes;
 };

@@ -42,7 +42,9 @@ HeaderStatus check_header(std::string_view start) {
   const StoredHeader header = load(start);
   const EngineHeader& fields = header.fields;
   if (header.checksum != checksum_of(header) || fields.version == 0) return HeaderStatus::damaged;
-  if (fields.version > kEngineVersion || fields.needs != 0) return HeaderStatus::newer;
+  if (fields.version > kEngineVersion || (fields.needs & ~kKnownNeeds) != 0) {
+    return HeaderStatus::newer;
+  }
   if (fields.file_size < kEngineHeaderSize ||
       fields.graph_size > fields.file_size - kEngineHeaderSize) {
     return HeaderStatus::damaged;

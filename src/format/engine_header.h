@@ -13,9 +13,13 @@ namespace tk {
 constexpr size_t kEngineHeaderSize = 64;
 constexpr uint32_t kEngineVersion = 1;
 
+/// The caller's tensors are not all row-major and on the device.
+constexpr uint32_t kNeedsFormats = 1U << 3;
+constexpr uint32_t kKnownNeeds = kNeedsFormats;
+
 struct EngineHeader {
   uint32_t version = kEngineVersion;
-  uint32_t needs = 0;  ///< One bit for each feature that a reader must have. None is assigned.
+  uint32_t needs = 0;  ///< One bit for each feature that a reader must have.
   uint64_t graph_size = 0;
   uint64_t file_size = 0;
   Digest checksum;  ///< Of all that follows the header.

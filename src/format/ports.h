@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
+#include "format/engine_file.h"
 
 namespace tk {
 
@@ -17,10 +17,15 @@ struct Port {
   /// An output with a size that only a run can tell.
   bool is_data_dependent = false;
   std::optional<Dim> rank;  ///< As in `Output`.
+  TensorFormat format;
+  /// The elements of a shape output, which the host computes from the sizes of the inputs.
+  std::optional<Dims> values;
 };
 
 /// The inputs in order, then the outputs. An output may have the name of an input.
 std::vector<Port> ports_of(const Graph& graph);
+/// The same, with the file's formats and shape outputs. Fails on one that does not suit its tensor.
+std::vector<Port> ports_of(const EngineFile& file);
 
 /// The input whose elements `node` reads, if it is a `read_dims` of an integer input that is at
 /// most reshaped and widened on the way. In a top-level graph, that makes it a shape input.

@@ -47,8 +47,9 @@ class GraphReader {
       expressions_.push_back(read_expression(*expression));
     }
     for (const stored::Source* source : *engine.sources()) {
-      sources_.push_back(
-          std::make_shared<Source>(Source{text(source->name()), text(source->op_type())}));
+      sources_.push_back(std::make_shared<Source>(
+          Source{text(source->name()), text(source->op_type()),
+                 source->metadata() != nullptr ? text(source->metadata()) : ""}));
     }
     read_graph(*engine.graph(), *graph);
 
@@ -60,7 +61,10 @@ class GraphReader {
                                  .cublas = settings.cublas(),
                                  .cudnn = settings.cudnn(),
                                  .workspace_limit = settings.workspace_limit(),
-                                 .profiling_verbosity = settings.profiling_verbosity()},
+                                 .profiling_verbosity = settings.profiling_verbosity(),
+                                 .max_aux_streams = settings.max_aux_streams(),
+                                 .max_tactics = settings.max_tactics(),
+                                 .tactics = read_tactics(settings)},
                     .graph = graph};
     for (const stored::Profile* profile : *engine.profiles()) {
       file.profiles.push_back({read_bounds(*profile->shapes()), read_bounds(*profile->values())});
@@ -71,6 +75,7 @@ class GraphReader {
             {text(library->name()), weights_.slice(library->offset(), library->size())});
       }
     }
+    read_boundary(engine, file);
     return file;
   }
 
@@ -198,6 +203,29 @@ class GraphReader {
     }
   }
 
+  static TacticChoices read_tactics(const stored::Settings& settings) {
+    TacticChoices choices;
+    if (settings.tactics() == nullptr) return choices;
+    for (const stored::Choice* choice : *settings.tactics()) {
+      choices[{choice->key_low(), choice->key_high()}] = {choice->fastest(), choice->own(),
+                                                          choice->milliseconds()};
+    }
+    return choices;
+  }
+
+  void read_boundary(const stored::Engine& engine, EngineFile& file) {
+    if (const Positions* ports = engine.shape_outputs()) {
+      file.shape_outputs.insert(ports->begin(), ports->end());
+    }
+    if (engine.formats() == nullptr) return;
+    for (const stored::Format* format : *engine.formats()) {
+      const std::string name = text(format->name());
+      const auto found = std::ranges::find(tensor_formats(), name, &TensorFormat::name);
+      if (found == tensor_formats().end()) fail_unknown("tensor format", name);
+      file.formats[format->port()] = *found;
+    }
+  }
+
   std::map<std::string, Bounds> read_bounds(
       const flatbuffers::Vector<flatbuffers::Offset<stored::Bounds>>& stored) {
     std::map<std::string, Bounds> by_input;
@@ -240,7 +268,7 @@ void check_input(const Port& input, const Profile& profile) {
 void check_inputs(const EngineFile& file) {
   if (file.profiles.empty()) fail(Fault::invalid_model, "it has no profile");
   std::set<std::string> names;
-  for (const Port& port : ports_of(*file.graph)) {
+  for (const Port& port : ports_of(file)) {
     if (!port.is_input) break;
     if (!names.insert(port.name).second) {
       fail(Fault::invalid_model, "two inputs are named '{}'", port.name);

@@ -77,15 +77,26 @@ class GraphWriter {
       return stored::CreateProfile(out_, shapes, values);
     });
     const EngineSettings& chosen = file.settings;
+    const auto tactics = optional_list(chosen.tactics, [&](const auto& entry) {
+      const auto& [key, choice] = entry;
+      return stored::CreateChoice(out_, key.low, key.high, choice.fastest, choice.own,
+                                  choice.milliseconds);
+    });
     const auto settings = stored::CreateSettings(
         out_, word(to_string(chosen.precision)), chosen.optimization_level, chosen.tf32,
-        chosen.cublas, chosen.cudnn, chosen.workspace_limit, chosen.profiling_verbosity);
+        chosen.cublas, chosen.cudnn, chosen.workspace_limit, chosen.profiling_verbosity,
+        chosen.max_aux_streams, chosen.max_tactics, tactics);
     const auto name = out_.CreateString(file.name);
     const auto expressions = out_.CreateVector(expressions_);
     const auto sources = out_.CreateVector(sources_);
     const auto libraries = write_libraries(file.libraries);
+    const auto formats = optional_list(file.formats, [&](const auto& entry) {
+      return stored::CreateFormat(out_, entry.first, word(entry.second.name));
+    });
+    const auto shape_outputs =
+        optional_list(file.shape_outputs, [](uint32_t port) { return port; });
     out_.Finish(stored::CreateEngine(out_, name, settings, profiles, symbols, expressions, sources,
-                                     graph, libraries));
+                                     graph, libraries, formats, shape_outputs));
     return out_.Release();
   }
 
@@ -105,6 +116,12 @@ class GraphWriter {
       }
     }
     return out_.CreateVector(written);
+  }
+
+  template <class Items, class Write>
+  auto optional_list(const Items& items, const Write& write) -> decltype(list(items, write)) {
+    if (items.empty()) return {};
+    return list(items, write);
   }
 
   /// A name from our own small vocabulary.
@@ -154,7 +171,8 @@ class GraphWriter {
           source_positions_.insert(source.get(), static_cast<uint32_t>(sources_.size()));
       if (is_new) {
         const auto name = out_.CreateString(source->name);
-        sources_.push_back(stored::CreateSource(out_, name, word(source->op_type)));
+        const auto metadata = source->metadata.empty() ? 0 : out_.CreateString(source->metadata);
+        sources_.push_back(stored::CreateSource(out_, name, word(source->op_type), metadata));
       }
       return *found;
     });
@@ -251,6 +269,7 @@ class GraphWriter {
 Bytes write_engine(EngineFile file) {
   Weights weights;
   const flatbuffers::DetachedBuffer graph = GraphWriter(weights).write(file);
+  const uint32_t needs = file.formats.empty() && file.shape_outputs.empty() ? 0 : kNeedsFormats;
   file = {};
 
   const uint64_t start = weights_start(graph.size());
@@ -261,7 +280,8 @@ Bytes write_engine(EngineFile file) {
   weights.move_to(to + start);
 
   const std::string header =
-      write_header({.graph_size = graph.size(),
+      write_header({.needs = needs,
+                    .graph_size = graph.size(),
                     .file_size = bytes.size(),
                     .checksum = digest(bytes.view().substr(kEngineHeaderSize))});
   std::memcpy(to, header.data(), header.size());

@@ -113,4 +113,15 @@ std::optional<size_t> max_byte_size(const Type& type) {
   return byte_size(type.dtype, static_cast<int64_t>(count));
 }
 
+Type narrowed(Type type, const std::map<int, Range>& ranges) {
+  for (Dim& dim : type.shape) {
+    dim = substitute(dim, [&](const Atom& symbol) -> std::optional<Dim> {
+      const auto found = ranges.find(symbol.id);
+      if (found == ranges.end()) return std::nullopt;
+      return Dim::symbol(symbol.id, symbol.name, found->second);
+    });
+  }
+  return type;
+}
+
 }  // namespace tk

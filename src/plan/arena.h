@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -31,5 +32,7 @@ ArenaPlan plan_arena(std::span<const Lifetime> blocks);
 
 /// The most bytes that a tensor of this type can take, if its sizes have bounds.
 std::optional<size_t> max_byte_size(const Type& type);
+/// `type` with each symbol that `ranges` has, by id, confined to that range.
+Type narrowed(Type type, const std::map<int, Range>& ranges);
 
 }  // namespace tk

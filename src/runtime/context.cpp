@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/element.h"
 #include "base/error.h"
 #include "runtime/executor.h"
 #include "runtime/input_shapes.h"
@@ -10,16 +11,16 @@ namespace tk {
 namespace {
 
 /// Nothing if there is no bound, or none that memory could reach.
-std::optional<size_t> size_bound(const Type& type, const Bindings& bindings) {
+std::optional<size_t> size_bound(const Port& port, const Bindings& bindings) {
   constexpr int64_t kMaxElements = int64_t{1} << 56;
   std::optional<int64_t> count = 1;
-  for (const Dim& dim : type.shape) {
+  for (const Dim& dim : stored_shape(port.format, port.type.shape)) {
     const int64_t high = bindings.substitute(dim).range().high;
     if (high <= 0) return 0;
     count = count && high <= kMaxElements / *count ? std::optional(*count * high) : std::nullopt;
   }
   if (!count) return std::nullopt;
-  return byte_size(type.dtype, *count);
+  return byte_size(port.type.dtype, *count);
 }
 
 /// Takes off the axes that only pad an output to its highest rank, once its rank is known.
@@ -56,8 +57,7 @@ struct Context::State {
       if (port.is_input && endpoint.address == nullptr && element_count(*inputs.find(i)) != 0) {
         fail(Fault::invalid_argument, "input '{}' has no address", port.name);
       }
-      if (port.is_data_dependent && !endpoint.allocator.allocate &&
-          !size_bound(port.type, bindings)) {
+      if (port.is_data_dependent && !endpoint.allocator.allocate && !size_bound(port, bindings)) {
         fail(Fault::invalid_argument,
              "the size of output '{}' depends on the data and has no bound, so no buffer is sure "
              "to hold it; give it an output allocator",
@@ -66,10 +66,21 @@ struct Context::State {
     }
   }
 
+  void write_shape_outputs(const Bindings& bindings) const {
+    for (const uint32_t position : engine->file().shape_outputs) {
+      const Port& port = engine->ports()[position];
+      auto* const to = static_cast<std::byte*>(endpoints[position].address);
+      for (size_t i = 0; to != nullptr && i < port.values->size(); ++i) {
+        write_bits(to, bit_width(port.type.dtype), i, bindings.evaluate((*port.values)[i]));
+      }
+    }
+  }
+
   void run(Stream stream, std::vector<LayerTime>* times) {
     finished_revision.reset();
     const Bindings& bindings = bind();
     check_endpoints(bindings);
+    write_shape_outputs(bindings);
     executor.run(bindings, endpoints, stream, times);
     finished_revision = inputs.revision();
 
@@ -99,8 +110,11 @@ Context::~Context() = default;
 
 const Engine& Context::engine() const { return *state_->engine; }
 
-void Context::select_profile(int index) {
-  if (index != selected_profile()) state_->inputs.select_profile(index);
+void Context::select_profile(int index, Stream stream) {
+  if (index == selected_profile()) return;
+  state_->inputs.check_profile(index);
+  state_->executor.select_profile(index, stream);
+  state_->inputs.select_profile(index);
 }
 
 int Context::selected_profile() const { return state_->inputs.selected_profile(); }
@@ -133,6 +147,11 @@ void Context::set_output_allocator(int port, OutputAllocator allocator) {
     fail(Fault::invalid_argument, "'{}' is an input, and takes no allocator",
          state_->port(port).name);
   }
+  if (state_->port(port).values && allocator.allocate) {
+    fail(Fault::invalid_argument,
+         "'{}' is a shape output, and takes a host address but no allocator",
+         state_->port(port).name);
+  }
   state_->endpoints[port].allocator = std::move(allocator);
 }
 
@@ -145,6 +164,8 @@ std::vector<int> Context::unspecified_inputs() const {
 }
 
 void Context::check_shapes() { state_->bind(); }
+
+void Context::infer_shapes() { state_->write_shape_outputs(state_->bind()); }
 
 Ints Context::shape(int port) {
   const Port& tensor = state_->port(port);
@@ -166,8 +187,8 @@ Ints Context::shape(int port) {
 }
 
 std::optional<size_t> Context::max_output_size(int port) {
-  const Type& type = state_->port(port).type;
-  return size_bound(type, unspecified_inputs().empty() ? state_->bind() : Bindings());
+  const Port& tensor = state_->port(port);
+  return size_bound(tensor, unspecified_inputs().empty() ? state_->bind() : Bindings());
 }
 
 size_t Context::arena_size() { return state_->executor.arena_size(state_->bind()); }
@@ -179,6 +200,8 @@ void Context::set_temporary_allocator(Allocator allocator) {
 }
 
 DebugTensors& Context::debug_tensors() const { return state_->executor.debug_tensors(); }
+
+LaunchOptions& Context::launch_options() { return state_->executor.launch_options(); }
 
 void Context::enqueue(Stream stream) { state_->run(stream, nullptr); }
 

@@ -12,9 +12,10 @@ namespace tk {
 class DebugTensors;
 
 enum class ArenaStrategy {
-  reserved,   ///< `Engine::arena_size()` bytes, allocated with the context.
-  on_demand,  ///< Grown when a shape needs more.
-  caller,     ///< Given through `Context::set_arena`.
+  reserved,     ///< `Engine::arena_size()` bytes, allocated with the context.
+  per_profile,  ///< Enough for the selected profile, allocated as it is selected.
+  on_demand,    ///< Grown when a shape needs more.
+  caller,       ///< Given through `Context::set_arena`.
 };
 
 struct ContextOptions {
@@ -49,14 +50,15 @@ class Context {
 
   const Engine& engine() const;
 
-  /// Starts at 0. A change forgets the input shapes.
-  void select_profile(int index);
+  /// Starts at 0. A change forgets the input shapes. Memory that earlier runs used may be released
+  /// once `stream` is idle.
+  void select_profile(int index, Stream stream = nullptr);
   int selected_profile() const;
 
   /// Fails on a wrong rank or a size outside the profile. An input that the profile allows only one
   /// shape needs no call.
   void set_input_shape(int port, std::span<const int64_t> shape);
-  /// A device address, or a host address for a shape input. Null unsets it.
+  /// A device address, or a host address for a shape tensor. Null unsets it.
   void set_address(int port, const void* address);
   const void* address(int port) const;
   /// It takes precedence over the output's address. An empty one unsets it.
@@ -66,6 +68,8 @@ class Context {
   std::vector<int> unspecified_inputs() const;
   /// Fails if an input is unspecified, if two disagree, or if the model cannot take their sizes.
   void check_shapes();
+  /// Checks the shapes, and writes each shape output that has an address. A run does this too.
+  void infer_shapes();
   /// -1 for a size that is not known yet. Those that depend on data are known from the end of a run
   /// until the inputs' shapes change. For an output, once no input is unspecified, it fails as
   /// `check_shapes` does.
@@ -83,6 +87,8 @@ class Context {
   void set_temporary_allocator(Allocator allocator);
 
   DebugTensors& debug_tensors() const;
+  /// The context supplies the auxiliary streams that these lack.
+  LaunchOptions& launch_options();
 
   /// For an engine that `is_capturable` and shapes that it has seen, this allocates nothing, takes
   /// no shared lock and does not wait.

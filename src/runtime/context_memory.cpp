@@ -14,10 +14,20 @@ constexpr size_t kMaxWaste = 16;
 }  // namespace
 
 ContextMemory::ContextMemory(const Engine& engine, ArenaStrategy strategy)
-    : device_(engine.device()), strategy_(strategy) {
+    : engine_(engine), device_(engine.device()), strategy_(strategy) {
   const size_t size = engine.arena_size();
   if (strategy != ArenaStrategy::reserved || size == 0) return;
   arena_ = {device_.allocate(size), size};
+  is_reserved_ = true;
+}
+
+void ContextMemory::select_profile(int index, Stream stream) {
+  if (strategy_ != ArenaStrategy::per_profile) return;
+  const size_t size = lent_ != nullptr ? 0 : engine_.arena_size(index);
+  if (size == arena_.size) return;
+  if (arena_.memory.use_count() == 1) device_.synchronize(stream);
+  arena_ = {};
+  if (size != 0) arena_ = {device_.allocate(size), size};
   is_reserved_ = true;
 }
 
@@ -59,7 +69,11 @@ void* ContextMemory::arena(size_t size, bool is_promised, Stream stream) {
 }
 
 void ContextMemory::pin_arena() {
-  if (pinned_.empty() || pinned_.back() != arena_.memory) pinned_.push_back(arena_.memory);
+  const auto pin = [&](const Block& block) {
+    if (std::ranges::count(pinned_, block.memory) == 0) pinned_.push_back(block.memory);
+  };
+  pin(arena_);
+  for (const std::shared_ptr<Block>& block : temporaries_) pin(*block);
 }
 
 Buffer ContextMemory::temporary(size_t size, Stream stream) {

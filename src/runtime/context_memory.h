@@ -22,6 +22,9 @@ class ContextMemory {
  public:
   ContextMemory(const Engine& engine, ArenaStrategy strategy);
 
+  /// Under `ArenaStrategy::per_profile`, replaces the arena by one of the profile's size. If that
+  /// fails, the next run allocates what it needs.
+  void select_profile(int index, Stream stream);
   /// The caller's arena, which is used in place of its own. Null takes it back.
   void lend(void* arena, size_t size);
   /// Releases the temporary memory, and takes it from `allocator` from now on, unless that is
@@ -31,7 +34,8 @@ class ContextMemory {
   /// `is_promised` says that the size reported to the caller covers this need, so that a lent arena
   /// which is too small is an error.
   void* arena(size_t size, bool is_promised, Stream stream);
-  /// Keeps the present arena for good: a graph that the caller captured refers to it.
+  /// Keeps the present arena and temporaries for good: a graph that the caller captured refers to
+  /// them.
   void pin_arena();
 
   Buffer temporary(size_t size, Stream stream);
@@ -45,13 +49,14 @@ class ContextMemory {
   /// If it fails, the block is left empty.
   void grow(Block& block, size_t size, Stream stream);
 
+  const Engine& engine_;
   Device& device_;
   ArenaStrategy strategy_;
   Allocator temporary_allocator_;
   void* lent_ = nullptr;
   size_t lent_size_ = 0;
   Block arena_;
-  bool is_reserved_ = false;  ///< `arena_` is the one allocated at the start.
+  bool is_reserved_ = false;  ///< `arena_` was allocated for a profile, or for all.
   std::vector<DeviceMemory> pinned_;
   std::vector<std::shared_ptr<Block>> temporaries_;  ///< One is idle while it has no other owner.
 };

@@ -8,11 +8,13 @@
 #include <string>
 
 #include "base/log.h"
+#include "format/tactic_choice.h"
 #include "ir/graph.h"
 
 namespace tk {
 
 class RuntimeCache;
+struct Layer;
 
 /// A CUstream. The CPU device ignores it.
 using Stream = void*;
@@ -30,7 +32,14 @@ struct DeviceOptions {
   bool cublas = true;
   bool cudnn = true;
   size_t workspace_limit = SIZE_MAX;  ///< A tactic that needs more scratch memory does not compete.
+  int max_aux_streams = 0;            ///< Beside the caller's, for layers that are independent.
+  int tuning_level = 3;               ///< From 0, which times nothing, to 5, which times all.
+  int max_tactics = 0;                ///< Timed for one layer. 0 leaves it to the level.
+  TacticChoices tactics;              ///< These go before those of a runtime cache.
 };
+
+/// Ranges narrower than the declared ones, by symbol.
+using SymbolRanges = std::map<int, Range>;
 
 /// When kernels are compiled for the exact sizes of a program.
 enum class Specialization {
@@ -44,6 +53,17 @@ struct ProgramOptions {
   bool cuda_graphs = false;
   std::shared_ptr<RuntimeCache> cache;  ///< May be null.
   Progress progress;
+  SymbolRanges
+      ranges;  ///< The sizes lie in these, so the arena must fit `arena_bound_within` them.
+};
+
+/// How a GPU is to launch a run. None of it changes a result.
+struct LaunchOptions {
+  /// At least `Module::aux_stream_count()`. They fork from the run's stream, and rejoin it.
+  std::vector<Stream> aux_streams;
+  size_t persisting_size = 0;  ///< The bytes of L2 cache in which activations may persist.
+  /// Names the NVTX range of each layer. If it is empty, there are none.
+  std::function<std::string(const Layer&)> range_name;
 };
 
 /// The device addresses for one run. Tensors are dense and row-major, aligned to their element
@@ -53,6 +73,7 @@ struct Frame {
   std::span<void* const> outputs;
   void* arena = nullptr;  ///< `Program::arena_size()` bytes, aligned to 256, with any contents.
   Stream stream = nullptr;
+  const LaunchOptions* launch = nullptr;  ///< If null, everything goes on `stream`.
 };
 
 /// A layer's use of one tensor in memory.
@@ -110,6 +131,11 @@ class Module {
   /// No program needs a larger arena, given the ranges of the symbols. Nothing if there is no
   /// bound.
   virtual std::optional<size_t> arena_bound() const = 0;
+  /// The same for the programs that are made with these ranges.
+  virtual std::optional<size_t> arena_bound_within(const SymbolRanges& /*ranges*/) const {
+    return arena_bound();
+  }
+  virtual int aux_stream_count() const { return 0; }
   virtual std::vector<Layer> layers() const = 0;
   /// `bindings` has every symbol in the graph, and meets the requirements of its nodes.
   virtual std::unique_ptr<Program> program(const Bindings& bindings,

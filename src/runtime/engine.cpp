@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/boundary.h"
 #include "runtime/schedule.h"
 
 namespace tk {
@@ -11,14 +12,20 @@ DeviceOptions device_options(const EngineSettings& settings, DeviceOptions optio
   options.cublas = options.cublas && settings.cublas;
   options.cudnn = options.cudnn && settings.cudnn;
   options.workspace_limit = std::min<size_t>(options.workspace_limit, settings.workspace_limit);
+  options.max_aux_streams = settings.max_aux_streams;
+  options.tuning_level = settings.optimization_level;
+  options.max_tactics = settings.max_tactics;
+  options.tactics = settings.tactics;
   return options;
 }
 
 Engine::Engine(EngineFile file, std::shared_ptr<Device> device, const PluginLoader& plugins)
     : file_(std::move(file)),
       device_(std::move(device)),
-      ports_(ports_of(*file_.graph)),
-      schedule_(std::make_unique<Schedule>(make_schedule(*file_.graph, *device_, plugins))) {}
+      ports_(ports_of(file_)),
+      adapted_(adapt_boundary(file_.graph, ports_)),
+      schedule_(std::make_unique<Schedule>(
+          make_schedule(*adapted_, file_.graph->inputs(), *device_, plugins))) {}
 
 Engine::~Engine() = default;
 
@@ -37,6 +44,47 @@ size_t Engine::arena_size() const {
   size_t size = 0;
   for (const Stage& stage : schedule_->stages) size = std::max(size, stage.arena_bound.value_or(0));
   return size;
+}
+
+size_t Engine::arena_size(int profile) const {
+  const SymbolRanges ranges = ranges_of(profile);
+  if (ranges.empty()) return arena_size();
+  size_t size = 0;
+  for (const Stage& stage : schedule_->stages) {
+    if (stage.arena_bound) size = std::max(size, stage.module->arena_bound_within(ranges).value());
+  }
+  return size;
+}
+
+SymbolRanges Engine::ranges_of(int profile) const {
+  SymbolRanges ranges;
+  if (file_.profiles.size() == 1) return ranges;
+  const auto narrow = [&](const Dim& dim, const Bounds& bounds, size_t position) {
+    const auto symbol = dim.symbol_id();
+    if (!symbol || position >= bounds.min.size()) return;
+    Range& range = ranges.try_emplace(*symbol, dim.range()).first->second;
+    range.high = std::clamp(bounds.max[position], range.low, range.high);
+    range.low = std::clamp(bounds.min[position], range.low, range.high);
+  };
+  const auto& [shapes, values] = file_.profiles.at(profile);
+  for (const Port& port : std::span(ports_).first(input_count())) {
+    const Shape& shape = port.type.shape;
+    for (size_t i = 0; i < shape.size(); ++i) narrow(shape[i], shapes.at(port.name), i);
+  }
+  for (const ShapeRead& read : schedule_->shape_reads) {
+    const auto bounds = values.find(ports_[read.input].name);
+    if (bounds == values.end()) continue;
+    for (size_t i = 0; i < read.values.size(); ++i) narrow(read.values[i].dim, bounds->second, i);
+  }
+  return ranges;
+}
+
+int Engine::aux_stream_count() const {
+  int count = 0;
+  for (const Stage& stage : schedule_->stages) {
+    count = std::max(count, stage.module->aux_stream_count());
+  }
+  return count;
 }
 
 bool Engine::is_bounded() const {

@@ -42,6 +42,12 @@ class Engine {
   /// An arena that serves every profile. It leaves out work whose sizes have no bound or depend on
   /// data, which takes temporary memory when it does not fit.
   size_t arena_size() const;
+  /// The same for one profile.
+  size_t arena_size(int profile) const;
+  /// What a profile allows of the inputs' symbols. Empty if the engine has no other profile.
+  SymbolRanges ranges_of(int profile) const;
+  /// The streams that a run takes beside the caller's.
+  int aux_stream_count() const;
   /// Whether `arena_size()` is all the memory that any run needs.
   bool is_bounded() const;
   /// Whether a run only enqueues, so that the caller can capture it in a CUDA graph.
@@ -53,6 +59,7 @@ class Engine {
   EngineFile file_;
   std::shared_ptr<Device> device_;
   std::vector<Port> ports_;
+  std::shared_ptr<const Graph> adapted_;  ///< What the schedule points into.
   std::unique_ptr<const Schedule> schedule_;
 };
 

@@ -27,6 +27,15 @@ Executor::Executor(const Engine& engine, const ContextOptions& options)
     if (stage.plugin) attached_.push_back({stage.plugin->attach(), stage.symbols, stage.outputs});
     programs_.emplace_back(stage.plugin ? attached_.back() : stage, options.cached_shapes);
   }
+  for (int i = engine.aux_stream_count(); i > 0; --i)
+    aux_streams_.push_back(device_.create_stream());
+  select_profile(0, nullptr);
+}
+
+void Executor::select_profile(int index, Stream stream) {
+  SymbolRanges ranges = engine_.ranges_of(index);
+  memory_.select_profile(index, stream);
+  options_.ranges = std::move(ranges);
 }
 
 void Executor::run(const Bindings& inputs, std::span<const Endpoint> endpoints, Stream stream,
@@ -36,6 +45,11 @@ void Executor::run(const Bindings& inputs, std::span<const Endpoint> endpoints, 
   stream_ = stream;
   times_ = times;
   if (times != nullptr) time_positions_.assign(schedule_.stages.size(), {});
+
+  std::vector<Stream>& aux_streams = launch_options_.aux_streams;
+  while (aux_streams.size() < aux_streams_.size()) {
+    aux_streams.push_back(aux_streams_[aux_streams.size()].get());
+  }
 
   const Routine& main = schedule_.main;
   for (size_t i = 0; i < main.inputs.size(); ++i) {
@@ -79,7 +93,8 @@ void Executor::perform(const Launch& launch, const Step& /*step*/) {
   const Frame frame{.inputs = frame_inputs_,
                     .outputs = frame_outputs_,
                     .arena = memory_.arena(program.arena_size(), is_promised, stream_),
-                    .stream = stream_};
+                    .stream = stream_,
+                    .launch = &launch_options_};
   if (is_capturing) {
     memory_.pin_arena();
     cached.is_pinned = true;
@@ -253,6 +268,7 @@ void* Executor::output_address(int output, size_t size) {
   const int port = engine_.input_count() + output;
   const std::string& name = engine_.ports()[port].name;
   const Endpoint& endpoint = endpoints_[port];
+  if (engine_.ports()[port].values) return nullptr;  // The host writes a shape output.
   if (endpoint.allocator.allocate) {
     void* address = endpoint.allocator.allocate(std::max<size_t>(size, 1), stream_);
     if (address == nullptr) {

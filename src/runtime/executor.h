@@ -25,6 +25,9 @@ class Executor {
 
   ContextMemory& memory() { return memory_; }
   DebugTensors& debug_tensors() { return debug_tensors_; }
+  LaunchOptions& launch_options() { return launch_options_; }
+  /// Programs are planned, and the arena is sized, for this profile from now on.
+  void select_profile(int index, Stream stream);
 
   /// `inputs` binds what the engine's inputs give, and meets the requirements on that. There is one
   /// endpoint for each port. With `times`, it waits for each stage and records its layers there.
@@ -65,6 +68,8 @@ class Executor {
   const Schedule& schedule_;
   Device& device_;
   ProgramOptions options_;
+  LaunchOptions launch_options_;
+  std::vector<std::shared_ptr<void>> aux_streams_;  ///< For those that the caller does not give.
   ContextMemory memory_;
   DebugTensors debug_tensors_;
   std::deque<Stage> attached_;          ///< This context's own instances of the plugins.

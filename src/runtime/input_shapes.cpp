@@ -18,13 +18,17 @@ InputShapes::InputShapes(const Engine& engine) : engine_(engine), inputs_(engine
   select_profile(0);
 }
 
-void InputShapes::select_profile(int index) {
+void InputShapes::check_profile(int index) const {
   const std::vector<Profile>& profiles = engine_.file().profiles;
   if (index < 0 || index >= std::ssize(profiles)) {
     fail(Fault::invalid_argument, "there is no profile {}: the engine has {}", index,
          profiles.size());
   }
-  const Profile& profile = profiles[index];
+}
+
+void InputShapes::select_profile(int index) {
+  check_profile(index);
+  const Profile& profile = engine_.file().profiles[index];
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const std::string& name = engine_.ports()[i].name;
     const Bounds& bounds = profile.shapes.at(name);

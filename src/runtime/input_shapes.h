@@ -12,6 +12,8 @@ class InputShapes {
  public:
   explicit InputShapes(const Engine& engine);
 
+  /// Fails if the engine has no such profile.
+  void check_profile(int index) const;
   /// Keeps only the shapes that the profile leaves no choice about.
   void select_profile(int index);
   int selected_profile() const { return profile_; }

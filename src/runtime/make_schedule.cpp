@@ -88,8 +88,9 @@ class RoutineMaker {
   RoutineMaker(Scheduling& shared, const Graph& graph, Role role, KnownInputs known = {})
       : shared_(shared), graph_(graph), role_(role), known_(std::move(known)) {}
 
-  Routine make() {
-    for (const Value input : graph_.inputs()) expect(input.shape(), routine_.input_sizes);
+  /// `declared` has the shapes that the routine is called with.
+  Routine make(const Values& declared) {
+    for (const Value input : declared) expect(input.shape(), routine_.input_sizes);
     if (role_ == Role::main) {
       add_shape_reads();
       shared_.is_given = shared_.is_bound;
@@ -361,7 +362,7 @@ class RoutineMaker {
     for (size_t i = scalar_count(step); i < step.inputs.size(); ++i) {
       if (is_inlined(step, i)) known[parameter(callee, i).id()] = *constant_of(step.inputs[i]);
     }
-    return RoutineMaker(shared_, callee, role, std::move(known)).make();
+    return RoutineMaker(shared_, callee, role, std::move(known)).make(callee.inputs());
   }
 
   /// After the callees, which must not see the symbols that the results bind.
@@ -432,10 +433,11 @@ class RoutineMaker {
 
 }  // namespace
 
-Schedule make_schedule(const Graph& graph, Device& device, const PluginLoader& plugins) {
+Schedule make_schedule(const Graph& graph, const Values& inputs, Device& device,
+                       const PluginLoader& plugins) {
   Scheduling shared{
       .device = device, .plugins = plugins, .is_bound = std::vector<bool>(graph.symbols().size())};
-  shared.schedule.main = RoutineMaker(shared, graph, RoutineMaker::Role::main).make();
+  shared.schedule.main = RoutineMaker(shared, graph, RoutineMaker::Role::main).make(inputs);
   return std::move(shared.schedule);
 }
 

@@ -8,14 +8,15 @@ CachedProgram& ProgramCache::get(const Bindings& bindings, const ProgramOptions&
   key_.clear();
   for (const int symbol : stage_->symbols) key_.push_back(bindings.find(symbol).value());
 
-  const auto found =
-      std::ranges::find_if(entries_, [&](const auto& entry) { return entry->key == key_; });
+  const auto found = std::ranges::find_if(entries_, [&](const auto& entry) {
+    return entry->key == key_ && entry->ranges == options.ranges;
+  });
   if (found != entries_.end()) {
     std::rotate(entries_.begin(), found, found + 1);
     return *entries_.front();
   }
 
-  auto made = std::make_unique<CachedProgram>(CachedProgram{.key = key_});
+  auto made = std::make_unique<CachedProgram>(CachedProgram{.key = key_, .ranges = options.ranges});
   for (const Type& type : stage_->outputs) {
     made->output_sizes.push_back(
         byte_size(type.dtype, element_count(bindings.evaluate(type.shape))));

@@ -9,7 +9,8 @@ namespace tk {
 
 /// A stage at one set of sizes.
 struct CachedProgram {
-  Ints key;  ///< The values of the stage's symbols.
+  Ints key;             ///< The values of the stage's symbols.
+  SymbolRanges ranges;  ///< Those that its arena was planned within.
   std::unique_ptr<Program> program;
   std::vector<size_t> output_sizes;  ///< In bytes.
   /// A graph that the caller captured refers to it, so it is never evicted.

@@ -14,6 +14,7 @@ namespace {
 using Entries = std::map<Digest, Bytes>;
 
 constexpr std::string_view kMagic = "KILNRTC1";
+constexpr std::string_view kChoiceTag = "tactic";
 
 template <class T>
 void append(std::string& bytes, const T& value) {
@@ -68,6 +69,12 @@ Entries decode(std::string_view bytes) {
   return entries;
 }
 
+std::optional<TacticChoice> decode_choice(std::string_view bytes) {
+  constexpr size_t kSize = kChoiceTag.size() + 2 * sizeof(uint64_t) + sizeof(float);
+  if (bytes.size() != kSize || take(bytes, kChoiceTag.size()) != kChoiceTag) return std::nullopt;
+  return TacticChoice{take<uint64_t>(bytes), take<uint64_t>(bytes), take<float>(bytes)};
+}
+
 /// Private to the user, since what is in it gets executed.
 void make_folders(const std::string& path) {
   for (size_t end = 0; end != std::string::npos;) {
@@ -98,6 +105,28 @@ void RuntimeCache::insert(const Digest& key, std::string_view value) {
   write_entry(key, copy);
 }
 
+std::optional<TacticChoice> RuntimeCache::find_choice(const Digest& key) {
+  const std::optional<Bytes> value = find(key);
+  return value ? decode_choice(value->view()) : std::nullopt;
+}
+
+void RuntimeCache::insert(const Digest& key, const TacticChoice& choice) {
+  std::string value(kChoiceTag);
+  append(value, choice.fastest);
+  append(value, choice.own);
+  append(value, choice.milliseconds);
+  insert(key, value);
+}
+
+TacticChoices RuntimeCache::choices() const {
+  const std::scoped_lock lock(mutex_);
+  TacticChoices choices;
+  for (const auto& [key, value] : entries_) {
+    if (const auto choice = decode_choice(value.view())) choices.emplace(key, *choice);
+  }
+  return choices;
+}
+
 std::string RuntimeCache::serialize() const {
   const std::scoped_lock lock(mutex_);
   return encode(entries_);
@@ -107,6 +136,11 @@ void RuntimeCache::merge(std::string_view serialized) {
   for (const auto& [key, value] : decode(serialized)) {
     if (!find(key)) insert(key, value.view());
   }
+}
+
+void RuntimeCache::erase(const Digest& key) {
+  const std::scoped_lock lock(mutex_);
+  entries_.erase(key);
 }
 
 void RuntimeCache::reset() {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/bytes.h"
-#include "base/hash.h"
+#include "format/tactic_choice.h"
 
 namespace tk {
 
@@ -25,12 +25,19 @@ class RuntimeCache {
   /// Replaces any earlier value.
   void insert(const Digest& key, std::string_view value);
 
+  /// Nothing if the entry is not a choice of tactic.
+  std::optional<TacticChoice> find_choice(const Digest& key);
+  void insert(const Digest& key, const TacticChoice& choice);
+  /// Those among the entries in memory.
+  TacticChoices choices() const;
+
   /// The entries in memory: those inserted, merged or found. Equal entries give equal bytes.
   std::string serialize() const;
   /// Adds the entries of a serialized cache whose keys are new. Fails with `Fault::invalid_model`,
   /// and changes nothing, if the bytes are damaged or are not a cache.
   void merge(std::string_view serialized);
-  /// Forgets the entries in memory. The folder keeps its files.
+  /// Forgets one entry in memory, or all. The folder keeps its files.
+  void erase(const Digest& key);
   void reset();
   /// The number of entries in memory.
   size_t size() const;

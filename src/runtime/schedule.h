@@ -135,8 +135,10 @@ struct Schedule {
 };
 
 /// Loads the stages onto the device. A graph without host steps gives one. The schedule points into
-/// `graph`. Fails if a symbol is used where nothing has bound it.
-Schedule make_schedule(const Graph& graph, Device& device, const PluginLoader& plugins = {});
+/// `graph`. Fails if a symbol is used where nothing has bound it. The caller gives the shapes
+/// of `inputs`, which are the graph's own unless a format has changed those.
+Schedule make_schedule(const Graph& graph, const Values& inputs, Device& device,
+                       const PluginLoader& plugins = {});
 
 /// The host steps, and between them what `layers_of` gives for each stage.
 std::vector<Layer> list_layers(const Routine& routine,

@@ -269,8 +269,8 @@ TEST_F(Builder, PassesOverNothingInSilence) {
     config->reset();
     return built ? testing::AssertionFailure() << "it built" : logged({cause});
   };
-  config->setFlag(BuilderFlag::kREFIT);
-  EXPECT_TRUE(refuses("kREFIT"));
+  config->setFlag(BuilderFlag::kSAFETY_SCOPE);
+  EXPECT_TRUE(refuses("kSAFETY_SCOPE"));
   config->setDefaultDeviceType(DeviceType::kDLA);
   EXPECT_FALSE(parser->setBuilderConfig(config.get()));
   EXPECT_TRUE(refuses("DLA"));

@@ -32,7 +32,8 @@ void uninstall();
 
 /// What has happened since the process began.
 struct Counters {
-  size_t kernels_run = 0;  ///< Launched directly or by a graph.
+  size_t kernels_run = 0;         ///< Launched directly or by a graph.
+  size_t kernels_persisting = 0;  ///< Of those, the ones with a window of persisting accesses.
   size_t graphs_instantiated = 0;
   size_t graphs_launched = 0;
   size_t graphs_updated = 0;

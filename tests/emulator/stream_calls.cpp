@@ -16,6 +16,7 @@ struct KernelLaunch {
   GridShape shape;
   std::vector<std::byte> parameter;
   void* parameter_address = nullptr;  ///< What `cuGraphKernelNodeGetParams` points to.
+  bool persists = false;
 };
 
 /// One thing that a stream does.
@@ -48,6 +49,7 @@ struct CUgraphExec_st {
 struct CUstream_st {
   tk::emulator::Capture* capture = nullptr;
   std::vector<CUgraphNode> frontier;  ///< What the next captured node will depend on.
+  CUaccessPolicyWindow window{};
 };
 
 struct CUevent_st {
@@ -87,6 +89,11 @@ Capture* capture_of(CUstream stream) {
   return nullptr;
 }
 
+CUaccessPolicyWindow& window_of(CUstream stream) {
+  static CUaccessPolicyWindow of_default;
+  return is_default(stream) ? of_default : stream->window;
+}
+
 void forbid_in(Capture* capture, const char* call) {
   if (capture == nullptr) return;
   capture->invalidated = true;
@@ -101,6 +108,7 @@ void perform(const Work& work) {
   const std::shared_ptr<KernelModule> module = work.launch.module.lock();
   if (!module) refuse(CUDA_ERROR_INVALID_HANDLE, "a graph's kernel has been unloaded");
   ++state().counters.kernels_run;
+  if (work.launch.persists) ++state().counters.kernels_persisting;
   run_grid(*module, work.launch.shape, work.launch.parameter.data(), state().memory,
            state().options.order);
 }
@@ -146,7 +154,9 @@ void launch_kernel(const CUlaunchConfig* config, CUfunction function, void** par
   if (config->numAttrs > 0) {
     refuse(CUDA_ERROR_NOT_SUPPORTED, "clusters and dependent launch need compute capability 9.0");
   }
-  enqueue(config->hStream, {.launch = describe_launch(function, *config, parameters)});
+  KernelLaunch launch = describe_launch(function, *config, parameters);
+  launch.persists = window_of(config->hStream).num_bytes > 0;
+  enqueue(config->hStream, {.launch = std::move(launch)});
 }
 
 // Copies.
@@ -198,6 +208,22 @@ void destroy(Object* object) {
 void create_stream(CUstream* stream, unsigned /*flags*/) {
   require_context();
   *stream = new CUstream_st;
+}
+
+void get_stream_attribute(CUstream stream, CUstreamAttrID /*window*/, CUstreamAttrValue* value) {
+  value->accessPolicyWindow = window_of(stream);
+}
+
+void set_stream_attribute(CUstream stream, CUstreamAttrID id, const CUstreamAttrValue* value) {
+  const CUaccessPolicyWindow& window = value->accessPolicyWindow;
+  if (id != CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW || window.hitRatio < 0 ||
+      window.hitRatio > 1) {
+    refuse(CUDA_ERROR_INVALID_VALUE, "only a window with a hit ratio from 0 to 1 is emulated");
+  }
+  if (window.num_bytes > 0) {
+    device_range(reinterpret_cast<CUdeviceptr>(window.base_ptr), window.num_bytes);
+  }
+  window_of(stream) = window;
 }
 
 void synchronize_stream(CUstream stream) {
@@ -286,7 +312,7 @@ void end_capture(CUstream stream, CUgraph* graph) {
   }
   const std::shared_ptr<Capture> capture = stream->capture->shared_from_this();
   const bool joined = all_lead_to(capture->graph, stream->frontier);
-  for (CUstream member : capture->streams) *member = {};
+  for (CUstream member : capture->streams) *member = {.window = member->window};
   captures().erase(capture);
   if (capture->invalidated) refuse(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "after an earlier error");
   if (!joined) refuse(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "another stream has not joined");
@@ -412,6 +438,8 @@ void add_stream_calls(cuda::Driver& table) {
   table.cuStreamDestroy = call<destroy<CUstream_st>>;
   table.cuStreamSynchronize = call<synchronize_stream>;
   table.cuStreamWaitEvent = call<wait_for_event>;
+  table.cuStreamGetAttribute = call<get_stream_attribute>;
+  table.cuStreamSetAttribute = call<set_stream_attribute>;
   table.cuEventCreate = call<create_event>;
   table.cuEventDestroy = call<destroy<CUevent_st>>;
   table.cuEventRecord = call<record_event>;

@@ -3,8 +3,12 @@
 #include "kiln/trt/engine_settings.h"
 #include "kiln/trt/optimization_profile.h"
 #include "kiln/trt/reporting.h"
+#include "kiln/trt/timing_cache.h"
 
 namespace nvinfer1 {
+
+class IInt8Calibrator;
+class ILayer;
 
 /// docs/compatibility.md says what each does here.
 enum class BuilderFlag : int32_t {
@@ -82,12 +86,17 @@ KILN_ENUM_MAX(RuntimePlatform, 2)
 enum class TilingOptimizationLevel : int32_t { kNONE = 0, kFAST = 1, kMODERATE = 2, kFULL = 3 };
 KILN_ENUM_MAX(TilingOptimizationLevel, 4)
 
+enum class QuantizationFlag : int32_t { kCALIBRATE_BEFORE_FUSION = 0 };
+KILN_ENUM_MAX(QuantizationFlag, 1)
+/// One bit for each `QuantizationFlag`.
+using QuantizationFlags = uint32_t;
+
 /// How to build. Safe to use from several threads: a build takes the settings as it starts.
 class IBuilderConfig : public INoCopy {
  public:
   ~IBuilderConfig() noexcept override = default;
 
-  /// Without effect, as a build times nothing.
+  /// Without effect: tuning has a stream and a procedure of its own.
   virtual void setAvgTimingIterations(int32_t avgTiming) noexcept = 0;
   virtual int32_t getAvgTimingIterations() const noexcept = 0;
   virtual void setProfileStream(cudaStream_t stream) noexcept = 0;
@@ -109,7 +118,8 @@ class IBuilderConfig : public INoCopy {
   /// All are on by default.
   virtual bool setTacticSources(TacticSources tacticSources) noexcept = 0;
   virtual TacticSources getTacticSources() const noexcept = 0;
-  /// 3 by default. 0 skips the rewrites that only add speed.
+  /// 3 by default. From 1 to 5, ever more tactics are timed. 0 times none, and skips the rewrites
+  /// that only add speed.
   virtual void setBuilderOptimizationLevel(int32_t level) noexcept = 0;
   virtual int32_t getBuilderOptimizationLevel() const noexcept = 0;
   virtual void setProfilingVerbosity(ProfilingVerbosity verbosity) noexcept = 0;
@@ -136,6 +146,61 @@ class IBuilderConfig : public INoCopy {
 
   /// Restores every default, and forgets the profiles.
   virtual void reset() noexcept = 0;
+
+  /// For the caller to delete; empty if `size` is 0. Null if the bytes are damaged.
+  virtual ITimingCache* createTimingCache(const void* blob, std::size_t size) const noexcept = 0;
+  /// With a cache and a GPU, a build times the layers that the cache lacks, at each profile's
+  /// `kOPT` shapes. With or without a GPU, the engine carries the cache's choices.
+  virtual bool setTimingCache(const ITimingCache& cache, bool ignoreMismatch) noexcept = 0;
+  virtual const ITimingCache* getTimingCache() const noexcept = 0;
+  /// The most that are timed for one layer. The default, -1, leaves it to the optimization level.
+  virtual void setMaxNbTactics(int32_t maxNbTactics) noexcept = 0;
+  virtual int32_t getMaxNbTactics() const noexcept = 0;
+
+  /// Lets independent layers run side by side on a GPU, which takes more memory. The default, -1,
+  /// uses none.
+  virtual bool setMaxAuxStreams(int32_t nbStreams) noexcept = 0;
+  virtual int32_t getMaxAuxStreams() const noexcept = 0;
+
+  virtual void setPreviewFeature(PreviewFeature feature, bool enable) noexcept = 0;
+  virtual bool getPreviewFeature(PreviewFeature feature) const noexcept = 0;
+  /// A build for Windows fails, as the library does not run there.
+  virtual void setRuntimePlatform(RuntimePlatform runtimePlatform) noexcept = 0;
+  virtual RuntimePlatform getRuntimePlatform() const noexcept = 0;
+  /// There is no remote tuning, so only null or an empty text is accepted.
+  virtual bool setRemoteAutoTuningConfig(const char* config) noexcept = 0;
+  virtual const char* getRemoteAutoTuningConfig() const noexcept = 0;
+
+  /// Without effect, as no tiles span layers.
+  virtual bool setTilingOptimizationLevel(TilingOptimizationLevel level) noexcept = 0;
+  virtual TilingOptimizationLevel getTilingOptimizationLevel() const noexcept = 0;
+  virtual bool setL2LimitForTiling(int64_t size) noexcept = 0;
+  virtual int64_t getL2LimitForTiling() const noexcept = 0;
+
+  /// A layer that has none takes the default device type.
+  virtual void setDeviceType(const ILayer* layer, DeviceType deviceType) noexcept = 0;
+  virtual DeviceType getDeviceType(const ILayer* layer) const noexcept = 0;
+  virtual bool isDeviceTypeSet(const ILayer* layer) const noexcept = 0;
+  virtual void resetDeviceType(const ILayer* layer) noexcept = 0;
+  virtual bool canRunOnDLA(const ILayer* layer) const noexcept = 0;
+
+  /// The paths of the plugin libraries that the engine is to carry. They are copied.
+  virtual void setPluginsToSerialize(const char* const* paths, int32_t nbPaths) noexcept = 0;
+  virtual const char* getPluginToSerialize(int32_t index) const noexcept = 0;
+  virtual int32_t getNbPluginsToSerialize() const noexcept = 0;
+
+  /// Used under `BuilderFlag::kINT8`. Null unsets it.
+  virtual void setInt8Calibrator(IInt8Calibrator* calibrator) noexcept = 0;
+  virtual IInt8Calibrator* getInt8Calibrator() const noexcept = 0;
+  /// The calibrator's batches have its `kOPT` shapes. False if it is not valid.
+  virtual bool setCalibrationProfile(const IOptimizationProfile* profile) noexcept = 0;
+  virtual const IOptimizationProfile* getCalibrationProfile() const noexcept = 0;
+  /// Without effect, as calibration always comes before fusion.
+  virtual void setQuantizationFlags(QuantizationFlags flags) noexcept = 0;
+  virtual QuantizationFlags getQuantizationFlags() const noexcept = 0;
+  virtual void setQuantizationFlag(QuantizationFlag flag) noexcept = 0;
+  virtual void clearQuantizationFlag(QuantizationFlag flag) noexcept = 0;
+  virtual bool getQuantizationFlag(QuantizationFlag flag) const noexcept = 0;
 };
 
 }  // namespace nvinfer1

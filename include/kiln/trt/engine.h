@@ -35,10 +35,11 @@ class ICudaEngine : public INoCopy {
   virtual Dims getTensorShape(const char* tensorName) const noexcept = 0;
   virtual DataType getTensorDataType(const char* tensorName) const noexcept = 0;
   virtual TensorLocation getTensorLocation(const char* tensorName) const noexcept = 0;
-  /// Whether it is an input whose values decide shapes. Its location is then `kHOST`.
+  /// Whether it is an input whose values decide shapes, or an output that `inferShapes` writes. Its
+  /// location is then `kHOST`.
   virtual bool isShapeInferenceIO(const char* tensorName) const noexcept = 0;
 
-  /// Every tensor is `kLINEAR`, so the three queries about vectors give -1.
+  /// The same in every profile. The three queries about vectors give -1 for a format without them.
   virtual TensorFormat getTensorFormat(const char* tensorName,
                                        int32_t profileIndex = 0) const noexcept = 0;
   virtual const char* getTensorFormatDesc(const char* tensorName,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kiln/trt/allocators.h"
+#include "kiln/trt/engine_settings.h"
 #include "kiln/trt/reporting.h"
 
 namespace nvinfer1 {
@@ -29,10 +30,11 @@ class IExecutionContext : public INoCopy {
   virtual bool setInputShape(const char* tensorName, const Dims& dims) noexcept = 0;
   /// A size reads -1 until it is known, which for one that depends on data is after a run.
   virtual Dims getTensorShape(const char* tensorName) const noexcept = 0;
-  /// In elements. `nbDims` is -1 until the shape is known.
+  /// In elements, which in a vectorized format are vectors. `nbDims` is -1 until the shape is
+  /// known.
   virtual Dims getTensorStrides(const char* tensorName) const noexcept = 0;
   /// 0 if all shapes follow, -1 on an error, or else the number of inputs that are unspecified, of
-  /// which the first `nbMaxNames` are named.
+  /// which the first `nbMaxNames` are named. Writes the shape outputs that have an address.
   virtual int32_t inferShapes(int32_t nbMaxNames, const char** tensorNames) noexcept = 0;
   virtual bool allInputDimensionsSpecified() const noexcept = 0;
   /// Whether every shape input has an address.
@@ -64,7 +66,8 @@ class IExecutionContext : public INoCopy {
   /// Each run records the event once its inputs may be overwritten. Null unsets it.
   virtual bool setInputConsumedEvent(cudaEvent_t event) noexcept = 0;
   virtual cudaEvent_t getInputConsumedEvent() const noexcept = 0;
-  /// Streams past the engine's `getNbAuxStreams` are not used.
+  /// For later runs: distinct streams, none the default one. The context has its own for the rest
+  /// of the engine's `getNbAuxStreams`.
   virtual void setAuxStreams(cudaStream_t* auxStreams, int32_t nbStreams) noexcept = 0;
   /// Makes each run wait for the device, so that the call that caused a fault reports it.
   virtual void setDebugSync(bool sync) noexcept = 0;
@@ -85,6 +88,27 @@ class IExecutionContext : public INoCopy {
   virtual const char* getName() const noexcept = 0;
   virtual void setErrorRecorder(IErrorRecorder* recorder) noexcept = 0;
   virtual IErrorRecorder* getErrorRecorder() const noexcept = 0;
+
+  /// The bytes of L2 cache in which intermediate tensors may persist; 0 by default. The caller sets
+  /// them aside, with `cudaLimitPersistingL2CacheSize`.
+  virtual void setPersistentCacheLimit(size_t size) noexcept = 0;
+  virtual size_t getPersistentCacheLimit() const noexcept = 0;
+  /// Starts at the engine's `getProfilingVerbosity`, and cannot be raised above it.
+  virtual bool setNvtxVerbosity(ProfilingVerbosity verbosity) noexcept = 0;
+  virtual ProfilingVerbosity getNvtxVerbosity() const noexcept = 0;
+  /// Fails unless it is null, as an engine runs on one GPU.
+  virtual bool setCommunicator(void* communicator) noexcept = 0;
+
+  /// It is given each debug tensor that is turned on, once a run has computed it. Null unsets it.
+  virtual bool setDebugListener(IDebugListener* listener) noexcept = 0;
+  virtual IDebugListener* getDebugListener() noexcept = 0;
+  /// For the tensors that `markDebug` marked.
+  virtual bool setTensorDebugState(const char* name, bool flag) noexcept = 0;
+  virtual bool getDebugState(const char* name) const noexcept = 0;
+  virtual bool setAllTensorsDebugState(bool flag) noexcept = 0;
+  /// For those that `markUnfusedTensorsAsDebugTensors` marked.
+  virtual bool setUnfusedTensorsDebugState(bool flag) noexcept = 0;
+  virtual bool getUnfusedTensorsDebugState() const noexcept = 0;
 };
 
 }  // namespace nvinfer1

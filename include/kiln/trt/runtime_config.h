@@ -7,7 +7,7 @@ namespace nvinfer1 {
 /// Where a context's intermediate tensors live.
 enum class ExecutionContextAllocationStrategy : int32_t {
   kSTATIC = 0,             ///< Allocated with the context, for all profiles.
-  kON_PROFILE_CHANGE = 1,  ///< Allocated, and grown, when a run needs it.
+  kON_PROFILE_CHANGE = 1,  ///< Allocated for a profile when it is selected.
   kUSER_MANAGED = 2,       ///< Given through `setDeviceMemoryV2`.
 };
 KILN_ENUM_MAX(ExecutionContextAllocationStrategy, 3)

@@ -19,6 +19,9 @@ EngineFile read_built_engine(ModelSource& source, const kiln::Options& options) 
            "building it from the ONNX model",
            options.fp16 ? "fp16" : (options.bf16 ? "bf16" : "the ranges"));
     }
+    // A session's tensors are row-major, whatever formats a TensorRT program would pass.
+    file.formats.clear();
+    file.shape_outputs.clear();
     return file;
   });
 }

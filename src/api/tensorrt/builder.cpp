@@ -123,7 +123,8 @@ class Builder final : public Adapter<nv::IBuilder> {
       phases.emplace(*request.monitor);
       request.config.progress = std::bind_front(&MonitoredPhases::advance, &*phases);
     }
-    return build_engine(model_of(network), request.config);
+    return add_timed_tactics(build_engine(model_of(network), request.config), request.timing, log(),
+                             request.config.progress);
   }
 
   EngineLoader loader_;

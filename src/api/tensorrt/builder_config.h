@@ -1,6 +1,7 @@
 #pragma once
 
 #include "api/tensorrt/adapter.h"
+#include "api/tensorrt/build_timing.h"
 #include "builder/builder.h"
 #include "kiln/trt/builder_config.h"
 
@@ -11,6 +12,11 @@ nv::IBuilderConfig* new_builder_config(const Reporter& creator);
 struct BuildRequest {
   BuildConfig config;
   nv::IProgressMonitor* monitor = nullptr;
+  TimingRequest timing;
+  std::vector<std::string> plugin_libraries;  ///< Paths.
+  bool int8 = false;
+  nv::IInt8Calibrator* calibrator = nullptr;
+  std::optional<Profile> calibration_profile;
 };
 
 /// What the config asks for at this moment. Fails on what no build can do, and warns of what a

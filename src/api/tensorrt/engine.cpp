@@ -12,13 +12,21 @@ namespace {
 
 using nv::TensorIOMode;
 
+bool is_on_host(const Port& port) { return port.is_shape_input || port.values; }
+
+std::string describe_format(const Port& port) {
+  const TensorFormat& format = port.format;
+  if (format.is_linear()) return str("Row-major linear {} format", port.type.dtype);
+  return str(
+      "{} {} format{} (k{})", format.channels_last ? "Channels-last" : "Row-major", port.type.dtype,
+      format.width > 1 ? str(" with channels in vectors of {}", format.width) : "", format.name);
+}
+
 class EngineAdapter final : public Adapter<nv::ICudaEngine> {
  public:
   EngineAdapter(std::shared_ptr<const Engine> engine, const Reporter& creator)
       : Adapter("ICudaEngine", creator), engine_(std::move(engine)) {
-    for (const Port& port : engine_->ports()) {
-      formats_.push_back(str("Row-major linear {} format", port.type.dtype));
-    }
+    for (const Port& port : engine_->ports()) formats_.push_back(describe_format(port));
   }
 
   nv::IExecutionContext* createExecutionContext(AllocationStrategy strategy) noexcept override {
@@ -69,31 +77,35 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
     return attempt(nv::DataType::kFLOAT, [&] { return to_data_type(port(name).type.dtype); });
   }
   nv::TensorLocation getTensorLocation(const char* name) const noexcept override {
-    const bool on_host = attempt(false, [&] { return port(name).is_shape_input; });
+    const bool on_host = attempt(false, [&] { return is_on_host(port(name)); });
     return on_host ? nv::TensorLocation::kHOST : nv::TensorLocation::kDEVICE;
   }
   bool isShapeInferenceIO(const char* name) const noexcept override {
-    return attempt(false, [&] { return port(name).is_shape_input; });
+    return attempt(false, [&] { return is_on_host(port(name)); });
   }
 
   nv::TensorFormat getTensorFormat(const char* name, int32_t index) const noexcept override {
-    succeeds([&] { format(name, index); });
-    return nv::TensorFormat::kLINEAR;
+    return nv::TensorFormat{attempt(0, [&] { return port_in(name, index).format.number; })};
   }
   const char* getTensorFormatDesc(const char* name, int32_t index) const noexcept override {
-    return attempt("", [&] { return format(name, index); });
+    return attempt(
+        "", [&] { return formats_[&port_in(name, index) - engine_->ports().data()].c_str(); });
   }
   int32_t getTensorVectorizedDim(const char* name, int32_t index) const noexcept override {
-    succeeds([&] { format(name, index); });
-    return -1;
+    return attempt(-1, [&] {
+      const Port& tensor = port_in(name, index);
+      return tensor.format.width > 1 ? tensor.format.channel_axis(tensor.type.shape.size()) : -1;
+    });
   }
   int32_t getTensorBytesPerComponent(const char* name, int32_t index) const noexcept override {
-    succeeds([&] { format(name, index); });
-    return -1;
+    return attempt(-1, [&] {
+      const Port& tensor = port_in(name, index);
+      return tensor.format.width > 1 ? bit_width(tensor.type.dtype) / 8 : -1;
+    });
   }
   int32_t getTensorComponentsPerElement(const char* name, int32_t index) const noexcept override {
-    succeeds([&] { format(name, index); });
-    return -1;
+    const int width = attempt(1, [&] { return port_in(name, index).format.width; });
+    return width > 1 ? width : -1;
   }
 
   int32_t getNbOptimizationProfiles() const noexcept override {
@@ -122,7 +134,10 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
     return attempt(0, [&] { return static_cast<int64_t>(engine_->arena_size()); });
   }
   int64_t getDeviceMemorySizeForProfileV2(int32_t index) const noexcept override {
-    return succeeds([&] { profile(index); }) ? getDeviceMemorySizeV2() : 0;
+    return attempt(0, [&] {
+      profile(index);
+      return static_cast<int64_t>(engine_->arena_size(index));
+    });
   }
   size_t getDeviceMemorySize() const noexcept override { return getDeviceMemorySizeV2(); }
   int64_t getEngineStat(nv::EngineStat stat) const noexcept override {
@@ -138,7 +153,7 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
   int32_t getNbLayers() const noexcept override {
     return attempt(0, [&] { return static_cast<int32_t>(engine_->layers().size()); });
   }
-  int32_t getNbAuxStreams() const noexcept override { return 0; }
+  int32_t getNbAuxStreams() const noexcept override { return engine_->aux_stream_count(); }
   nv::TacticSources getTacticSources() const noexcept override {
     using enum nv::TacticSource;
     const EngineSettings& settings = engine_->file().settings;
@@ -167,9 +182,9 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
     return profiles[checked_index(index, profiles.size(), "profile")];
   }
 
-  const char* format(const char* name, int32_t profile_index) const {
+  const Port& port_in(const char* name, int32_t profile_index) const {
     profile(profile_index);
-    return formats_[port_named(*engine_, name)].c_str();
+    return port(name);
   }
 
   std::shared_ptr<const Engine> engine_;

@@ -8,19 +8,21 @@
 #include "api/tensorrt/engine_loader.h"
 #include "api/tensorrt/inspector.h"
 #include "api/tensorrt/runtime_config.h"
+#include "cuda/driver/nvtx.h"
+#include "runtime/debug_tensors.h"
 
 namespace tk::api {
 namespace {
 
 using nv::TensorIOMode;
+using Verbosity = nv::ProfilingVerbosity;
 
 bool is_known(const Ints& shape) { return std::count(shape.begin(), shape.end(), -1) == 0; }
 
-Ints dense_strides(const Ints& shape) {
-  element_count(shape);  // Fails where a stride would overflow.
-  Ints strides(shape.size(), 1);
-  for (size_t i = shape.size(); i-- > 1;) strides[i - 1] = strides[i] * shape[i];
-  return strides;
+/// The enum's values are in another order.
+int detail_of(Verbosity verbosity) {
+  if (verbosity == Verbosity::kNONE) return 0;
+  return verbosity == Verbosity::kDETAILED ? 2 : 1;
 }
 
 class ContextAdapter final : public Adapter<nv::IExecutionContext> {
@@ -31,7 +33,9 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
         parent_(parent),
         config_(std::move(config)),
         context_(std::move(engine), context_options_of(*config_)),
-        output_allocators_(ports().size()) {}
+        output_allocators_(ports().size()) {
+    use_nvtx_verbosity(verbosity_of(context_.engine()));
+  }
 
   const Context& context() const { return context_; }
 
@@ -55,11 +59,12 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
   }
 
   bool isStreamCapturable(cudaStream_t /*stream*/) const noexcept override {
-    return !device().is_host() && context_.engine().is_capturable() && !profiler_ && !debug_sync_;
+    return !device().is_host() && context_.engine().is_capturable() && !profiler_ && !debug_sync_ &&
+           !debug_tensors().is_active();
   }
 
-  bool setOptimizationProfileAsync(int32_t index, cudaStream_t /*stream*/) noexcept override {
-    return succeeds([&] { context_.select_profile(index); });
+  bool setOptimizationProfileAsync(int32_t index, cudaStream_t stream) noexcept override {
+    return succeeds([&] { context_.select_profile(index, stream); });
   }
   int32_t getOptimizationProfile() const noexcept override { return context_.selected_profile(); }
 
@@ -71,8 +76,9 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
   }
   nv::Dims getTensorStrides(const char* name) const noexcept override {
     return attempt(kNoDims, [&] {
-      const Ints shape = context_.shape(port(name));
-      return is_known(shape) ? to_dims(dense_strides(shape)) : kNoDims;
+      const int position = port(name);
+      const Ints shape = context_.shape(position);
+      return is_known(shape) ? to_dims(vector_strides(ports()[position].format, shape)) : kNoDims;
     });
   }
 
@@ -85,7 +91,7 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
       const std::vector<int> missing = context_.unspecified_inputs();
       const auto count = static_cast<int32_t>(missing.size());
       for (int i = 0; i < std::min(count, capacity); ++i) names[i] = name_of(missing[i]);
-      if (missing.empty()) context_.check_shapes();
+      if (missing.empty()) context_.infer_shapes();
       return count;
     });
   }
@@ -185,6 +191,15 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
         fail(Fault::invalid_argument, "the streams are null, or their count of {} is negative",
              count);
       }
+      const std::vector<Stream> used(
+          streams, streams + std::min(count, context_.engine().aux_stream_count()));
+      for (const Stream stream : used) {
+        if (!stream || std::ranges::count(used, stream) > 1) {
+          fail(Fault::invalid_argument,
+               "the streams must all differ, and none be the default stream");
+        }
+      }
+      context_.launch_options().aux_streams = used;
     });
   }
 
@@ -214,7 +229,56 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
   }
   const char* getName() const noexcept override { return name_.c_str(); }
 
+  void setPersistentCacheLimit(size_t size) noexcept override {
+    context_.launch_options().persisting_size = size;
+  }
+  size_t getPersistentCacheLimit() const noexcept override {
+    return context_.launch_options().persisting_size;
+  }
+
+  bool setNvtxVerbosity(Verbosity verbosity) noexcept override {
+    return succeeds([&] {
+      if (detail_of(checked_enum(verbosity)) > detail_of(verbosity_of(context_.engine()))) {
+        fail(Fault::invalid_argument,
+             "the engine was built with a lower verbosity; raise that with setProfilingVerbosity");
+      }
+      use_nvtx_verbosity(verbosity);
+    });
+  }
+  Verbosity getNvtxVerbosity() const noexcept override { return nvtx_verbosity_; }
+
+  bool setCommunicator(void* communicator) noexcept override {
+    return succeeds([&] {
+      if (communicator)
+        fail(Fault::unsupported, "an engine runs on one GPU, and has no collectives");
+    });
+  }
+
+  bool setDebugListener(nv::IDebugListener* listener) noexcept override {
+    return succeeds([&] {
+      debug_tensors().set_listener(listener ? bridge(*listener) : DebugListener());
+      debug_listener_ = listener;
+    });
+  }
+  nv::IDebugListener* getDebugListener() noexcept override { return debug_listener_; }
+  bool setTensorDebugState(const char* name, bool is_on) noexcept override {
+    return succeeds([&] { debug_tensors().set_shown(checked_text(name, "the name"), is_on); });
+  }
+  bool getDebugState(const char* name) const noexcept override {
+    return attempt(false, [&] { return debug_tensors().is_shown(checked_text(name, "the name")); });
+  }
+  bool setAllTensorsDebugState(bool is_on) noexcept override {
+    return succeeds([&] { debug_tensors().set_all_shown(is_on); });
+  }
+  bool setUnfusedTensorsDebugState(bool is_on) noexcept override {
+    return succeeds([&] { debug_tensors().set_unfused_shown(is_on); });
+  }
+  bool getUnfusedTensorsDebugState() const noexcept override {
+    return debug_tensors().is_unfused_shown();
+  }
+
  private:
+  DebugTensors& debug_tensors() const { return context_.debug_tensors(); }
   Device& device() const { return context_.engine().device(); }
   const std::vector<Port>& ports() const { return context_.engine().ports(); }
   const char* name_of(int position) const { return ports()[position].name.c_str(); }
@@ -238,7 +302,31 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
     return {allocate, notify_shape};
   }
 
+  DebugListener bridge(nv::IDebugListener& listener) const {
+    return [this, &listener](const DebugTensor& tensor) {
+      const bool is_processed =
+          tensor.shape.size() <= nv::Dims::MAX_DIMS &&
+          listener.processDebugTensor(
+              tensor.address, nv::TensorLocation::kDEVICE, to_data_type(tensor.dtype),
+              to_dims(tensor.shape), tensor.name.c_str(), static_cast<cudaStream_t>(tensor.stream));
+      if (!is_processed) {
+        log()(Severity::warning, str("debug tensor '{}' was not processed", tensor.name));
+      }
+    };
+  }
+
+  void use_nvtx_verbosity(Verbosity verbosity) {
+    auto& range_name = context_.launch_options().range_name;
+    range_name = nullptr;
+    if (verbosity != Verbosity::kNONE && cuda::is_nvtx_observed()) {
+      range_name = [verbosity](const Layer& layer) { return layer_line(layer, verbosity); };
+    }
+    nvtx_verbosity_ = verbosity;
+  }
+
   void run(Stream stream) {
+    const char* const run_name = name_.empty() ? "enqueue" : name_.c_str();
+    const cuda::NvtxRange range(nvtx_verbosity_ == Verbosity::kNONE ? nullptr : run_name);
     // The caller vouches only for what these shapes need, so no more of it may be used.
     if (unsized_memory_) context_.set_arena(unsized_memory_, context_.arena_size());
     if (profiler_) {
@@ -266,9 +354,11 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
   void* unsized_memory_ = nullptr;
   cudaEvent_t input_consumed_ = nullptr;
   bool debug_sync_ = false;
+  nv::IDebugListener* debug_listener_ = nullptr;
   nv::IProfiler* profiler_ = nullptr;
   bool emits_profile_ = true;
   std::optional<std::vector<LayerTime>> times_;  ///< Of the latest run with this profiler.
+  Verbosity nvtx_verbosity_ = Verbosity::kNONE;
   std::string name_;
 };
 

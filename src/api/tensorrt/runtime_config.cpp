@@ -14,7 +14,7 @@ namespace {
 using SpecializationStrategy = nv::DynamicShapesKernelSpecializationStrategy;
 
 // In the order of TensorRT's enums.
-constexpr std::array kArenas = {ArenaStrategy::reserved, ArenaStrategy::on_demand,
+constexpr std::array kArenas = {ArenaStrategy::reserved, ArenaStrategy::per_profile,
                                 ArenaStrategy::caller};
 constexpr std::array kSpecializations = {Specialization::lazy, Specialization::eager,
                                          Specialization::none};

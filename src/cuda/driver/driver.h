@@ -35,6 +35,8 @@ namespace tk::cuda {
   X(cuStreamDestroy)                             \
   X(cuStreamSynchronize)                         \
   X(cuStreamWaitEvent)                           \
+  X(cuStreamGetAttribute)                        \
+  X(cuStreamSetAttribute)                        \
   X(cuStreamBeginCapture)                        \
   X(cuStreamEndCapture)                          \
   X(cuStreamIsCapturing)                         \
