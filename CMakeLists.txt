@@ -10,6 +10,7 @@ foreach(folder base ir eval network passes format builder plan runtime cpu cuda/
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(cli)
+add_subdirectory(python)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   include(cmake/Install.cmake)

@@ -21,6 +21,7 @@ MAY_INCLUDE = {
     "src/cuda": ["src/runtime"],
     "src/api": ["include", "src/builder", "src/cpu", "src/cuda"],
     "cli": ["include"],
+    "python": ["include"],
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
@@ -46,7 +47,7 @@ def resolve(name: str, includer: Path, root: Path) -> Path | None:
 
 
 def violations(root: Path) -> Iterator[str]:
-    files = [file for top in ("cli", "include", "src") for file in (root / top).rglob("*")]
+    files = [file for top in ("cli", "include", "python", "src") for file in (root / top).rglob("*")]
     for file in sorted(file for file in files if file.suffix in SOURCES):
         folder, shown = folder_of(file, root), file.relative_to(root)
         if folder not in MAY_INCLUDE:

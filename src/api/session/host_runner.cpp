@@ -86,11 +86,14 @@ int input_named(const Engine& engine, const std::string& name) {
   return *port;
 }
 
-HostRunner::HostRunner(const std::shared_ptr<const Engine>& engine, const ContextOptions& options)
+HostRunner::HostRunner(const std::shared_ptr<const Engine>& engine, const ContextOptions& options,
+                       std::optional<int> ordinal)
     : engine_(*engine),
       device_(engine->device()),
       context_(engine, options),
-      stream_(device_.create_stream()),
+      own_stream_(device_.create_stream()),
+      stream_(own_stream_.get()),
+      order_(device_, ordinal),
       slots_(engine->ports().size()) {
   for (int port = engine_.input_count(); port < std::ssize(slots_); ++port) {
     context_.set_output_allocator(
@@ -101,6 +104,7 @@ HostRunner::HostRunner(const std::shared_ptr<const Engine>& engine, const Contex
 
 void* HostRunner::reserve(int port, size_t size) {
   Slot& slot = slots_[port];
+  if (slot.lent) return slot.lent;
   if (!slot.memory || size > slot.capacity) {
     // Half as much again, or a decoder's cache would be allocated anew for each token.
     const size_t capacity = std::max({size, slot.capacity + slot.capacity / 2, size_t{1}});
@@ -111,8 +115,46 @@ void* HostRunner::reserve(int port, size_t size) {
   return slot.memory.get();
 }
 
+void HostRunner::begin(Stream stream) {
+  stream_ = stream;
+  order_.enter(stream);
+  for (Slot& slot : slots_) slot.lent = nullptr;
+}
+
 void HostRunner::set_inputs(const kiln::Tensors& inputs) {
-  inputs_ = checked_inputs(engine_, inputs);
+  begin(own_stream_.get());
+  place(checked_inputs(engine_, inputs));
+}
+
+void HostRunner::set_inputs(const std::vector<kiln::InputView>& inputs,
+                            std::optional<Stream> stream) {
+  begin(stream.value_or(own_stream_.get()));
+  kiln::Tensors views;
+  for (const auto& [name, type, shape, data, on_gpu] : inputs) {
+    const int port = input_named(engine_, name);
+    const size_t size = byte_size(from_public(type), element_count(shape));
+    views.push_back({name, kiln::Tensor::view(type, shape, data, size)});
+    if (!on_gpu) continue;
+    if (device_.is_host()) {
+      fail(Fault::invalid_argument, "input '{}' is on a GPU, but the session runs on the CPU",
+           name);
+    }
+    // This refuses a misaligned address, which `checked_inputs` would mend by reading it.
+    context_.set_address(port, data);
+    if (engine_.ports()[port].is_shape_input && data) {
+      const Tensor values(from_public(type), shape);
+      device_.copy(values.bytes().mutable_data(), data, size, Direction::to_host, stream_);
+      views.back().tensor = to_public(values);
+    } else {
+      slots_[port].lent = const_cast<void*>(data);
+    }
+  }
+  place(checked_inputs(engine_, views));
+  views_ = std::move(views);
+}
+
+void HostRunner::place(std::vector<Tensor> inputs) {
+  inputs_ = std::move(inputs);
   const int profile = choose_profile(engine_, inputs_);
   if (profile != context_.selected_profile()) context_.select_profile(profile);
 
@@ -120,7 +162,9 @@ void HostRunner::set_inputs(const kiln::Tensors& inputs) {
     const Bytes& bytes = inputs_[port].bytes();
     context_.set_input_shape(port, inputs_[port].shape());
     slots_[port].shape = inputs_[port].shape();
-    if (bytes.size() > 0 && (device_.is_host() || engine_.ports()[port].is_shape_input)) {
+    const bool readable =
+        device_.is_host() || engine_.ports()[port].is_shape_input || slots_[port].lent;
+    if (bytes.size() > 0 && readable) {
       context_.set_address(port, bytes.data());
       continue;
     }
@@ -130,6 +174,45 @@ void HostRunner::set_inputs(const kiln::Tensors& inputs) {
     }
     context_.set_address(port, memory);
   }
+}
+
+void HostRunner::enqueue_into(const kiln::OutputMemory& memory) {
+  const int first = engine_.input_count();
+  const auto size_of = [&](int port) {
+    return byte_size(engine_.ports()[port].type.dtype, element_count(slots_[port].shape));
+  };
+  const auto ask = [&](int port) {
+    void* const given = memory(port - first, slots_[port].shape);
+    if (!given && size_of(port) > 0) {
+      fail(Fault::out_of_memory, "output '{}' was given no memory", engine_.ports()[port].name);
+    }
+    return given;
+  };
+  // The others pass through our buffers: their shapes come too late, or they are written in whole
+  // words, which may pass the end of the caller's memory.
+  const auto is_direct = [&](int port) {
+    const Port& output = engine_.ports()[port];
+    return !output.is_data_dependent && bit_width(output.type.dtype) >= 8;
+  };
+
+  for (int port = first; port < std::ssize(slots_); ++port) {
+    if (!is_direct(port)) continue;
+    slots_[port].shape = context_.shape(port);
+    slots_[port].lent = ask(port);
+  }
+  try {
+    enqueue();
+    for (int port = first; port < std::ssize(slots_); ++port) {
+      if (is_direct(port)) continue;
+      void* const to = ask(port);
+      if (size_of(port) == 0) continue;
+      device_.copy(to, slots_[port].memory.get(), size_of(port), Direction::within_device, stream_);
+    }
+  } catch (...) {
+    order_.leave(stream_);
+    throw;
+  }
+  order_.leave(stream_);
 }
 
 kiln::Tensors HostRunner::read_outputs() {

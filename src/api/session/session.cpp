@@ -108,7 +108,7 @@ SessionState::SessionState(const Model& model, const Options& options)
       outputs(infos_of(*loaded.engine, false)),
       device_name(loaded.engine->device().name()),
       context_options(context_options_of(options)),
-      runner(loaded.engine, context_options) {}
+      runner(loaded.engine, context_options, choose_device(options.device).ordinal) {}
 
 Tensors SessionState::run(const Tensors& given) {
   Stopwatch watch;

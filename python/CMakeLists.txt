@@ -1,0 +1,43 @@
+# The package is assembled in this folder of the build tree, so PYTHONPATH=build/python imports it.
+
+if(NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+  set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+endif()
+find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                  OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind 3 QUIET CONFIG)
+endif()
+if(NOT nanobind_FOUND)
+  set(missing "The Python package needs Python 3.11 or later, its headers, and nanobind 3")
+  if(SKBUILD)
+    message(FATAL_ERROR ${missing})
+  endif()
+  message(STATUS "${missing}; leaving it out")
+  return()
+endif()
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/tensorkiln)
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln tensorkiln/*)
+foreach(module ${modules})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(kiln_native NB_DOMAIN tensorkiln NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+target_link_libraries(kiln_native PRIVATE tensorkiln)
+set_target_properties(kiln_native PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}
+                                             INSTALL_RPATH $ORIGIN/lib)
+# Bindings take long to optimize, and only a session's are on a path where microseconds count.
+list(FILTER sources EXCLUDE REGEX /session.cpp$)
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+
+# Read from the bare module, since the package needs NumPy and building it does not.
+nanobind_add_stub(kiln_python MODULE _native RECURSIVE PYTHON_PATH ${package} DEPENDS kiln_native
+                  OUTPUT ${package}/_native/__init__.pyi OUTPUT_PATH ${package})
+
+install(TARGETS kiln_native LIBRARY DESTINATION . COMPONENT Python EXCLUDE_FROM_ALL)
+install(DIRECTORY ${package}/_native DESTINATION . COMPONENT Python EXCLUDE_FROM_ALL)

@@ -1,0 +1,50 @@
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import TypedDict, Unpack
+
+from tensorkiln import _native
+
+Shape = Sequence[int]
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `Session` and `build`. They mean what they do in kiln/kiln.h."""
+
+    device: str | None  # "auto", "cpu", "cuda" or "cuda:N"; by default $KILN_DEVICE, or "auto".
+    fp16: bool
+    bf16: bool
+    shapes: Mapping[str, Sequence[Shape]] | None  # An input's smallest, usual and largest shape.
+    tf32: bool
+    cublas: bool
+    cudnn: bool
+    cuda_graphs: bool
+    threads: int
+    cache_folder: str | PathLike[str] | None  # "" keeps compiled kernels in memory only.
+    log: Callable[[str, str], object] | None  # Takes the severity and the message.
+    progress: Callable[[str, int, int], bool | None] | None  # Phase, done, total. False cancels.
+
+
+def native_options(**options: Unpack[Options]) -> _native.Options:
+    native = _native.Options()
+    for name, value in options.items():
+        if name not in Options.__annotations__:
+            known = ", ".join(Options.__annotations__)
+            raise TypeError(f"there is no option {name!r}; the options are: {known}")
+        try:
+            if value is not None:
+                _set(native, name, value)
+        except TypeError:
+            raise TypeError(f"the option {name!r} cannot be {value!r}") from None
+    return native
+
+
+def _set(native: _native.Options, name: str, value: object) -> None:
+    if name == "shapes":
+        if not isinstance(value, Mapping):
+            raise TypeError
+        for tensor, shapes in value.items():
+            native.add_range(tensor, *shapes)
+    elif setter := getattr(native, f"set_{name}", None):
+        setter(value)
+    else:
+        setattr(native, name, value)

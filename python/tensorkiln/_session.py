@@ -1,0 +1,123 @@
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, NamedTuple, Protocol, Unpack, overload
+
+import numpy as np
+
+from tensorkiln import _native
+from tensorkiln._error import Error
+from tensorkiln._libraries import HOST, NUMPY, OTHER, Framework, Library, library_of
+from tensorkiln._options import Options, native_options
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+Model = str | PathLike[str] | bytes | bytearray | memoryview | ModelProto
+
+
+class TensorInfo(NamedTuple):
+    """An input or output of a model."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]  # -1 where a size depends on the inputs.
+    dimensions: tuple[str, ...]  # Each size as text: "3", "batch", "2*batch".
+
+
+class Session:
+    """An ONNX model or an engine that is loaded on a device, to be run many times.
+
+    Calls may come from several threads, and take turns.
+    """
+
+    def __init__(self, model: Model, **options: Unpack[Options]) -> None:
+        self._native = _native.Session.open(model, native_options(**options))
+        gpu = self._native.gpu()
+        self._gpu = HOST if gpu is None else gpu
+        self._allocators: dict[Library, list[Callable[[Sequence[int]], Any]]] = {}
+        self.inputs = _infos(self._native.inputs())
+        self.outputs = _infos(self._native.outputs())
+        self._output_names = [output.name for output in self.outputs]
+        self.device_name: str = self._native.device_name()
+        self.on_gpu = gpu is not None
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs in the model's order, as tensors of the inputs' library.
+
+        PyTorch's and CuPy's tensors on the GPU are not copied, and the run is enqueued on that
+        library's current stream like one of its own operators.
+        """
+        tensors, library, on_gpu = self._export(inputs)
+        stream = library.stream(self._gpu) if on_gpu else None
+        if not isinstance(library, Framework) or on_gpu != self.on_gpu:
+            arrays = self._native.run(tensors, stream)
+            return {name: library.from_numpy(array) for name, array in arrays.items()}
+
+        if (allocators := self._allocators.get(library)) is None:
+            allocators = [library.allocator(output.dtype, self._gpu) for output in self.outputs]
+            self._allocators[library] = allocators
+        outputs: list[Any] = [None] * len(allocators)
+
+        def allocate(position: int, shape: Sequence[int]) -> int:
+            outputs[position] = allocators[position](shape)
+            return library.address(outputs[position])
+
+        self._native.enqueue(tensors, allocate, stream)
+        return dict(zip(self._output_names, outputs, strict=True))
+
+    def tune(self, inputs: Mapping[str, Any]) -> None:
+        """Compiles and times kernels for these inputs' shapes, so that later runs are fastest."""
+        tensors, library, on_gpu = self._export(inputs)
+        self._native.tune(tensors, library.stream(self._gpu) if on_gpu else None)
+
+    def _export(self, inputs: Mapping[str, Any]) -> tuple[dict[str, object], Library, bool]:
+        """What the library reads, who gets the outputs, and whether an input is on the GPU."""
+        if not hasattr(inputs, "items"):
+            names = ", ".join(f"{tensor.name!r}: ..." for tensor in self.inputs)
+            raise TypeError(f"the inputs are a dict, {{{names}}}, not {type(inputs).__name__}")
+        tensors: dict[str, object] = {}
+        on_gpu = []
+        of_host: Library = NUMPY
+        of_gpu: Library | None = None
+        name = ""
+        try:
+            for name, tensor in inputs.items():
+                library = library_of(type(tensor))
+                gpu = library.gpu_of(tensor)
+                if gpu == HOST:
+                    tensors[name] = library.export(tensor)
+                    of_host = library if isinstance(library, Framework) else of_host
+                elif gpu == self._gpu:
+                    on_gpu.append(name)
+                    # Two libraries have two streams, which only DLPack's protocol can order.
+                    of_gpu = library if of_gpu in (None, library) else OTHER
+                else:
+                    ours = f"cuda:{self._gpu}" if self.on_gpu else "the CPU"
+                    raise ValueError(f"it is on cuda:{gpu}, but the session runs on {ours}")
+            for name in on_gpu:
+                tensors[name] = (of_gpu or OTHER).export(inputs[name])
+        except TypeError as error:
+            raise TypeError(f"input {name!r}: {error}") from error
+        except (BufferError, RuntimeError, ValueError) as error:
+            raise Error(f"input {name!r}: {error}") from error
+        return tensors, of_gpu or of_host, of_gpu is not None
+
+
+def _infos(rows: Sequence[Any]) -> list[TensorInfo]:
+    return [TensorInfo(name, dtype, tuple(shape), tuple(text)) for name, dtype, shape, text in rows]
+
+
+@overload
+def build(model: Model, path: None = None, **options: Unpack[Options]) -> bytes: ...
+@overload
+def build(model: Model, path: str | PathLike[str], **options: Unpack[Options]) -> None: ...
+def build(
+    model: Model, path: str | PathLike[str] | None = None, **options: Unpack[Options]
+) -> bytes | None:
+    """Builds an ONNX model into an engine, without a GPU. A file is replaced atomically."""
+    if path is None:
+        return _native.build(model, native_options(**options))
+    _native.build_to_file(model, path, native_options(**options))
+    return None
