@@ -30,7 +30,7 @@ class ITensor : public INoCopy {
   /// The type in which an input is passed or an output is given. The model computes in its own.
   virtual void setType(DataType type) noexcept = 0;
   virtual DataType getType() const noexcept = 0;
-  /// Must include `kLINEAR`, which is what the engine uses.
+  /// For an input or an output. The build chooses one of them.
   virtual void setAllowedFormats(TensorFormats formats) noexcept = 0;
   virtual TensorFormats getAllowedFormats() const noexcept = 0;
 

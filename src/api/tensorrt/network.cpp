@@ -89,11 +89,7 @@ class NetworkAdapter::Handle final : public nv::ITensor {
   void setAllowedFormats(nv::TensorFormats formats) noexcept override {
     reporter_.succeeds([&] {
       if (formats == 0 || formats >> nv::EnumMax<nv::TensorFormat>() != 0) {
-        fail(Fault::invalid_argument, "{:#x} is no set of TensorFormat bits, for tensor '{}'",
-             formats, tensor_.name);
-      }
-      if (!(formats & bits(nv::TensorFormat::kLINEAR))) {
-        fail(Fault::unsupported, "tensor '{}' must allow kLINEAR, the only format there is",
+        fail(Fault::invalid_argument, "{:#x} is no mask of formats, for tensor '{}'", formats,
              tensor_.name);
       }
       tensor_.allowed_formats = formats;
