@@ -9,6 +9,7 @@
 
 #include "commands.h"
 #include "exec.h"
+#include "kiln/plugins.h"
 #include "terminal.h"
 #include "text.h"
 
@@ -57,6 +58,8 @@ class CommandLine {
       show_progress(phase, done, total);
       return true;
     };
+    for (const std::string& library : plugins_) kiln::load_plugins(library).value();
+    if (embeds_plugins_) request_.options.embedded_plugins = plugins_;
     command_(request_);
   }
 
@@ -77,6 +80,9 @@ class CommandLine {
     app.add_flag("--fp16", options.fp16, "Compute in float16 where that is safe");
     app.add_flag("--bf16", options.bf16, "Compute in bfloat16 where that is safe");
     add_number(app, "--threads", options.threads, 1, 4096, "CPU threads; by default one a core");
+    add_list(app, "--plugin", plugins_, "FILE", "Load a shared library of plugins");
+    app.add_flag("--allow-host-code", options.allow_host_code,
+                 "Run the plugin libraries that an engine carries");
     app.add_flag("-v,--verbose", verbose_, "Say what is being done");
     return app;
   }
@@ -130,6 +136,8 @@ class CommandLine {
     app.add_option("-o,--output", request_.engine_file, "The engine file to write")
         ->required()
         ->type_name("FILE");
+    app.add_flag("--embed-plugins", embeds_plugins_, "Put the --plugin libraries in the engine")
+        ->needs("--plugin");
     add_list(app, "--shape", request_.shapes, kRange, kRangeHelp);
   }
 
@@ -163,6 +171,8 @@ class CommandLine {
   Request request_;
   Command command_ = nullptr;
   std::vector<std::string> more_inputs_;
+  std::vector<std::string> plugins_;
+  bool embeds_plugins_ = false;
   bool verbose_ = false;
 };
 

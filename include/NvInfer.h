@@ -6,3 +6,4 @@
 #include "kiln/trt/builder.h"
 #include "kiln/trt/builder_config.h"
 #include "kiln/trt/network.h"
+#include "kiln/trt/plugin_layers.h"

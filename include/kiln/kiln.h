@@ -71,6 +71,11 @@ struct Options {
   std::function<void(Severity severity, const std::string& message)> log;
   /// Told that `done` of `total` steps of a long phase are finished. False cancels the call.
   std::function<bool(const std::string& phase, int done, int total)> progress;
+
+  /// Plugin libraries for a build to put in the engine. `kiln/plugins.h` loads them for the build.
+  std::vector<std::string> embedded_plugins;
+  /// Open an engine that carries such libraries, whose code then runs in this process.
+  bool allow_host_code = false;
 };
 
 /// An input or output of a model.

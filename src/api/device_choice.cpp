@@ -27,6 +27,8 @@ DeviceChoice parse(std::string_view name, std::string_view source) {
   fail(Fault::invalid_argument, "{} is '{}', but must be auto, cpu, cuda or cuda:N", source, name);
 }
 
+}  // namespace
+
 bool has_gpu() {
   try {
     int count = 0;
@@ -36,8 +38,6 @@ bool has_gpu() {
     return false;
   }
 }
-
-}  // namespace
 
 DeviceChoice choose_device(const std::string& name) {
   if (!name.empty()) return parse(name, "the device");

@@ -42,7 +42,13 @@ ModelSource& ModelSource::own() {
 
 bool ModelSource::is_engine() const { return check_header(bytes_.view()) != HeaderStatus::foreign; }
 
-void ModelSource::read_into(Network& network) const {
+void ModelSource::read_into(Network& network, const PluginLookup& plugins) const {
+  const size_t first = network.nodes().size();
+  read_nodes_into(network);
+  resolve_plugins(network, first, plugins);
+}
+
+void ModelSource::read_nodes_into(Network& network) const {
   // The reader knows more places where a file's external data may be, but a pipe reads only once.
   if (is_file_ && !is_engine()) return read_onnx_file(path_, network);
   naming(path_, [&] {

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "api/plugins/resolve.h"
 #include "network/network.h"
 
 namespace tk::api {
@@ -22,9 +23,11 @@ class ModelSource {
   /// Whether it starts as one of our engines or of NVIDIA's, sound or not.
   bool is_engine() const;
   /// Adds the ONNX model to `network`, whose weights point into any borrowed bytes.
-  void read_into(Network& network) const;
+  void read_into(Network& network, const PluginLookup& plugins = {}) const;
 
  private:
+  void read_nodes_into(Network& network) const;
+
   std::string path_;
   Bytes bytes_;
   bool borrowed_ = false;

@@ -14,7 +14,6 @@ constexpr std::string_view kMagic = "\x89KILN\r\n\x1a";
 struct StoredHeader {
   std::array<char, kMagic.size()> magic;
   EngineHeader fields;
-  uint64_t reserved;
   /// Of the bytes before it, so that a damaged version is not taken for a newer one.
   uint64_t checksum;
 };

@@ -22,7 +22,8 @@ struct EngineHeader {
   uint32_t needs = 0;  ///< One bit for each feature that a reader must have.
   uint64_t graph_size = 0;
   uint64_t file_size = 0;
-  Digest checksum;  ///< Of all that follows the header.
+  Digest checksum;         ///< Of all that follows the header.
+  uint64_t host_size = 0;  ///< Of the weights section, the bytes that a device need not hold.
 };
 
 enum class HeaderStatus {

@@ -270,6 +270,8 @@ Bytes write_engine(EngineFile file) {
   Weights weights;
   const flatbuffers::DetachedBuffer graph = GraphWriter(weights).write(file);
   const uint32_t needs = file.formats.empty() && file.shape_outputs.empty() ? 0 : kNeedsFormats;
+  uint64_t host_size = 0;
+  for (const PluginLibrary& library : file.libraries) host_size += library.code.size();
   file = {};
 
   const uint64_t start = weights_start(graph.size());
@@ -283,7 +285,8 @@ Bytes write_engine(EngineFile file) {
       write_header({.needs = needs,
                     .graph_size = graph.size(),
                     .file_size = bytes.size(),
-                    .checksum = digest(bytes.view().substr(kEngineHeaderSize))});
+                    .checksum = digest(bytes.view().substr(kEngineHeaderSize)),
+                    .host_size = host_size});
   std::memcpy(to, header.data(), header.size());
   return bytes;
 }

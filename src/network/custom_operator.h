@@ -4,6 +4,9 @@
 
 namespace tk {
 
+/// Of a node that has one of these, and the name of the attribute that holds it.
+constexpr const char* kCustomDomain = "tensorkiln.custom";
+
 /// The lowering of one node that the caller supplies, as it does with a plugin.
 class CustomOperator {
  public:

@@ -82,6 +82,7 @@ Operands Scope::lower_inner(const Block& block, Region& region, const Operands& 
 }
 
 void Scope::define(const NetworkTensor& tensor, Operand operand) {
+  if (tensor.is_debug && network_.is_input(tensor)) offer_if_marked(&tensor, operand);
   operands_.set(&tensor, std::move(operand));
 }
 

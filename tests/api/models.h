@@ -36,11 +36,12 @@ class OnnxModel {
         5, tensor(name, shape) + field(13, field(1, "location") + field(2, file)) + field(14, 1));
   }
 
-  /// The node is named as its result, with "_node" added.
-  OnnxModel& node(const std::string& op_type, const Names& inputs, const std::string& result) {
+  /// The node is named as its result, with "_node" added. `more` is further fields of the node.
+  OnnxModel& node(const std::string& op_type, const Names& inputs, const std::string& result,
+                  const std::string& more = "") {
     std::string node;
     for (const std::string& input : inputs) node += field(1, input);
-    return add(1, node + field(2, result) + field(3, result + "_node") + field(4, op_type));
+    return add(1, node + field(2, result) + field(3, result + "_node") + field(4, op_type) + more);
   }
 
   OnnxModel& output(const std::string& name) { return add(12, field(1, name)); }

@@ -8,6 +8,7 @@
 namespace nvinfer1 {
 
 class ICudaEngine;
+class IPluginRegistry;
 
 /// Turns networks into engines. It needs no GPU, and gives the same bytes every time.
 class IBuilder : public INoCopy {
@@ -49,11 +50,17 @@ class IBuilder : public INoCopy {
   virtual ILogger* getLogger() const noexcept = 0;
   virtual void setErrorRecorder(IErrorRecorder* recorder) noexcept = 0;
   virtual IErrorRecorder* getErrorRecorder() const noexcept = 0;
+
+  /// Where the parsers of its networks, and `buildEngineWithConfig`, find plugins.
+  virtual IPluginRegistry& getPluginRegistry() noexcept = 0;
 };
 
 }  // namespace nvinfer1
 
 extern "C" TENSORRTAPI void* createInferBuilder_INTERNAL(void* logger, int32_t version) noexcept;
+/// The global registry for `kSTANDARD`, and otherwise null.
+extern "C" TENSORRTAPI nvinfer1::IPluginRegistry* getBuilderPluginRegistry(
+    nvinfer1::EngineCapability capability) noexcept;
 
 namespace nvinfer1 {
 

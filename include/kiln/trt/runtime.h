@@ -7,16 +7,21 @@
 namespace nvinfer1 {
 
 class ICudaEngine;
+class IPluginRegistry;
 
-enum class EngineValidity : int32_t { kVALID = 0, kSUBOPTIMAL = 1, kINVALID = 2 };
+enum class EngineValidity : int32_t {
+  kVALID = 0,
+  kSUBOPTIMAL = 1,  ///< There is no GPU, so it would fall back to the CPU.
+  kINVALID = 2,
+};
 KILN_ENUM_MAX(EngineValidity, 3)
 
 enum class EngineInvalidityDiagnostics : uint64_t {
   kVERSION_MISMATCH = 1,  ///< From a newer release, or from NVIDIA's TensorRT.
   kUNSUPPORTED_CC = 2,
   kOLD_CUDA_DRIVER = 4,
-  kOLD_CUDA_RUNTIME = 8,
-  kINSUFFICIENT_GPU_MEMORY = 16,
+  kOLD_CUDA_RUNTIME = 8,          ///< No NVRTC that suits the driver is installed.
+  kINSUFFICIENT_GPU_MEMORY = 16,  ///< The weights exceed the whole of it, and cannot be streamed.
   kMALFORMED_ENGINE = 32,
   kCUDA_ERROR = 64,
 };
@@ -38,7 +43,7 @@ class IRuntime : public INoCopy {
   virtual ICudaEngine* deserializeCudaEngine(IStreamReader& streamReader) noexcept = 0;
   virtual ICudaEngine* deserializeCudaEngine(IStreamReaderV2& streamReader) noexcept = 0;
   virtual int64_t getEngineHeaderSize() const noexcept = 0;
-  /// Judges the header alone. `diagnostics` may be null, and gets 0 unless the engine is invalid.
+  /// Judges the header and the device. `diagnostics` may be null, and gets 0 unless it is invalid.
   virtual EngineValidity getEngineValidity(const void* blob, int64_t blobSize,
                                            uint64_t* diagnostics) const noexcept = 0;
 
@@ -57,9 +62,23 @@ class IRuntime : public INoCopy {
   virtual void setDLACore(int32_t dlaCore) noexcept = 0;
   virtual int32_t getDLACore() const noexcept = 0;
 
-  /// Without effect, as engines hold no host code.
+  /// Whether to load an engine that carries plugin libraries, whose code then runs. By default not.
   virtual void setEngineHostCodeAllowed(bool allowed) noexcept = 0;
   virtual bool getEngineHostCodeAllowed() const noexcept = 0;
+
+  /// Where such a library is put to be loaded: in memory if that is allowed and works, or else in a
+  /// file that is removed at once. Both are allowed by default.
+  virtual void setTempfileControlFlags(TempfileControlFlags flags) noexcept = 0;
+  virtual TempfileControlFlags getTempfileControlFlags() const noexcept = 0;
+  /// Null, the default, is TMPDIR or else /tmp.
+  virtual void setTemporaryDirectory(const char* path) noexcept = 0;
+  virtual const char* getTemporaryDirectory() const noexcept = 0;
+
+  /// Where engines find the plugins that they do not carry.
+  virtual IPluginRegistry& getPluginRegistry() noexcept = 0;
+  /// A runtime with the same logger, from the library of any release of Tensorkiln. The caller
+  /// deletes it. Null on failure.
+  virtual IRuntime* loadRuntime(const char* path) noexcept = 0;
 };
 
 }  // namespace nvinfer1

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "api/failure.h"
+#include "api/plugins/loading.h"
 #include "runtime/runtime_cache.h"
 
 namespace tk::api {
@@ -77,6 +78,7 @@ BuildConfig build_config_of(const kiln::Options& options) {
   config.settings.cublas = options.cublas;
   config.settings.cudnn = options.cudnn;
   config.profiles = {profile_of(options.shapes)};
+  config.libraries = read_libraries(options.embedded_plugins);
   config.log = log_of(options);
   config.progress = progress_of(options);
   return config;

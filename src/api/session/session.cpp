@@ -3,6 +3,7 @@
 #include "api/device_choice.h"
 #include "api/engine_summary.h"
 #include "api/failure.h"
+#include "api/plugins/loading.h"
 #include "api/session/options.h"
 #include "api/session/stopwatch.h"
 #include "api/session/tensor.h"
@@ -54,7 +55,8 @@ LoadedEngine load(const kiln::Model& model, const kiln::Options& options) {
     loaded.build_ms += watch.lap();
     file = read_engine(built);
   }
-  loaded.engine = std::make_shared<Engine>(std::move(file), std::move(device));
+  loaded.engine = load_engine(std::move(file), std::move(device),
+                              {choice.ordinal, loaded.was_built || options.allow_host_code});
   loaded.load_ms += watch.lap();
   return loaded;
 }

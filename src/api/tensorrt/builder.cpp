@@ -1,5 +1,7 @@
 #include "api/tensorrt/builder.h"
 
+#include "api/plugins/loggers.h"
+#include "api/plugins/registry.h"
 #include "api/tensorrt/builder_config.h"
 #include "api/tensorrt/engine_loader.h"
 #include "api/tensorrt/network.h"
@@ -61,7 +63,8 @@ const Network& model_of(const nv::INetworkDefinition& network) {
 
 class Builder final : public Adapter<nv::IBuilder> {
  public:
-  explicit Builder(nv::ILogger& logger) : Adapter("IBuilder", logger) {}
+  explicit Builder(nv::ILogger& logger)
+      : Adapter("IBuilder", logger), known_logger_(logger), registry_(logger) {}
 
   nv::INetworkDefinition* createNetworkV2(
       nv::NetworkDefinitionCreationFlags flags) noexcept override {
@@ -86,7 +89,7 @@ class Builder final : public Adapter<nv::IBuilder> {
   }
   nv::ICudaEngine* buildEngineWithConfig(nv::INetworkDefinition& network,
                                          nv::IBuilderConfig& config) noexcept override {
-    return attempt(nullptr, [&] { return loader_.load(build(network, config), *this); });
+    return attempt(nullptr, [&] { return loader_.load(build(network, config), *this, plugins()); });
   }
   bool isNetworkSupported(const nv::INetworkDefinition& network,
                           const nv::IBuilderConfig& config) const noexcept override {
@@ -115,9 +118,15 @@ class Builder final : public Adapter<nv::IBuilder> {
   int32_t getMaxDLABatchSize() const noexcept override { return 0; }
   nv::ILogger* getLogger() const noexcept override { return &logger(); }
 
+  nv::IPluginRegistry& getPluginRegistry() noexcept override { return registry_; }
+
  private:
+  /// The caller chose the libraries that its own build carries.
+  PluginPolicy plugins() const { return {.allows_host_code = true, .registry = &registry_}; }
+
   Bytes build(const nv::INetworkDefinition& network, const nv::IBuilderConfig& config) const {
     BuildRequest request = build_request(config, log());
+    request.config.libraries = read_libraries(request.plugin_libraries);
     std::optional<MonitoredPhases> phases;
     if (request.monitor) {
       phases.emplace(*request.monitor);
@@ -127,6 +136,8 @@ class Builder final : public Adapter<nv::IBuilder> {
                              request.config.progress);
   }
 
+  KnownLogger known_logger_;
+  Registry registry_;
   EngineLoader loader_;
   std::vector<std::shared_ptr<ProfileAdapter>> profiles_;
 };
@@ -136,3 +147,8 @@ class Builder final : public Adapter<nv::IBuilder> {
 nv::IBuilder* new_builder(nv::ILogger& logger) { return new Builder(logger); }
 
 }  // namespace tk::api
+
+nvinfer1::IPluginRegistry* getBuilderPluginRegistry(
+    nvinfer1::EngineCapability capability) noexcept {
+  return capability == nvinfer1::EngineCapability::kSTANDARD ? getPluginRegistry() : nullptr;
+}

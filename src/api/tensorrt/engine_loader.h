@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "api/plugins/loading.h"
 #include "api/tensorrt/adapter.h"
 #include "kiln/trt/allocators.h"
 #include "kiln/trt/engine.h"
@@ -12,8 +13,9 @@ namespace tk::api {
 /// What we ask of the caller's allocators, and what CUDA's own guarantee.
 constexpr size_t kDeviceAlignment = 256;
 
-/// Empty for null.
-Allocator allocator_of(nv::IGpuAllocator* allocator);
+/// Calls the allocator in the order of the stream that `stream` gives at the time, or else of the
+/// default stream. Empty for null.
+Allocator allocator_of(nv::IGpuAllocator* allocator, std::function<Stream()> stream = {});
 
 /// How a runtime or a builder puts engines on the device. Safe to share between threads.
 class EngineLoader {
@@ -24,7 +26,7 @@ class EngineLoader {
   void reset();
 
   /// For the caller to delete. It keeps the bytes.
-  nv::ICudaEngine* load(const Bytes& bytes, const Reporter& creator) const;
+  nv::ICudaEngine* load(const Bytes& bytes, const Reporter& creator, PluginPolicy plugins) const;
 
  private:
   std::atomic<nv::IGpuAllocator*> allocator_ = nullptr;

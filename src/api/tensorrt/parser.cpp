@@ -3,9 +3,11 @@
 #include <deque>
 
 #include "api/model_source.h"
+#include "api/plugins/registry.h"
 #include "api/tensorrt/arguments.h"
 #include "api/tensorrt/builder_config.h"
 #include "api/tensorrt/network.h"
+#include "kiln/trt/builder.h"
 #include "network/lower.h"
 
 namespace tk::api {
@@ -71,8 +73,10 @@ class Parser final : public nvonnxparser::IParser {
   }
 
   bool supportsOperator(const char* op_type) const noexcept override {
-    return reporter_.attempt(
-        false, [&] { return supports_operator(checked_text(op_type, "the operator's name")); });
+    return reporter_.attempt(false, [&] {
+      const std::string name(checked_text(op_type, "the operator's name"));
+      return supports_operator(name) || !registry().namesakes(name).empty();
+    });
   }
 
   int getNbErrors() const noexcept override { return static_cast<int>(errors_.size()); }
@@ -148,7 +152,7 @@ class Parser final : public nvonnxparser::IParser {
     return step([&] {
       loaded_.reset();
       Loaded loaded{copy_of(bytes, size, path)};
-      loaded.source.read_into(loaded.preview);
+      loaded.source.read_into(loaded.preview, {&registry()});
       loaded_ = std::move(loaded);
       return true;
     });
@@ -198,6 +202,9 @@ class Parser final : public nvonnxparser::IParser {
   };
 
   Network& model() const { return network_.model(); }
+  const Registry& registry() const {
+    return static_cast<Registry&>(network_.getBuilder().getPluginRegistry());
+  }
 
   Subgraph& subgraph(int64_t index) {
     return subgraphs_[checked_index(index, subgraphs_.size(), "subgraph")];
@@ -235,7 +242,7 @@ class Parser final : public nvonnxparser::IParser {
 
   /// Whether every node is supported.
   bool read(const ModelSource& source) {
-    source.read_into(model());
+    source.read_into(model(), {&registry(), getFlag(Flag::kENABLE_PLUGIN_OVERRIDE)});
     const std::vector<UnsupportedNode> unsupported = find_unsupported(model());
     for (const auto& [node, position, reason] : unsupported) {
       const std::string message = str("node '{}' ({}): {}", node->name, node->op_type, reason);

@@ -1,51 +1,75 @@
 #include "api/tensorrt/runtime.h"
 
+#include <dlfcn.h>
+
+#include "api/plugins/loggers.h"
+#include "api/plugins/registry.h"
+#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/engine_loader.h"
+#include "api/tensorrt/engine_validity.h"
 #include "api/tensorrt/serialization.h"
 #include "format/engine_header.h"
 
 namespace tk::api {
 namespace {
 
-using Diagnostics = nv::EngineInvalidityDiagnostics;
+constexpr uint32_t kInMemory = bits(nv::TempfileControlFlag::kALLOW_IN_MEMORY_FILES);
+constexpr uint32_t kNamed = bits(nv::TempfileControlFlag::kALLOW_TEMPORARY_FILES);
 
-uint64_t diagnose(HeaderStatus status) {
-  if (status == HeaderStatus::valid) return 0;
-  const bool is_sound = status == HeaderStatus::newer || status == HeaderStatus::nvidia;
-  return static_cast<uint64_t>(is_sound ? Diagnostics::kVERSION_MISMATCH
-                                        : Diagnostics::kMALFORMED_ENGINE);
+/// The library stays loaded, as the runtime and all that it makes need its code.
+nv::IRuntime* runtime_from(const char* path, nv::ILogger& logger) {
+  if (checked_text(path, "the path").empty()) fail(Fault::invalid_argument, "the path is empty");
+  void* const library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail(Fault::io, "cannot load '{}': {}", path, dlerror());
+  const auto patch = reinterpret_cast<decltype(&getInferLibPatchVersion)>(
+      dlsym(library, "getInferLibPatchVersion"));
+  const auto create = reinterpret_cast<decltype(&createInferRuntime_INTERNAL)>(
+      dlsym(library, "createInferRuntime_INTERNAL"));
+  if (patch == nullptr || create == nullptr || patch() != NV_TENSORRT_PATCH) {
+    dlclose(library);
+    fail(
+        Fault::invalid_argument,
+        "'{}' is not a Tensorkiln library. This runtime loads the engines of every earlier release",
+        path);
+  }
+  return static_cast<nv::IRuntime*>(create(&logger, KILN_TRT_ABI_VERSION));
 }
 
 class Runtime final : public Adapter<nv::IRuntime> {
  public:
-  explicit Runtime(nv::ILogger& logger) : Adapter("IRuntime", logger) {}
+  explicit Runtime(nv::ILogger& logger)
+      : Adapter("IRuntime", logger), known_logger_(logger), registry_(logger) {}
 
   nv::ICudaEngine* deserializeCudaEngine(const void* blob, size_t size) noexcept override {
     return attempt(nullptr, [&] {
       if (!blob) fail(Fault::invalid_argument, "the blob is null");
-      return loader_.load(Bytes::copy(blob, size), *this);
+      return load(Bytes::copy(blob, size));
     });
   }
   nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReader& reader) noexcept override {
     const auto read = [&](void* to, int64_t size) { return reader.read(to, size); };
-    return attempt(nullptr, [&] { return loader_.load(read_engine_stream(read), *this); });
+    return attempt(nullptr, [&] { return load(read_engine_stream(read)); });
   }
   nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReaderV2& reader) noexcept override {
     const auto read = [&](void* to, int64_t size) { return reader.read(to, size, nullptr); };
-    return attempt(nullptr, [&] { return loader_.load(read_engine_stream(read), *this); });
+    return attempt(nullptr, [&] { return load(read_engine_stream(read)); });
   }
 
   int64_t getEngineHeaderSize() const noexcept override { return kEngineHeaderSize; }
   nv::EngineValidity getEngineValidity(const void* blob, int64_t size,
                                        uint64_t* diagnostics) const noexcept override {
-    const uint64_t found = attempt(diagnose(HeaderStatus::foreign), [&] {
+    constexpr Verdict kMalformed = {
+        nv::EngineValidity::kINVALID,
+        static_cast<uint64_t>(nv::EngineInvalidityDiagnostics::kMALFORMED_ENGINE)};
+    const Verdict verdict = attempt(kMalformed, [&] {
       if (!blob || size < 0) {
         fail(Fault::invalid_argument, "the blob is null, or its size of {} is negative", size);
       }
-      return diagnose(check_header({static_cast<const char*>(blob), static_cast<size_t>(size)}));
+      return judge_engine({static_cast<const char*>(blob), static_cast<size_t>(size)},
+                          choose_device(""));
     });
-    if (diagnostics) *diagnostics = found;
-    return found == 0 ? nv::EngineValidity::kVALID : nv::EngineValidity::kINVALID;
+    if (diagnostics) *diagnostics = verdict.diagnostics;
+    return verdict.validity;
   }
 
   void setGpuAllocator(nv::IGpuAllocator* allocator) noexcept override {
@@ -68,8 +92,53 @@ class Runtime final : public Adapter<nv::IRuntime> {
   void setEngineHostCodeAllowed(bool allowed) noexcept override { host_code_allowed_ = allowed; }
   bool getEngineHostCodeAllowed() const noexcept override { return host_code_allowed_; }
 
+  void setTempfileControlFlags(nv::TempfileControlFlags flags) noexcept override {
+    succeeds([&] {
+      if ((flags & ~(kInMemory | kNamed)) != 0) {
+        fail(Fault::invalid_argument, "{:#x} holds a bit that is no TempfileControlFlag", flags);
+      }
+      tempfile_flags_ = flags;
+    });
+  }
+  nv::TempfileControlFlags getTempfileControlFlags() const noexcept override {
+    return tempfile_flags_;
+  }
+  void setTemporaryDirectory(const char* path) noexcept override {
+    succeeds([&] {
+      if (path && !*path) fail(Fault::invalid_argument, "the path is empty; null is the default");
+      const std::lock_guard lock(mutex_);
+      folder_ = path ? path : "";
+    });
+  }
+  const char* getTemporaryDirectory() const noexcept override {
+    const std::lock_guard lock(mutex_);
+    return folder_.empty() ? nullptr : folder_.c_str();
+  }
+
+  nv::IPluginRegistry& getPluginRegistry() noexcept override { return registry_; }
+  nv::IRuntime* loadRuntime(const char* path) noexcept override {
+    return attempt(nullptr, [&] { return runtime_from(path, logger()); });
+  }
+
  private:
+  Tempfiles tempfiles() const {
+    const uint32_t flags = tempfile_flags_;
+    const std::lock_guard lock(mutex_);
+    return {(flags & kInMemory) != 0, (flags & kNamed) != 0, folder_};
+  }
+
+  nv::ICudaEngine* load(const Bytes& bytes) const {
+    return loader_.load(
+        bytes, *this,
+        {.allows_host_code = host_code_allowed_, .registry = &registry_, .tempfiles = tempfiles()});
+  }
+
+  KnownLogger known_logger_;
+  Registry registry_;
   EngineLoader loader_;
+  std::atomic<uint32_t> tempfile_flags_ = kInMemory | kNamed;
+  mutable std::mutex mutex_;  ///< For `folder_`.
+  std::string folder_;
   std::atomic<bool> host_code_allowed_ = false;
 };
 

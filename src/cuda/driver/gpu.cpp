@@ -7,8 +7,6 @@
 namespace tk::cuda {
 namespace {
 
-constexpr int kOldestCapability = 75;
-
 CUdevice device_at(int ordinal) {
   int count = 0;
   KILN_CUDA(cuDeviceGetCount, &count);

@@ -8,6 +8,8 @@
 
 namespace tk::cuda {
 
+constexpr int kOldestCapability = 75;
+
 /// A GPU, and the context in which we use it.
 struct Gpu {
   const Driver* driver = nullptr;  ///< The table that it was opened through.

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "api/device_choice.h"
+#include "api/tensorrt/adapter.h"
+#include "kiln/trt/runtime.h"
+
+namespace tk::api {
+
+struct Verdict {
+  nv::EngineValidity validity = nv::EngineValidity::kVALID;
+  uint64_t diagnostics = 0;  ///< Of `EngineInvalidityDiagnostics`.
+};
+
+/// Whether an engine that starts so would load on the chosen device. It is suboptimal where `auto`
+/// would fall back to the CPU.
+Verdict judge_engine(std::string_view start, const DeviceChoice& choice);
+
+}  // namespace tk::api
