@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "api/binary/family.h"
 #include "api/tensorrt/builder.h"
 #include "api/tensorrt/parser.h"
 #include "api/tensorrt/runtime.h"
@@ -32,7 +33,9 @@ void* create(const char* function, void* logger, int32_t version, bool served, c
   nv::ILogger& log = *static_cast<nv::ILogger*>(logger);
   const auto made = capture([&] { return make(log); });
   if (!made) log.log(nv::ILogger::Severity::kERROR, made.error().what());
-  return made ? *made : nullptr;
+  if (!made) return nullptr;
+  if constexpr (std::is_convertible_v<decltype(*made), const nv::INoCopy*>) with_slots(*made);
+  return *made;
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "api/tensorrt/parser.h"
+#include "api/binary/family.h"
 
 #include <deque>
 
@@ -105,7 +106,7 @@ class Parser final : public nvonnxparser::IParser {
         NetworkTensor* const output =
             node->outputs[checked_index(i, node->outputs.size(), "output")];
         if (!output) fail(Fault::invalid_argument, "node '{}' leaves out output {}", wanted, i);
-        return network_.handle(*output);
+        return with_slots(network_.handle(*output));
       }
       fail(Fault::invalid_argument, "the model has no top-level node '{}'", wanted);
     });
