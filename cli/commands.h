@@ -17,6 +17,7 @@ struct Request {
   std::vector<std::string> shapes;  ///< As typed: NAME=DIMS or NAME=MIN:OPT:MAX.
   std::vector<std::string> inputs;  ///< As typed: NAME=FILE or FILE.
   std::string engine_file;
+  std::string old_engine;     ///< The one to refit.
   std::string output_folder;  ///< If empty, outputs are not written.
   std::string output_format = "npy";
   kiln::BenchmarkOptions benchmark;
@@ -24,6 +25,7 @@ struct Request {
 };
 
 void build(const Request& request);
+void refit(const Request& request);
 void run(const Request& request);
 void bench(const Request& request);
 void inspect(const Request& request);

@@ -30,6 +30,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     app_.footer("MODEL is an ONNX file or an engine. `kiln COMMAND --help` lists its options.");
     add_build();
+    add_refit();
     add_run();
     add_bench();
     add_inspect();
@@ -112,6 +113,9 @@ class CommandLine {
            "--cache-dir", [&options](const std::string& folder) { options.cache_folder = folder; },
            "Where compiled kernels are kept, instead of ~/.cache/tensorkiln")
         ->type_name("DIR");
+    app.add_option("--weight-budget", options.weight_budget,
+                   "Keep this much of the weights on the GPU, and stream the rest")
+        ->type_name("auto|N%|N[K|M|G]");
   }
 
   void add_tensor_files(CLI::App& app) {
@@ -139,6 +143,27 @@ class CommandLine {
     app.add_flag("--embed-plugins", embeds_plugins_, "Put the --plugin libraries in the engine")
         ->needs("--plugin");
     add_list(app, "--shape", request_.shapes, kRange, kRangeHelp);
+    kiln::Options& options = request_.options;
+    app.add_flag("--refit", options.refit, "Let the weights be replaced later");
+    app.add_flag("--strip", options.strip, "Leave the weights out, for `kiln refit` to put in");
+    app.add_flag("--weight-streaming", options.weight_streaming,
+                 "Let TensorRT's API set a weight budget");
+  }
+
+  void add_refit() {
+    CLI::App& app = *app_.add_subcommand("refit", "Give an engine the weights of a model");
+    app.callback([this] { command_ = refit; });
+    app.add_option("ENGINE", request_.old_engine, "Built with --refit or --strip")
+        ->required()
+        ->type_name("");
+    app.add_option("MODEL", request_.model, "An ONNX export of the same network")
+        ->required()
+        ->type_name("");
+    app.add_option("-o,--output", request_.engine_file, "The engine file to write; may be ENGINE")
+        ->required()
+        ->type_name("FILE");
+    add_number(app, "--threads", request_.options.threads, 1, 4096,
+               "CPU threads; by default one a core");
   }
 
   void add_run() {

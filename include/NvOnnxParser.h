@@ -127,10 +127,35 @@ class IParser {
   virtual bool parseWithWeightDescriptors(const void* model, size_t size) noexcept = 0;
 };
 
+/// Refits an engine from an export of the same network. Each refit sets the model's weights in the
+/// `IRefitter` and applies them. One that fails logs why, adds to the errors, and changes nothing.
+class IParserRefitter {
+ public:
+  /// External data is looked for beside `modelPath`.
+  virtual bool refitFromBytes(const void* model, size_t size,
+                              const char* modelPath = nullptr) noexcept = 0;
+  virtual bool refitFromFile(const char* onnxModelFile) noexcept = 0;
+
+  virtual int32_t getNbErrors() const noexcept = 0;
+  virtual const IParserError* getError(int32_t index) const noexcept = 0;
+  virtual void clearErrors() = 0;
+
+  virtual ~IParserRefitter() noexcept = default;
+
+  /// `refitFromBytes` in two steps. Between them, weights can be replaced by data of the same size,
+  /// which is borrowed for as long as it is set in the `IRefitter`.
+  virtual bool loadModelProto(const void* model, size_t size,
+                              const char* modelPath = nullptr) noexcept = 0;
+  virtual bool loadInitializer(const char* name, const void* data, size_t size) noexcept = 0;
+  virtual bool refitModelProto() noexcept = 0;
+};
+
 }  // namespace nvonnxparser
 
 extern "C" {
 TENSORRTAPI void* createNvOnnxParser_INTERNAL(void* network, void* logger, int version) noexcept;
+TENSORRTAPI void* createNvOnnxParserRefitter_INTERNAL(void* refitter, void* logger,
+                                                      int32_t version) noexcept;
 TENSORRTAPI int getNvOnnxParserVersion() noexcept;
 }
 
@@ -141,6 +166,13 @@ static inline IParser* createParser(nvinfer1::INetworkDefinition& network,
                                     nvinfer1::ILogger& logger) noexcept {
   return static_cast<IParser*>(
       createNvOnnxParser_INTERNAL(&network, &logger, NV_ONNX_PARSER_VERSION));
+}
+
+/// Null on failure. The refitter must outlive its use.
+static inline IParserRefitter* createParserRefitter(nvinfer1::IRefitter& refitter,
+                                                    nvinfer1::ILogger& logger) noexcept {
+  return static_cast<IParserRefitter*>(
+      createNvOnnxParserRefitter_INTERNAL(&refitter, &logger, NV_ONNX_PARSER_VERSION));
 }
 
 }  // namespace nvonnxparser

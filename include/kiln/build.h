@@ -17,4 +17,12 @@ KILN_API Result<std::vector<std::byte>> build(const Model& model, const Options&
 KILN_API Result<size_t> build_to_file(const Model& model, const std::string& path,
                                       const Options& options = {});
 
+/// A refittable engine, stripped or not, with the weights of an ONNX export of the same network.
+/// It needs no device. Of the options, it reads `threads` and `log`.
+KILN_API Result<std::vector<std::byte>> refit(const Model& engine, const Model& model,
+                                              const Options& options = {});
+/// Writes as `build_to_file` does. `path` may be that of the engine.
+KILN_API Result<size_t> refit_to_file(const Model& engine, const Model& model,
+                                      const std::string& path, const Options& options = {});
+
 }  // namespace kiln

@@ -76,6 +76,14 @@ struct Options {
   std::vector<std::string> embedded_plugins;
   /// Open an engine that carries such libraries, whose code then runs in this process.
   bool allow_host_code = false;
+
+  /// These three shape the engine too.
+  bool refit = false;  ///< Its weights can be replaced, at no cost in speed.
+  bool strip = false;  ///< Leave them out until a refit. Without `refit`, they must be the same.
+  bool weight_streaming = false;  ///< Let TensorRT's API set a weight budget.
+  /// How much of the weights stays on a GPU, while the rest is copied there in each run: "auto", a
+  /// share such as "25%", or bytes such as "512M" (K, M, G). If empty, all. It suits any engine.
+  std::string weight_budget;
 };
 
 /// An input or output of a model.
@@ -85,6 +93,13 @@ struct TensorInfo {
   Shape shape;  ///< -1 where a size depends on the inputs.
   /// Each size as text: "3", "batch", "2*batch".
   std::vector<std::string> dimensions;
+};
+
+/// In bytes. All are 0 unless a budget can be set, and on the CPU.
+struct WeightStreaming {
+  size_t streamable_bytes = 0;  ///< The weights that can stay on the host.
+  size_t budget_bytes = 0;      ///< The most of those that are on the GPU.
+  size_t scratch_bytes = 0;     ///< What the others pass through.
 };
 
 struct SessionState;
@@ -113,6 +128,15 @@ class KILN_API Session {
   std::future<Result<Tensors>> run_async(Tensors inputs) const;
   /// Compiles and times kernels for these inputs' shapes now, so that later runs are the fastest.
   Status tune(const Tensors& inputs) const;
+
+  /// Empty unless the engine is refittable.
+  std::vector<TensorInfo> refittable_weights() const;
+  /// Replaces weights between two runs. Those that the engine has folded together must come
+  /// together, and the error names the rest. After a failure the old weights still hold.
+  Status refit(const Tensors& weights) const;
+  /// The same with all the weights of an ONNX export of the same network.
+  Status refit_from(const Model& model) const;
+  WeightStreaming weight_streaming() const;
 
  private:
   friend SessionState;

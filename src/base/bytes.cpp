@@ -15,6 +15,12 @@ Bytes Bytes::allocate(size_t size) {
   return {std::shared_ptr<void>(data, std::free), data, size};
 }
 
+Bytes Bytes::zeros(size_t size) {
+  void* data = std::calloc(size == 0 ? 1 : size, 1);
+  if (data == nullptr) fail(Fault::out_of_memory, "cannot allocate {} bytes of host memory", size);
+  return {std::shared_ptr<void>(data, std::free), data, size};
+}
+
 Bytes Bytes::copy(const void* data, size_t size) {
   Bytes bytes = allocate(size);
   if (size != 0) std::memcpy(bytes.mutable_data(), data, size);

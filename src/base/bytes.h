@@ -16,6 +16,8 @@ class Bytes {
 
   /// Uninitialized, aligned to 64 bytes.
   static Bytes allocate(size_t size);
+  /// Takes no memory until it is written. Aligned to 16 bytes.
+  static Bytes zeros(size_t size);
   static Bytes copy(const void* data, size_t size);
   static Bytes borrow(const void* data, size_t size) { return {nullptr, data, size}; }
 

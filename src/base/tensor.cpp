@@ -66,10 +66,18 @@ Tensor Tensor::of_integers(DType dtype, Ints shape, const Ints& values) {
   return tensor;
 }
 
+Tensor Tensor::with_derivation(std::shared_ptr<const Derivation> derivation) const {
+  Tensor tensor = *this;
+  tensor.derivation_ = std::move(derivation);
+  return tensor;
+}
+
 Tensor Tensor::aligned() const {
   const auto alignment = static_cast<uintptr_t>(byte_size(dtype_, 1));
   if (reinterpret_cast<uintptr_t>(bytes_.data()) % alignment == 0) return *this;
-  return {dtype_, shape_, Bytes::copy(bytes_.data(), bytes_.size())};
+  Tensor copy = *this;
+  copy.bytes_ = Bytes::copy(bytes_.data(), bytes_.size());
+  return copy;
 }
 
 double Tensor::real(int64_t index) const {

@@ -11,6 +11,8 @@ namespace tk {
 
 using Ints = std::vector<int64_t>;
 
+struct Derivation;
+
 /// The product of `sizes`. Fails if one is negative or the product overflows.
 int64_t element_count(std::span<const int64_t> sizes);
 
@@ -35,6 +37,10 @@ class Tensor {
   int64_t size() const { return size_; }
   const Bytes& bytes() const { return bytes_; }
 
+  /// How it follows from refittable weights, or null; see `ir/derivation.h`.
+  const std::shared_ptr<const Derivation>& derivation() const { return derivation_; }
+  Tensor with_derivation(std::shared_ptr<const Derivation> derivation) const;
+
   /// This tensor, or a copy if its data is not aligned to its element type.
   Tensor aligned() const;
   template <class T>
@@ -53,6 +59,7 @@ class Tensor {
   Ints shape_ = {0};
   int64_t size_ = 0;
   Bytes bytes_;
+  std::shared_ptr<const Derivation> derivation_;
 };
 
 }  // namespace tk

@@ -4,9 +4,27 @@
 #include "builder/boundary.h"
 #include "builder/profiles.h"
 #include "builder/unfused_tensors.h"
+#include "builder/weight_tracker.h"
+#include "network/layers/domain.h"
 #include "passes/optimize.h"
 
 namespace tk {
+namespace {
+
+std::map<std::string, std::string> find_aliases(const Network& network) {
+  std::map<std::string, std::string> aliases;
+  for (const NetworkNode* node : network.nodes()) {
+    if (node->domain != kLayerDomain || node->op_type != "KVCacheUpdate") continue;
+    const NetworkTensor* cache = node->inputs.at(0);
+    const NetworkTensor* updated = node->outputs.at(0);
+    if (cache && updated && network.is_input(*cache) && network.is_output(*updated)) {
+      aliases[updated->name] = cache->name;
+    }
+  }
+  return aliases;
+}
+
+}  // namespace
 
 Bytes build_engine(const Network& network, const BuildConfig& config) {
   const EngineSettings& settings = config.settings;
@@ -14,6 +32,7 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
     fail(Fault::invalid_argument, "the precision must be float32, float16 or bfloat16, not {}",
          settings.precision);
   }
+  KILN_ASSERT(!settings.strip || settings.refit != RefitMode::none);
   if (network.outputs().empty()) {
     fail(Fault::invalid_argument, "the network has no outputs; mark at least one tensor as one");
   }
@@ -26,6 +45,11 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
   report(0);
   LowerOptions lowering = cover_profiles(network, profiles);
   lowering.constraints = config.constraints;
+  std::optional<WeightTracker> tracker;
+  if (settings.refit != RefitMode::none) {
+    tracker.emplace(network, settings.refit);
+    lowering.weights = std::bind_front(&WeightTracker::lower, &*tracker);
+  }
   std::shared_ptr<Graph> graph = lower(network, lowering);
   EngineFile file{.name = network.name, .settings = settings};
   for (const Profile& profile : profiles)
@@ -41,7 +65,9 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
 
   report(2);
   const size_t primitives = graph->nodes().size();
+  if (tracker) file.refit = tracker->finish(*graph, config.log);
   file.graph = std::move(graph);
+  file.aliases = find_aliases(network);
   file.libraries = config.libraries;
   settle_boundary(network, file);
   if (config.requires_bounded_memory) require_bounded_memory(file);

@@ -46,6 +46,7 @@ class CpuDevice final : public Device {
     return cpu::make_module(cpu::make_schedule(std::move(graph), weights_), threads_);
   }
   size_t weight_size() const override { return weights_.size(); }
+  DeviceWeights* weights() override { return &weights_; }
 
  private:
   Allocator allocator_;

@@ -213,7 +213,9 @@ std::optional<Tactic> choose(const Problem& problem) {
     return true;
   };
   const Weights::Packing weights = problem.step.weights->packed(
-      suits, [&](const Tensor& plain) { return pack(plain, operation.plain_weights, preferred); });
+      suits, [from = operation.plain_weights, preferred](const Tensor& plain) {
+        return pack(plain, from, preferred);
+      });
   return Tactic{"oneDNN " + name, {make_kernel(operation, *description, weights)}};
 }
 

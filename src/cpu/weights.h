@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "ir/graph.h"
+#include "runtime/device_weights.h"
 
 namespace tk::cpu {
 
@@ -19,35 +19,49 @@ class Weights {
     Bytes data;
   };
 
-  Weights(std::shared_ptr<const Graph> graph, Value value)
-      : graph_(std::move(graph)), value_(value) {}
+  using Packer = std::function<Packing(const Tensor&)>;
+  /// New contents for the forms that exist, made before anything is written.
+  struct Update {
+    std::map<const Derivation*, Tensor> constants;
+    std::vector<std::pair<Bytes, Bytes>> copies;  ///< To, and from.
+  };
+
+  Weights(std::shared_ptr<const Graph> graph, Value value);
 
   /// Row-major and aligned. It is computed once and kept.
   const Tensor& plain();
   /// The first packing that `suits`, or else the one that `pack` makes from the row-major elements.
-  Packing packed(const std::function<bool(const Packing&)>& suits,
-                 const std::function<Packing(const Tensor&)>& pack);
+  /// `pack` is kept for a refit.
+  Packing packed(const std::function<bool(const Packing&)>& suits, Packer pack);
   /// The bytes of every form so far, and at least of one.
   size_t size() const;
+
+  /// Nothing if the refit leaves it as it is.
+  std::optional<Update> prepare(const NewConstants& constants) const;
+  /// Writes in place, since kernels hold the addresses. It cannot fail.
+  void commit(Update update);
 
  private:
   std::shared_ptr<const Graph> graph_;
   Value value_;
   mutable std::mutex mutex_;
+  /// The present values of the constants that a refit writes.
+  std::map<const Derivation*, Tensor> refittable_;
   std::optional<Tensor> plain_;
-  std::vector<Packing> packings_;
+  std::vector<std::pair<Packing, Packer>> packings_;
 };
 
 /// Whether the value is a short expression of constants.
 bool is_weight(Value value);
 
 /// One device's weights, so that modules share what they have in common.
-class WeightStore {
+class WeightStore final : public DeviceWeights {
  public:
   /// `reader` is the primitive that packs them, or `constant` if none does.
   std::shared_ptr<Weights> find_or_add(const std::shared_ptr<const Graph>& graph, Value value,
                                        Op reader);
   size_t size() const;
+  void replace(const NewConstants& constants, Stream stream, bool waits) override;
 
  private:
   mutable std::mutex mutex_;

@@ -23,10 +23,12 @@ Environment open_environment(std::optional<int> ordinal, const DeviceOptions& op
   return environment;
 }
 
-class CudaDevice final : public Device {
+class CudaDevice final : public Device, DeviceWeights {
  public:
   explicit CudaDevice(Environment environment)
-      : environment_(std::move(environment)), weights_(environment_) {}
+      : environment_(std::move(environment)),
+        may_overlap_(environment_.overlap),
+        weights_(environment_) {}
 
   std::string name() const override { return environment_.gpu->name; }
   bool is_host() const override { return false; }
@@ -78,9 +80,33 @@ class CudaDevice final : public Device {
   }
 
   size_t weight_size() const override { return weights_.size(); }
+  DeviceWeights* weights() override { return this; }
 
  private:
+  void replace(const NewConstants& constants, Stream stream, bool waits) override {
+    weights_.replace(constants, static_cast<CUstream>(stream), waits);
+  }
+
+  StreamingSizes streaming(size_t budget) const override {
+    return environment_.options.streams_weights ? weights_.streaming(budget) : StreamingSizes();
+  }
+
+  void set_budget(size_t budget) override {
+    weights_.set_budget(budget);
+    // A kernel that starts early takes its weights to be there already.
+    environment_.overlap = may_overlap_ && streaming(budget).scratch == 0;
+  }
+
+  size_t free_memory() const override {
+    const ContextScope scope(*environment_.gpu);
+    size_t free = 0;
+    size_t total = 0;
+    KILN_CUDA(cuMemGetInfo, &free, &total);
+    return free;
+  }
+
   Environment environment_;
+  bool may_overlap_;
   Weights weights_;
 };
 

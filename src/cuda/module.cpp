@@ -11,6 +11,7 @@ CudaModule::CudaModule(const Environment& environment, Weights& weights, const G
     : environment_(environment),
       prepared_(*prepare(graph, *environment.gpu)),
       plan_(make_plan(prepared_.graph(), cuda_demands(), Indexer())),
+      store_(weights),
       weights_(weights.place(plan_)),
       largest_(plan_memory(max_byte_size)) {}
 
@@ -29,9 +30,7 @@ std::optional<ArenaPlan> CudaModule::plan_memory(
     if (!size) return std::nullopt;
     lifetimes.push_back({*size, buffer.first, buffer.last});
   }
-  ArenaPlan arena = plan_arena(lifetimes);
-  arena.size += workspace_size();
-  return arena;
+  return plan_arena(lifetimes);
 }
 
 ArenaPlan CudaModule::plan_memory(const Bindings& bindings) const {
@@ -39,18 +38,24 @@ ArenaPlan CudaModule::plan_memory(const Bindings& bindings) const {
     return byte_size(type.dtype, element_count(bindings.evaluate(type.shape)));
   };
   ArenaPlan arena = plan_memory(exact).value_or(ArenaPlan());
-  return largest_ && largest_->size < arena.size ? *largest_ : arena;
+  if (largest_ && largest_->size < arena.size) arena = *largest_;
+  arena.size += reserved_size();
+  return arena;
 }
 
 std::optional<size_t> CudaModule::arena_bound() const {
-  return largest_ ? std::optional(largest_->size) : std::nullopt;
+  return largest_ ? std::optional(largest_->size + reserved_size()) : std::nullopt;
 }
 
 void CudaModule::place(const ArenaPlan& arena, const Frame& frame, Placement& placement) const {
   auto* base = static_cast<std::byte*>(frame.arena);
-  placement.buffers = weights_;
+  store_.settle({});
+  placement.buffers = weights_.addresses;
   placement.workspace = base + (arena.size - workspace_size());
-  for (size_t id = 0; id < weights_.size(); ++id) {
+  for (const Transfer& transfer : streaming().transfers) {
+    placement.buffers[transfer.buffer] = base + (arena.size - reserved_size()) + transfer.offset;
+  }
+  for (size_t id = 0; id < plan_.buffers.size(); ++id) {
     const Buffer& buffer = plan_.buffers[id];
     void*& address = placement.buffers[id];
     if (buffer.home == Buffer::Home::input) address = const_cast<void*>(frame.inputs[buffer.port]);
@@ -112,6 +117,7 @@ Routines CudaModule::generic_routines(const Setting& setting, const ProgramOptio
 
 std::unique_ptr<Program> CudaModule::program(const Bindings& bindings,
                                              const ProgramOptions& options) const {
+  store_.settle(jit_options(options, Urgency::urgent));
   return std::make_unique<CudaProgram>(*this, extend(bindings), options);
 }
 

@@ -23,11 +23,13 @@ class CudaModule final : public Module {
   const Environment& environment() const { return environment_; }
   const Graph& graph() const { return prepared_.graph(); }
   const Plan& plan() const { return plan_; }
+  const StreamingPlan& streaming() const { return weights_.streaming; }
 
   /// What the functions below take, from the bindings of the graph that was loaded.
   Bindings extend(const Bindings& bindings) const { return prepared_.extend(bindings); }
 
-  /// Offsets by buffer. The size includes the workspace, which lies at the end.
+  /// Offsets by buffer. The size includes the scratch memory for streamed weights and then the
+  /// workspace, which lie at the end.
   ArenaPlan plan_memory(const Bindings& bindings) const;
   void place(const ArenaPlan& arena, const Frame& frame, Placement& placement) const;
 
@@ -41,12 +43,14 @@ class CudaModule final : public Module {
   std::optional<ArenaPlan> plan_memory(
       const std::function<std::optional<size_t>(const Type&)>& size_of) const;
   size_t workspace_size() const;
+  size_t reserved_size() const { return streaming().scratch_size + workspace_size(); }
 
   const Environment& environment_;
   Abbreviated prepared_;
   Plan plan_;
-  std::vector<void*> weights_;
-  std::optional<ArenaPlan> largest_;
+  Weights& store_;
+  const PlanWeights& weights_;
+  std::optional<ArenaPlan> largest_;  ///< Of the buffers alone.
   mutable std::mutex mutex_;
   mutable std::map<std::pair<bool, bool>, Routines> generic_;
 };

@@ -16,7 +16,11 @@ CudaProgram::CudaProgram(const CudaModule& module, const Bindings& bindings, Pro
       options_(std::move(options)),
       setting_(module.setting(bindings)),
       arena_(module.plan_memory(bindings)),
-      addresses_(module.graph().inputs().size() + module.graph().outputs().size() + 1) {}
+      addresses_(module.graph().inputs().size() + module.graph().outputs().size() + 1) {
+  if (!module.streaming().transfers.empty()) {
+    streamer_.emplace(module.environment().gpu, module.streaming());
+  }
+}
 
 std::unique_ptr<Executable> CudaProgram::generic_executable(bool aligned) const {
   Setting setting = setting_;
@@ -105,7 +109,11 @@ void CudaProgram::run(const Frame& frame) {
   const bool capturing = is_capturing(stream);
   Executable& executable = ready_for(frame, capturing);
   is_captured_ |= capturing;
-  if (options_.cuda_graphs && has_run_ && !capturing) {
+  if (streamer_) {
+    for (size_t step = 0; step < executable.routines().size(); ++step) {
+      enqueue_step(executable, step, stream);
+    }
+  } else if (options_.cuda_graphs && has_run_ && !capturing) {
     executable.replay(stream);
   } else {
     executable.enqueue(stream);
@@ -113,11 +121,19 @@ void CudaProgram::run(const Frame& frame) {
   has_run_ = true;
 }
 
+void CudaProgram::enqueue_step(const Executable& executable, size_t step, CUstream stream) {
+  if (streamer_) streamer_->prepare(step, placement_, stream);
+  executable.enqueue_step(step, stream);
+}
+
 void CudaProgram::tune() {
   if (stage_ == Stage::tuned) return;
   const ContextScope scope(*module_.environment().gpu);
   const RelaxedCapture relaxed;
-  install(timed_routines(module_, bindings_, options_), Stage::tuned);
+  // A rehearsal has no streamed weights to run on, and their copies take longer than any kernel.
+  install(streamer_ ? untimed_routines(module_, setting_, options_, Urgency::urgent)
+                    : timed_routines(module_, bindings_, options_),
+          Stage::tuned);
 }
 
 std::vector<Layer> CudaProgram::layers() const {
@@ -138,7 +154,7 @@ std::vector<float> CudaProgram::profile(const Frame& frame) {
   size_t step = 0;
   const auto count = static_cast<int>(executable.routines().size());
   return time_each(module_.environment().gpu, stream, count,
-                   [&] { executable.enqueue_step(step++, stream); });
+                   [&] { enqueue_step(executable, step++, stream); });
 }
 
 }  // namespace tk::cuda

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "cuda/module.h"
+#include "cuda/streamer.h"
 
 namespace tk::cuda {
 
@@ -26,6 +27,7 @@ class CudaProgram final : public Program {
   std::unique_ptr<Executable> generic_executable(bool aligned) const;
   void specialize_in_background();
   void install(Routines routines, Stage stage);
+  void enqueue_step(const Executable& executable, size_t step, CUstream stream);
 
   const CudaModule& module_;
   Bindings bindings_;
@@ -46,6 +48,7 @@ class CudaProgram final : public Program {
   const Executable* bound_ = nullptr;
   std::vector<const void*> addresses_;  ///< The frame's, when `bound_` was bound.
   Placement placement_;
+  std::optional<Streamer> streamer_;  ///< If some of its weights are streamed.
 
   Routines compiling_;
   std::future<Routines> writing_;  ///< Last, so that its thread ends before what it reads does.

@@ -2,47 +2,21 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-#include "cuda/driver/launch.h"
-
 namespace tk::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-
-/// Mirrors `Repack` in `kernels/repack.cuh`.
-struct RepackArguments {
-  const void* from;
-  void* to;
-  int64_t count;
-  int64_t rank;
-  std::array<int64_t, kMaxRank> sizes;
-  std::array<int64_t, kMaxRank> strides;
-};
-
-KernelSource repack_source(DType dtype, bool wide) {
-  return {"kiln_repack", str("namespace kiln {{\nusing Index = {};\n}}\n#include \"repack.cuh\"\n"
-                             "extern \"C\" __global__ void kiln_repack(const "
-                             "kiln::Repack<kiln::u{}> repack) {{ repack.run(); }}\n",
-                             wide ? "long long" : "int", bit_width(dtype))};
+/// A copy of a vector, such as a bias, would cost more time than its memory is worth.
+bool is_matrix(const Tensor& tensor) {
+  return std::ranges::count_if(tensor.shape(), [](int64_t size) { return size > 1; }) >= 2;
 }
 
-/// The sizes of a layout's axes from the innermost out, and their strides in the row-major tensor.
-/// Axes that stay neighbours are merged, so a layout that moves nothing has one axis at most.
-std::pair<Ints, Ints> walk(const Ints& shape, const AxisOrder& order) {
-  Ints sizes;
-  Ints strides;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    if (shape[*axis] == 1) continue;
-    const int64_t stride = element_count(std::span(shape).subspan(*axis + 1));
-    if (!sizes.empty() && stride == sizes.back() * strides.back()) {
-      sizes.back() *= shape[*axis];
-    } else {
-      sizes.push_back(shape[*axis]);
-      strides.push_back(stride);
-    }
+/// For each buffer, the first step that reads it.
+std::vector<int> first_readers(const Plan& plan) {
+  std::vector<int> steps(plan.buffers.size());
+  for (int step = static_cast<int>(plan.groups.size()); step-- > 0;) {
+    for (const int buffer : plan.groups[step].reads) steps[buffer] = step;
   }
-  return {sizes, strides};
+  return steps;
 }
 
 }  // namespace
@@ -59,68 +33,146 @@ int64_t padded_count(const Buffer& weight) {
   return tensor.size();
 }
 
-std::vector<void*> Weights::place(const Plan& plan) {
+const PlanWeights& Weights::place(const Plan& plan) {
   const std::scoped_lock lock(mutex_);
   const ContextScope scope(*environment_.gpu);
   const RelaxedCapture relaxed;
-  const SharedStream stream = create_stream(environment_.gpu);
-  std::vector<void*> addresses(plan.buffers.size());
-  for (size_t id = 0; id < addresses.size(); ++id) {
+  const std::vector<int> first_steps = first_readers(plan);
+  Reader reader{.weights = {.addresses = std::vector<void*>(plan.buffers.size())}};
+  for (int id = 0; id < std::ssize(plan.buffers); ++id) {
     const Buffer& buffer = plan.buffers[id];
     if (buffer.home != Buffer::Home::weight || buffer.value.constant()->size() == 0) continue;
-    const Tensor& tensor = *buffer.value.constant();
-    auto [sizes, strides] = walk(tensor.shape(), buffer.order);
-    const bool moves = sizes.size() > 1;
-    sizes.push_back(padded_count(buffer));
-    const Key key{tensor.bytes().data(), tensor.dtype(), sizes, strides};
-    auto entry = entries_.find(key);
-    if (entry == entries_.end()) {
-      // Types under 8 bits are written a word at a time.
-      const size_t size = (byte_size(tensor.dtype(), padded_count(buffer)) + 3) / 4 * 4;
-      const DeviceMemory memory = environment_.options.allocator(size);
-      KILN_CUDA(cuMemsetD8Async, device_address(memory.get()), 0, size, stream.get());
-      if (moves) {
-        repack(key, tensor, memory.get(), stream.get());
-      } else {
-        KILN_CUDA(cuMemcpyHtoDAsync, device_address(memory.get()), tensor.bytes().data(),
-                  tensor.bytes().size(), stream.get());
-      }
-      entry = entries_.emplace(key, Entry{tensor, memory}).first;
-      size_ += size;
-    }
-    addresses[id] = entry->second.memory.get();
+    const size_t position = find_or_add(buffer);
+    Entry& entry = entries_[position];
+    reader.weights.addresses[id] = entry.memory.get();
+    if (!entry.is_streamable) continue;
+    const Lifetime use = {entry.layout.byte_size, first_steps[id], buffer.last};
+    entry.is_reused = entry.is_reused || use.first < use.last;
+    reader.streamable.push_back({position, {id, use}});
   }
-  KILN_CUDA(cuStreamSynchronize, stream.get());
-  staging_.reset();
-  staging_size_ = 0;
-  return addresses;
+  return readers_.emplace_back(std::move(reader)).weights;
 }
 
-void Weights::repack(const Key& key, const Tensor& tensor, void* to, CUstream stream) {
-  const size_t size = tensor.bytes().size();
-  if (size > staging_size_) {
-    KILN_CUDA(cuStreamSynchronize, stream);
-    staging_.reset();
-    staging_size_ = 0;
-    staging_ = environment_.options.allocator(size);
-    staging_size_ = size;
-  }
-  KILN_CUDA(cuMemcpyHtoDAsync, device_address(staging_.get()), tensor.bytes().data(), size, stream);
+size_t Weights::find_or_add(const Buffer& buffer) {
+  const Tensor& tensor = *buffer.value.constant();
+  WeightLayout layout = WeightLayout::of(tensor, buffer.order, padded_count(buffer));
+  const void* identity = tensor.derivation().get();
+  if (identity == nullptr) identity = tensor.bytes().data();
+  const Key key{identity, tensor.dtype(), layout.sizes, layout.strides, layout.byte_size};
+  if (const auto found = positions_.find(key); found != positions_.end()) return found->second;
 
-  const auto& [data, dtype, sizes, strides] = key;
-  RepackArguments arguments{staging_.get(), to, tensor.size(), std::ssize(strides)};
-  std::copy_n(sizes.begin(), strides.size(), arguments.sizes.begin());
-  std::copy(strides.begin(), strides.end(), arguments.strides.begin());
-  const KernelSource source = repack_source(dtype, tensor.size() >= 1 << 30);
-  Kernel& kernel = kernels_[source.text];
-  if (!kernel) kernel = compile(environment_.gpu, source);
-  const auto blocks = static_cast<unsigned>((tensor.size() + kThreads - 1) / kThreads);
-  launch(kernel.get(), {.grid = {blocks, 1, 1}, .block = {kThreads, 1, 1}}, &arguments, stream);
+  Entry entry{.source = tensor,
+              .layout = std::move(layout),
+              .is_streamable = environment_.options.streams_weights && is_matrix(tensor)};
+  if (!entry.is_streamable) entry.memory = environment_.options.allocator(entry.layout.byte_size);
+  entries_.push_back(std::move(entry));
+  is_settled_ = false;
+  return positions_[key] = entries_.size() - 1;
+}
+
+void Weights::settle(const JitOptions& options) {
+  if (is_settled_) return;
+  const std::scoped_lock lock(mutex_);
+  const ContextScope scope(*environment_.gpu);
+  const RelaxedCapture relaxed;
+  std::vector<Upload> uploads;
+  for (const Entry& entry : entries_) {
+    if (!entry.is_written) uploads.push_back(entry.upload_of(entry.source));
+  }
+  const SharedStream stream = create_stream(environment_.gpu);
+  uploader_.enqueue(uploads, options, stream.get());
+  uploader_.finish();
+  for (Entry& entry : entries_) entry.is_written = true;
+  is_settled_ = true;
 }
 
 size_t Weights::size() const {
   const std::scoped_lock lock(mutex_);
-  return size_;
+  size_t size = 0;
+  for (const Entry& entry : entries_) size += entry.layout.byte_size;
+  return size;
+}
+
+void Weights::replace(const NewConstants& constants, CUstream stream, bool waits) {
+  const std::scoped_lock lock(mutex_);
+  const ContextScope scope(*environment_.gpu);
+  const RelaxedCapture relaxed;
+  std::vector<Tensor> sources;
+  std::vector<Upload> uploads;
+  for (const Entry& entry : entries_) {
+    sources.push_back(constants.value_of(entry.source));
+    if (entry.is_written && constants.changes(entry.source)) {
+      uploads.push_back(entry.upload_of(sources.back()));
+    }
+  }
+  uploader_.enqueue(uploads, {}, stream);
+  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].source = std::move(sources[i]);
+  if (waits) uploader_.finish();
+}
+
+std::vector<bool> Weights::choose_streamed(size_t budget) const {
+  std::vector<StreamableWeight> candidates;
+  for (const Entry& entry : entries_) {
+    candidates.push_back({entry.is_streamable ? entry.layout.byte_size : 0, entry.is_reused});
+  }
+  std::vector<bool> streamed = choose_resident(candidates, budget);
+  streamed.flip();
+  return streamed;
+}
+
+StreamingPlan Weights::plan_for(const Reader& reader, const std::vector<bool>& streamed) const {
+  std::vector<Transfer> transfers;
+  for (const auto& [position, transfer] : reader.streamable) {
+    if (streamed[position]) transfers.emplace_back(transfer).from = entries_[position].memory.get();
+  }
+  return plan_transfers(std::move(transfers));
+}
+
+StreamingSizes Weights::streaming(size_t budget) const {
+  const std::scoped_lock lock(mutex_);
+  const std::vector<bool> streamed = choose_streamed(budget);
+  StreamingSizes sizes;
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    if (!entries_[i].is_streamable) continue;
+    sizes.streamable += entries_[i].layout.byte_size;
+    if (!streamed[i]) sizes.resident += entries_[i].layout.byte_size;
+  }
+  for (const Reader& reader : readers_) {
+    sizes.scratch = std::max(sizes.scratch, plan_for(reader, streamed).scratch_size);
+  }
+  return sizes;
+}
+
+void Weights::set_budget(size_t budget) {
+  const std::scoped_lock lock(mutex_);
+  const ContextScope scope(*environment_.gpu);
+  const RelaxedCapture relaxed;
+  uploader_.finish();
+  // A context that is gone may have left work that still reads the weights.
+  if (is_settled_) check(driver().cuCtxSynchronize(), "cuCtxSynchronize");
+  const std::vector<bool> streamed = choose_streamed(budget);
+  // All that leave go first, so that the device never holds more than one of the two budgets.
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    Entry& entry = entries_[i];
+    if (entry.is_on_host == streamed[i]) continue;
+    entry.memory.reset();
+    entry.is_on_host = streamed[i];
+    entry.is_written = false;
+    is_settled_ = false;
+  }
+  for (Entry& entry : entries_) {
+    if (entry.memory) continue;
+    const size_t size = entry.layout.byte_size;
+    entry.memory = entry.is_on_host ? allocate_pinned(environment_.gpu, size)
+                                    : environment_.options.allocator(size);
+  }
+  for (Reader& reader : readers_) {
+    reader.weights.streaming = plan_for(reader, streamed);
+    for (const auto& [position, transfer] : reader.streamable) {
+      reader.weights.addresses[transfer.buffer] =
+          streamed[position] ? nullptr : entries_[position].memory.get();
+    }
+  }
 }
 
 }  // namespace tk::cuda

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "eval/kernel.h"
+#include "ir/derivation.h"
 
 namespace tk {
 namespace {
@@ -58,11 +59,11 @@ Tensor evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings
   const Type& type = node.types[0];
   Ints shape = bindings.evaluate(type.shape);
   if (node.op == Op::reshape || node.op == Op::bitcast) {
-    return {type.dtype, std::move(shape), inputs[0].bytes()};
+    return derived({type.dtype, std::move(shape), inputs[0].bytes()}, node, inputs);
   }
   Tensor result(type.dtype, std::move(shape));
   evaluate(node, inputs, bindings, result);
-  return result;
+  return derived(std::move(result), node, inputs);
 }
 
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs) {

@@ -11,7 +11,8 @@ namespace tk {
 void evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings& bindings,
               const Tensor& result);
 
-/// The same into a new tensor. A constant, or a reshape, shares its data.
+/// The same into a new tensor. A constant, or a reshape, shares its data. The result has a
+/// derivation if an input has one.
 Tensor evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings& bindings = {});
 
 /// Runs a graph without host steps node by node, with its symbols bound from the inputs' shapes.

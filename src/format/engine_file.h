@@ -12,6 +12,16 @@
 
 namespace tk {
 
+struct RefitTable;
+
+/// Which weights can be replaced. Engine files store the numbers.
+enum class RefitMode : uint8_t {
+  none,
+  all,
+  identical,   ///< All, but only by the values that they had, which the passes may rely on.
+  individual,  ///< Those that the network marks.
+};
+
 /// The choices of a build that an engine remembers.
 struct EngineSettings {
   /// float16 or bfloat16 lowers the float32 work that is safe to lower.
@@ -25,6 +35,9 @@ struct EngineSettings {
   int max_aux_streams = 0;
   int max_tactics = 0;    ///< The most that are timed for one layer. 0 leaves it to the level.
   TacticChoices tactics;  ///< From the build's timing cache.
+  RefitMode refit = RefitMode::none;
+  bool strip = false;  ///< The file lacks what a refit writes, which reads as zeros until then.
+  bool weight_streaming = false;
   bool operator==(const EngineSettings&) const = default;
 };
 
@@ -46,8 +59,12 @@ struct EngineFile {
   /// and on the device, and is adapted to these when it is loaded.
   std::map<uint32_t, TensorFormat> formats;
   std::set<uint32_t> shape_outputs;
+  /// By the name of an output, the input that it updates in place.
+  std::map<std::string, std::string> aliases;
   /// What it was read from. The graph's weights point into it.
   Bytes bytes;
+  /// Null unless it is refittable. The writer takes the values of the derived constants from here.
+  std::shared_ptr<const RefitTable> refit;
 };
 
 /// The same contents give the same bytes. Weights that only `file` holds are released one by one

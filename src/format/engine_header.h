@@ -12,10 +12,12 @@ namespace tk {
 
 constexpr size_t kEngineHeaderSize = 64;
 constexpr uint32_t kEngineVersion = 1;
+/// A reader that knows no refit would take other bytes for the weights that were stripped.
+constexpr uint32_t kNeedsRefit = 1U << 1;
 
 /// The caller's tensors are not all row-major and on the device.
 constexpr uint32_t kNeedsFormats = 1U << 3;
-constexpr uint32_t kKnownNeeds = kNeedsFormats;
+constexpr uint32_t kKnownNeeds = kNeedsRefit | kNeedsFormats;
 
 struct EngineHeader {
   uint32_t version = kEngineVersion;

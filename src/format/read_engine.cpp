@@ -7,6 +7,8 @@
 #include "format/engine_file.h"
 #include "format/engine_layout.h"
 #include "format/ports.h"
+#include "format/refit_table.h"
+#include "ir/derivation.h"
 
 namespace tk {
 namespace {
@@ -51,6 +53,7 @@ class GraphReader {
           Source{text(source->name()), text(source->op_type()),
                  source->metadata() != nullptr ? text(source->metadata()) : ""}));
     }
+    if (engine.refit()) read_refit(*engine.refit(), engine.settings()->strip(), *graph);
     read_graph(*engine.graph(), *graph);
 
     const stored::Settings& settings = *engine.settings();
@@ -64,8 +67,17 @@ class GraphReader {
                                  .profiling_verbosity = settings.profiling_verbosity(),
                                  .max_aux_streams = settings.max_aux_streams(),
                                  .max_tactics = settings.max_tactics(),
-                                 .tactics = read_tactics(settings)},
-                    .graph = graph};
+                                 .tactics = read_tactics(settings),
+                                 .refit = read_refit_mode(settings),
+                                 .strip = settings.strip(),
+                                 .weight_streaming = settings.weight_streaming()},
+                    .graph = graph,
+                    .refit = refit_};
+    if (engine.aliases() != nullptr) {
+      for (const stored::Alias* alias : *engine.aliases()) {
+        file.aliases[text(alias->output())] = text(alias->input());
+      }
+    }
     for (const stored::Profile* profile : *engine.profiles()) {
       file.profiles.push_back({read_bounds(*profile->shapes()), read_bounds(*profile->values())});
     }
@@ -138,11 +150,59 @@ class GraphReader {
     return combine(operation->kind, operands);
   }
 
-  Tensor read_tensor(const stored::Tensor& stored) {
+  Tensor read_tensor(const stored::Tensor& stored, bool is_stripped = false) {
     const DType dtype = read_dtype(stored.dtype());
     Ints shape = read_ints(stored.shape());
-    Bytes bytes = weights_.slice(stored.offset(), byte_size(dtype, element_count(shape)));
-    return {dtype, std::move(shape), std::move(bytes)};
+    const size_t size = byte_size(dtype, element_count(shape));
+    return {dtype, std::move(shape),
+            is_stripped ? Bytes::zeros(size) : weights_.slice(stored.offset(), size)};
+  }
+
+  Tensor read_constant(const stored::Tensor& stored) {
+    if (stored.derived() == 0) return read_tensor(stored);
+    if (!refit_) fail(Fault::invalid_model, "a tensor is derived from weights that are not listed");
+    return item_at(refit_->derived, stored.derived() - 1, "derived tensor");
+  }
+
+  NamedWeights read_named(const stored::NamedWeights& stored) {
+    NamedWeights named{.name = text(stored.name()),
+                       .dtype = read_dtype(stored.dtype()),
+                       .shape = read_ints(stored.shape()),
+                       .is_from_onnx = stored.is_from_onnx(),
+                       .is_listed = stored.is_listed()};
+    for (const stored::WeightsUse* use : *stored.uses()) {
+      spend(sizeof(uint32_t));
+      named.uses.push_back({text(use->layer()), use->role()});
+    }
+    if (const Ints halves = read_ints(stored.required()); halves.size() == 2) {
+      named.required = {static_cast<uint64_t>(halves[0]), static_cast<uint64_t>(halves[1])};
+    }
+    return named;
+  }
+
+  void read_refit(const stored::Refit& stored, bool is_stripped, const Graph& graph) {
+    const auto table = std::make_shared<RefitTable>();
+    for (const auto* named : *stored.weights()) table->weights.push_back(read_named(*named));
+    const std::shared_ptr<Graph> recipes = graph.relative();
+    read_graph(*stored.recipes(), *recipes);
+    table->recipes = recipes;
+    table->sources.assign(stored.sources()->begin(), stored.sources()->end());
+    for (const stored::Tensor* tensor : *stored.derived()) {
+      const auto position = static_cast<int>(table->derived.size());
+      table->derived.push_back(
+          as_source(read_tensor(*tensor, is_stripped), position, Freedom::full));
+    }
+    check_refit_table(*table);
+    refit_ = table;
+  }
+
+  RefitMode read_refit_mode(const stored::Settings& settings) const {
+    const auto mode = static_cast<RefitMode>(settings.refit());
+    if (mode > RefitMode::individual) fail_unknown("kind of refit", str("{}", settings.refit()));
+    if (refit_ ? mode == RefitMode::none : mode != RefitMode::none || settings.strip()) {
+      fail(Fault::invalid_model, "its settings and its contents disagree on refitting");
+    }
+    return mode;
   }
 
   Attribute::Data read_data(const stored::Attribute& stored, const Graph& parent) {
@@ -154,7 +214,7 @@ class GraphReader {
       case Data::Integers: return read_ints(stored.data_as_Integers()->values());
       case Data::Expressions:
         return pick(expressions_, stored.data_as_Expressions()->positions(), "expression");
-      case Data::Tensor: return read_tensor(*stored.data_as_Tensor());
+      case Data::Tensor: return read_constant(*stored.data_as_Tensor());
       case Data::Graph: {
         std::shared_ptr<Graph> graph = parent.relative();
         read_graph(*stored.data_as_Graph(), *graph);
@@ -241,6 +301,7 @@ class GraphReader {
   Dims symbols_;
   Dims expressions_;
   Origin sources_;
+  std::shared_ptr<const RefitTable> refit_;
 };
 
 void check_input(const Port& input, const Profile& profile) {

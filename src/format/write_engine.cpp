@@ -8,6 +8,7 @@
 #include "engine_generated.h"
 #include "format/engine_file.h"
 #include "format/engine_layout.h"
+#include "format/refit_table.h"
 
 namespace tk {
 namespace {
@@ -65,7 +66,12 @@ class GraphWriter {
   }
 
   flatbuffers::DetachedBuffer write(const EngineFile& file) {
+    file_ = &file;
+    for (uint32_t i = 0; file.refit && i < file.refit->derived.size(); ++i) {
+      derived_positions_.insert(file.refit->derived[i].derivation().get(), i);
+    }
     const auto graph = write_graph(*file.graph, 0);
+    const auto refit = file.settings.refit == RefitMode::none ? 0 : write_refit(*file.refit);
     const auto symbols = list(file.graph->symbols(), [&](const Dim& symbol) {
       const Range range = symbol.range();
       const auto name = out_.CreateString(symbol.atom() != nullptr ? symbol.atom()->name : "");
@@ -85,7 +91,8 @@ class GraphWriter {
     const auto settings = stored::CreateSettings(
         out_, word(to_string(chosen.precision)), chosen.optimization_level, chosen.tf32,
         chosen.cublas, chosen.cudnn, chosen.workspace_limit, chosen.profiling_verbosity,
-        chosen.max_aux_streams, chosen.max_tactics, tactics);
+        chosen.max_aux_streams, chosen.max_tactics, tactics, static_cast<uint8_t>(chosen.refit),
+        chosen.strip, chosen.weight_streaming);
     const auto name = out_.CreateString(file.name);
     const auto expressions = out_.CreateVector(expressions_);
     const auto sources = out_.CreateVector(sources_);
@@ -95,8 +102,12 @@ class GraphWriter {
     });
     const auto shape_outputs =
         optional_list(file.shape_outputs, [](uint32_t port) { return port; });
+    const auto aliases = optional_list(file.aliases, [&](const auto& entry) {
+      const auto output = out_.CreateString(entry.first);
+      return stored::CreateAlias(out_, output, out_.CreateString(entry.second));
+    });
     out_.Finish(stored::CreateEngine(out_, name, settings, profiles, symbols, expressions, sources,
-                                     graph, libraries, formats, shape_outputs));
+                                     graph, libraries, formats, shape_outputs, refit, aliases));
     return out_.Release();
   }
 
@@ -178,6 +189,41 @@ class GraphWriter {
     });
   }
 
+  Offset<stored::Tensor> write_tensor(const Tensor& tensor) {
+    const auto dtype = word(to_string(tensor.dtype()));
+    const auto shape = out_.CreateVector(tensor.shape());
+    const uint32_t* position =
+        tensor.derivation() ? derived_positions_.find(tensor.derivation().get()) : nullptr;
+    if (!position) return stored::CreateTensor(out_, dtype, shape, weights_.place(tensor.bytes()));
+    const uint64_t offset =
+        file_->settings.strip ? 0 : weights_.place(file_->refit->derived[*position].bytes());
+    const bool is_refittable = file_->settings.refit != RefitMode::none;
+    return stored::CreateTensor(out_, dtype, shape, offset, is_refittable ? *position + 1 : 0);
+  }
+
+  Offset<stored::NamedWeights> write_named(const NamedWeights& named) {
+    const auto name = out_.CreateString(named.name);
+    const auto dtype = word(to_string(named.dtype));
+    const auto shape = out_.CreateVector(named.shape);
+    const auto uses = list(named.uses, [&](const WeightsUse& use) {
+      return stored::CreateWeightsUse(out_, out_.CreateString(use.layer), use.role);
+    });
+    Ints required;
+    if (const auto& halves = named.required) {
+      required = {static_cast<int64_t>(halves->low), static_cast<int64_t>(halves->high)};
+    }
+    return stored::CreateNamedWeights(out_, name, dtype, shape, uses, named.is_from_onnx,
+                                      named.is_listed, out_.CreateVector(required));
+  }
+
+  Offset<stored::Refit> write_refit(const RefitTable& table) {
+    const auto named = list(table.weights, [&](const auto& entry) { return write_named(entry); });
+    const auto recipes = write_graph(*table.recipes, 0);
+    const auto sources = list(table.sources, [](int source) { return uint32_t(source); });
+    const auto derived = list(table.derived, [&](const auto& each) { return write_tensor(each); });
+    return stored::CreateRefit(out_, named, recipes, sources, derived);
+  }
+
   std::pair<stored::Data, Offset<void>> write_data(const Attribute::Data& data, int depth) {
     using stored::Data;
     if (const auto* value = std::get_if<int64_t>(&data)) {
@@ -196,10 +242,7 @@ class GraphWriter {
       return {Data::Expressions, stored::CreateExpressions(out_, write_dims(*dims)).Union()};
     }
     if (const auto* tensor = std::get_if<Tensor>(&data)) {
-      const auto dtype = word(to_string(tensor->dtype()));
-      const auto shape = out_.CreateVector(tensor->shape());
-      const uint64_t offset = weights_.place(tensor->bytes());
-      return {Data::Tensor, stored::CreateTensor(out_, dtype, shape, offset).Union()};
+      return {Data::Tensor, write_tensor(*tensor).Union()};
     }
     const auto& graph = std::get<std::shared_ptr<const Graph>>(data);
     return {Data::Graph, write_graph(*graph, depth + 1).Union()};
@@ -262,6 +305,8 @@ class GraphWriter {
   std::map<std::tuple<std::string_view, int64_t, Positions>, uint32_t> expression_positions_;
   std::vector<Offset<stored::Source>> sources_;
   FlatMap<const Source*, uint32_t> source_positions_;
+  const EngineFile* file_ = nullptr;
+  FlatMap<const Derivation*, uint32_t> derived_positions_;
 };
 
 }  // namespace
@@ -269,7 +314,8 @@ class GraphWriter {
 Bytes write_engine(EngineFile file) {
   Weights weights;
   const flatbuffers::DetachedBuffer graph = GraphWriter(weights).write(file);
-  const uint32_t needs = file.formats.empty() && file.shape_outputs.empty() ? 0 : kNeedsFormats;
+  const uint32_t needs = (file.formats.empty() && file.shape_outputs.empty() ? 0 : kNeedsFormats) |
+                         (file.settings.strip ? kNeedsRefit : 0);
   uint64_t host_size = 0;
   for (const PluginLibrary& library : file.libraries) host_size += library.code.size();
   file = {};

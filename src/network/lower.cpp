@@ -170,6 +170,7 @@ void refuse_unsupported(const std::vector<UnsupportedNode>& nodes) {
 std::vector<Output> lower_tensors(const Network& network, const NestedBlock& main,
                                   const NetworkTensors& wanted, const LowerOptions& options,
                                   Region& region) {
+  region.substitute_weights(options.weights);
   const Operands arguments = lower_inputs(network, options, region.graph());
   Scope scope(network, region, options.constraints);
   std::vector<Output> outputs = lower_by_cases(scope, main.block(), arguments, main.needed());

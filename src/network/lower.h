@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "network/network.h"
 #include "network/operand.h"
 
@@ -12,6 +14,8 @@ struct LowerOptions {
   std::map<std::string, std::vector<Range>> dimensions;
   /// By input name, a range for each element of a shape input: one whose values decide sizes.
   std::map<std::string, std::vector<Range>> values;
+  /// If set, it gives the weights to use for a tensor, or null for whatever the network says.
+  std::function<const Tensor*(const NetworkTensor&)> weights;
   PrecisionConstraints constraints = PrecisionConstraints::prefer;
 };
 

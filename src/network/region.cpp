@@ -36,7 +36,8 @@ Region::Region(Region* outer)
     : outer_(outer),
       graph_(outer->graph().relative()),
       outer_symbols_(graph_->symbols().size()),
-      arithmetic_(*graph_) {
+      arithmetic_(*graph_),
+      substitute_(outer->substitute_) {
   graph_->set_origin(outer->graph().origin());
 }
 
@@ -46,7 +47,7 @@ Value Region::import(Value value) {
   const Value outer = outer_->import(value);
   Value& inner = imported_[outer.id()];
   if (inner) return inner;
-  if (const std::optional<Tensor> tensor = outer_->arithmetic().tensor(outer)) {
+  if (const std::optional<Tensor> tensor = outer_->arithmetic().folded(outer)) {
     inner = constant(*graph_, *tensor);
   } else if (const std::optional<Dims> dims = outer_->arithmetic().find(outer)) {
     inner = cast(dims_tensor(*graph_, *dims, constant_shape(outer.shape()).value()), outer.dtype());
@@ -65,8 +66,11 @@ Value Region::take_argument(Value outer) {
 }
 
 Value Region::weights(const NetworkTensor& tensor) {
+  const Tensor* values = substitute_ ? substitute_(tensor) : nullptr;
+  if (values == nullptr && tensor.weights) values = &*tensor.weights;
+  if (values == nullptr) return {};
   if (const Value* known = weights_.find(&tensor)) return *known;
-  return *weights_.insert(&tensor, constant(*graph_, tensor.weights.value())).first;
+  return *weights_.insert(&tensor, constant(*graph_, *values)).first;
 }
 
 std::optional<bool> Region::decide(const Dim& condition) {

@@ -30,7 +30,11 @@ class Region {
   Value take_argument(Value outer);
   /// The values of the outer graph that became inputs, in the order of those.
   const Values& arguments() const { return arguments_; }
+  /// None if the tensor is not a weight.
   Value weights(const NetworkTensor& tensor);
+  /// As `LowerOptions::weights`, for this region and those made inside it.
+  using Substitute = std::function<const Tensor*(const NetworkTensor&)>;
+  void substitute_weights(Substitute substitute) { substitute_ = std::move(substitute); }
 
   /// For a lowering whose ranks depend on a condition: its value in the case that is being lowered.
   /// Gives nothing where cases cannot be told apart, as on a size that changes from trip to trip.
@@ -49,6 +53,7 @@ class Region {
   std::unordered_map<int, Value> inputs_;  ///< By the id of the outer value, as is `imported_`.
   std::unordered_map<int, Value> imported_;
   FlatMap<const NetworkTensor*, Value> weights_;
+  Substitute substitute_;
 };
 
 /// One trip of a loop that a lowering makes.

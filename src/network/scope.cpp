@@ -88,7 +88,7 @@ void Scope::define(const NetworkTensor& tensor, Operand operand) {
 
 Operand Scope::find(const NetworkTensor* tensor) const {
   if (tensor == nullptr) return {};
-  if (tensor->weights) return region_.weights(*tensor);
+  if (const Value weights = region_.weights(*tensor)) return weights;
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
     if (const Operand* found = scope->operands_.find(tensor)) return import(region_, *found);
   }

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "eval/eval.h"
+#include "ir/derivation.h"
 #include "ir/ops.h"
 
 namespace tk {
@@ -284,6 +285,9 @@ ShapeArithmetic::Fact ShapeArithmetic::derive(const Node& node) {
       if (!known) return {};
       inputs.push_back(std::move(*known));
     }
+    for (const Value input : node.inputs) {
+      if (const std::optional<Tensor>& tensor = facts_[input.id()].tensor) fix(*tensor);
+    }
     if (is_elementwise(node.op)) return {.elements = trace_elementwise(node, inputs)};
     if (is_movement(node.op)) return {.elements = trace_movement(node, inputs)};
     if (node.op == Op::reduce) return {.elements = trace_reduction(node, inputs[0])};
@@ -294,12 +298,19 @@ ShapeArithmetic::Fact ShapeArithmetic::derive(const Node& node) {
   }
 }
 
-std::optional<Tensor> ShapeArithmetic::tensor(Value value) { return fact(value).tensor; }
+std::optional<Tensor> ShapeArithmetic::folded(Value value) { return fact(value).tensor; }
+
+std::optional<Tensor> ShapeArithmetic::tensor(Value value) {
+  std::optional<Tensor> known = folded(value);
+  if (known) fix(*known);
+  return known;
+}
 
 std::optional<Dims> ShapeArithmetic::find(Value value) {
   const Fact& known = fact(value);
   Dims dims;
   if (known.tensor) {
+    fix(*known.tensor);
     for (int64_t i = 0; i < known.tensor->size(); ++i) dims.emplace_back(known.tensor->integer(i));
     return dims;
   }
@@ -376,7 +387,7 @@ Value ShapeArithmetic::abbreviate(Value value) {
     for (Dim& size : shape) size = complexity(size) > 1 ? max(size, 0) : size;
     return slice(value, Dims(value.rank(), 0), Ints(value.rank(), 1), abbreviate(shape));
   }
-  if (is_float(value.dtype()) || tensor(value)) return value;
+  if (is_float(value.dtype()) || folded(value)) return value;
   const std::optional<Dims> dims = find(value);
   return dims && longest(*dims) > 1 ? from_elements(value, abbreviate(*dims)) : value;
 }
@@ -396,7 +407,7 @@ Value ShapeArithmetic::simplify(Value value) {
     return count_complexity(value.shape()) > kMaxComplexity ? abbreviate(value) : value;
   }
   if (is_float(value.dtype()) || is_source(value.op())) return value;
-  if (const std::optional<Tensor> known = tensor(value)) return constant(graph_, *known);
+  if (const std::optional<Tensor> known = folded(value)) return constant(graph_, *known);
   const std::optional<Dims> dims = find(value);
   if (!dims) return value;
   return from_elements(value, longest(*dims) > kMaxComplexity ? abbreviate(*dims) : *dims);

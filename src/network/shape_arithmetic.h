@@ -25,7 +25,9 @@ class ShapeArithmetic {
   explicit ShapeArithmetic(Graph& graph, InputRanges ranges = {})
       : graph_(graph), ranges_(std::move(ranges)) {}
 
-  /// A constant, or a small tensor that constants alone decide.
+  /// A constant, or a small tensor that constants alone decide, for a caller that does not read it.
+  std::optional<Tensor> folded(Value value);
+  /// The same for one that does. Like all below, it fixes the refittable weights that it reads.
   std::optional<Tensor> tensor(Value value);
   /// The elements, if they are whole numbers that follow from constants and symbols.
   std::optional<Dims> find(Value value);

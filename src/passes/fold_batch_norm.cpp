@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/derivation.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -32,6 +33,7 @@ bool is_per_channel(Value x, Value product) {
 }
 
 bool is_moderate_scale(const Tensor& values, bool divides, double smallest) {
+  if (!may_read(values)) return true;
   double largest = 0;
   for (int64_t i = 0; i < values.size(); ++i) {
     const double scale = divides ? 1 / values.real(i) : values.real(i);

@@ -1,4 +1,5 @@
 #include "base/flat_map.h"
+#include "ir/derivation.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 
@@ -26,7 +27,7 @@ std::shared_ptr<Graph> merge_constants(const Graph& graph) {
   FlatMap<const Tensor*, Value, ContentsHash, SameContents> first;
   return rewrite_if_needed(graph, [&](const Node& old, Rewriter& into) {
     const Tensor* tensor = old.result().constant();
-    if (tensor == nullptr) return Value();
+    if (tensor == nullptr || is_refittable(*tensor)) return Value();
     const auto [twin, is_new] = first.insert(tensor, old.result());
     return is_new ? Value() : into[*twin];
   });

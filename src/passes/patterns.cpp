@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/derivation.h"
 #include "passes/quantized.h"
 
 namespace tk {
@@ -73,9 +74,15 @@ Value with_views(Value x, Value source) {
   return source;
 }
 
+bool is_uniform(Value x) {
+  const Tensor* tensor = under_views(x).constant();
+  return tensor != nullptr && tensor->size() == 1;
+}
+
 std::optional<double> uniform(Value x) {
   const Tensor* tensor = under_views(x).constant();
-  if (tensor == nullptr || tensor->size() != 1) return std::nullopt;
+  if (!is_uniform(x) || !may_read(*tensor)) return std::nullopt;
+  fix(*tensor);
   return tensor->real(0);
 }
 

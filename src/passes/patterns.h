@@ -31,7 +31,10 @@ Value under_views(Value x);
 /// The views that lead from `under_views(x)` to `x`, applied to `source` instead.
 Value with_views(Value x, Value source);
 
-/// The value of every element, if `x` is a one-element constant or a view of one.
+/// Whether `x` is a one-element constant or a view of one.
+bool is_uniform(Value x);
+/// The value of every element of such an `x`, which a refit can then no longer change. Nothing if
+/// it must stay refittable.
 std::optional<double> uniform(Value x);
 
 struct Scaled {

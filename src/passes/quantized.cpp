@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/derivation.h"
 #include "passes/patterns.h"
 
 namespace tk {
@@ -44,7 +45,7 @@ bool decodes_matrix(Value x) {
 bool is_zero(Value x) {
   x = under_views(x);
   const Tensor* tensor = (is_decoding(x) ? under_views(x.input(0)) : x).constant();
-  if (tensor == nullptr || tensor->dtype() == DType::f8e8m0) return false;
+  if (tensor == nullptr || tensor->dtype() == DType::f8e8m0 || is_refittable(*tensor)) return false;
   const std::byte* data = tensor->bytes().data();
   return std::all_of(data, data + tensor->bytes().size(),
                      [](std::byte bits) { return bits == std::byte{0}; });

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/flat_map.h"
 #include "eval/eval.h"
+#include "ir/derivation.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -25,6 +26,7 @@ uint64_t hash_of(Value value) { return value.id(); }
 uint64_t hash_of(const std::string& text) { return digest(text).low; }
 uint64_t hash_of(const std::shared_ptr<const Graph>& graph) { return graph->nodes().size(); }
 uint64_t hash_of(const Tensor& tensor) {
+  if (is_refittable(tensor)) return std::bit_cast<uintptr_t>(tensor.derivation().get());
   return tensor.size() <= kSmallTensor ? digest(tensor.bytes().view()).low
                                        : std::bit_cast<uintptr_t>(tensor.bytes().data());
 }
@@ -38,6 +40,7 @@ uint64_t hash_of(const std::vector<T>& items) {
 bool same(const auto& a, const auto& b) { return a == b; }
 bool same(const Tensor& a, const Tensor& b) {
   if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  if (is_refittable(a) || is_refittable(b)) return a.derivation() == b.derivation();
   return a.size() <= kSmallTensor ? a.bytes().view() == b.bytes().view()
                                   : a.bytes().data() == b.bytes().data();
 }

@@ -107,7 +107,8 @@ class Storer {
 
   void read(Group& group, Value value, const AxisOrder& preferred = {}) {
     if (plan_.buffer_read(group, value)) return;
-    if (value.is(Op::constant) && value.constant()->size() == 1) return;  // A literal.
+    const Tensor* tensor = value.constant();
+    if (tensor != nullptr && tensor->size() == 1 && !tensor->derivation()) return;  // A literal.
     const std::vector<int>& stored = buffers_[value.id()];
     if (!stored.empty()) {
       group.reads.push_back(stored.front());

@@ -4,6 +4,7 @@
 
 #include "base/element.h"
 #include "base/error.h"
+#include "runtime/engine_weights.h"
 #include "runtime/executor.h"
 #include "runtime/input_shapes.h"
 
@@ -36,6 +37,7 @@ void drop_padding(const Port& port, const Bindings& bindings, Ints& shape) {
 struct Context::State {
   State(std::shared_ptr<const Engine> shared, const ContextOptions& options)
       : engine(std::move(shared)),
+        weights_lease(engine->weights().lease()),
         endpoints(engine->ports().size()),
         inputs(*engine),
         executor(*engine, options) {}
@@ -78,6 +80,7 @@ struct Context::State {
 
   void run(Stream stream, std::vector<LayerTime>* times) {
     finished_revision.reset();
+    engine->weights().expect_weights();
     const Bindings& bindings = bind();
     check_endpoints(bindings);
     write_shape_outputs(bindings);
@@ -96,6 +99,7 @@ struct Context::State {
   }
 
   std::shared_ptr<const Engine> engine;
+  std::shared_ptr<void> weights_lease;
   std::vector<Endpoint> endpoints;
   InputShapes inputs;
   Executor executor;

@@ -13,6 +13,7 @@
 
 namespace tk {
 
+class DeviceWeights;
 class RuntimeCache;
 struct Layer;
 
@@ -36,6 +37,7 @@ struct DeviceOptions {
   int tuning_level = 3;               ///< From 0, which times nothing, to 5, which times all.
   int max_tactics = 0;                ///< Timed for one layer. 0 leaves it to the level.
   TacticChoices tactics;              ///< These go before those of a runtime cache.
+  bool streams_weights = false;  ///< Large weights stay on the host until they are given a budget.
 };
 
 /// Ranges narrower than the declared ones, by symbol.
@@ -172,6 +174,8 @@ class Device {
   virtual std::unique_ptr<Module> load(std::shared_ptr<const Graph> graph) = 0;
   /// The bytes of device memory that weights take.
   virtual size_t weight_size() const = 0;
+  /// Null if they can be neither replaced nor streamed.
+  virtual DeviceWeights* weights() { return nullptr; }
 };
 
 }  // namespace tk

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/boundary.h"
+#include "runtime/engine_weights.h"
 #include "runtime/schedule.h"
 
 namespace tk {
@@ -12,10 +13,12 @@ DeviceOptions device_options(const EngineSettings& settings, DeviceOptions optio
   options.cublas = options.cublas && settings.cublas;
   options.cudnn = options.cudnn && settings.cudnn;
   options.workspace_limit = std::min<size_t>(options.workspace_limit, settings.workspace_limit);
-  options.max_aux_streams = settings.max_aux_streams;
+  // Streamed weights pass through one scratch memory, in the order of the layers.
+  options.max_aux_streams = settings.weight_streaming ? 0 : settings.max_aux_streams;
   options.tuning_level = settings.optimization_level;
   options.max_tactics = settings.max_tactics;
   options.tactics = settings.tactics;
+  options.streams_weights = settings.weight_streaming;
   return options;
 }
 
@@ -25,7 +28,8 @@ Engine::Engine(EngineFile file, std::shared_ptr<Device> device, const PluginLoad
       ports_(ports_of(file_)),
       adapted_(adapt_boundary(file_.graph, ports_)),
       schedule_(std::make_unique<Schedule>(
-          make_schedule(*adapted_, file_.graph->inputs(), *device_, plugins))) {}
+          make_schedule(*adapted_, file_.graph->inputs(), *device_, plugins))),
+      weights_(std::make_unique<EngineWeights>(file_, *device_, *schedule_)) {}
 
 Engine::~Engine() = default;
 

@@ -12,12 +12,13 @@
 
 namespace tk {
 
+class EngineWeights;
 struct Schedule;
 
 /// `options` without what the build ruled out. Open the engine's device with these.
 DeviceOptions device_options(const EngineSettings& settings, DeviceOptions options);
 
-/// An engine file on a device. It never changes, and is safe to share between threads.
+/// An engine file on a device. Only its weights ever change. It is safe to share between threads.
 class Engine {
  public:
   /// Plans the graph and puts its weights on the device, which serves no other engine.
@@ -38,6 +39,7 @@ class Engine {
 
   /// Launches and host steps in order, those of branches and loop bodies included.
   std::vector<Layer> layers() const;
+  EngineWeights& weights() const { return *weights_; }
   size_t weight_size() const { return device_->weight_size(); }
   /// An arena that serves every profile. It leaves out work whose sizes have no bound or depend on
   /// data, which takes temporary memory when it does not fit.
@@ -60,7 +62,8 @@ class Engine {
   std::shared_ptr<Device> device_;
   std::vector<Port> ports_;
   std::shared_ptr<const Graph> adapted_;  ///< What the schedule points into.
-  std::unique_ptr<const Schedule> schedule_;
+  std::unique_ptr<Schedule> schedule_;
+  std::unique_ptr<EngineWeights> weights_;
 };
 
 }  // namespace tk

@@ -206,7 +206,8 @@ class RoutineMaker {
   }
 
   std::optional<Dim> known_scalar(Value value) const {
-    if (const Tensor* tensor = constant_of(value)) return tensor->integer(0);
+    const Tensor* tensor = constant_of(value);
+    if (tensor != nullptr && !tensor->derivation()) return tensor->integer(0);
     if (value.is(Op::dims)) return value.attributes().dims("values").at(0);
     return std::nullopt;
   }

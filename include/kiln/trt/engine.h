@@ -3,6 +3,7 @@
 #include "kiln/trt/engine_settings.h"
 #include "kiln/trt/reporting.h"
 #include "kiln/trt/runtime_config.h"
+#include "kiln/trt/serialization.h"
 
 namespace nvinfer1 {
 
@@ -25,6 +26,7 @@ class ICudaEngine : public INoCopy {
   virtual IExecutionContext* createExecutionContextWithoutDeviceMemory() noexcept = 0;
   virtual IRuntimeConfig* createRuntimeConfig() noexcept = 0;
   virtual IEngineInspector* createEngineInspector() const noexcept = 0;
+  /// With the weights of the latest refit.
   virtual IHostMemory* serialize() const noexcept = 0;
 
   /// The inputs in order, then the outputs.
@@ -81,6 +83,33 @@ class ICudaEngine : public INoCopy {
 
   virtual void setErrorRecorder(IErrorRecorder* recorder) noexcept = 0;
   virtual IErrorRecorder* getErrorRecorder() const noexcept = 0;
+
+  /// It starts with `kEXCLUDE_WEIGHTS` if the engine was loaded stripped.
+  virtual ISerializationConfig* createSerializationConfig() noexcept = 0;
+  virtual IHostMemory* serializeWithConfig(ISerializationConfig& config) const noexcept = 0;
+
+  /// The bytes of weights that can stay on the host. 0 without `kWEIGHT_STREAMING`, and on the CPU.
+  virtual int64_t getStreamableWeightsSize() const noexcept = 0;
+  /// How many of those bytes to keep on the device: by default all. No context may exist.
+  virtual bool setWeightStreamingBudgetV2(int64_t gpuMemoryBudget) noexcept = 0;
+  virtual int64_t getWeightStreamingBudgetV2() const noexcept = 0;
+  /// A budget that leaves room for one context, and a tenth of the memory that is free now.
+  virtual int64_t getWeightStreamingAutomaticBudget() const noexcept = 0;
+  /// What each context needs for the rest to pass through. It is part of `getDeviceMemorySizeV2`.
+  virtual int64_t getWeightStreamingScratchMemorySize() const noexcept = 0;
+  /// TensorRT 10.0's budget includes the minimum. 0 streams nothing, and -1 chooses by itself.
+  virtual bool setWeightStreamingBudget(int64_t gpuMemoryBudget) noexcept = 0;
+  virtual int64_t getWeightStreamingBudget() const noexcept = 0;
+  virtual int64_t getMinimumWeightStreamingBudget() const noexcept = 0;
+
+  /// The input that an output updates in place, as a key-value cache's does. Otherwise null.
+  virtual const char* getAliasedInputTensor(const char* tensorName) const noexcept = 0;
+  /// Null also if a value does not fit.
+  virtual const int32_t* getProfileTensorValues(const char* tensorName, int32_t profileIndex,
+                                                OptProfileSelector select) const noexcept = 0;
+  virtual size_t getDeviceMemorySizeForProfile(int32_t profileIndex) const noexcept = 0;
+  /// Whether the network marked it with `markDebug`.
+  virtual bool isDebugTensor(const char* name) const noexcept = 0;
 };
 
 enum class LayerInformationFormat : int32_t { kONELINE = 0, kJSON = 1 };

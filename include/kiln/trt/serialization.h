@@ -16,13 +16,24 @@ class IHostMemory : public INoCopy {
 };
 
 enum class SerializationFlag : int32_t {
-  kEXCLUDE_WEIGHTS = 0,
-  kEXCLUDE_LEAN_RUNTIME = 1,
-  kINCLUDE_REFIT = 2,
+  kEXCLUDE_WEIGHTS = 0,       ///< Those that a refit writes.
+  kEXCLUDE_LEAN_RUNTIME = 1,  ///< No effect: no engine holds one.
+  kINCLUDE_REFIT = 2,  ///< An engine that was loaded stripped stays refittable with its weights.
 };
 KILN_ENUM_MAX(SerializationFlag, 3)
 /// One bit for each `SerializationFlag`.
 using SerializationFlags = uint32_t;
+
+/// What `ICudaEngine::serializeWithConfig` writes. The setters refuse a flag that does not exist.
+class ISerializationConfig : public INoCopy {
+ public:
+  ~ISerializationConfig() noexcept override = default;
+  virtual bool setFlags(SerializationFlags serializationFlags) noexcept = 0;
+  virtual SerializationFlags getFlags() const noexcept = 0;
+  virtual bool clearFlag(SerializationFlag serializationFlag) noexcept = 0;
+  virtual bool setFlag(SerializationFlag serializationFlag) noexcept = 0;
+  virtual bool getFlag(SerializationFlag serializationFlag) const noexcept = 0;
+};
 
 enum class SeekPosition : int32_t { kSET = 0, kCUR = 1, kEND = 2 };
 

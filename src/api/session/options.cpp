@@ -77,6 +77,10 @@ BuildConfig build_config_of(const kiln::Options& options) {
   config.settings.tf32 = options.tf32;
   config.settings.cublas = options.cublas;
   config.settings.cudnn = options.cudnn;
+  if (options.strip) config.settings.refit = RefitMode::identical;
+  if (options.refit) config.settings.refit = RefitMode::all;
+  config.settings.strip = options.strip;
+  config.settings.weight_streaming = options.weight_streaming || !options.weight_budget.empty();
   config.profiles = {profile_of(options.shapes)};
   config.libraries = read_libraries(options.embedded_plugins);
   config.log = log_of(options);

@@ -7,6 +7,7 @@
 #include "api/session/options.h"
 #include "api/session/stopwatch.h"
 #include "api/session/tensor.h"
+#include "api/session/weights.h"
 
 namespace tk::api {
 namespace {
@@ -23,6 +24,13 @@ EngineFile read_built_engine(ModelSource& source, const kiln::Options& options) 
     // A session's tensors are row-major, whatever formats a TensorRT program would pass.
     file.formats.clear();
     file.shape_outputs.clear();
+    if ((options.refit && !file.refit) || (options.strip && !file.settings.strip)) {
+      fail(Fault::invalid_argument,
+           "this is a built engine; give {} when building it from the ONNX model",
+           options.refit && !file.refit ? "refit" : "strip");
+    }
+    if (options.weight_streaming || !options.weight_budget.empty())
+      file.settings.weight_streaming = true;
     return file;
   });
 }
@@ -31,7 +39,7 @@ LoadedEngine load(const kiln::Model& model, const kiln::Options& options) {
   const DeviceChoice choice = choose_device(options.device);
   const DeviceOptions wanted = device_options_of(options);
   const BuildConfig config = build_config_of(options);
-  LoadedEngine loaded;
+  LoadedEngine loaded{.options = wanted};
   Stopwatch watch;
 
   ModelSource source = source_of(model);
@@ -57,6 +65,7 @@ LoadedEngine load(const kiln::Model& model, const kiln::Options& options) {
   }
   loaded.engine = load_engine(std::move(file), std::move(device),
                               {choice.ordinal, loaded.was_built || options.allow_host_code});
+  if (!options.weight_budget.empty()) apply_weight_budget(*loaded.engine, options.weight_budget);
   loaded.load_ms += watch.lap();
   return loaded;
 }

@@ -12,6 +12,7 @@ namespace tk::api {
 /// An engine on its device, and the milliseconds that each step took to get it there.
 struct LoadedEngine {
   std::shared_ptr<const Engine> engine;
+  DeviceOptions options;
   bool was_built = false;
   double build_ms = 0;
   double device_ms = 0;

@@ -63,14 +63,8 @@ struct UnmetFlag {
   const char* reason;
 };
 
-constexpr const char* kNoRefit = "engines cannot be refitted";
 constexpr const char* kNoCalibration = "only a model's own Q/DQ nodes quantize it";
 constexpr auto kUnmetFlags = std::to_array<UnmetFlag>({
-    {BuilderFlag::kREFIT, "kREFIT", true, kNoRefit},
-    {BuilderFlag::kREFIT_IDENTICAL, "kREFIT_IDENTICAL", true, kNoRefit},
-    {BuilderFlag::kREFIT_INDIVIDUAL, "kREFIT_INDIVIDUAL", true, kNoRefit},
-    {BuilderFlag::kSTRIP_PLAN, "kSTRIP_PLAN", true, kNoRefit},
-    {BuilderFlag::kWEIGHT_STREAMING, "kWEIGHT_STREAMING", true, "weights stay on the device"},
     {BuilderFlag::kSAFETY_SCOPE, "kSAFETY_SCOPE", true, "there is no safety runtime"},
     {BuilderFlag::kINT8, "kINT8", false, kNoCalibration},
     {BuilderFlag::kINT4, "kINT4", false, kNoCalibration},
@@ -108,6 +102,16 @@ void check_support(Settings& settings, const Log& log) {
   }
 }
 
+RefitMode refit_mode(nv::BuilderFlags flags) {
+  using enum BuilderFlag;
+  if (flags & bits(kREFIT_INDIVIDUAL)) {
+    if (!(flags & bits(kREFIT, kREFIT_IDENTICAL))) return RefitMode::individual;
+    fail(Fault::invalid_argument, "kREFIT_INDIVIDUAL excludes kREFIT and kREFIT_IDENTICAL");
+  }
+  if (flags & bits(kREFIT)) return RefitMode::all;
+  return flags & bits(kREFIT_IDENTICAL, kSTRIP_PLAN) ? RefitMode::identical : RefitMode::none;
+}
+
 EngineSettings engine_settings(Settings& settings) {
   EngineSettings engine;
   // With both flags TensorRT may pick either; float16 is the more accurate.
@@ -120,10 +124,10 @@ EngineSettings engine_settings(Settings& settings) {
   engine.workspace_limit = settings.limit(nv::MemoryPoolType::kWORKSPACE);
   engine.profiling_verbosity = static_cast<int>(settings.verbosity);
   engine.max_tactics = std::max(settings.max_tactics, 0);
-  // Streamed weights pass through one ring of buffers, in the order of the layers.
-  if (!(settings.flags & bits(BuilderFlag::kWEIGHT_STREAMING))) {
-    engine.max_aux_streams = std::max(settings.max_aux_streams, 0);
-  }
+  engine.max_aux_streams = std::max(settings.max_aux_streams, 0);
+  engine.refit = refit_mode(settings.flags);
+  engine.strip = settings.flags & bits(BuilderFlag::kSTRIP_PLAN);
+  engine.weight_streaming = settings.flags & bits(BuilderFlag::kWEIGHT_STREAMING);
   return engine;
 }
 

@@ -6,6 +6,8 @@
 #include "api/tensorrt/inspector.h"
 #include "api/tensorrt/runtime_config.h"
 #include "api/tensorrt/serialization.h"
+#include "runtime/debug_tensors.h"
+#include "runtime/engine_weights.h"
 
 namespace tk::api {
 namespace {
@@ -52,9 +54,61 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
     return attempt(nullptr, [&] { return new_inspector(engine_, *this); });
   }
   nv::IHostMemory* serialize() const noexcept override {
-    const Bytes& bytes = engine_->file().bytes;
-    return attempt(nullptr,
-                   [&] { return new_host_memory(Bytes::copy(bytes.data(), bytes.size())); });
+    return attempt(nullptr, [&] { return new_host_memory(weights().serialize()); });
+  }
+  nv::ISerializationConfig* createSerializationConfig() noexcept override {
+    const bool strips = engine_->file().settings.strip;
+    const uint32_t flags = strips ? bits(nv::SerializationFlag::kEXCLUDE_WEIGHTS) : 0;
+    return attempt(nullptr, [&] { return new_serialization_config(flags, *this); });
+  }
+  nv::IHostMemory* serializeWithConfig(nv::ISerializationConfig& config) const noexcept override {
+    using enum nv::SerializationFlag;
+    return attempt(nullptr, [&] {
+      if (config.getFlag(kEXCLUDE_WEIGHTS)) {
+        return new_host_memory(weights().serialize(FileContents::stripped));
+      }
+      if (!engine_->file().settings.strip) return new_host_memory(weights().serialize());
+      return new_host_memory(weights().serialize(
+          config.getFlag(kINCLUDE_REFIT) ? FileContents::refittable : FileContents::final));
+    });
+  }
+
+  int64_t getStreamableWeightsSize() const noexcept override {
+    return attempt(0, [&] { return weights().streaming(0).streamable; });
+  }
+  bool setWeightStreamingBudgetV2(int64_t budget) noexcept override {
+    return succeeds([&] {
+      if (budget < 0) fail(Fault::invalid_argument, "the budget of {} bytes is negative", budget);
+      weights().set_budget(budget);
+    });
+  }
+  int64_t getWeightStreamingBudgetV2() const noexcept override {
+    return attempt(0, [&] { return weights().budget(); });
+  }
+  int64_t getWeightStreamingAutomaticBudget() const noexcept override {
+    return attempt(0, [&] { return weights().automatic_budget(engine_->arena_size()); });
+  }
+  int64_t getWeightStreamingScratchMemorySize() const noexcept override {
+    return attempt(0, [&] { return weights().streaming(weights().budget()).scratch; });
+  }
+  bool setWeightStreamingBudget(int64_t budget) noexcept override {
+    return succeeds([&] {
+      const int64_t least = getMinimumWeightStreamingBudget();
+      if (budget != 0 && budget != -1 && budget < least) {
+        fail(Fault::invalid_argument, "the budget is {}, but must be -1, 0, or at least {} bytes",
+             budget, least);
+      }
+      weights().set_budget(budget == 0    ? SIZE_MAX
+                           : budget == -1 ? weights().automatic_budget(engine_->arena_size())
+                                          : budget - least);
+    });
+  }
+  int64_t getWeightStreamingBudget() const noexcept override {
+    const int64_t budget = getWeightStreamingBudgetV2();
+    return budget < getStreamableWeightsSize() ? budget + getMinimumWeightStreamingBudget() : 0;
+  }
+  int64_t getMinimumWeightStreamingBudget() const noexcept override {
+    return attempt(0, [&] { return weights().streaming(0).scratch; });
   }
 
   int32_t getNbIOTensors() const noexcept override {
@@ -79,6 +133,18 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
   nv::TensorLocation getTensorLocation(const char* name) const noexcept override {
     const bool on_host = attempt(false, [&] { return is_on_host(port(name)); });
     return on_host ? nv::TensorLocation::kHOST : nv::TensorLocation::kDEVICE;
+  }
+  const char* getAliasedInputTensor(const char* name) const noexcept override {
+    return attempt(nullptr, [&] {
+      const auto& aliases = engine_->file().aliases;
+      const auto found = aliases.find(port(name).name);
+      return found == aliases.end() ? nullptr : found->second.c_str();
+    });
+  }
+  bool isDebugTensor(const char* name) const noexcept override {
+    return attempt(false, [&] {
+      return is_debug_tensor(engine_->schedule(), checked_text(name, "the tensor's name"));
+    });
   }
   bool isShapeInferenceIO(const char* name) const noexcept override {
     return attempt(false, [&] { return is_on_host(port(name)); });
@@ -120,13 +186,19 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
   }
   const int64_t* getProfileTensorValuesV2(const char* name, int32_t index,
                                           nv::OptProfileSelector selector) const noexcept override {
+    return attempt(nullptr, [&] { return profile_values(name, index, selector).data(); });
+  }
+  const int32_t* getProfileTensorValues(const char* name, int32_t index,
+                                        nv::OptProfileSelector selector) const noexcept override {
     return attempt(nullptr, [&] {
-      const auto& values = profile(index).values;
-      const auto found = values.find(port(name, TensorIOMode::kINPUT).name);
-      if (found == values.end()) {
-        fail(Fault::invalid_argument, "profile {} has no shape values for '{}'", index, name);
+      const Ints& values = profile_values(name, index, selector);
+      const std::vector<int32_t> narrow(values.begin(), values.end());
+      if (!std::ranges::equal(narrow, values)) {
+        fail(Fault::invalid_argument, "{} do not fit 32 bits; call getProfileTensorValuesV2",
+             values);
       }
-      return select(found->second, selector).data();
+      const std::lock_guard lock(mutex_);
+      return narrow_values_.insert(narrow).first->data();
     });
   }
 
@@ -140,12 +212,21 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
     });
   }
   size_t getDeviceMemorySize() const noexcept override { return getDeviceMemorySizeV2(); }
+  size_t getDeviceMemorySizeForProfile(int32_t index) const noexcept override {
+    return getDeviceMemorySizeForProfileV2(index);
+  }
   int64_t getEngineStat(nv::EngineStat stat) const noexcept override {
     return attempt(-1, [&] {
-      if (checked_enum(stat) == nv::EngineStat::kSTRIPPED_WEIGHTS_SIZE) {
+      if (checked_enum(stat) == nv::EngineStat::kTOTAL_WEIGHTS_SIZE) {
+        return static_cast<int64_t>(engine_->weight_size());
+      }
+      const EngineFile& file = engine_->file();
+      if (!file.settings.strip) {
         fail(Fault::invalid_argument, "the engine was not built with kSTRIP_PLAN");
       }
-      return static_cast<int64_t>(engine_->weight_size());
+      int64_t size = 0;
+      for (const Tensor& tensor : file.refit->derived) size += std::ssize(tensor.bytes().view());
+      return size;
     });
   }
 
@@ -169,10 +250,14 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
   nv::HardwareCompatibilityLevel getHardwareCompatibilityLevel() const noexcept override {
     return nv::HardwareCompatibilityLevel::kAMPERE_PLUS;
   }
-  bool isRefittable() const noexcept override { return false; }
+  bool isRefittable() const noexcept override { return engine_->file().refit != nullptr; }
   bool hasImplicitBatchDimension() const noexcept override { return false; }
 
+  const std::shared_ptr<const Engine>& engine() const { return engine_; }
+
  private:
+  EngineWeights& weights() const { return engine_->weights(); }
+
   const Port& port(const char* name, TensorIOMode mode = TensorIOMode::kNONE) const {
     return engine_->ports()[port_named(*engine_, name, mode)];
   }
@@ -182,12 +267,24 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
     return profiles[checked_index(index, profiles.size(), "profile")];
   }
 
+  const Ints& profile_values(const char* name, int32_t index,
+                             nv::OptProfileSelector selector) const {
+    const auto& values = profile(index).values;
+    const auto found = values.find(port(name, TensorIOMode::kINPUT).name);
+    if (found == values.end()) {
+      fail(Fault::invalid_argument, "profile {} has no shape values for '{}'", index, name);
+    }
+    return select(found->second, selector);
+  }
+
   const Port& port_in(const char* name, int32_t profile_index) const {
     profile(profile_index);
     return port(name);
   }
 
   std::shared_ptr<const Engine> engine_;
+  mutable std::mutex mutex_;
+  mutable std::set<std::vector<int32_t>> narrow_values_;  ///< Those that the caller points into.
   std::vector<std::string> formats_;
 };
 
@@ -195,6 +292,10 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
 
 nv::ICudaEngine* new_engine(std::shared_ptr<const Engine> engine, const Reporter& creator) {
   return new EngineAdapter(std::move(engine), creator);
+}
+
+const std::shared_ptr<const Engine>& engine_of(const nv::ICudaEngine& engine) {
+  return static_cast<const EngineAdapter&>(engine).engine();
 }
 
 int port_named(const Engine& engine, const char* name, TensorIOMode mode) {

@@ -5,6 +5,8 @@
 #include "api/binary/family.h"
 #include "api/tensorrt/builder.h"
 #include "api/tensorrt/parser.h"
+#include "api/tensorrt/parser_refitter.h"
+#include "api/tensorrt/refitter.h"
 #include "api/tensorrt/runtime.h"
 
 namespace tk::api {
@@ -56,6 +58,20 @@ void* createNvOnnxParser_INTERNAL(void* network, void* logger, int version) noex
   return create("createParser", logger, version, true, [&](nv::ILogger& log) {
     if (!network) fail(tk::Fault::invalid_argument, "createParser: the network is null");
     return new_parser(*static_cast<nv::INetworkDefinition*>(network), log);
+  });
+}
+
+void* createInferRefitter_INTERNAL(void* engine, void* logger, int32_t version) noexcept {
+  return create("createInferRefitter", logger, version, is_served(version), [&](nv::ILogger& log) {
+    if (!engine) fail(tk::Fault::invalid_argument, "createInferRefitter: the engine is null");
+    return new_refitter(*static_cast<nv::ICudaEngine*>(engine), log);
+  });
+}
+
+void* createNvOnnxParserRefitter_INTERNAL(void* refitter, void* logger, int32_t version) noexcept {
+  return create("createParserRefitter", logger, version, true, [&](nv::ILogger& log) {
+    if (!refitter) fail(tk::Fault::invalid_argument, "createParserRefitter: the refitter is null");
+    return new_parser_refitter(*static_cast<nv::IRefitter*>(refitter), log);
   });
 }
 

@@ -8,6 +8,7 @@
 #include "api/tensorrt/arguments.h"
 #include "api/tensorrt/builder_config.h"
 #include "api/tensorrt/network.h"
+#include "api/tensorrt/parser_error.h"
 #include "kiln/trt/builder.h"
 #include "network/lower.h"
 
@@ -16,25 +17,6 @@ namespace {
 
 using Code = nvonnxparser::ErrorCode;
 using Flag = nvonnxparser::OnnxParserFlag;
-
-struct ParserError final : nvonnxparser::IParserError {
-  Code code() const override { return kind; }
-  const char* desc() const override { return message.c_str(); }
-  const char* file() const override { return path.c_str(); }
-  int line() const override { return 0; }
-  const char* func() const override { return method; }
-  int node() const override { return position; }
-  const char* nodeName() const override { return name.c_str(); }
-  const char* nodeOperator() const override { return op_type.c_str(); }
-  const char* const* localFunctionStack() const override { return stack ? &stack : nullptr; }
-  int32_t localFunctionStackSize() const override { return stack ? 1 : 0; }
-
-  Code kind = Code::kINTERNAL_ERROR;
-  const char* method = "";
-  int position = -1;
-  std::string message, path, name, op_type, function;
-  const char* stack = nullptr;  ///< Points into `function`.
-};
 
 Code code_of(kiln::ErrorCode code, Code if_invalid) {
   switch (code) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 
+#include "api/tensorrt/arguments.h"
 #include "format/engine_header.h"
 
 namespace tk::api {
@@ -18,6 +19,35 @@ class HostMemory final : public nv::IHostMemory {
 
  private:
   Bytes bytes_;
+};
+
+class SerializationConfig final : public nv::ISerializationConfig {
+ public:
+  using Flag = nv::SerializationFlag;
+
+  SerializationConfig(nv::SerializationFlags flags, const Reporter& creator)
+      : reporter_(creator.follower("ISerializationConfig")), flags_(flags) {}
+
+  bool setFlags(nv::SerializationFlags flags) noexcept override {
+    return reporter_.succeeds([&] {
+      if (flags >> nv::EnumMax<Flag>() != 0) {
+        fail(Fault::invalid_argument, "{:#x} has bits that are no SerializationFlag", flags);
+      }
+      flags_ = flags;
+    });
+  }
+  nv::SerializationFlags getFlags() const noexcept override { return flags_; }
+  bool clearFlag(Flag flag) noexcept override {
+    return reporter_.succeeds([&] { flags_ &= ~bits(checked_enum(flag)); });
+  }
+  bool setFlag(Flag flag) noexcept override {
+    return reporter_.succeeds([&] { flags_ |= bits(checked_enum(flag)); });
+  }
+  bool getFlag(Flag flag) const noexcept override { return flags_ & bits(flag); }
+
+ private:
+  Reporter reporter_;
+  nv::SerializationFlags flags_;
 };
 
 /// Gives less than `size` only where the stream ends.
@@ -38,6 +68,11 @@ size_t fill(const std::function<int64_t(void*, int64_t)>& read, void* destinatio
 }  // namespace
 
 nv::IHostMemory* new_host_memory(Bytes bytes) { return new HostMemory(std::move(bytes)); }
+
+nv::ISerializationConfig* new_serialization_config(nv::SerializationFlags flags,
+                                                   const Reporter& creator) {
+  return new SerializationConfig(flags, creator);
+}
 
 Bytes read_engine_stream(const std::function<int64_t(void*, int64_t)>& read) {
   std::array<char, kEngineHeaderSize> start{};

@@ -45,7 +45,8 @@ std::optional<BuiltInEpilogue> match_epilogue(const Contraction& problem, int de
   BuiltInEpilogue epilogue;
   if (value.is(Op::max)) {
     const Tensor* floor = value.input(1).constant();
-    if (floor == nullptr || floor->size() != 1 || floor->real(0) != 0) return std::nullopt;
+    if (floor == nullptr || floor->size() != 1 || floor->derivation() || floor->real(0) != 0)
+      return std::nullopt;
     epilogue.relu = true;
     value = value.input(0);
   }

@@ -1,3 +1,4 @@
+#include "ir/derivation.h"
 #include "network/onnx/activations.h"
 #include "network/onnx/matrices.h"
 #include "network/onnx/quantization.h"
@@ -15,7 +16,7 @@ Value unpack(Value bytes, int64_t bits) {
   const Shape shape = with_size(bytes.shape(), -1, bytes.dim(-1) * per_byte);
   if (const Tensor* weights = bytes.constant()) {
     const DType dtype = bits == 4 ? DType::u4 : DType::u2;
-    return constant(bytes.graph(), Tensor(dtype, constant_shape(shape).value(), weights->bytes()));
+    return constant(bytes.graph(), reinterpreted(*weights, dtype, constant_shape(shape).value()));
   }
   const Value shifts = cast(arange(bytes.graph(), per_byte) * Dim(bits), DType::u8);
   const Value shifted = binary(Op::shift_right, unsqueeze(bytes, -1), shifts);

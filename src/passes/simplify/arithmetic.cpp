@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/derivation.h"
 #include "ir/ops.h"
 #include "passes/patterns.h"
 #include "passes/quantized.h"
@@ -71,6 +72,8 @@ Value of_binary(Value x) {
   const bool logical = a.dtype() == DType::boolean;
   if (a == b && (x.is(Op::bit_and) || x.is(Op::bit_or) || x.is(Op::min) || x.is(Op::max))) return a;
   if (x.is(Op::sub) && is_zero(b)) return a;
+  // Saving a sum with 0 or a product with 1 is no reason to fix a weight.
+  if (!x.is(Op::pow) && is_uniform(b) && is_refittable(*under_views(b).constant())) return {};
   const std::optional<double> k = uniform(b);
   if (!k) return {};
   switch (x.op()) {

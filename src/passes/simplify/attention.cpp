@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "ir/derivation.h"
 #include "ir/ops.h"
 #include "passes/patterns.h"
 #include "passes/simplify/rules.h"
@@ -50,6 +51,8 @@ struct Gate {
 /// A constant of zeros and one other value, such as a model's buffer or a fixed-shape export holds.
 std::optional<Gate> constant_gate(Value mask) {
   const Tensor& table = *under_views(mask).constant();
+  if (!may_read(table)) return std::nullopt;
+  fix(table);
   double fill = 0;
   const Tensor visible(DType::boolean, table.shape());
   for (int64_t i = 0; i < table.size(); ++i) {

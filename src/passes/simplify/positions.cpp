@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/text.h"
+#include "ir/derivation.h"
 #include "passes/patterns.h"
 
 namespace tk {
@@ -214,6 +215,7 @@ std::optional<Positions::Table> Positions::fit(const Tensor& tensor) {
 }
 
 std::optional<Dim> Positions::of_constant(Value x, const Dims& at) {
+  if (is_refittable(*x.constant())) return std::nullopt;
   if (const auto flat = flat_index(at, x.shape())) return x.constant()->integer(*flat);
   const auto [entry, is_new] = tables_.try_emplace(x.id());
   if (is_new) entry->second = fit(*x.constant());

@@ -1,0 +1,121 @@
+#include "api/tensorrt/parser_refitter.h"
+
+#include <deque>
+
+#include "api/model_source.h"
+#include "api/tensorrt/arguments.h"
+#include "api/tensorrt/parser_error.h"
+#include "api/tensorrt/refitter.h"
+
+namespace tk::api {
+namespace {
+
+using Code = nvonnxparser::ErrorCode;
+
+class ParserRefitter : public nvonnxparser::IParserRefitter {
+ public:
+  ParserRefitter(nv::IRefitter& refitter, nv::ILogger& logger)
+      : refitter_(refitter),
+        reporter_(reporter_of(refitter).follower("IParserRefitter", &logger)) {}
+
+  bool refitFromBytes(const void* bytes, size_t size, const char* path) noexcept override {
+    return step([&] { refit_from(refitter_, read(copy_of(bytes, size, path))); });
+  }
+  bool refitFromFile(const char* file) noexcept override {
+    return step([&] {
+      path_ = checked_text(file, "the path");
+      refit_from(refitter_, read(ModelSource(path_)));
+    });
+  }
+
+  int32_t getNbErrors() const noexcept override { return static_cast<int32_t>(errors_.size()); }
+  const nvonnxparser::IParserError* getError(int32_t index) const noexcept override {
+    return reporter_.attempt(
+        nullptr, [&] { return &errors_[checked_index(index, errors_.size(), "error")]; });
+  }
+  void clearErrors() override { errors_.clear(); }
+
+  bool loadModelProto(const void* bytes, size_t size, const char* path) noexcept override {
+    return step([&] { loaded_ = read(copy_of(bytes, size, path)); });
+  }
+  bool loadInitializer(const char* name, const void* data, size_t size) noexcept override {
+    return step([&] {
+      const std::string key(checked_text(name, "the initializer's name"));
+      if (!data && size > 0) fail(Fault::invalid_argument, "the data for '{}' is null", key);
+      Tensor& values = initializer(key);
+      values = naming(
+          key, [&] { return Tensor(values.dtype(), values.shape(), Bytes::borrow(data, size)); });
+    });
+  }
+  bool refitModelProto() noexcept override {
+    return step([&] {
+      refit_from(refitter_, loaded());
+      loaded_.reset();
+    });
+  }
+
+  /// A binary that was compiled for TensorRT-RTX 1.6 calls the slot after the interface's last.
+  virtual void setRefitObserver(void* observer) noexcept {
+    reporter_.succeeds([&] {
+      if (observer) fail(Fault::unsupported, "refit observers are not supported");
+    });
+  }
+
+ private:
+  static Network read(const ModelSource& source) {
+    Network model;
+    source.read_into(model);
+    return model;
+  }
+
+  /// A copy, since the weights stay set in the refitter.
+  ModelSource copy_of(const void* bytes, size_t size, const char* path) {
+    path_ = path ? path : "";
+    return ModelSource(bytes, size, path_).own();
+  }
+
+  Network& loaded() {
+    if (!loaded_) fail(Fault::invalid_argument, "no model is loaded; call loadModelProto first");
+    return *loaded_;
+  }
+
+  Tensor& initializer(const std::string& name) {
+    for (NetworkTensor& tensor : loaded().tensors()) {
+      if (tensor.weights && tensor.name == name) return *tensor.weights;
+    }
+    fail(Fault::invalid_argument, "the model has no initializer '{}'", name);
+  }
+
+  /// Whether `work` succeeds. If not, its failure is among the errors.
+  bool step(const std::function<void()>& work, const char* method = __builtin_FUNCTION()) noexcept {
+    const auto result = capture([&] { return work(), true; });
+    if (result) return true;
+    reporter_.report(method, result.error());
+    reporter_.succeeds([&] { add_error(result.error(), method); }, method);
+    return false;
+  }
+
+  void add_error(const kiln::Error& cause, const char* method) {
+    const bool is_unreadable =
+        cause.code() == kiln::ErrorCode::invalid_model || cause.code() == kiln::ErrorCode::io;
+    ParserError& error = errors_.emplace_back();
+    error.kind = is_unreadable ? Code::kMODEL_DESERIALIZE_FAILED : Code::kREFIT_FAILED;
+    error.method = method;
+    error.message = cause.message();
+    error.path = path_;
+  }
+
+  nv::IRefitter& refitter_;
+  Reporter reporter_;
+  std::string path_;
+  std::deque<ParserError> errors_;  ///< A deque, as the caller keeps pointers to them.
+  std::optional<Network> loaded_;
+};
+
+}  // namespace
+
+nvonnxparser::IParserRefitter* new_parser_refitter(nv::IRefitter& refitter, nv::ILogger& logger) {
+  return new ParserRefitter(refitter, logger);
+}
+
+}  // namespace tk::api

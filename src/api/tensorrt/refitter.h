@@ -1,0 +1,21 @@
+#pragma once
+
+#include "api/tensorrt/adapter.h"
+#include "kiln/trt/refitter.h"
+
+namespace tk {
+class Network;
+}
+
+namespace tk::api {
+
+/// Fails if the engine is not refittable.
+nv::IRefitter* new_refitter(nv::ICudaEngine& engine, nv::ILogger& logger);
+
+const Reporter& reporter_of(const nv::IRefitter& refitter);
+
+/// Sets all the weights of a model, and refits. If the engine misses others as well, it warns and
+/// only sets them. A failure changes nothing.
+void refit_from(nv::IRefitter& refitter, const Network& model);
+
+}  // namespace tk::api
