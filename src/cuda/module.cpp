@@ -11,13 +11,15 @@ CudaModule::CudaModule(const Environment& environment, Weights& weights, const G
     : environment_(environment),
       prepared_(*prepare(graph, *environment.gpu)),
       plan_(make_plan(prepared_.graph(), cuda_demands(), Indexer())),
+      lanes_(assign_lanes(plan_, environment.options.max_aux_streams)),
       store_(weights),
       weights_(weights.place(plan_)),
       largest_(plan_memory(max_byte_size)) {}
 
 size_t CudaModule::workspace_size() const {
   const DeviceOptions& options = environment_.options;
-  return options.cublas || options.cudnn
+  // Libraries that ran side by side would share it.
+  return (options.cublas || options.cudnn) && lanes_.count == 1
              ? std::min(kWorkspaceSize, options.workspace_limit / kArenaAlignment * kArenaAlignment)
              : 0;
 }
@@ -33,18 +35,29 @@ std::optional<ArenaPlan> CudaModule::plan_memory(
   return plan_arena(lifetimes);
 }
 
-ArenaPlan CudaModule::plan_memory(const Bindings& bindings) const {
+std::optional<ArenaPlan> CudaModule::largest_within(const SymbolRanges& ranges) const {
+  if (ranges.empty() || !largest_) return largest_;
+  const auto within =
+      plan_memory([&](const Type& type) { return max_byte_size(narrowed(type, ranges)); });
+  return within && within->size < largest_->size ? within : largest_;
+}
+
+ArenaPlan CudaModule::plan_memory(const Bindings& bindings, const SymbolRanges& ranges) const {
   const auto exact = [&](const Type& type) {
     return byte_size(type.dtype, element_count(bindings.evaluate(type.shape)));
   };
   ArenaPlan arena = plan_memory(exact).value_or(ArenaPlan());
-  if (largest_ && largest_->size < arena.size) arena = *largest_;
+  const std::optional<ArenaPlan> largest = largest_within(ranges);
+  if (largest && largest->size < arena.size) arena = *largest;
   arena.size += reserved_size();
   return arena;
 }
 
-std::optional<size_t> CudaModule::arena_bound() const {
-  return largest_ ? std::optional(largest_->size + reserved_size()) : std::nullopt;
+std::optional<size_t> CudaModule::arena_bound() const { return arena_bound_within({}); }
+
+std::optional<size_t> CudaModule::arena_bound_within(const SymbolRanges& ranges) const {
+  const std::optional<ArenaPlan> largest = largest_within(ranges);
+  return largest ? std::optional(largest->size + reserved_size()) : std::nullopt;
 }
 
 void CudaModule::place(const ArenaPlan& arena, const Frame& frame, Placement& placement) const {

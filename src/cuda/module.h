@@ -7,6 +7,7 @@
 #include "cuda/weights.h"
 #include "plan/abbreviate.h"
 #include "plan/arena.h"
+#include "plan/lanes.h"
 
 namespace tk::cuda {
 
@@ -16,6 +17,8 @@ class CudaModule final : public Module {
   CudaModule(const Environment& environment, Weights& weights, const Graph& graph);
 
   std::optional<size_t> arena_bound() const override;
+  std::optional<size_t> arena_bound_within(const SymbolRanges& ranges) const override;
+  int aux_stream_count() const override { return lanes_.count - 1; }
   std::vector<Layer> layers() const override;
   std::unique_ptr<Program> program(const Bindings& bindings,
                                    const ProgramOptions& options) const override;
@@ -24,13 +27,14 @@ class CudaModule final : public Module {
   const Graph& graph() const { return prepared_.graph(); }
   const Plan& plan() const { return plan_; }
   const StreamingPlan& streaming() const { return weights_.streaming; }
+  const Lanes& lanes() const { return lanes_; }
 
   /// What the functions below take, from the bindings of the graph that was loaded.
   Bindings extend(const Bindings& bindings) const { return prepared_.extend(bindings); }
 
   /// Offsets by buffer. The size includes the scratch memory for streamed weights and then the
   /// workspace, which lie at the end.
-  ArenaPlan plan_memory(const Bindings& bindings) const;
+  ArenaPlan plan_memory(const Bindings& bindings, const SymbolRanges& ranges = {}) const;
   void place(const ArenaPlan& arena, const Frame& frame, Placement& placement) const;
 
   /// For kernels specialized to `bindings`, without the libraries.
@@ -42,12 +46,14 @@ class CudaModule final : public Module {
  private:
   std::optional<ArenaPlan> plan_memory(
       const std::function<std::optional<size_t>(const Type&)>& size_of) const;
+  std::optional<ArenaPlan> largest_within(const SymbolRanges& ranges) const;
   size_t workspace_size() const;
   size_t reserved_size() const { return streaming().scratch_size + workspace_size(); }
 
   const Environment& environment_;
   Abbreviated prepared_;
   Plan plan_;
+  Lanes lanes_;
   Weights& store_;
   const PlanWeights& weights_;
   std::optional<ArenaPlan> largest_;  ///< Of the buffers alone.
