@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "ir/derivation.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -71,7 +72,7 @@ bool dequantizes_within(Value x, DType half) {
   const Tensor* scales =
       real && real->scale ? under_views_and_casts(real->scale).constant() : nullptr;
   if (scales == nullptr) return false;
-  if (half == DType::bf16 || scales->dtype() == half) return true;
+  if (half == DType::bf16 || scales->dtype() == half || !may_read(*scales)) return true;
   const float largest = scales->dtype() == DType::f32 ? largest_magnitude(*scales) : 0;
   return largest >= 0x1p-14 && largest <= 0x1p7;
 }
@@ -136,7 +137,7 @@ class Analysis {
       case Op::log1p: return Need::digits;
       case Op::mul: return result.input(0) == result.input(1) ? Need::range : inherited;
       case Op::div:
-        if (uniform(result.input(1))) return inherited;
+        if (is_uniform(result.input(1))) return inherited;
         return need(result.input(1)) == Need::range ? Need::digits
                                                     : std::max(inherited, Need::digits);
       case Op::reduce:
@@ -150,6 +151,7 @@ class Analysis {
   }
 
   Need of_constant(const Tensor& tensor) const {
+    if (!may_read(tensor)) return Need::either;
     const bool f16 = half_ == DType::f16;
     const double largest = largest_magnitude(tensor);
     if (largest > (f16 ? 65504.0 : 0x1.fep127)) return Need::range;
