@@ -6,6 +6,7 @@
 #include "kiln/trt/layers_movement.h"
 #include "kiln/trt/layers_quantization.h"
 #include "kiln/trt/layers_spatial.h"
+#include "kiln/trt/plugin_layers.h"
 #include "kiln/trt/reporting.h"
 
 namespace nvinfer1 {
@@ -231,6 +232,12 @@ class INetworkDefinition : public INoCopy {
                               DataType indicesType) noexcept = 0;
   virtual IUnaryLayer* addUnary(ITensor& input, UnaryOperation operation) noexcept = 0;
   virtual IUnsqueezeLayer* addUnsqueeze(ITensor& input, ITensor& axes) noexcept = 0;
+  /// The network keeps a clone of the plugin.
+  virtual IPluginV2Layer* addPluginV2(ITensor* const* inputs, int32_t nbInputs,
+                                      IPluginV2& plugin) noexcept = 0;
+  virtual IPluginV3Layer* addPluginV3(ITensor* const* inputs, int32_t nbInputs,
+                                      ITensor* const* shapeInputs, int32_t nbShapeInputs,
+                                      IPluginV3& plugin) noexcept = 0;
 };
 
 }  // namespace nvinfer1

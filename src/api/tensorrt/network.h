@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "api/plugins/layers.h"
 #include "api/tensorrt/adapter.h"
 #include "ir/graph.h"
 #include "kiln/trt/network.h"
@@ -149,6 +150,15 @@ class NetworkAdapter final : public Adapter<nv::INetworkDefinition> {
                           nv::DataType) noexcept override;
   nv::IUnaryLayer* addUnary(nv::ITensor&, nv::UnaryOperation) noexcept override;
   nv::IUnsqueezeLayer* addUnsqueeze(nv::ITensor&, nv::ITensor&) noexcept override;
+  nv::IPluginV2Layer* addPluginV2(nv::ITensor* const* inputs, int32_t count,
+                                  nv::IPluginV2& plugin) noexcept override {
+    return add_plugin(*this, inputs, count, plugin);
+  }
+  nv::IPluginV3Layer* addPluginV3(nv::ITensor* const* inputs, int32_t count,
+                                  nv::ITensor* const* shape_inputs, int32_t shape_count,
+                                  nv::IPluginV3& plugin) noexcept override {
+    return add_plugin(*this, inputs, count, shape_inputs, shape_count, plugin);
+  }
 
  private:
   class Handle;
