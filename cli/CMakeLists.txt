@@ -5,6 +5,7 @@ find_package(nlohmann_json REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(kiln ${sources})
 target_link_libraries(kiln PRIVATE tensorkiln CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+include(page/page.cmake)
 
 if(NOT CMAKE_BUILD_TYPE)
   # These two hold the header-only libraries, which take long to optimize and run once.

@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "files.h"
 #include "json.h"
 #include "latency.h"
 #include "sample_inputs.h"
@@ -6,6 +7,7 @@
 #include "tensor_files.h"
 #include "terminal.h"
 #include "text.h"
+#include "trace.h"
 
 namespace cli {
 namespace {
@@ -54,6 +56,8 @@ void print_report(const kiln::Session& session, const kiln::Tensors& inputs,
 }  // namespace
 
 void bench(const Request& request) {
+  const bool to_trace = !request.trace_file.empty();
+  if (to_trace) check_trace_file(request.trace_file, request.model);
   std::vector<kiln::NamedShape> shapes;
   for (const std::string& argument : request.shapes) shapes.push_back(parse_shape(argument));
   const kiln::Session session = kiln::Session::open(request.model, request.options).value();
@@ -63,7 +67,12 @@ void bench(const Request& request) {
   if (to_files) create_folder(request.output_folder);
 
   show_progress("timing", 0, 1);
-  const kiln::Benchmark result = kiln::benchmark(session, inputs, request.benchmark).value();
+  kiln::BenchmarkOptions options = request.benchmark;
+  options.layers |= to_trace;
+  const kiln::Benchmark result = kiln::benchmark(session, inputs, options).value();
+  if (to_trace) {
+    write_file(request.trace_file, {trace_of(request.model, session.device_name(), result)});
+  }
   if (to_files) write_outputs(result.outputs, request.output_folder, request.output_format);
 
   clear_progress();

@@ -22,6 +22,8 @@ struct Request {
   std::string output_format = "npy";
   kiln::BenchmarkOptions benchmark;
   bool json = false;
+  std::string html_file;
+  std::string trace_file;
 };
 
 void build(const Request& request);
@@ -29,5 +31,7 @@ void refit(const Request& request);
 void run(const Request& request);
 void bench(const Request& request);
 void inspect(const Request& request);
+/// Becomes the Python package's server, which reads the arguments that follow `serve`.
+[[noreturn]] void serve(const std::vector<std::string>& arguments);
 
 }  // namespace cli

@@ -1,7 +1,13 @@
+#include <algorithm>
+
 #include "commands.h"
+#include "files.h"
 #include "json.h"
 #include "kiln/describe.h"
+#include "page.h"
+#include "sample_inputs.h"
 #include "shapes.h"
+#include "tensor_files.h"
 #include "terminal.h"
 #include "text.h"
 
@@ -39,11 +45,39 @@ void print_layers(const kiln::Description& description) {
   print_table(fmt::format("Layers ({}) on {}", rows.size(), description.device_name), rows);
 }
 
+/// A range's usual shape is the one that runs. An engine's ranges are fixed already.
+void write_page(const Request& request, kiln::Options options) {
+  check_page_is_built_in();
+  if (same_file(request.model, request.html_file)) {
+    fail("the page would overwrite the model '{}'; name another file", request.model);
+  }
+  check_writable(request.html_file);
+  std::vector<kiln::NamedShape> shapes;
+  for (const kiln::ShapeRange& range : options.shapes) shapes.push_back({range.name, range.opt});
+  std::erase_if(options.shapes, [](const auto& range) { return range.min == range.max; });
+
+  const kiln::Session session = kiln::Session::open(request.model, options).value();
+  const kiln::Tensors given = read_inputs(request.inputs, session.inputs());
+  std::erase_if(shapes, [&](const kiln::NamedShape& shape) {
+    return kiln::find(given, shape.name) &&
+           std::ranges::count(options.shapes, shape.name, &kiln::ShapeRange::name) > 0;
+  });
+  const kiln::Tensors inputs = with_sample_inputs(given, shapes, session);
+  show_progress("timing", 0, 1);
+  const kiln::Inspection inspection = kiln::inspect(session, inputs).value();
+  write_file(request.html_file,
+             {page_of(request.model, kiln::describe(session).value(), inputs, inspection)});
+  clear_progress();
+  fmt::print("{}: {} layers on {}\n", printable(request.html_file), inspection.layers.size(),
+             session.device_name());
+}
+
 }  // namespace
 
 void inspect(const Request& request) {
   kiln::Options options = request.options;
   options.shapes = parse_ranges(request.shapes);
+  if (!request.html_file.empty()) return write_page(request, options);
   const kiln::Description description = kiln::describe(request.model, options).value();
   clear_progress();
   if (request.json) return fmt::print("{}\n", to_json(description));

@@ -52,6 +52,8 @@ Json encode(const std::vector<T>& items) {
 
 }  // namespace
 
+std::string json_string(const std::string& text) { return dump(text); }
+
 std::string to_json(const kiln::Description& description) {
   const auto& activations = description.activation_bytes;
   return dump({{"kind", description.from_engine ? "engine" : "onnx"},

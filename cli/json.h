@@ -13,4 +13,7 @@ std::string to_json(const kiln::Description& description);
 std::string to_json(const kiln::Session& session, const kiln::Tensors& inputs,
                     const kiln::Benchmark& result);
 
+/// A JSON string, in its quotes.
+std::string json_string(const std::string& text);
+
 }  // namespace cli

@@ -35,6 +35,7 @@ class CommandLine {
     add_bench();
     add_inspect();
     app_.add_subcommand("exec", "Run a command with Tensorkiln standing in for TensorRT");
+    app_.add_subcommand("serve", "Serve a model over HTTP, with Ray Serve");
   }
 
   void execute(int argc, char** argv) {
@@ -183,13 +184,20 @@ class CommandLine {
     add_number(app, "--runs", benchmark.runs, 1, kMostRuns, "Timed runs; by default 100");
     add_number(app, "--warmup", benchmark.warmup, 0, kMostRuns, "Runs before those; by default 10");
     app.add_flag("--layers", benchmark.layers, "Also give each layer's time and tactic");
+    app.add_option("--trace", request_.trace_file, "Write a trace for Perfetto")->type_name("FILE");
     app.add_flag("--json", request_.json, "Print JSON");
   }
 
   void add_inspect() {
     CLI::App& app = add_command("inspect", "List inputs, outputs, profiles and layers", inspect);
     add_list(app, "--shape", request_.shapes, kRange, kRangeHelp);
-    app.add_flag("--json", request_.json, "Print JSON");
+    CLI::Option* json = app.add_flag("--json", request_.json, "Print JSON");
+    app.add_option("--html", request_.html_file, "Run it, and draw it on a self-contained page")
+        ->type_name("FILE")
+        ->excludes(json);
+    add_list(app, "-i,--input", request_.inputs, "NAME=FILE", "For --html: a .npy or .pb tensor");
+    app.get_option("--input")->needs("--html");
+    add_device_options(app);
   }
 
   CLI::App app_{"Tensorkiln builds ONNX models into engines and runs them.", "kiln"};
@@ -210,6 +218,7 @@ int main(int argc, char** argv) {
     // These have grammars of their own.
     const std::string_view command = argc > 1 ? argv[1] : "";
     if (command == "exec") return cli::exec({argv + 2, argv + argc});
+    if (command == "serve") cli::serve({argv + 2, argv + argc});
     cli::CommandLine().execute(argc, argv);
     if (std::fflush(stdout) != 0) cli::fail("cannot write the report: {}", std::strerror(errno));
     return 0;

@@ -26,6 +26,12 @@ std::vector<std::string> node_names(const Layer& layer) {
   return names;
 }
 
+kiln::LayerInfo info_of(const Layer& layer) {
+  kiln::LayerInfo info{layer.name, layer.tactic, node_names(layer)};
+  for (const Type& type : layer.outputs) info.outputs.push_back(to_string(type));
+  return info;
+}
+
 std::string list_ports(const Engine& engine, bool inputs) {
   constexpr size_t kShown = 12;
   std::vector<std::string> names;

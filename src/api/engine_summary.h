@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/describe.h"
 #include "runtime/engine.h"
 
 namespace tk::api {
@@ -17,6 +18,7 @@ Ints public_bounds(Ints bounds);
 /// The names of the model's nodes that a layer computes, each once. A node without a name goes by
 /// its operator.
 std::vector<std::string> node_names(const Layer& layer);
+kiln::LayerInfo info_of(const Layer& layer);
 
 /// The quoted names of the inputs or of the outputs, for messages.
 std::string list_ports(const Engine& engine, bool inputs);

@@ -5,6 +5,19 @@
 #include "base/error.h"
 
 namespace tk {
+namespace {
+
+/// A layer's work is summed over the trips of a loop, as its time is.
+void add_work(Layer& total, const Layer& trip) {
+  total.flops += trip.flops;
+  for (const auto accesses : {&Layer::reads, &Layer::writes}) {
+    for (size_t i = 0; i < std::min((total.*accesses).size(), (trip.*accesses).size()); ++i) {
+      (total.*accesses)[i].touched += (trip.*accesses)[i].touched;
+    }
+  }
+}
+
+}  // namespace
 
 /// One scanned output of a loop, as it grows.
 struct Executor::Stack {
@@ -292,6 +305,8 @@ void Executor::record(int stage, const std::vector<Layer>& layers,
       positions.push_back(times_->size());
       times_->push_back({layers[i]});
       times_->back().layer.stage = stage;
+    } else {
+      add_work((*times_)[positions[i]].layer, layers[i]);
     }
     (*times_)[positions[i]].milliseconds += milliseconds.at(i);
   }

@@ -18,12 +18,6 @@
 namespace tk::api {
 namespace {
 
-kiln::LayerInfo info_of(const Layer& layer) {
-  kiln::LayerInfo info{layer.name, layer.tactic, node_names(layer)};
-  for (const Type& type : layer.outputs) info.outputs.push_back(to_string(type));
-  return info;
-}
-
 std::vector<kiln::ShapeRange> ranges_of(const Profile& profile, const Engine& engine) {
   std::vector<kiln::ShapeRange> ranges;
   for (const Port& port : engine.ports()) {

@@ -114,7 +114,8 @@ namespace kiln {
 using namespace tk::api;
 
 SessionState::SessionState(const Model& model, const Options& options)
-    : loaded(load(model, options)),
+    : options(options),
+      loaded(load(model, options)),
       inputs(infos_of(*loaded.engine, true)),
       outputs(infos_of(*loaded.engine, false)),
       device_name(loaded.engine->device().name()),

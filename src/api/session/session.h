@@ -30,6 +30,7 @@ struct SessionState {
   /// The caller holds `turn`.
   Tensors run(const Tensors& given);
 
+  const Options options;
   const tk::api::LoadedEngine loaded;
   const std::vector<TensorInfo> inputs;
   const std::vector<TensorInfo> outputs;
