@@ -163,8 +163,11 @@ class CpuModule final : public Module {
         threads_(threads),
         largest_(plan_buffers(schedule_, max_byte_size)) {}
 
-  std::optional<size_t> arena_bound() const override {
-    return largest_ ? std::optional(largest_->size) : std::nullopt;
+  std::optional<size_t> arena_bound() const override { return arena_bound_within({}); }
+
+  std::optional<size_t> arena_bound_within(const SymbolRanges& ranges) const override {
+    const std::optional<ArenaPlan> largest = largest_within(ranges);
+    return largest ? std::optional(largest->size) : std::nullopt;
   }
 
   std::vector<Layer> layers() const override {
@@ -179,17 +182,25 @@ class CpuModule final : public Module {
   const Schedule& schedule() const { return schedule_; }
   int threads() const { return threads_; }
 
-  ArenaPlan plan(const Bindings& bindings) const {
+  ArenaPlan plan(const Bindings& bindings, const SymbolRanges& ranges) const {
     bool in_range = largest_.has_value();
     const ArenaPlan plan = *plan_buffers(schedule_, [&](const Type& type) {
       const size_t size = byte_size(type.dtype, element_count(bindings.evaluate(type.shape)));
       in_range = in_range && size <= max_byte_size(type);
       return size;
     });
-    return in_range && plan.size > largest_->size ? *largest_ : plan;
+    const std::optional<ArenaPlan> largest = largest_within(ranges);
+    return in_range && plan.size > largest->size ? *largest : plan;
   }
 
  private:
+  std::optional<ArenaPlan> largest_within(const SymbolRanges& ranges) const {
+    if (ranges.empty() || !largest_) return largest_;
+    const auto within = plan_buffers(
+        schedule_, [&](const Type& type) { return max_byte_size(narrowed(type, ranges)); });
+    return within && within->size < largest_->size ? within : largest_;
+  }
+
   Schedule schedule_;
   int threads_;
   std::optional<ArenaPlan> largest_;
@@ -197,8 +208,8 @@ class CpuModule final : public Module {
 
 class CpuProgram final : public Program {
  public:
-  CpuProgram(const CpuModule& module, const Bindings& bindings, const Progress& progress)
-      : module_(module), bindings_(bindings), arena_(module.plan(bindings)) {
+  CpuProgram(const CpuModule& module, const Bindings& bindings, const ProgramOptions& options)
+      : module_(module), bindings_(bindings), arena_(module.plan(bindings, options.ranges)) {
     const ThreadScope scope(module.threads());
     const std::vector<Step>& steps = module.schedule().steps;
     size_t scratch_size = 0;
@@ -208,9 +219,9 @@ class CpuProgram final : public Program {
       for (const host::Kernel& kernel : launch.tactic.kernels) {
         scratch_size = std::max(scratch_size, total_scratch(kernel, module.threads()));
       }
-      if (progress) {
-        progress("preparing kernels", static_cast<int>(launches_.size()),
-                 static_cast<int>(steps.size()));
+      if (options.progress) {
+        options.progress("preparing kernels", static_cast<int>(launches_.size()),
+                         static_cast<int>(steps.size()));
       }
     }
     scratch_ = Bytes::allocate(scratch_size);
@@ -309,7 +320,7 @@ class CpuProgram final : public Program {
 
 std::unique_ptr<Program> CpuModule::program(const Bindings& bindings,
                                             const ProgramOptions& options) const {
-  return std::make_unique<CpuProgram>(*this, bindings, options.progress);
+  return std::make_unique<CpuProgram>(*this, bindings, options);
 }
 
 }  // namespace
