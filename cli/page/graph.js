@@ -2,7 +2,7 @@
 
 class GraphView {
   constructor(model, select) {
-    Object.assign(this, { model, select, scale: 1, bottom: 20, reach: 0, matches: null });
+    Object.assign(this, { model, select, scale: 0.9, bottom: 20, reach: 0, matches: null });
     this.waiting = cutIntoSections(model.vertices);
     this.frame = byId("graph");
     onDrag(this.frame, (dx, dy) => this.frame.scrollBy(-dx, -dy));
@@ -10,6 +10,8 @@ class GraphView {
     byId("zoom-in").addEventListener("click", () => this.zoom(1.25));
     byId("zoom-out").addEventListener("click", () => this.zoom(0.8));
     this.drawAll();
+    const sides = model.vertices.slice(0, 4).map((vertex) => vertex.box.x);
+    this.scrollTo((Math.min(...sides) + Math.max(...sides)) / 2, 0, this.frame.clientWidth / 2, 0);
   }
 
   drawAll() {
@@ -118,7 +120,10 @@ class GraphView {
   reveal(vertex) {
     // With what follows it, so that there is room to bring it to the middle.
     this.drawThrough(this.model.vertices.slice(vertex.position, vertex.position + 10));
-    this.scrollTo(vertex.box.x, vertex.box.y, this.frame.clientWidth / 2, this.frame.clientHeight / 2);
+    // As near to the middle of the graph as keeps it in view.
+    const slack = Math.max(this.frame.clientWidth / 2 / this.scale - vertex.box.width / 2 - 90, 0);
+    const x = Math.min(Math.max(0, vertex.box.x - slack), vertex.box.x + slack);
+    this.scrollTo(x, vertex.box.y, this.frame.clientWidth / 2, this.frame.clientHeight / 2);
   }
 
   showSelection(layer) {

@@ -6,7 +6,10 @@ const LONGEST_EDGE = 40;
 const SHORTEST_SECTION = 48;
 const RANK_GAP = 22;
 
-const isFar = (edge) => edge.to.position - edge.from.position > LONGEST_EDGE;
+const isLong = (edge) => edge.to.position - edge.from.position > LONGEST_EDGE;
+/** Read all through the model, as an attention mask is. Only its first edge is worth drawing. */
+const isHub = (vertex) => vertex.to.length > 4 && isLong(vertex.to.at(-1));
+const isFar = (edge) => isLong(edge) || (isHub(edge.from) && edge !== edge.from.to[0]);
 const nearEdges = (edges) => edges.filter((edge) => !isFar(edge));
 const sizeOf = (vertex) => (vertex.isPort ? { width: 210, height: 42 } : { width: 300, height: 72 });
 
@@ -34,7 +37,7 @@ function cutIntoSections(vertices) {
  */
 function placeSection(section, top) {
   const graph = new dagre.graphlib.Graph();
-  graph.setGraph({ ranksep: RANK_GAP, nodesep: 44, edgesep: 18 });
+  graph.setGraph({ align: "UL", ranksep: RANK_GAP, nodesep: 44, edgesep: 18 });
   const edges = section.flatMap((vertex) => nearEdges(vertex.from));
   for (const vertex of section) graph.setNode(vertex.position, sizeOf(vertex));
   for (const { from, to } of edges) {

@@ -83,20 +83,6 @@ class Tracer {
           publish(launch.results.at(write.port), layer.writes.back(), contents.writers);
         }
       }
-      if (engine_.schedule().stages[launch.stage].plugin) visit_plugin(launch, layer);
-    }
-  }
-
-  /// It does not say what it touches, so it is taken to use all of its inputs and results.
-  void visit_plugin(const Launch& launch, kiln::InspectedLayer& layer) {
-    for (const Slot slot : launch.inputs) layer.reads.push_back(slots_[slot]);
-    for (size_t i = 0; i < launch.results.size(); ++i) {
-      const std::optional<int> output = launch.results[i].output;
-      TensorUse use =
-          dense(output ? Place::output : Place::temporary, layers_[next_].outputs.at(i));
-      if (output) use.name = inspection_.outputs[*output].name;
-      layer.writes.push_back(use);
-      publish(launch.results[i], use, {next_});
     }
   }
 
