@@ -76,7 +76,7 @@ void ContextMemory::pin_arena() {
   for (const std::shared_ptr<Block>& block : temporaries_) pin(*block);
 }
 
-Buffer ContextMemory::temporary(size_t size, Stream stream) {
+HeldBuffer ContextMemory::temporary(size_t size, Stream stream) {
   if (size == 0) return {};
   // The smallest idle block that fits, or else the largest that does not, which grows.
   std::shared_ptr<Block>* fitting = nullptr;

@@ -8,7 +8,7 @@
 namespace tk {
 
 /// A device address, which keeps its memory from being reused if that is temporary.
-struct Buffer {
+struct HeldBuffer {
   void* address = nullptr;
   std::shared_ptr<const void> lease;
 };
@@ -38,7 +38,7 @@ class ContextMemory {
   /// them.
   void pin_arena();
 
-  Buffer temporary(size_t size, Stream stream);
+  HeldBuffer temporary(size_t size, Stream stream);
 
  private:
   struct Block {

@@ -23,7 +23,7 @@ void add_work(Layer& total, const Layer& trip) {
 struct Executor::Stack {
   DType dtype;
   Ints item_shape;
-  Buffer buffer;
+  HeldBuffer buffer;
   size_t size = 0;
   size_t capacity = 0;
 };
@@ -71,7 +71,7 @@ void Executor::run(const Bindings& inputs, std::span<const Endpoint> endpoints, 
   try {
     run_steps(main);
   } catch (...) {
-    std::ranges::fill(slots_, Buffer());
+    std::ranges::fill(slots_, HeldBuffer());
     throw;
   }
 }
@@ -98,7 +98,7 @@ void Executor::perform(const Launch& launch, const Step& /*step*/) {
     const auto& [slot, output] = launch.results[i];
     const size_t size = cached.output_sizes[i];
     slots_[slot] =
-        output ? Buffer{output_address(*output, size)} : memory_.temporary(size, stream_);
+        output ? HeldBuffer{output_address(*output, size)} : memory_.temporary(size, stream_);
     frame_outputs_.push_back(slots_[slot].address);
   }
 
@@ -154,7 +154,7 @@ void Executor::perform(const Loop& loop, const Step& step) {
   bool proceed = read(loop.proceed) != 0;
   int64_t trip = 0;
   for (; proceed && trip < limit; ++trip) {
-    Buffer counter;
+    HeldBuffer counter;
     if (loop.body.inputs[0]) {
       counter = memory_.temporary(sizeof trip, stream_);
       device_.copy(counter.address, &trip, sizeof trip, Direction::to_device, stream_);
@@ -207,10 +207,10 @@ void Executor::perform(const Show& show, const Step& /*step*/) {
   debug_tensors_.offer(*show.node, slots_[show.slot].address, bindings_, stream_);
 }
 
-Executor::Bundle Executor::arguments_of(const Call& call) const {
+Executor::Bundle Executor::arguments_of(const Invocation& call) const {
   Bundle arguments{.sizes = bindings_.evaluate(call.argument_sizes)};
   for (const auto& slot : call.arguments)
-    arguments.buffers.push_back(slot ? slots_[*slot] : Buffer());
+    arguments.buffers.push_back(slot ? slots_[*slot] : HeldBuffer());
   return arguments;
 }
 
@@ -233,7 +233,7 @@ Executor::Bundle Executor::call(const Routine& routine, Bundle arguments, const 
   return results;
 }
 
-void Executor::push(Stack& stack, const Buffer& item, std::span<const int64_t> shape,
+void Executor::push(Stack& stack, const HeldBuffer& item, std::span<const int64_t> shape,
                     const Node& node) {
   if (!std::ranges::equal(shape, stack.item_shape)) {
     fail(Fault::invalid_argument,
@@ -253,7 +253,7 @@ void Executor::push(Stack& stack, const Buffer& item, std::span<const int64_t> s
 
   if (stack.size + size > stack.capacity) {
     stack.capacity = std::max(2 * stack.capacity, size);
-    Buffer larger = memory_.temporary(stack.capacity, stream_);
+    HeldBuffer larger = memory_.temporary(stack.capacity, stream_);
     if (stack.size != 0) {
       device_.copy(larger.address, stack.buffer.address, stack.size, Direction::within_device,
                    stream_);

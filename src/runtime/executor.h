@@ -43,7 +43,7 @@ class Executor {
  private:
   /// Tensors on their way into or out of a routine.
   struct Bundle {
-    std::vector<Buffer> buffers;
+    std::vector<HeldBuffer> buffers;
     Ints sizes;  ///< The dimensions of all of them, in order.
   };
   struct Stack;
@@ -56,9 +56,9 @@ class Executor {
   void perform(const Deliver& deliver, const Step& step);
   void perform(const Show& show, const Step& step);
 
-  Bundle arguments_of(const Call& call) const;
+  Bundle arguments_of(const Invocation& call) const;
   Bundle call(const Routine& routine, Bundle arguments, const Node& node);
-  void push(Stack& stack, const Buffer& item, std::span<const int64_t> shape, const Node& node);
+  void push(Stack& stack, const HeldBuffer& item, std::span<const int64_t> shape, const Node& node);
   void accept(const Expected& expected, int64_t actual, const Node& node);
   int64_t read(const Scalar& scalar);
   void* output_address(int output, size_t size);
@@ -74,7 +74,7 @@ class Executor {
   DebugTensors debug_tensors_;
   std::deque<Stage> attached_;          ///< This context's own instances of the plugins.
   std::vector<ProgramCache> programs_;  ///< For each stage.
-  std::vector<Buffer> slots_;
+  std::vector<HeldBuffer> slots_;
   Bindings bindings_;
 
   // Of the run in progress.

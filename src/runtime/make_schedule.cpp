@@ -367,7 +367,7 @@ class RoutineMaker {
   }
 
   /// After the callees, which must not see the symbols that the results bind.
-  void connect(const Node& step, Call& call) {
+  void connect(const Node& step, Invocation& call) {
     for (size_t i = scalar_count(step); i < step.inputs.size(); ++i) {
       const Value argument = step.inputs[i];
       call.arguments.push_back(is_inlined(step, i) ? std::nullopt

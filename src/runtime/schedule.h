@@ -79,21 +79,21 @@ struct Read {
 };
 
 /// What a branch and a loop have in common.
-struct Call {
+struct Invocation {
   std::vector<std::optional<Slot>> arguments;
   Dims argument_sizes;
   Slots results;
   Expectations result_sizes;
 };
 
-struct Branch : Call {
+struct Branch : Invocation {
   Scalar condition;
   Routine then_routine;
   Routine else_routine;
 };
 
 /// The first `carried` arguments and results are the carried values.
-struct Loop : Call {
+struct Loop : Invocation {
   Scalar limit;
   Scalar proceed;
   size_t carried = 0;
