@@ -15,18 +15,25 @@ Value* real_value(Operand& operand) {
   return value != nullptr && *value && is_real(value->dtype()) ? value : nullptr;
 }
 
-/// Integer and bool constraints are met by the layers that have such tensors anyway.
-std::optional<DType> followed(std::optional<DType> dtype, const NetworkNode& node,
-                              PrecisionConstraints mode) {
-  if (!dtype || mode == PrecisionConstraints::ignore) return std::nullopt;
-  if (is_real(*dtype)) return dtype;
-  const bool is_quantized = *dtype != DType::boolean && bit_width(*dtype) <= 8;
-  if (mode == PrecisionConstraints::obey && is_quantized &&
-      node.op_type.find("uantize") == std::string::npos) {
-    fail(Fault::unsupported,
-         "it cannot be held to {}; put quantize and dequantize layers around it instead", *dtype);
-  }
-  return std::nullopt;
+std::optional<DType> followed(std::optional<DType> dtype, PrecisionConstraints mode) {
+  return dtype && is_real(*dtype) && mode != PrecisionConstraints::ignore ? dtype : std::nullopt;
+}
+
+/// Only its own tensors can give a node a narrow type. int8 is left to calibration.
+void check_met(std::optional<DType> dtype, const Operands& inputs, const Operands& results) {
+  if (!dtype || bit_width(*dtype) > 8 || *dtype == DType::boolean || *dtype == DType::i8) return;
+  const auto has_it = [&](const Operand& operand) {
+    const auto* value = std::get_if<Value>(&operand);
+    return value != nullptr && *value && value->dtype() == *dtype;
+  };
+  if (std::ranges::any_of(inputs, has_it) || std::ranges::any_of(results, has_it)) return;
+  fail(Fault::unsupported,
+       "it cannot be held to {}; put quantize and dequantize layers around it instead", *dtype);
+}
+
+/// Whether the inputs after the first give sizes, which must not be rounded.
+bool has_real_sizes(const NetworkNode& node) {
+  return node.op_type == "Resize" || node.op_type == "Upsample";
 }
 
 /// Whether an attribute, and no input, gives the type of the results.
@@ -41,26 +48,33 @@ bool names_its_type(const NetworkNode& node) {
 
 NodeConstraints::NodeConstraints(const NetworkNode& node, std::optional<DType> inherited,
                                  PrecisionConstraints mode)
-    : node_(node), precision_(followed(node.precision, node, mode)) {
+    : node_(node), mode_(mode), precision_(followed(node.precision, mode)) {
   if (!precision_) precision_ = inherited;
-  for (const auto& dtype : node.output_types) output_types_.push_back(followed(dtype, node, mode));
+  for (const auto& dtype : node.output_types) output_types_.push_back(followed(dtype, mode));
 }
 
 bool NodeConstraints::keeps_precision() const {
   return precision_ || std::ranges::count(output_types_, DType::f32) > 0;
 }
 
-Operands NodeConstraints::compute(const Operands& inputs,
-                                  const std::function<Operands(const Operands&)>& lower) const {
-  if (!precision_ || names_its_type(node_)) return lower(inputs);
+Operands NodeConstraints::compute(const Operands& inputs, const Lowering& lower) const {
+  Operands results = precision_ && !names_its_type(node_) ? convert(inputs, lower) : lower(inputs);
+  if (mode_ == PrecisionConstraints::obey) {
+    check_met(node_.precision, inputs, results);
+    for (const auto& dtype : node_.output_types) check_met(dtype, {}, results);
+  }
+  return results;
+}
+
+Operands NodeConstraints::convert(const Operands& inputs, const Lowering& lower) const {
   Operands converted = inputs;
   std::optional<DType> own;
   for (Operand& input : converted) {
     Value* value = real_value(input);
     if (value == nullptr) continue;
     if (!own) own = value->dtype();
-    // An input of another type is a parameter, such as the scales of a resize.
     if (value->dtype() == *own) *value = cast(*value, *precision_);
+    if (has_real_sizes(node_)) break;
   }
   Operands results = lower(converted);
   for (Operand& result : results) {
