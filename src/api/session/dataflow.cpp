@@ -133,8 +133,8 @@ class Tracer {
   }
 
   /// Arguments pass through the step, and results come from whatever gave them inside.
-  void visit_call(const Node& node, const Call& call, std::initializer_list<const Routine*> callees,
-                  size_t index) {
+  void visit_call(const Node& node, const Invocation& call,
+                  std::initializer_list<const Routine*> callees, size_t index) {
     for (const auto& slot : call.arguments) {
       if (slot) inspection_.layers[index].reads.push_back(slots_[*slot]);
     }
