@@ -1,10 +1,12 @@
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_library(KILN_LIBZIP zip REQUIRED)  # Its CMake package would need its programs installed too.
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(kiln ${sources})
-target_link_libraries(kiln PRIVATE tensorkiln CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(kiln PRIVATE tensorkiln CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
+                                   ${KILN_LIBZIP})
 include(page/page.cmake)
 
 if(NOT CMAKE_BUILD_TYPE)

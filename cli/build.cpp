@@ -12,6 +12,7 @@ void build(const Request& request) {
   if (same_file(request.model, request.engine_file)) {
     fail("the engine would overwrite the model '{}'; name another file with -o", request.model);
   }
+  if (request.samples_folder) return build_from_samples(request);
   kiln::Options options = request.options;
   options.shapes = parse_ranges(request.shapes);
   const size_t bytes = kiln::build_to_file(request.model, request.engine_file, options).value();

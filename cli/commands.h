@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/analysis.h"
 #include "kiln/benchmark.h"
 #include "kiln/kiln.h"
 
@@ -24,9 +25,14 @@ struct Request {
   bool json = false;
   std::string html_file;
   std::string trace_file;
+  std::optional<std::string> samples_folder;
+  kiln::SampledBuildOptions sampled;
+  kiln::CompareOptions comparison;
 };
 
 void build(const Request& request);
+void build_from_samples(const Request& request);
+void compare(const Request& request);
 void refit(const Request& request);
 void run(const Request& request);
 void bench(const Request& request);

@@ -34,6 +34,7 @@ class CommandLine {
     add_run();
     add_bench();
     add_inspect();
+    add_compare();
     app_.add_subcommand("exec", "Run a command with Tensorkiln standing in for TensorRT");
     app_.add_subcommand("serve", "Serve a model over HTTP, with Ray Serve");
   }
@@ -136,6 +137,16 @@ class CommandLine {
         ->check(CLI::IsMember({"npy", "pb"}).description(""));
   }
 
+  /// Gives the option for the folder.
+  CLI::Option* add_samples(CLI::App& app, std::optional<double>& tolerance) {
+    app.add_option("--tolerance", tolerance, "The relative L2 error that an output may have")
+        ->type_name("X");
+    return app
+        .add_option("--samples", request_.samples_folder,
+                    "Typical inputs: .npz files, or ONNX test_data_set_* folders")
+        ->type_name("DIR");
+  }
+
   void add_build() {
     CLI::App& app = add_command("build", "Build an engine file, for any device", build);
     app.add_option("-o,--output", request_.engine_file, "The engine file to write")
@@ -144,6 +155,14 @@ class CommandLine {
     app.add_flag("--embed-plugins", embeds_plugins_, "Put the --plugin libraries in the engine")
         ->needs("--plugin");
     add_list(app, "--shape", request_.shapes, kRange, kRangeHelp);
+    CLI::Option* samples = add_samples(app, request_.sampled.tolerance);
+    app.get_option("--tolerance")->needs(samples);
+    const auto add_quantization = [&](const char* name, kiln::Quantization kind, const char* help) {
+      const auto choose = [this, kind] { request_.sampled.quantization = kind; };
+      return app.add_flag_callback(name, choose, help)->needs(samples);
+    };
+    add_quantization("--int8", kiln::Quantization::int8, "Calibrate, and quantize to int8")
+        ->excludes(add_quantization("--fp8", kiln::Quantization::fp8, "The same to float8 (e4m3)"));
     kiln::Options& options = request_.options;
     app.add_flag("--refit", options.refit, "Let the weights be replaced later");
     app.add_flag("--strip", options.strip, "Leave the weights out, for `kiln refit` to put in");
@@ -197,6 +216,24 @@ class CommandLine {
         ->excludes(json);
     add_list(app, "-i,--input", request_.inputs, "NAME=FILE", "For --html: a .npy or .pb tensor");
     app.get_option("--input")->needs("--html");
+    add_device_options(app);
+  }
+
+  void add_compare() {
+    CLI::App& app =
+        add_command("compare", "Find where a precision or a device goes wrong", compare);
+    kiln::CompareOptions& comparison = request_.comparison;
+    add_list(app, "-i,--input", request_.inputs, "NAME=FILE", "A .npy or ONNX .pb tensor");
+    add_list(app, "--shape", request_.shapes, "NAME=DIMS", "The shape of an input to make up");
+    add_samples(app, comparison.tolerance)->excludes("--input", "--shape");
+    app.add_option_function<std::string>(
+           "--engine", [&comparison](const std::string& file) { comparison.engine = file; },
+           "Test this engine, which was built from MODEL")
+        ->type_name("FILE");
+    app.add_option("--reference-device", comparison.reference_device, "By default cpu")
+        ->type_name("auto|cuda[:N]|cpu")
+        ->check(check_device);
+    app.add_flag("--tune", comparison.tune, "Test the kernels that tuning chooses");
     add_device_options(app);
   }
 

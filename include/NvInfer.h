@@ -5,5 +5,6 @@
 #include "NvInferRuntime.h"
 #include "kiln/trt/builder.h"
 #include "kiln/trt/builder_config.h"
+#include "kiln/trt/calibrator.h"
 #include "kiln/trt/network.h"
 #include "kiln/trt/plugin_layers.h"

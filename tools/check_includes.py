@@ -19,7 +19,8 @@ MAY_INCLUDE = {
     "src/runtime": ["src/plan", "src/eval", "src/format"],
     "src/cpu": ["src/runtime"],
     "src/cuda": ["src/runtime"],
-    "src/api": ["include", "src/builder", "src/cpu", "src/cuda"],
+    "src/analysis": ["src/builder", "src/plan"],
+    "src/api": ["include", "src/analysis", "src/cpu", "src/cuda"],
     "cli": ["include"],
     "python": ["include"],
 }

@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
-kiln_library(api LINKS kiln_builder kiln_runtime kiln_cpu kiln_cuda Threads::Threads)
+kiln_library(api LINKS kiln_analysis kiln_builder kiln_runtime kiln_cpu kiln_cuda Threads::Threads)
 target_include_directories(kiln_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(kiln_api PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(session/version.cpp PROPERTIES

@@ -50,7 +50,9 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
     tracker.emplace(network, settings.refit);
     lowering.weights = std::bind_front(&WeightTracker::lower, &*tracker);
   }
-  std::shared_ptr<Graph> graph = lower(network, lowering);
+  LoweredTensors tensors;
+  std::shared_ptr<Graph> graph = lower(network, lowering, config.adapt ? &tensors : nullptr);
+  if (auto adapted = config.adapt ? config.adapt(*graph, tensors) : nullptr) graph = adapted;
   EngineFile file{.name = network.name, .settings = settings};
   for (const Profile& profile : profiles)
     file.profiles.push_back(complete_profile(*graph, profile));

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "format/engine_file.h"
-#include "network/network.h"
+#include "network/lower.h"
 
 namespace tk {
 
@@ -17,6 +17,8 @@ struct BuildConfig {
   Log log;
   Progress progress;
   PrecisionConstraints constraints = PrecisionConstraints::prefer;
+  /// If set, it gives the graph to optimize in place of the lowered one, or null to keep that.
+  std::function<std::shared_ptr<Graph>(const Graph&, const LoweredTensors&)> adapt;
 };
 
 /// The bytes of an engine file, which borrow nothing from the network. It needs no device.

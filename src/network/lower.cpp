@@ -167,13 +167,33 @@ void refuse_unsupported(const std::vector<UnsupportedNode>& nodes) {
        lines);
 }
 
+LoweredTensors list_tensors(const Network& network, const Scope& scope) {
+  LoweredTensors found;
+  const auto add = [&](const NetworkTensors& tensors) {
+    for (const NetworkTensor* tensor : tensors) {
+      try {
+        const Operand operand = scope.find(tensor);
+        if (const auto* value = std::get_if<Value>(&operand); value != nullptr && *value) {
+          found.push_back({tensor, *value});
+        }
+      } catch (const Error&) {
+        continue;  // No output needs it, or it exists only inside a case.
+      }
+    }
+  };
+  add(network.inputs());
+  for (const NetworkNode* node : network.nodes()) add(node->outputs);
+  return found;
+}
+
 std::vector<Output> lower_tensors(const Network& network, const NestedBlock& main,
                                   const NetworkTensors& wanted, const LowerOptions& options,
-                                  Region& region) {
+                                  Region& region, LoweredTensors* tensors) {
   region.substitute_weights(options.weights);
   const Operands arguments = lower_inputs(network, options, region.graph());
   Scope scope(network, region, options.constraints);
   std::vector<Output> outputs = lower_by_cases(scope, main.block(), arguments, main.needed());
+  if (tensors != nullptr) *tensors = list_tensors(network, scope);
   keep_assertions(region, outputs, wanted.size());
   for (size_t i = 0; i < wanted.size(); ++i) {
     Value& value = outputs[i].value;
@@ -184,19 +204,20 @@ std::vector<Output> lower_tensors(const Network& network, const NestedBlock& mai
 
 /// A graph whose outputs are `wanted`.
 std::shared_ptr<Graph> lower_outputs(const Network& network, const NetworkTensors& wanted,
-                                     const LowerOptions& options) {
+                                     const LowerOptions& options,
+                                     LoweredTensors* tensors = nullptr) {
   const NestedBlock main(network, wanted);
   refuse_unsupported(UnsupportedSearch(network).run(main.block(), main.needed()));
   if (Expansion(network).count(network.main()) > kMaxNodes) {
     fail(Fault::unsupported, "the model expands to more nodes than the limit of {}", kMaxNodes);
   }
   Region first(options.values);
-  std::vector<Output> outputs = lower_tensors(network, main, wanted, options, first);
+  std::vector<Output> outputs = lower_tensors(network, main, wanted, options, first, tensors);
   std::shared_ptr<Graph> graph = first.shared_graph();
   if (first.clamped_ends().learn_from(*graph)) {
     Region second(options.values);
     second.clamped_ends() = first.clamped_ends();
-    outputs = lower_tensors(network, main, wanted, options, second);
+    outputs = lower_tensors(network, main, wanted, options, second, tensors);
     graph = second.shared_graph();
   }
   for (const auto& [name, value, rank] : outputs) graph->add_output(name, value, rank);
@@ -216,9 +237,10 @@ Operands lower_inputs(const Network& network, const LowerOptions& options, Graph
   return arguments;
 }
 
-std::shared_ptr<Graph> lower(const Network& network, const LowerOptions& options) {
+std::shared_ptr<Graph> lower(const Network& network, const LowerOptions& options,
+                             LoweredTensors* tensors) {
   expect(!network.outputs().empty(), "the model has no outputs");
-  return lower_outputs(network, network.outputs(), options);
+  return lower_outputs(network, network.outputs(), options, tensors);
 }
 
 std::vector<Type> infer_types(const Network& network, const NetworkTensors& tensors,

@@ -19,10 +19,19 @@ struct LowerOptions {
   PrecisionConstraints constraints = PrecisionConstraints::prefer;
 };
 
+/// A top-level tensor, and what it became.
+struct LoweredTensor {
+  const NetworkTensor* tensor;
+  Value value;
+};
+using LoweredTensors = std::vector<LoweredTensor>;
+
 /// The primitives that compute the network's outputs, with its inputs and outputs in order and by
 /// name. The network is not changed and its weights are shared, not copied. Nodes that no output
-/// needs are left out, but the graph may hold primitives that nothing reads.
-std::shared_ptr<Graph> lower(const Network& network, const LowerOptions& options = {});
+/// needs are left out, but the graph may hold primitives that nothing reads. `tensors`, if given,
+/// gets the inputs and the results of the nodes.
+std::shared_ptr<Graph> lower(const Network& network, const LowerOptions& options = {},
+                             LoweredTensors* tensors = nullptr);
 
 /// The first step of `lower`: adds the inputs to `graph`, and gives them in the model's own types.
 Operands lower_inputs(const Network& network, const LowerOptions& options, Graph& graph);

@@ -3,6 +3,7 @@
 #include "api/plugins/loggers.h"
 #include "api/plugins/registry.h"
 #include "api/tensorrt/builder_config.h"
+#include "api/tensorrt/calibration.h"
 #include "api/tensorrt/engine_loader.h"
 #include "api/tensorrt/network.h"
 #include "api/tensorrt/optimization_profile.h"
@@ -131,6 +132,10 @@ class Builder final : public Adapter<nv::IBuilder> {
     if (request.monitor) {
       phases.emplace(*request.monitor);
       request.config.progress = std::bind_front(&MonitoredPhases::advance, &*phases);
+    }
+    if (request.int8) {
+      add_calibration(request.config, model_of(network), request.calibrator,
+                      request.calibration_profile);
     }
     return add_timed_tactics(build_engine(model_of(network), request.config), request.timing, log(),
                              request.config.progress);

@@ -66,7 +66,6 @@ struct UnmetFlag {
 constexpr const char* kNoCalibration = "only a model's own Q/DQ nodes quantize it";
 constexpr auto kUnmetFlags = std::to_array<UnmetFlag>({
     {BuilderFlag::kSAFETY_SCOPE, "kSAFETY_SCOPE", true, "there is no safety runtime"},
-    {BuilderFlag::kINT8, "kINT8", false, kNoCalibration},
     {BuilderFlag::kINT4, "kINT4", false, kNoCalibration},
     {BuilderFlag::kFP8, "kFP8", false, kNoCalibration},
     {BuilderFlag::kFP4, "kFP4", false, kNoCalibration},

@@ -1,0 +1,1 @@
+kiln_library(analysis LINKS kiln_builder kiln_plan)

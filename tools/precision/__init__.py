@@ -1,0 +1,1 @@
+"""Checks the builds from samples on published models."""
