@@ -121,7 +121,15 @@ void clip(Parsed& p) {
     const Tensor* bound = p.input(index) ? p.constant(index) : nullptr;
     if (bound && bound->size() == 1) p.set(index == 1 ? "alpha" : "beta", bound->real(0));
   }
+  p.exact_if(is_float(p.type(0).dtype));
   p.take_inputs(1);
+}
+
+void conversion(Parsed& p) {
+  const DType dtype = dtype_from_onnx(p.integer("to"));
+  p.set_type("to", dtype);
+  // ONNX has rules of its own for the values that a narrow type does not hold.
+  p.exact_if(!is_storage_only(dtype));
 }
 
 void elementwise(Parsed& p) {
@@ -308,7 +316,7 @@ constexpr Row kRows[] = {
     {"BatchNormalization", kSCALE,
      [](Parsed& p) { p.set_enum("mode", nv::ScaleMode::kCHANNEL), p.set("axis", 1), inexact(p); }},
     {"Identity", kIDENTITY, as_is},
-    {"Cast", kCAST, [](Parsed& p) { p.set_type("to", dtype_from_onnx(p.integer("to"))); }},
+    {"Cast", kCAST, conversion},
     {"ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean", kREDUCE, reduction},
     {"- - GlobalMaxPool - GlobalAveragePool", kREDUCE, reduction},
     {"CumSum", kCUMULATIVE,
