@@ -318,6 +318,7 @@ Bytes write_engine(EngineFile file) {
                          (file.settings.strip ? kNeedsRefit : 0);
   uint64_t host_size = 0;
   for (const PluginLibrary& library : file.libraries) host_size += library.code.size();
+  if (file.settings.weight_streaming) host_size = weights.size();
   file = {};
 
   const uint64_t start = weights_start(graph.size());

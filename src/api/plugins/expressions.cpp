@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/binary/family.h"
 #include "api/tensorrt/arguments.h"
 
 namespace tk::api {
@@ -31,10 +32,10 @@ Dim apply(nv::DimensionOperation op, const Dim& a, const Dim& b) {
 const nv::IDimensionExpr* Expressions::make(const std::function<Dim()>& compute,
                                             bool is_size_tensor) noexcept {
   try {
-    return &expressions_.emplace_back(compute(), is_size_tensor);
+    return with_slots(&expressions_.emplace_back(compute(), is_size_tensor));
   } catch (...) {
     if (!failure_) failure_ = std::current_exception();
-    return &placeholder_;
+    return with_slots(&placeholder_);
   }
 }
 
@@ -48,6 +49,7 @@ const Dim& Expressions::dim_of(const nv::IDimensionExpr* expression) const {
 }
 
 std::vector<nv::DimsExprs> Expressions::wrap(const std::vector<Shape>& shapes) {
+  with_slots(this);
   std::vector<nv::DimsExprs> wrapped;
   for (const Shape& shape : shapes) {
     nv::DimsExprs& sizes = wrapped.emplace_back();
