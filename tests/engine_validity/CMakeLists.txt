@@ -1,0 +1,1 @@
+kiln_test(engine_validity LINKS kiln_api kiln_emulator)
