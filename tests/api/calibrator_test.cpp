@@ -68,6 +68,7 @@ class Calibrator : public TensorRt {
  protected:
   void SetUp() override {
     ASSERT_TRUE(parse(identity_product()));
+    ASSERT_TRUE(builder->platformHasFastInt8());  // Programs calibrate only if it says so.
     config->setFlag(BuilderFlag::kINT8);
     config->clearFlag(BuilderFlag::kTF32);
     add_profile("x: 0", Dims2(1, kWidth), Dims2(1, kWidth));

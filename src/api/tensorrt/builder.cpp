@@ -113,7 +113,7 @@ class Builder final : public Adapter<nv::IBuilder> {
   }
 
   bool platformHasFastFp16() const noexcept override { return true; }
-  bool platformHasFastInt8() const noexcept override { return false; }
+  bool platformHasFastInt8() const noexcept override { return true; }
   bool platformHasTf32() const noexcept override { return true; }
   int32_t getNbDLACores() const noexcept override { return 0; }
   int32_t getMaxDLABatchSize() const noexcept override { return 0; }
