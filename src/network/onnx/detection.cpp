@@ -1,14 +1,11 @@
 // The nodes that end a detector exported for TensorRT, where they are plugins. Their results have a
 // fixed length, so nothing here makes the host wait.
 
-#include <limits>
-
 #include "network/operators.h"
 
 namespace tk {
 namespace {
 
-constexpr double kLowest = -std::numeric_limits<double>::infinity();
 /// As in TensorRT, the most scores of one image that EfficientNMS_TRT considers.
 constexpr int64_t kMostCandidates = 5000;
 
@@ -80,10 +77,11 @@ struct Ranking {
 };
 
 Ranking rank_scores(Value scores, Value is_eligible, const Dim& most) {
-  const Value masked = select(is_eligible, scores, kLowest);
+  // The others rank below any real score, and in rising order: a GPU sorts ties slowly.
+  const Value place = clamp(cast(positions(scores, -1), DType::f32), 0, 0x1p23);
+  const Value masked = select(is_eligible, scores, (place - 0x1p24) * 0x1p100);
   const Value order = sort(masked, true, min(most, scores.dim(-1)));
-  const Value best = gather_elements(masked, order, -1);
-  return {order, best, kLowest < best};
+  return {order, gather_elements(scores, order, -1), gather_elements(is_eligible, order, -1)};
 }
 
 /// The four results, from the best boxes of each image and their classes. Rows past the last
