@@ -70,8 +70,11 @@ void await_routines(const Routines& routines, const Progress& progress) {
 }
 
 Executable::Executable(const Environment& environment, const Plan& plan, Routines routines,
-                       const Bindings& bindings)
-    : environment_(environment), plan_(plan), routines_(std::move(routines)) {
+                       const Bindings& bindings, bool in_one_stream)
+    : environment_(environment),
+      plan_(plan),
+      routines_(std::move(routines)),
+      overlap_(environment.overlap && in_one_stream) {
   for (size_t step = 0; step < routines_.size(); ++step) {
     const Routine* routine = routines_[step].get();
     if (routine == nullptr) continue;
@@ -90,12 +93,11 @@ void Executable::add_call(size_t step, const Launch& launch, const Kernel& kerne
     if (blocks > INT32_MAX)
       fail(Fault::unsupported, "a kernel needs {} blocks, which is past CUDA's limit", blocks);
     call.function = kernel.get();
-    call.shape = {
-        .grid = {static_cast<unsigned>(blocks), 1, 1},
-        .block = {static_cast<unsigned>(launch.threads), 1, 1},
-        .shared_size = static_cast<unsigned>(launch.shared_size),
-        .cluster = static_cast<unsigned>(launch.cluster),
-        .overlap = environment_.overlap && !calls_.empty() && !calls_.back().launch->vendor};
+    call.shape = {.grid = {static_cast<unsigned>(blocks), 1, 1},
+                  .block = {static_cast<unsigned>(launch.threads), 1, 1},
+                  .shared_size = static_cast<unsigned>(launch.shared_size),
+                  .cluster = static_cast<unsigned>(launch.cluster),
+                  .overlap = overlap_ && !calls_.empty() && !calls_.back().launch->vendor};
     const Ints sizes = bindings.evaluate(launch.sizes);
     const size_t before_sizes =
         launch.maps.size() * sizeof(CUtensorMap) + launch.pointers.size() * sizeof(void*);

@@ -33,9 +33,9 @@ struct Placement {
 /// Routines bound to sizes and addresses, ready to launch. The GPU's context must be current.
 class Executable {
  public:
-  /// Waits for the kernels.
+  /// Waits for the kernels. One may overlap its predecessor only if all are `in_one_stream`.
   Executable(const Environment& environment, const Plan& plan, Routines routines,
-             const Bindings& bindings);
+             const Bindings& bindings, bool in_one_stream = true);
 
   const Routines& routines() const { return routines_; }
 
@@ -68,6 +68,7 @@ class Executable {
   const Environment& environment_;
   const Plan& plan_;
   Routines routines_;
+  bool overlap_;
   std::vector<Call> calls_;
   std::optional<LaunchGraph> graph_;
   bool stale_ = false;

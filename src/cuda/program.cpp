@@ -15,7 +15,7 @@ CudaProgram::CudaProgram(const CudaModule& module, const Bindings& bindings, Pro
       bindings_(bindings),
       options_(std::move(options)),
       setting_(module.setting(bindings)),
-      arena_(module.plan_memory(bindings)),
+      arena_(module.plan_memory(bindings, options_.ranges)),
       addresses_(module.graph().inputs().size() + module.graph().outputs().size() + 1) {
   if (!module.streaming().transfers.empty()) {
     streamer_.emplace(module.environment().gpu, module.streaming());
@@ -30,16 +30,19 @@ std::unique_ptr<Executable> CudaProgram::generic_executable(bool aligned) const 
   for (size_t step = 0; step < routines.size(); ++step) {
     if (Step{plan, plan.groups[step], setting_}.is_empty()) routines[step] = nullptr;
   }
-  return std::make_unique<Executable>(module_.environment(), plan, std::move(routines), bindings_);
+  return std::make_unique<Executable>(module_.environment(), plan, std::move(routines), bindings_,
+                                      module_.aux_stream_count() == 0);
 }
 
 void CudaProgram::install(Routines routines, Stage stage) {
-  auto next = std::make_unique<Executable>(module_.environment(), module_.plan(),
-                                           std::move(routines), bindings_);
+  auto next =
+      std::make_unique<Executable>(module_.environment(), module_.plan(), std::move(routines),
+                                   bindings_, module_.aux_stream_count() == 0);
   if (std::exchange(is_captured_, false) && executable_) {
     captured_.insert(captured_.end(), executable_->routines().begin(),
                      executable_->routines().end());
   }
+  dispatcher_.reset();
   executable_ = std::move(next);
   bound_ = nullptr;
   stage_ = stage;
@@ -99,6 +102,7 @@ Executable& CudaProgram::ready_for(const Frame& frame, bool capturing) {
     module_.place(arena_, frame, placement_);
     chosen->bind(placement_);
     bound_ = chosen.get();
+    dispatcher_.invalidate();
   }
   return *chosen;
 }
@@ -109,11 +113,14 @@ void CudaProgram::run(const Frame& frame) {
   const bool capturing = is_capturing(stream);
   Executable& executable = ready_for(frame, capturing);
   is_captured_ |= capturing;
+  const bool as_graph = options_.cuda_graphs && has_run_ && !capturing;
   if (streamer_) {
     for (size_t step = 0; step < executable.routines().size(); ++step) {
       enqueue_step(executable, step, stream);
     }
-  } else if (options_.cuda_graphs && has_run_ && !capturing) {
+  } else if (dispatcher_.is_needed(frame, as_graph)) {
+    as_graph ? dispatcher_.replay(executable, frame) : dispatcher_.enqueue(executable, frame);
+  } else if (as_graph) {
     executable.replay(stream);
   } else {
     executable.enqueue(stream);

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "cuda/dispatcher.h"
 #include "cuda/module.h"
 #include "cuda/streamer.h"
 
@@ -49,6 +50,7 @@ class CudaProgram final : public Program {
   std::vector<const void*> addresses_;  ///< The frame's, when `bound_` was bound.
   Placement placement_;
   std::optional<Streamer> streamer_;  ///< If some of its weights are streamed.
+  Dispatcher dispatcher_{module_, *this};
 
   Routines compiling_;
   std::future<Routines> writing_;  ///< Last, so that its thread ends before what it reads does.

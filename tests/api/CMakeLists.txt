@@ -8,6 +8,17 @@ add_test(NAME api_emulated COMMAND test_api)
 set_tests_properties(api_emulated PROPERTIES
                      ENVIRONMENT "KILN_DEVICE=cuda;LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/emulator")
 
+# NVTX loads its tool once in a process, so the test of its ranges runs apart.
+if(CudaHeaders_nvtx3_nvToolsExt_h)
+  add_library(kiln_nvtx_tool MODULE nvtx_tool.cpp)
+  target_link_libraries(kiln_nvtx_tool PRIVATE CudaHeaders::CudaHeaders)
+  add_dependencies(test_api kiln_nvtx_tool)
+  add_test(NAME api_nvtx COMMAND test_api --gtest_filter=*Nvtx*)
+  get_test_property(api_emulated ENVIRONMENT emulated)
+  set_property(TEST api_nvtx PROPERTY ENVIRONMENT ${emulated}
+                                      NVTX_INJECTION64_PATH=$<TARGET_FILE:kiln_nvtx_tool>)
+endif()
+
 add_library(api_cxx11 OBJECT oldest_standard.cpp)
 target_link_libraries(api_cxx11 PRIVATE tensorkiln)
 set_target_properties(api_cxx11 PROPERTIES CXX_STANDARD 11)

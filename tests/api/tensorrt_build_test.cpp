@@ -191,8 +191,8 @@ TEST_F(Network, ReportsMisuseAndStaysAsItWas) {
   x.setName("y");
   EXPECT_TRUE(logged({"'y'"}));
   x.setDimensions(Dims2(-2, 2));
-  x.setAllowedFormats(bit(TensorFormat::kHWC8));
-  EXPECT_TRUE(logged({"below -1", "kLINEAR"}));
+  x.setAllowedFormats(0);
+  EXPECT_TRUE(logged({"below -1", "setAllowedFormats"}));
   own(builder->createNetworkV2(0))->markOutput(x);
   EXPECT_EQ(builder->createNetworkV2(1U << 9), nullptr);
   EXPECT_TRUE(logged({"another network", "0x200"}));

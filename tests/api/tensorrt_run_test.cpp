@@ -384,6 +384,18 @@ TEST_F(Context, AllocatesAsItsStrategySays) {
   EXPECT_EQ(run(*own(loaded->createExecutionContext(Strategy::kON_PROFILE_CHANGE)), kGramInput),
             kGramOutput);
   EXPECT_LT(allocator.largest, kLargestGram);
+  {
+    const auto changing = own(loaded->createExecutionContext(Strategy::kON_PROFILE_CHANGE));
+    allocator.failing_call = allocator.calls + 1;
+    EXPECT_FALSE(changing->setOptimizationProfileAsync(1, nullptr));
+    EXPECT_TRUE(logged({"GPU allocator"}));
+    EXPECT_EQ(run(*changing, kGramInput), kGramOutput);
+    ASSERT_TRUE(changing->setOptimizationProfileAsync(1, nullptr));
+    EXPECT_GE(std::exchange(allocator.largest, 0), kLargestGram);
+    const int calls = allocator.calls;
+    EXPECT_EQ(run(*changing, Floats(200, 1)), Floats(200, 200));
+    EXPECT_EQ(allocator.calls, calls);
+  }
   const auto reserving = own(loaded->createExecutionContext(Strategy::kSTATIC));
   EXPECT_GE(allocator.largest, kLargestGram);
   EXPECT_EQ(loaded->createExecutionContext(Strategy{3}), nullptr);

@@ -2,22 +2,21 @@
 
 #include "api/device_choice.h"
 #include "base/error.h"
-#include "cuda/cuda_device.h"
+#include "cuda/driver/gpu.h"
 #include "runtime/context.h"
 #include "runtime/runtime_cache.h"
 
 namespace tk::api {
 namespace {
 
-/// Null if engines run on the CPU here, which has no tactics to choose among.
-std::shared_ptr<Device> open_gpu_device(const EngineSettings& settings, const Log& log) {
+/// The CPU has no tactics to choose among.
+bool runs_on_gpu(const Log& log) {
   const DeviceChoice choice = choose_device("");
-  if (choice.kind == DeviceChoice::Kind::cpu) return nullptr;
   try {
-    return open_cuda_device(choice.ordinal, device_options(settings, {.log = log}));
+    return choice.kind != DeviceChoice::Kind::cpu && cuda::open_gpu(choice.ordinal);
   } catch (const Error& error) {
     log(Severity::info, str("no tactic is timed: {}", error.what()));
-    return nullptr;
+    return false;
   }
 }
 
@@ -39,13 +38,13 @@ void tune_at_usual_shapes(Context& context, int index) {
 }
 
 /// Timing only adds speed, so an engine that cannot be timed is still built.
-void tune(const EngineFile& file, const ProgramOptions& options, const Log& log) {
-  std::shared_ptr<Device> device = open_gpu_device(file.settings, log);
-  if (!device) return;
+void tune(const Bytes& bytes, const LoadEngine& load, const ProgramOptions& options,
+          const Log& log) {
+  if (!runs_on_gpu(log)) return;
   try {
-    Context context(std::make_shared<Engine>(file, std::move(device)),
-                    {.arena = ArenaStrategy::on_demand, .programs = options});
-    for (int i = 0; i < std::ssize(file.profiles); ++i) tune_at_usual_shapes(context, i);
+    Context context(load(bytes), {.arena = ArenaStrategy::on_demand, .programs = options});
+    const std::vector<Profile>& profiles = context.engine().file().profiles;
+    for (int i = 0; i < std::ssize(profiles); ++i) tune_at_usual_shapes(context, i);
   } catch (const Error& error) {
     log(Severity::warning, str("not every tactic was timed: {}", error.what()));
   }
@@ -53,8 +52,8 @@ void tune(const EngineFile& file, const ProgramOptions& options, const Log& log)
 
 }  // namespace
 
-Bytes add_timed_tactics(Bytes engine, const TimingRequest& request, const Log& log,
-                        const Progress& progress) {
+Bytes add_timed_tactics(Bytes engine, const TimingRequest& request, const LoadEngine& load,
+                        const Log& log, const Progress& progress) {
   if (!request.cache) return engine;
   EngineFile file = read_engine(engine);
   RuntimeCache& cache = *request.cache;
@@ -63,7 +62,7 @@ Bytes add_timed_tactics(Bytes engine, const TimingRequest& request, const Log& l
   const auto working = std::make_shared<RuntimeCache>();
   working->merge(cache.serialize());
   const TacticChoices known = working->choices();
-  tune(file, {.cache = working, .progress = progress}, log);
+  tune(engine, load, {.cache = working, .progress = progress}, log);
   file.settings.tactics = working->choices();
 
   if (request.fails_on_miss && file.settings.tactics != known) {

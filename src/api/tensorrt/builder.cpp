@@ -4,6 +4,7 @@
 #include "api/plugins/registry.h"
 #include "api/tensorrt/builder_config.h"
 #include "api/tensorrt/calibration.h"
+#include "api/tensorrt/engine.h"
 #include "api/tensorrt/engine_loader.h"
 #include "api/tensorrt/network.h"
 #include "api/tensorrt/optimization_profile.h"
@@ -137,8 +138,11 @@ class Builder final : public Adapter<nv::IBuilder> {
       add_calibration(request.config, model_of(network), request.calibrator,
                       request.calibration_profile);
     }
-    return add_timed_tactics(build_engine(model_of(network), request.config), request.timing, log(),
-                             request.config.progress);
+    const auto load = [this](const Bytes& bytes) {
+      return engine_of(*std::unique_ptr<nv::ICudaEngine>(loader_.load(bytes, *this, plugins())));
+    };
+    return add_timed_tactics(build_engine(model_of(network), request.config), request.timing, load,
+                             log(), request.config.progress);
   }
 
   KnownLogger known_logger_;

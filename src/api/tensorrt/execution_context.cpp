@@ -171,7 +171,8 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
 
   bool setTemporaryStorageAllocator(nv::IGpuAllocator* allocator) noexcept override {
     return succeeds([&] {
-      context_.set_temporary_allocator(allocator_of(allocator));
+      context_.set_temporary_allocator(
+          allocator_of(allocator, [stream = run_stream_] { return *stream; }));
       temporary_allocator_ = allocator;
     });
   }
@@ -329,6 +330,10 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
     const cuda::NvtxRange range(nvtx_verbosity_ == Verbosity::kNONE ? nullptr : run_name);
     // The caller vouches only for what these shapes need, so no more of it may be used.
     if (unsized_memory_) context_.set_arena(unsized_memory_, context_.arena_size());
+    // What an allocator does on a captured stream would become part of the caller's graph.
+    if (temporary_allocator_ && !device().is_capturing(stream)) *run_stream_ = stream;
+    const auto forget = [](Stream* current) { *current = nullptr; };
+    const std::unique_ptr<Stream, decltype(forget)> until_the_end(run_stream_.get());
     if (profiler_) {
       times_ = context_.profile(stream);
     } else {
@@ -351,6 +356,8 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
   mutable Context context_;
   std::vector<nv::IOutputAllocator*> output_allocators_;
   nv::IGpuAllocator* temporary_allocator_ = nullptr;
+  /// For that allocator, which is also called as `context_` goes. Null outside a run.
+  std::shared_ptr<Stream> run_stream_ = std::make_shared<Stream>();
   void* unsized_memory_ = nullptr;
   cudaEvent_t input_consumed_ = nullptr;
   bool debug_sync_ = false;
