@@ -40,7 +40,7 @@ class IBuilder : public INoCopy {
   /// Restores the defaults of those two, and unsets the error recorder.
   virtual void reset() noexcept = 0;
 
-  /// These speak for the GPUs that an engine can run on, not for this machine. Int8 is not fast.
+  /// These speak for the GPUs that an engine can run on, not for this machine.
   virtual bool platformHasFastFp16() const noexcept = 0;
   virtual bool platformHasFastInt8() const noexcept = 0;
   virtual bool platformHasTf32() const noexcept = 0;
