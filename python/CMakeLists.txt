@@ -5,12 +5,13 @@ if(NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
 endif()
 find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
 if(Python_FOUND)
-  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
-                  OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c
+                          "import ml_dtypes, nanobind; print(nanobind.cmake_dir())"
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   find_package(nanobind 3 QUIET CONFIG)
 endif()
 if(NOT nanobind_FOUND)
-  set(missing "The Python package needs Python 3.11 or later, its headers, and nanobind 3")
+  set(missing "The Python package needs Python 3.11 or later, its headers, nanobind 3 and ml_dtypes")
   if(SKBUILD)
     message(FATAL_ERROR ${missing})
   endif()
@@ -26,7 +27,7 @@ foreach(module ${modules})
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 
-file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(kiln_native NB_DOMAIN tensorkiln NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 target_link_libraries(kiln_native PRIVATE tensorkiln)
 set_target_properties(kiln_native PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}
@@ -35,9 +36,14 @@ set_target_properties(kiln_native PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_
 list(FILTER sources EXCLUDE REGEX /session.cpp$)
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
 
-# Read from the bare module, since the package needs NumPy and building it does not.
-nanobind_add_stub(kiln_python MODULE _native RECURSIVE PYTHON_PATH ${package} DEPENDS kiln_native
-                  OUTPUT ${package}/_native/__init__.pyi OUTPUT_PATH ${package})
+nanobind_add_stub(kiln_python MODULE tensorkiln._native RECURSIVE DEPENDS kiln_native
+                  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} OUTPUT_PATH ${package}
+                  OUTPUT ${package}/_native/__init__.pyi)
 
-install(TARGETS kiln_native LIBRARY DESTINATION . COMPONENT Python EXCLUDE_FROM_ALL)
-install(DIRECTORY ${package}/_native DESTINATION . COMPONENT Python EXCLUDE_FROM_ALL)
+# What a wheel holds beside the Python sources. The package's folder is the prefix.
+set(in_wheel COMPONENT Python EXCLUDE_FROM_ALL)
+set_target_properties(kiln PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+install(TARGETS kiln RUNTIME DESTINATION bin ${in_wheel})
+install(TARGETS tensorkiln LIBRARY DESTINATION lib ${in_wheel} NAMELINK_SKIP)
+install(TARGETS kiln_native LIBRARY DESTINATION . ${in_wheel})
+install(DIRECTORY ${package}/_native DESTINATION . ${in_wheel})

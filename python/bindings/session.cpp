@@ -2,6 +2,7 @@
 
 #include "kiln/build.h"
 #include "kiln/enqueue.h"
+#include "kiln/plugins.h"
 #include "parts.h"
 #include "values.h"
 
@@ -123,6 +124,13 @@ void tune_for(const Session& session, const nb::dict& given, Stream stream) {
   unlocked([&] { return tune(session, inputs.views(), as_stream(stream)); });
 }
 
+void refit_weights(const Session& session, const nb::dict& given) {
+  Tensors weights;
+  for (const auto& [name, packed] : given)
+    weights.push_back({nb::str(name).c_str(), tensor_of(packed)});
+  unlocked([&] { return session.refit(weights); });
+}
+
 nb::list describe(const std::vector<TensorInfo>& tensors) {
   nb::list list;
   for (const auto& [name, type, shape, dimensions] : tensors) {
@@ -149,11 +157,25 @@ void bind_session(nb::module_& module) {
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("device_name", &Session::device_name)
       .def("gpu", gpu_of)
+      .def("refittable_weights",
+           [](const Session& session) { return describe(session.refittable_weights()); })
+      .def("refit", refit_weights)
+      .def("refit_from",
+           [](const Session& session, const Model& model) {
+             unlocked([&] { return session.refit_from(model); });
+           })
       .def("run", run_to_host, "inputs"_a, "stream"_a.none())
       .def("enqueue", run_into, "inputs"_a, "allocate"_a, "stream"_a.none())
       .def("tune", tune_for, "inputs"_a, "stream"_a.none());
 
   module.def("version", version, "Tensorkiln's release, as in '0.1.0'.");
+  module.def(
+      "load_plugins",
+      [](nb::handle library) {
+        const std::string path = path_of(library);
+        unlocked([&] { return load_plugins(path); });
+      },
+      "library"_a, "Offers a shared library's TensorRT plugins to later builds and sessions.");
   module.def("build", [](const Model& model, const Options& options) {
     const std::vector<std::byte> engine = unlocked([&] { return build(model, options); });
     return nb::bytes(engine.data(), engine.size());

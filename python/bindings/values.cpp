@@ -103,6 +103,15 @@ void bind_values(nb::module_& module) {
       .def_rw("cudnn", &Options::cudnn)
       .def_rw("cuda_graphs", &Options::cuda_graphs)
       .def_rw("threads", &Options::threads)
+      .def_rw("refit", &Options::refit)
+      .def_rw("strip", &Options::strip)
+      .def_rw("weight_streaming", &Options::weight_streaming)
+      .def_rw("weight_budget", &Options::weight_budget)
+      .def_rw("allow_host_code", &Options::allow_host_code)
+      .def("set_embedded_plugins",
+           [](Options& options, const std::vector<nb::handle>& paths) {
+             for (const nb::handle path : paths) options.embedded_plugins.push_back(path_of(path));
+           })
       .def("set_cache_folder",
            [](Options& options, nb::handle folder) { options.cache_folder = path_of(folder); })
       .def("add_range",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def main() -> None:
-    program = Path(__file__).parent / "bin" / "kiln"
+    program = str(Path(__file__).parent / "bin" / "kiln")
     for ignored in signal.SIGPIPE, signal.SIGXFSZ:  # By Python, and a program would inherit that.
         signal.signal(ignored, signal.SIG_DFL)
     os.environ.setdefault("KILN_PYTHON", sys.executable)

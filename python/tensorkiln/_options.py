@@ -22,6 +22,12 @@ class Options(TypedDict, total=False):
     cache_folder: str | PathLike[str] | None  # "" keeps compiled kernels in memory only.
     log: Callable[[str, str], object] | None  # Takes the severity and the message.
     progress: Callable[[str, int, int], bool | None] | None  # Phase, done, total. False cancels.
+    refit: bool
+    strip: bool
+    weight_streaming: bool
+    weight_budget: str | None  # "auto", a share such as "25%", or bytes such as "512M".
+    embedded_plugins: Sequence[str | PathLike[str]] | None
+    allow_host_code: bool
 
 
 def native_options(**options: Unpack[Options]) -> _native.Options:

@@ -3,8 +3,9 @@ from os import PathLike
 from typing import Any, NamedTuple, Protocol, Unpack, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tensorkiln import _native
+from tensorkiln import _arrays, _native
 from tensorkiln._error import Error
 from tensorkiln._libraries import HOST, NUMPY, OTHER, Framework, Library, library_of
 from tensorkiln._options import Options, native_options
@@ -72,6 +73,16 @@ class Session:
         tensors, library, on_gpu = self._export(inputs)
         self._native.tune(tensors, library.stream(self._gpu) if on_gpu else None)
 
+    def refittable_weights(self) -> list[TensorInfo]:
+        return _infos(self._native.refittable_weights())
+
+    def refit(self, weights: Mapping[str, NDArray[Any]] | Model) -> None:
+        """Replaces weights by name, or all of them from an ONNX export of the same network."""
+        if isinstance(weights, Mapping):
+            self._native.refit({name: _arrays.to_bytes(array) for name, array in weights.items()})
+        else:
+            self._native.refit_from(weights)
+
     def _export(self, inputs: Mapping[str, Any]) -> tuple[dict[str, object], Library, bool]:
         """What the library reads, who gets the outputs, and whether an input is on the GPU."""
         if not hasattr(inputs, "items"):
@@ -84,7 +95,8 @@ class Session:
         name = ""
         try:
             for name, tensor in inputs.items():
-                library = library_of(type(tensor))
+                kind: type = type(tensor)
+                library = library_of(kind)
                 gpu = library.gpu_of(tensor)
                 if gpu == HOST:
                     tensors[name] = library.export(tensor)

@@ -1,0 +1,1 @@
+"""The parts of TensorRT's API that are plain Python. `tensorkiln.tensorrt` gathers them."""
