@@ -4,6 +4,8 @@
 #include <glob.h>
 #include <link.h>
 
+#include <array>
+#include <climits>
 #include <cstdlib>
 #include <vector>
 
@@ -20,8 +22,10 @@ std::string folder_of(const std::string& path) { return path.substr(0, path.rfin
 std::string own_folder() {
   Dl_info info{};
   if (dladdr(reinterpret_cast<void*>(&own_folder), &info) == 0) return {};
-  const std::string path = info.dli_fname;
-  return path.starts_with('/') ? folder_of(path) : std::string();
+  // `kiln exec` has it loaded through a link.
+  std::array<char, PATH_MAX> path{};
+  const bool found = info.dli_fname[0] == '/' && realpath(info.dli_fname, path.data()) != nullptr;
+  return found ? folder_of(path.data()) : std::string();
 }
 
 std::string environment(const char* name) {
@@ -44,6 +48,20 @@ void add_folders(std::vector<std::string>& folders, const std::string& root, con
   globfree(&matches);
 }
 
+/// In a wheel, NVIDIA's packages are our neighbours.
+std::vector<std::string> neighbour_folders() {
+  std::vector<std::string> folders;
+  add_folders(folders, own_folder(), "/../../nvidia/*/lib");
+  return folders;
+}
+
+void* open_in(const std::vector<std::string>& folders, const std::string& file) {
+  for (const std::string& folder : folders) {
+    if (void* handle = dlopen(str("{}/{}", folder, file).c_str(), kLoadFlags)) return handle;
+  }
+  return nullptr;
+}
+
 std::vector<std::string> search_folders() {
   std::vector<std::string> folders;
   for (const char* name : {"CUDA_HOME", "CUDA_PATH"})
@@ -51,9 +69,6 @@ std::vector<std::string> search_folders() {
   add_folders(folders, "/usr/local", "/cuda/lib*");
   add_folders(folders, "/usr/local", "/nvidia/lib*");
   add_folders(folders, "/opt/cuda", "/lib*");
-  // In a wheel, NVIDIA's packages are our neighbours.
-  add_folders(folders, own_folder(), "/../nvidia/*/lib");
-  add_folders(folders, own_folder(), "/../../nvidia/*/lib");
   // A Python environment that is in use has its programs on the PATH.
   const std::string path = environment("PATH") + ":";
   for (size_t start = 0; start < path.size(); start = path.find(':', start) + 1) {
@@ -71,12 +86,12 @@ std::vector<std::string> search_folders() {
 }  // namespace
 
 std::optional<SharedLibrary> SharedLibrary::open(const std::string& file) {
-  if (void* handle = dlopen(file.c_str(), kLoadFlags)) return SharedLibrary(handle);
-  for (const std::string& folder : search_folders()) {
-    const std::string path = str("{}/{}", folder, file);
-    if (void* handle = dlopen(path.c_str(), kLoadFlags)) return SharedLibrary(handle);
-  }
-  return std::nullopt;
+  void* handle = dlopen(file.c_str(), kLoadFlags | RTLD_NOLOAD);
+  // Before the system's copy, which a PyTorch that is imported later would get instead of its own.
+  if (!handle) handle = open_in(neighbour_folders(), file);
+  if (!handle) handle = dlopen(file.c_str(), kLoadFlags);
+  if (!handle) handle = open_in(search_folders(), file);
+  return handle ? std::optional(SharedLibrary(handle)) : std::nullopt;
 }
 
 bool SharedLibrary::preload_sibling(const std::string& file) const {

@@ -10,7 +10,8 @@ namespace tk::cuda {
 class SharedLibrary {
  public:
   /// Loads `file`, such as "libnvrtc.so.13": the copy that the process has already, or else from
-  /// the loader's path, CUDA_HOME, a toolkit's usual folders, or NVIDIA's Python packages.
+  /// our own Python environment, the loader's path, CUDA_HOME, a toolkit's usual folders, or
+  /// another Python environment.
   static std::optional<SharedLibrary> open(const std::string& file);
 
   /// Loads a file of the same folder, for a library that opens it by its bare name. Returns
