@@ -3,13 +3,16 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_library(KILN_LIBZIP zip REQUIRED)  # Its CMake package would need its programs installed too.
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp trtexec/*.cpp)
 add_executable(kiln ${sources})
 target_link_libraries(kiln PRIVATE tensorkiln CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
-                                   ${KILN_LIBZIP})
+                                   ${KILN_LIBZIP} ${CMAKE_DL_LIBS})
 include(page/page.cmake)
 
 if(NOT CMAKE_BUILD_TYPE)
   # These two hold the header-only libraries, which take long to optimize and run once.
   set_source_files_properties(main.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  # The same goes for these, which only set things up.
+  set_source_files_properties(exec.cpp trtexec/engine.cpp trtexec/flags.cpp trtexec/trtexec.cpp
+                              trtexec/values.cpp PROPERTIES COMPILE_OPTIONS -O0)
 endif()

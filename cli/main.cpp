@@ -12,6 +12,7 @@
 #include "kiln/plugins.h"
 #include "terminal.h"
 #include "text.h"
+#include "trtexec/trtexec.h"
 
 namespace cli {
 namespace {
@@ -35,6 +36,7 @@ class CommandLine {
     add_bench();
     add_inspect();
     add_compare();
+    app_.add_subcommand("trtexec", "Build and time an engine, with trtexec's flags");
     app_.add_subcommand("exec", "Run a command with Tensorkiln standing in for TensorRT");
     app_.add_subcommand("serve", "Serve a model over HTTP, with Ray Serve");
   }
@@ -254,6 +256,8 @@ int main(int argc, char** argv) {
   try {
     // These have grammars of their own.
     const std::string_view command = argc > 1 ? argv[1] : "";
+    if (argc > 0 && cli::is_trtexec(argv[0])) return cli::trtexec::run({argv + 1, argv + argc});
+    if (command == "trtexec") return cli::trtexec::run({argv + 2, argv + argc});
     if (command == "exec") return cli::exec({argv + 2, argv + argc});
     if (command == "serve") cli::serve({argv + 2, argv + argc});
     cli::CommandLine().execute(argc, argv);

@@ -1,0 +1,68 @@
+#pragma once
+
+// trtexec's command line.
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "NvInfer.h"
+#include "kiln/benchmark.h"
+#include "values.h"
+
+namespace cli::trtexec {
+
+/// What the flags asked for. An empty path is a flag that was not given.
+struct Settings {
+  bool help = false;
+  bool verbose = false;
+  std::string device;
+  std::vector<std::string> static_plugins;
+  std::vector<std::string> dynamic_plugins;
+  std::vector<std::string> serialized_plugins;
+
+  std::string onnx;
+  std::string load_engine;
+  std::string save_engine;
+  std::string timing_cache;
+  std::string calibration;
+  std::vector<std::vector<kiln::ShapeRange>> profiles;
+  std::vector<PortFormat> input_formats;
+  std::vector<PortFormat> output_formats;
+  bool strongly_typed = false;
+  bool refittable = false;
+  bool strip_weights = false;
+  /// What the remaining flags of a build do, in their order.
+  std::vector<std::function<void(nvinfer1::IBuilderConfig&)>> configure;
+
+  std::string refit_from;
+  bool time_refit = false;
+
+  bool skip_inference = false;
+  int profile = 0;
+  std::vector<kiln::NamedShape> shapes;
+  std::vector<NamedValue> input_files;
+  kiln::Options session{.cuda_graphs = false};
+  kiln::BenchmarkOptions benchmark{
+      .warmup = 0, .runs = 10, .warmup_ms = 200, .duration_ms = 3000, .transfers = true};
+
+  int average_runs = 10;
+  std::vector<double> percentiles = {90, 95, 99};
+  bool dump_output = false;
+  bool dump_raw = false;
+  bool dump_profile = false;
+  bool dump_layers = false;
+  bool dump_shape_ranges = false;
+  bool dump_refit = false;
+  std::string export_times;
+  std::string export_output;
+  std::string export_profile;
+  std::string export_layers;
+};
+
+/// Fails with the name of a flag that is unknown, unsupported, malformed or at odds with another.
+Settings parse_flags(const std::vector<std::string>& arguments);
+
+std::string help_text();
+
+}  // namespace cli::trtexec

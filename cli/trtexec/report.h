@@ -1,0 +1,10 @@
+#pragma once
+
+#include "flags.h"
+
+namespace cli::trtexec {
+
+/// Prints the times in the lines that scripts parse, and whatever else was asked for.
+void report(const kiln::Tensors& inputs, const kiln::Benchmark& result, const Settings& settings);
+
+}  // namespace cli::trtexec

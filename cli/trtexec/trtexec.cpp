@@ -1,0 +1,172 @@
+#include "trtexec.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+
+#include "../files.h"
+#include "../sample_inputs.h"
+#include "../shapes.h"
+#include "../tensor_files.h"
+#include "engine.h"
+#include "log.h"
+#include "report.h"
+
+namespace cli::trtexec {
+namespace {
+
+using Severity = nvinfer1::ILogger::Severity;
+
+const kiln::TensorInfo& input_named(const kiln::Session& session, const std::string& name,
+                                    const char* flag) {
+  std::vector<std::string> names;
+  for (const kiln::TensorInfo& input : session.inputs()) {
+    if (input.name == name) return input;
+    names.push_back("'" + input.name + "'");
+  }
+  fail("{}: the model has no input '{}'; it has {}", flag, name, join(names));
+}
+
+/// The elements, with nothing around them.
+kiln::Tensor read_raw(const std::string& path, const kiln::TensorInfo& input,
+                      const kiln::Shape& shape) {
+  if (std::count(shape.begin(), shape.end(), -1) > 0) {
+    fail("--loadInputs: '{}' is {}, so it needs --shapes", input.name, type_text(input));
+  }
+  const std::string bytes = read_file(path);
+  kiln::Result<kiln::Tensor> tensor =
+      kiln::Tensor::copy(input.type, shape, bytes.data(), bytes.size());
+  if (!tensor) fail("--loadInputs: '{}' for '{}': {}", path, input.name, tensor.error().message());
+  return *tensor;
+}
+
+kiln::Tensor shape_values(const kiln::TensorInfo& input, const std::vector<int64_t>& values) {
+  const kiln::Shape shape = input.shape.empty() ? kiln::Shape{} : kiln::Shape{std::ssize(values)};
+  return kiln::Tensor(shape, values).cast(input.type).value();
+}
+
+kiln::Tensors make_inputs(const kiln::Session& session, const std::vector<InputDefaults>& defaults,
+                          const Settings& settings) {
+  for (const auto& [name, shape] : settings.shapes) input_named(session, name, "--shapes");
+  for (const auto& [name, path] : settings.input_files) input_named(session, name, "--loadInputs");
+
+  kiln::Tensors given;
+  std::vector<kiln::NamedShape> shapes;
+  for (const InputDefaults& fallback : defaults) {
+    const std::string& name = fallback.name;
+    const kiln::TensorInfo& input = input_named(session, name, "the engine");
+    const kiln::Shape* const asked = find_shape(settings.shapes, name);
+    const bool asks_shape = asked && !fallback.decides_shapes;
+    const kiln::Shape& shape = asks_shape ? *asked : fallback.usual;
+    const auto file = std::find_if(settings.input_files.begin(), settings.input_files.end(),
+                                   [&](const NamedValue& item) { return item.name == name; });
+    if (file != settings.input_files.end()) {
+      const std::string& path = file->value;
+      const bool has_header = path.ends_with(".npy") || path.ends_with(".pb");
+      given.push_back(has_header ? read_inputs({name + "=" + path}, {input})[0]
+                                 : kiln::NamedTensor{name, read_raw(path, input, shape)});
+      if (asks_shape) shapes.push_back({name, shape});
+    } else if (fallback.decides_shapes && (asked || !fallback.usual_values.empty())) {
+      given.push_back({name, shape_values(input, asked ? *asked : fallback.usual_values)});
+    } else if (asks_shape ||
+               (settings.profile > 0 && std::count(shape.begin(), shape.end(), -1) == 0)) {
+      shapes.push_back({name, shape});
+    }
+  }
+  return with_sample_inputs(std::move(given), shapes, session, {"--shapes", "=", ":"});
+}
+
+void infer(const Plan& plan, const std::vector<InputDefaults>& defaults, const Settings& settings) {
+  kiln::Options options = settings.session;
+  options.log = [](kiln::Severity severity, const std::string& text) {
+    constexpr std::array kLevels = {Severity::kERROR, Severity::kWARNING, Severity::kINFO,
+                                    Severity::kVERBOSE};
+    log().write(kLevels[static_cast<size_t>(severity)], text);
+  };
+  const kiln::Session session =
+      kiln::Session::open({plan.bytes.data(), plan.bytes.size()}, options).value();
+  log().info("Selected Device: {}", session.device_name());
+  if (const kiln::WeightStreaming weights = session.weight_streaming();
+      weights.streamable_bytes > 0) {
+    log().info("Weight streaming budget: {} of {} bytes", weights.budget_bytes,
+               weights.streamable_bytes);
+  }
+  const kiln::Tensors inputs = make_inputs(session, defaults, settings);
+  for (const auto& [name, tensor] : inputs) {
+    log().info("Input binding for {} with dimensions {} is created.", name,
+               shape_text(tensor.shape()));
+  }
+  log().info("Starting inference");
+  const kiln::Benchmark result = kiln::benchmark(session, inputs, settings.benchmark).value();
+  for (const auto& [name, tensor] : result.outputs) {
+    log().info("Output binding for {} with dimensions {} is created.", name,
+               shape_text(tensor.shape()));
+  }
+  report(inputs, result, settings);
+}
+
+void carry_out(const Settings& settings) {
+  log().verbose = settings.verbose;
+  log().info("Tensorkiln version: {}", kiln::version());
+  // TensorRT's API has no other way to name a device.
+  if (!settings.device.empty()) setenv("KILN_DEVICE", settings.device.c_str(), 1);
+  load_plugins(settings);
+  Plan plan = obtain_plan(settings);
+  const std::vector<InputDefaults> defaults = prepare_engine(plan, settings);
+  if (settings.skip_inference) {
+    log().info("Skipped inference phase since --skipInference is added.");
+  } else {
+    infer(plan, defaults, settings);
+  }
+}
+
+}  // namespace
+
+void Log::write(Severity severity, std::string_view text) const {
+  if (severity == Severity::kVERBOSE && !verbose) return;
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> stamp{};
+  std::strftime(stamp.data(), stamp.size(), "%m/%d/%Y-%H:%M:%S", localtime_r(&now, &parts));
+  std::string lines;
+  for (const std::string_view line : split(text, "\n")) {
+    lines += fmt::format("[{}] [{}] {}\n", stamp.data(), "FEWIV"[int(severity)], printable(line));
+  }
+  std::FILE* const stream = severity <= Severity::kWARNING ? stderr : stdout;
+  std::fputs(lines.c_str(), stream);
+  std::fflush(stream);
+}
+
+Log& log() {
+  static Log& the_log = *new Log;
+  return the_log;
+}
+
+int run(const std::vector<std::string>& arguments) {
+  const auto announce = [&](const char* state) {
+    fmt::print("&&&& {} TensorRT.trtexec [TensorRT v{}] [b{}] # trtexec {}\n", state,
+               NV_TENSORRT_VERSION, NV_TENSORRT_BUILD, printable(join(arguments, " ")));
+    std::fflush(stdout);
+  };
+  announce("RUNNING");
+  try {
+    const Settings settings = parse_flags(arguments);
+    if (settings.help) {
+      fmt::print("{}", help_text());
+      return 0;
+    }
+    carry_out(settings);
+    announce("PASSED");
+    return std::ferror(stdout) ? 1 : 0;
+  } catch (const std::bad_alloc&) {
+    log().write(Severity::kERROR, "out of memory");
+  } catch (const std::exception& error) {
+    log().write(Severity::kERROR, error.what());
+  }
+  announce("FAILED");
+  return 1;
+}
+
+}  // namespace cli::trtexec

@@ -1,0 +1,42 @@
+#pragma once
+
+// The small languages in which trtexec's flags take their values. Each function fails with what
+// is wrong, and leaves naming the flag to its caller.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "NvInfer.h"
+#include "kiln/kiln.h"
+
+namespace cli::trtexec {
+
+double parse_number(std::string_view text, double min, double max);
+int parse_integer(std::string_view text, int min, int max);
+/// "1.5G", with B, K, M or G, or else in units of `unit` bytes.
+size_t parse_bytes(std::string_view text, size_t unit);
+/// The position of `text` among `choices`.
+int parse_choice(std::string_view text, const std::vector<std::string>& choices);
+
+struct NamedValue {
+  std::string name;
+  std::string value;
+};
+
+/// "a:1,'b:0':2". Without quotes, a name ends at the last colon.
+std::vector<NamedValue> parse_named(std::string_view text);
+/// "a:1x3,b:scalar".
+std::vector<kiln::NamedShape> parse_shapes(std::string_view text);
+
+struct PortFormat {
+  nvinfer1::DataType type;
+  nvinfer1::TensorFormats layouts = 0;
+};
+
+/// "fp16:chw,int32:chw+hwc".
+std::vector<PortFormat> parse_formats(std::string_view text);
+/// "+CUDNN,-CUBLAS", applied to `sources`.
+nvinfer1::TacticSources edit_tactic_sources(std::string_view text, nvinfer1::TacticSources sources);
+
+}  // namespace cli::trtexec
