@@ -12,7 +12,8 @@ namespace tk::api {
 struct TableWord;
 nvinfer1::INoCopy& object_of(TableWord* word, int level) noexcept;
 
-/// Tells the object's logger and error recorder that the method is not served.
+/// Reports that the method is not served: through the object if it is a `Reporter`, or else on
+/// standard error.
 void refuse(const nvinfer1::INoCopy& object, const char* interface, const char* method) noexcept;
 
 template <class Interface>
