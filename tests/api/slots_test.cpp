@@ -64,6 +64,26 @@ TEST(Slots, NvidiasOwnVirtualsKeepTheirPlaces) {
             (Slots{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
 }
 
+TEST(Slots, PluginsAndTheParserRefitterHaveNvidiasOrder) {
+  using G = IPluginRegistry;
+  EXPECT_EQ(slots(&G::setErrorRecorder, &G::loadLibrary, &G::getAllCreators, &G::getCreator,
+                  &G::acquirePluginResource, &G::getAllCreatorsRecursive),
+            (Slots{2, 6, 9, 10, 12, 14}));
+  using C = IPluginCreatorV3One;
+  EXPECT_EQ(slots(&C::createPlugin, &C::getFieldNames, &C::getPluginName, &C::getPluginVersion,
+                  &C::getPluginNamespace),
+            (Slots{4, 5, 6, 7, 8}));
+  using R = IPluginV3OneRuntime;
+  EXPECT_EQ(slots(&R::setTactic, &R::onShapeChange, &R::enqueue, &R::attachToContext,
+                  &R::getFieldsToSerialize),
+            (Slots{4, 5, 6, 7, 8}));
+  EXPECT_EQ(slot(&IPluginV2DynamicExt::supportsFormatCombination), 24);
+  using P = nvonnxparser::IParserRefitter;
+  EXPECT_EQ(slots(&P::refitFromBytes, &P::refitFromFile, &P::getNbErrors, &P::getError,
+                  &P::clearErrors, &P::loadModelProto, &P::loadInitializer, &P::refitModelProto),
+            (Slots{0, 1, 2, 3, 4, 7, 8, 9}));
+}
+
 // A method that is put anywhere but after these moves them.
 TEST(Slots, PublishedInterfacesOnlyGrowAtTheEnd) {
   EXPECT_EQ(slot(&IOutputAllocator::reallocateOutput), 6);

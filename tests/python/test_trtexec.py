@@ -176,6 +176,13 @@ def test_refit_strip_and_stream(trtexec, outputs, refusal, tmp_path, on_device):
     assert ("Weight streaming budget: 0 of" in trtexec(*streamed, *QUICK)) == on_device
 
 
+def test_a_calibration_cache_sets_the_scale(outputs, tmp_path):
+    (tmp_path / "scales").write_text("TRT-101600-EntropyCalibration2\nx: 3f000000\n")  # 0.5
+    np.full(64, 1.1, np.float32).tofile(tmp_path / "x")
+    flags = (f"--onnx={scaling(tmp_path / 'm.onnx', 2)}", "--loadInputs=x:x")
+    np.testing.assert_allclose(outputs(*flags, "--int8", "--calib=scales")["y"], 2, rtol=1e-5)
+
+
 def test_plugins(kiln, outputs, refusal, tmp_path, monkeypatch):
     library = kiln.path.parents[1] / "lib/libsoft_clip.so"
     if not library.exists():
