@@ -82,7 +82,9 @@ class Torch(Framework):
 
     def allocator(self, dtype: np.dtype[Any], gpu: int) -> Callable[[Sequence[int]], Any]:
         device = self._torch.device("cpu" if gpu == HOST else f"cuda:{gpu}")
-        return functools.partial(self._torch.empty, dtype=self._dtype(dtype), device=device)
+        empty, element = self._torch.empty, self._dtype(dtype)
+        # By keyword, a shape is parsed in half the time.
+        return lambda shape: empty(size=shape, dtype=element, device=device)
 
     def address(self, tensor: Any) -> int:
         return int(tensor.data_ptr())

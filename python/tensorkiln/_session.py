@@ -59,14 +59,14 @@ class Session:
         if (allocators := self._allocators.get(library)) is None:
             allocators = [library.allocator(output.dtype, self._gpu) for output in self.outputs]
             self._allocators[library] = allocators
-        outputs: list[Any] = [None] * len(allocators)
+        outputs = dict.fromkeys(self._output_names)
 
         def allocate(position: int, shape: Sequence[int]) -> int:
-            outputs[position] = allocators[position](shape)
-            return library.address(outputs[position])
+            tensor = outputs[self._output_names[position]] = allocators[position](shape)
+            return library.address(tensor)
 
         self._native.enqueue(tensors, allocate, stream)
-        return dict(zip(self._output_names, outputs, strict=True))
+        return outputs
 
     def tune(self, inputs: Mapping[str, Any]) -> None:
         """Compiles and times kernels for these inputs' shapes, so that later runs are fastest."""
