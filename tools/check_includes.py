@@ -48,7 +48,8 @@ def resolve(name: str, includer: Path, root: Path) -> Path | None:
 
 
 def violations(root: Path) -> Iterator[str]:
-    files = [file for top in ("cli", "include", "python", "src") for file in (root / top).rglob("*")]
+    tops = ("cli", "include", "python", "src")
+    files = [file for top in tops for file in (root / top).rglob("*")]
     for file in sorted(file for file in files if file.suffix in SOURCES):
         folder, shown = folder_of(file, root), file.relative_to(root)
         if folder not in MAY_INCLUDE:
