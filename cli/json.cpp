@@ -37,6 +37,13 @@ Json encode(const kiln::LayerInfo& layer) {
           {"nodes", layer.nodes}};
 }
 
+Json encode(const kiln::WeightStreaming& sizes) {
+  if (sizes.streamable_bytes == 0) return {};
+  return {{"streamable_bytes", sizes.streamable_bytes},
+          {"budget_bytes", sizes.budget_bytes},
+          {"scratch_bytes", sizes.scratch_bytes}};
+}
+
 Json encode(const kiln::LayerTime& time) {
   Json json = encode(time.layer);
   json["ms"] = time.ms;
@@ -82,6 +89,7 @@ std::string to_json(const kiln::Session& session, const kiln::Tensors& inputs,
                {"max_ms", latency.percentile(100)},
                {"runs_per_second", latency.runs_per_second()},
                {"weight_bytes", result.weight_bytes},
+               {"weight_streaming", encode(session.weight_streaming())},
                {"activation_bytes", result.activation_bytes},
                {"io_bytes", result.io_bytes},
                {"first_result_ms", result.first_result_ms()},

@@ -216,7 +216,10 @@ std::vector<LayerTime> Context::profile(Stream stream) {
   return times;
 }
 
-void Context::tune() { state_->executor.tune(state_->bind()); }
+void Context::tune() {
+  engine().weights().expect_weights();  // Over zeros, a wrong tactic would agree with a right one.
+  state_->executor.tune(state_->bind());
+}
 
 std::vector<Layer> Context::layers() const { return state_->executor.layers(); }
 
