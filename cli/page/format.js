@@ -25,6 +25,11 @@ function colored(made, kind) {
   return made;
 }
 
+function positioned(made, area) {
+  for (const [side, pixels] of Object.entries(area)) made.style[side] = `${pixels}px`;
+  return made;
+}
+
 /** A bar of a layer's time and floor, on which `fullMs` is the whole width. */
 function meter(layer, fullMs) {
   const bar = (ms) => {

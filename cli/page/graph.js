@@ -10,12 +10,11 @@ class GraphView {
     byId("zoom-in").addEventListener("click", () => this.zoom(1.25));
     byId("zoom-out").addEventListener("click", () => this.zoom(0.8));
     this.drawAll();
-    const sides = model.vertices.slice(0, 4).map((vertex) => vertex.box.x);
-    this.scrollTo((Math.min(...sides) + Math.max(...sides)) / 2, 0, this.frame.clientWidth / 2, 0);
+    this.reveal(model.vertices[0]);
   }
 
   drawAll() {
-    if (this.waiting.length > 0) this.drawSection();
+    if (this.waiting.length > 0) this.resize(() => this.drawSection());
     this.frame.ariaBusy = this.waiting.length > 0;
     if (this.waiting.length > 0) setTimeout(() => this.drawAll());
   }
@@ -32,11 +31,14 @@ class GraphView {
       edge.line.classList.toggle("inside", edge.inside);
     }
     byId("world").prepend(lines);
-    byId("world").append(...section.map((vertex) => this.drawVertex(vertex)));
-    this.resize(() => Object.assign(this, { bottom, reach: Math.max(this.reach, reach) }));
+    // The browser skips a section that is out of view, and clips one to its area.
+    const area = { left: -reach - 90, top: this.bottom - 8, width: 2 * (reach + 90), height: bottom - this.bottom + 8 };
+    const cards = section.map((vertex) => this.drawVertex(vertex, area));
+    byId("world").append(positioned(element("div.section", cards), area));
+    Object.assign(this, { bottom, reach: Math.max(this.reach, reach) });
   }
 
-  drawVertex(vertex) {
+  drawVertex(vertex, area) {
     const { x, y, width, height } = vertex.box;
     vertex.drawn = element(
       "div.vertex",
@@ -44,12 +46,7 @@ class GraphView {
       this.drawFarEnds(vertex, "from", (label) => `${label} ⇢`),
       this.drawFarEnds(vertex, "to", (label) => `⇢ ${label}`),
     );
-    Object.assign(vertex.drawn.style, {
-      left: `${x - width / 2}px`,
-      top: `${y - height / 2}px`,
-      width: `${width}px`,
-      height: `${height}px`,
-    });
+    positioned(vertex.drawn, { left: x - width / 2 - area.left, top: y - height / 2 - area.top, width, height });
     vertex.drawn.classList.toggle("idle", vertex.timed === false && !vertex.onHost);
     this.dim(vertex);
     return vertex.drawn;
@@ -114,15 +111,19 @@ class GraphView {
   }
 
   drawThrough(vertices) {
-    for (const vertex of vertices) while (!vertex.drawn) this.drawSection();
+    this.resize(() => {
+      for (const vertex of vertices) while (!vertex.drawn) this.drawSection();
+    });
   }
 
   reveal(vertex) {
-    // With what follows it, so that there is room to bring it to the middle.
-    this.drawThrough(this.model.vertices.slice(vertex.position, vertex.position + 10));
-    // As near to the middle of the graph as keeps it in view.
-    const slack = Math.max(this.frame.clientWidth / 2 / this.scale - vertex.box.width / 2 - 90, 0);
-    const x = Math.min(Math.max(0, vertex.box.x - slack), vertex.box.x + slack);
+    const around = this.model.vertices.slice(Math.max(vertex.position - 2, 0), vertex.position + 4);
+    this.drawThrough(around);
+    // As near to the middle of its neighbours as keeps it in view.
+    const sides = around.map(({ box }) => box.x);
+    const middle = (Math.min(...sides) + Math.max(...sides)) / 2;
+    const slack = Math.max(this.frame.clientWidth / 2 / this.scale - vertex.box.width / 2 - 20, 0);
+    const x = Math.min(Math.max(middle, vertex.box.x - slack), vertex.box.x + slack);
     this.scrollTo(x, vertex.box.y, this.frame.clientWidth / 2, this.frame.clientHeight / 2);
   }
 

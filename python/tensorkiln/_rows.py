@@ -1,0 +1,40 @@
+"""Models whose first axis counts independent rows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tensorkiln import TensorInfo
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def why_not_by_rows(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> str | None:
+    """None if all inputs and outputs share their first dimension, and no other depends on it."""
+    if not inputs:
+        return "the model has no inputs"
+    first = inputs[0]
+    for tensor in [*inputs, *outputs]:
+        if not tensor.shape:
+            return f"{tensor.name!r} is a scalar"
+        rows, *others = tensor.dimensions
+        if rows != first.dimensions[0]:
+            return (
+                f"the first dimension of {tensor.name!r} is {rows}, and that of {first.name!r} is "
+                f"{first.dimensions[0]}"
+            )
+        if tensor.shape[0] < 0 and rows in others:
+            return f"{tensor.name!r} has {rows} as more than its first dimension"
+    return None
+
+
+def alike(items: Sequence[Arrays]) -> list[list[int]]:
+    """The positions of the items, in groups whose arrays can be joined along their first axis."""
+    groups = defaultdict(list)
+    for position, arrays in enumerate(items):
+        groups[frozenset((name, array.shape[1:]) for name, array in arrays.items())].append(
+            position
+        )
+    return list(groups.values())

@@ -1,0 +1,209 @@
+"""The HTTP side: it checks, admits and batches requests, and passes each batch to a replica.
+
+Batching here rather than in the replicas pays Ray's cost of a call once for a batch, and keeps
+health and metrics answering while every replica is busy.
+"""
+
+import asyncio
+import time
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from ray import serve
+from ray.exceptions import RayActorError
+from ray.serve.exceptions import RayServeException
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from tensorkiln import Error, TensorInfo, version
+from tensorkiln._rows import Arrays
+from tensorkiln.serve import protocol
+from tensorkiln.serve.metrics import Metrics
+from tensorkiln.serve.protocol import HEADER_LENGTH, VERSION, Refusal
+from tensorkiln.serve.replica import Answers, Engine, keep_to_loopback
+
+STATUS_OF = {"invalid_argument": 400, "unsupported": 400, "out_of_memory": 413, "device": 503}
+BODY_SECONDS = 120  # So that a client that has stalled gives up its place.
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    replicas: int
+    max_batch: int
+    max_delay_ms: float
+    max_pending: int
+    max_request_bytes: int
+
+
+class Front:
+    def __init__(self, service: Service, engines: Any) -> None:
+        keep_to_loopback()
+        self._service = service
+        self._engines = engines
+        self._metrics = Metrics()
+        self._pending = 0
+        self._application = serve.get_replica_context().app_name
+
+        def rows(request: Arrays) -> int:
+            """A request that is larger than a batch is a batch by itself."""
+            count = len(next(iter(request.values()))) if service.max_batch > 1 else 1
+            return min(max(count, 1), service.max_batch)
+
+        async def run(requests: list[Arrays]) -> list[Arrays | Error]:
+            return await self._dispatch(requests)
+
+        batched = serve.batch(
+            max_batch_size=service.max_batch,
+            batch_wait_timeout_s=service.max_delay_ms / 1000,
+            max_concurrent_batches=service.replicas,
+            batch_size_fn=lambda requests: sum(map(rows, requests)),
+        )
+        self._run = batched(run)
+
+    def __serve_build_asgi_app__(self) -> Starlette:
+        routes = [
+            Route("/v2", self._server_metadata),
+            Route("/v2/health/live", lambda _: JSONResponse({"live": True})),
+            Route("/v2/health/ready", self._ready),
+            Route("/metrics", self._report),
+        ]
+        for model in "/v2/models/{model}", "/v2/models/{model}/versions/{version}":
+            routes += [
+                Route(model, self._model_metadata),
+                Route(f"{model}/ready", self._ready),
+                Route(f"{model}/infer", self._infer, methods=["POST"]),
+            ]
+        return Starlette(
+            routes=routes, exception_handlers={Refusal: _refuse, HTTPException: _refuse}
+        )
+
+    async def _server_metadata(self, _: Request) -> Response:
+        return JSONResponse(
+            {"name": "tensorkiln", "version": version(), "extensions": ["binary_tensor_data"]}
+        )
+
+    async def _model_metadata(self, request: Request) -> Response:
+        self._check_model(request)
+        return JSONResponse(
+            {
+                "name": self._service.name,
+                "versions": [VERSION],
+                "platform": "tensorkiln",
+                "inputs": [protocol.describe(tensor) for tensor in self._service.inputs],
+                "outputs": [protocol.describe(tensor) for tensor in self._service.outputs],
+            }
+        )
+
+    async def _ready(self, request: Request) -> Response:
+        self._check_model(request)
+        ready = await self._ready_replicas() > 0
+        return JSONResponse({"name": self._service.name, "ready": ready}, 200 if ready else 503)
+
+    async def _report(self, _: Request) -> Response:
+        self._metrics.pending.set(self._pending)
+        self._metrics.replicas.set(await self._ready_replicas())
+        return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    async def _ready_replicas(self) -> int:
+        status = (await asyncio.to_thread(serve.status)).applications[self._application]
+        return int(status.deployments[Engine.__name__].replica_states.get("RUNNING", 0))
+
+    def _check_model(self, request: Request) -> None:
+        name = self._service.name
+        if (asked := request.path_params.get("model", name)) != name:
+            raise Refusal(f"there is no model {asked!r}; this server has {name!r}", 404)
+        if (asked := request.path_params.get("version", VERSION)) != VERSION:
+            raise Refusal(f"{name!r} has no version {asked!r}, only {VERSION}", 404)
+
+    async def _infer(self, request: Request) -> Response:
+        start = time.perf_counter()
+        self._pending += 1
+        try:
+            self._check_model(request)
+            if self._pending > (limit := self._service.max_pending):
+                raise Refusal(f"the server is overloaded, with {limit} requests pending", 503)
+            response = await self._answer(request)
+            self._metrics.latency.observe(time.perf_counter() - start)
+        except Refusal as refusal:
+            response = _refuse(request, refusal)
+        finally:
+            self._pending -= 1
+        self._metrics.requests.labels(response.status_code).inc()
+        return response
+
+    async def _answer(self, request: Request) -> Response:
+        service = self._service
+        body = await _read_body(request, service.max_request_bytes)
+        length = request.headers.get(HEADER_LENGTH)
+        parsed = protocol.parse_request(body, length, service.inputs, service.outputs)
+        result = await self._run(parsed.inputs)
+        if isinstance(result, Error):
+            raise Refusal(str(result), STATUS_OF.get(result.code, 500))
+        content, header = protocol.format_response(service.name, parsed, result)
+        if header is None:
+            return Response(content, media_type="application/json")
+        return Response(content, 200, {HEADER_LENGTH: str(header)}, "application/octet-stream")
+
+    async def _dispatch(self, requests: list[Arrays]) -> list[Arrays | Error]:
+        """A run changes nothing, so a batch whose replica died is sent once more."""
+        for _ in range(2):
+            try:
+                answers: Answers = await self._engines.answer.remote(requests)
+            except (RayActorError, RayServeException):
+                continue
+            for size in answers.runs:
+                self._metrics.batch.observe(size)
+            return answers.results
+        return [Error("the replicas that were given this request died", "device")] * len(requests)
+
+
+async def _read_body(request: Request, limit: int) -> bytes:
+    """The limit holds as the body arrives, and again as it is inflated."""
+    too_large = Refusal(f"the request is larger than the limit of {limit} bytes", 413)
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+    except TimeoutError:
+        raise Refusal(f"the body did not arrive within {BODY_SECONDS} seconds", 408) from None
+    except ClientDisconnect:
+        raise Refusal("the connection closed before the request ended") from None
+
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding == "identity":
+        return bytes(body)
+    if encoding not in ("gzip", "deflate"):
+        raise Refusal(f"the Content-Encoding is {encoding!r}, not gzip or deflate", 415)
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Either header.
+    try:
+        inflated = inflater.decompress(body, limit + 1)
+    except zlib.error as error:
+        raise Refusal(f"the body is not valid {encoding}: {error}") from None
+    if len(inflated) > limit:
+        raise too_large
+    if not inflater.eof:
+        raise Refusal(f"the body is not valid {encoding}: it is cut short")
+    return inflated
+
+
+def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        message = f"{request.method} {request.url.path}: {error.detail}"
+        return JSONResponse({"error": message}, error.status_code, error.headers)
+    status = error.status if isinstance(error, Refusal) else 500
+    return JSONResponse(
+        {"error": str(error)}, status, {"Retry-After": "1"} if status == 503 else None
+    )

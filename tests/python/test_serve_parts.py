@@ -1,0 +1,167 @@
+"""The protocol, the batcher and the Ray Data stage, without a cluster."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+import onnx.parser
+import pytest
+import row_models
+import tritonclient.http as triton
+from tritonclient.utils import np_to_triton_dtype
+
+from tensorkiln import Error, Session, TensorInfo
+from tensorkiln._rows import why_not_by_rows
+from tensorkiln.batch import Stage
+from tensorkiln.serve import protocol
+from tensorkiln.serve.replica import Batcher
+
+
+def tensor(dtype):
+    return [TensorInfo("t", np.dtype(dtype), (-1, 2), ("n", "2"))]
+
+
+def session_of(signature, body):
+    text = f'<ir_version: 8, opset_import: ["" : 17]> g {signature} {{ {body} }}'
+    return Session(onnx.parser.parse_model(text), device="cpu")
+
+
+@pytest.mark.parametrize("binary", [True, False])
+@pytest.mark.parametrize("dtype", [name for name in protocol.DATATYPES if name != "bfloat16"])
+def test_every_type_crosses_the_protocol_unchanged(dtype, binary):
+    if dtype == "bool":
+        values = np.array([[True, False]])
+    else:
+        limits = np.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
+        values = np.array([[limits.min, limits.max]], dtype)
+    given = triton.InferInput("t", [1, 2], np_to_triton_dtype(values.dtype))
+    client = triton.InferenceServerClient
+    body, length = client.generate_request_body(
+        [given.set_data_from_numpy(values, binary)], [triton.InferRequestedOutput("t", binary)]
+    )
+    request = protocol.parse_request(body, length and str(length), tensor(dtype), tensor(dtype))
+    np.testing.assert_array_equal(request.inputs["t"], values, strict=True)
+    body, length = protocol.format_response("m", request, {"t": values})
+    assert (length is not None) == binary
+    result = client.parse_response_body(body, header_length=length).as_numpy("t")
+    np.testing.assert_array_equal(result, values, strict=True)
+
+
+def test_bfloat16_is_the_top_half_of_a_float():
+    entry = {"name": "t", "datatype": "BF16", "shape": [1, 2], "data": [1, -2.5]}
+    body = json.dumps({"inputs": [entry], "parameters": {"binary_data_output": True}}).encode()
+    request = protocol.parse_request(body, None, *2 * [tensor(ml_dtypes.bfloat16)])
+    assert protocol.format_response("m", request, request.inputs)[0].endswith(b"\x80\x3f\x20\xc0")
+
+
+def sized(size):
+    return {"data": None, "parameters": {"binary_data_size": size}}
+
+
+@pytest.mark.parametrize(
+    ("change", "binary", "cause"),
+    [
+        ({"name": "u"}, b"", "no input 'u'; it has 't'"),
+        ({"name": ["t"]}, b"", "'name' must be a string"),
+        ({"datatype": "FP32"}, b"", "datatype 'FP32', but the model takes INT8"),
+        ({"shape": None}, b"", "has no 'shape'"),
+        ({"shape": [-1, 2]}, b"", "integers from 0 up"),
+        ({"shape": [True, 2]}, b"", "integers from 0 up"),
+        ({"shape": [2, 1]}, b"", r"\[2, 1\], but the model takes \[n, 2\]"),
+        ({"shape": [10**30, 2]}, b"", "too large"),
+        ({"data": [1]}, b"", "1 values, but its shape .* needs 2"),
+        ({"data": [1, 2.5]}, b"", "2.5 is not a value of type INT8"),
+        ({"data": [1, "2"]}, b"", "'2' is not a value"),
+        ({"data": [1, [2]]}, b"", r"\[2\] is not a value"),
+        ({"data": [[], [1, 2]]}, b"", "differ in length"),
+        ({"data": [1, 128]}, b"", "outside the range of INT8"),
+        ({"parameters": {"binary_data_size": 2}}, b"12", "both"),
+        ({"parameters": {"shared_memory_region": "r"}}, b"", "not supported"),
+        (sized(3), b"123", "takes 2 bytes"),
+        (sized(2), b"1", "only 1 are left"),
+        (sized(2), b"123", "ends in 1 bytes"),
+    ],
+)
+def test_a_malformed_input_is_refused_with_its_cause(change, binary, cause):
+    entry = {"name": "t", "datatype": "INT8", "shape": [1, 2], "data": [1, 2], **change}
+    header = json.dumps({"inputs": [entry]}).encode()
+    with pytest.raises(protocol.Refusal, match=cause) as caught:
+        protocol.parse_request(header + binary, str(len(header)), tensor("int8"), tensor("int8"))
+    assert 400 <= caught.value.status < 500
+
+
+@pytest.mark.parametrize(
+    "body", [b"", b"[]", b"\xff", b"[" * 100_000, b'{"inputs": [3]}'], ids=range(5)
+)
+def test_a_malformed_message_is_refused(body):
+    with pytest.raises(protocol.Refusal, match=r"JSON|must be an object"):
+        protocol.parse_request(body, None, tensor("int8"), tensor("int8"))
+
+
+def test_a_batch_that_the_engine_refuses_is_split():
+    shapes = {"x": ((1, 3), (4, 3), (4, 3)), "ids": ((1, 4), (4, 4), (4, 4))}
+    requests = [row_models.inputs(i, rows) for i, rows in enumerate([1, 2, 1, 5, 2, 2])]
+    answers = Batcher(Session(row_models.model(), device="cpu", shapes=shapes)).answer(requests)
+    assert isinstance(answers.results.pop(3), Error)
+    del requests[3]
+    for result, request in zip(answers.results, requests, strict=True):
+        row_models.check(result, request)
+    assert answers.runs == [3, 2]
+
+
+def test_a_model_that_mixes_its_rows_is_not_batched():
+    body = "top = ReduceMax<axes=[0]>(x) y = Add(x, top)"
+    batcher = Batcher(session_of("(float[n, 2] x) => (float[n, 2] y)", body))
+    # Equal requests agree either way, which must not count as proof.
+    for values in [1, 1], [1, 2, 3], [4, 5]:
+        answers = batcher.answer([{"x": np.full((1, 2), value, np.float32)} for value in values])
+        assert [result["y"][0, 0] for result in answers.results] == [2 * value for value in values]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "body", "cause"),
+    [
+        ("float y", "y = ReduceSum<keepdims=0>(x)", "'y' is a scalar"),
+        ("float[2, n] y", "y = Transpose(x)", "first dimension of 'y' is 2"),
+        ("float[n, n] y", "y = Gemm<transB=1>(x, x)", "n as more than its first"),
+    ],
+)
+def test_shapes_that_rule_out_batching(outputs, body, cause):
+    session = session_of(f"(float[n, 2] x) => ({outputs})", body)
+    assert cause in why_not_by_rows(session.inputs, session.outputs)
+
+
+def stage(batch="batch", **columns):
+    names = {name: name for name in ("x", "ids", "y", "squares")}
+    return Stage(Session(row_models.model(batch), device="cpu"), names | columns, False)
+
+
+@pytest.mark.parametrize("batch", ["batch", 1, 4])
+def test_a_stage_keeps_other_columns_and_narrows_types(batch):
+    given = row_models.inputs(0, rows=7)
+    rows = {"key": np.arange(7), "image": given["x"].astype(float), "ids": given["ids"].astype(int)}
+    result = stage(batch, x="image")(rows)
+    assert list(result) == ["key", "y", "squares"]
+    row_models.check(result, given)
+
+
+def test_a_stage_takes_rows_of_different_lengths():
+    rows = [row_models.inputs(i, length=length) for i, length in enumerate([2, 5, 2, 1])]
+    ids = np.array([row["ids"][0] for row in rows], object)
+    result = stage()({"x": np.concatenate([row["x"] for row in rows]), "ids": ids})
+    for i, row in enumerate(rows):
+        row_models.check({name: column[i][None] for name, column in result.items()}, row)
+
+
+@pytest.mark.parametrize(
+    ("change", "columns", "cause"),
+    [
+        ({}, {"x": "image"}, "needs a column 'image', but the dataset has 'x', 'ids'"),
+        ({"y": np.zeros(1)}, {}, "would replace the column 'y'"),
+        ({"ids": np.array([[2**31]])}, {}, "int32, which cannot hold these int64"),
+        ({"ids": np.array([[0.5]])}, {}, "int32, which cannot hold these float64"),
+    ],
+)
+def test_a_stage_names_the_column_at_fault(change, columns, cause):
+    with pytest.raises(Error, match=cause):
+        stage(**columns)(row_models.inputs(0) | change)
