@@ -1,4 +1,4 @@
-# Compiler settings, and the two functions that every folder's CMakeLists.txt is written with.
+# Compiler settings, and the functions that every folder's CMakeLists.txt is written with.
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,10 +21,24 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 find_program(KILN_CCACHE ccache)
 if(KILN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${KILN_CCACHE})
+      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_ctime,include_file_mtime
+      ${KILN_CCACHE})
 endif()
 
 find_package(Threads REQUIRED)
+
+# Parsing the standard headers is half the time of a typical file. Precompiling them takes as long as
+# it saves on four files. clang-tidy reads each file without them, and so finds a missing include.
+function(kiln_precompile target)
+  get_target_property(sources ${target} SOURCES)
+  list(LENGTH sources count)
+  if(count GREATER 4)
+    target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <deque> <functional>
+                              <map> <memory> <mutex> <optional> <set> <span> <stdexcept> <string>
+                              <unordered_map> <variant> <vector> ${ARGN})
+  endif()
+endfunction()
 
 # kiln_library(NAME [HOT] LINKS ...): the static library kiln_NAME, of every source in this folder.
 function(kiln_library name)
@@ -33,6 +47,7 @@ function(kiln_library name)
   add_library(kiln_${name} STATIC ${sources})
   target_include_directories(kiln_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(kiln_${name} PUBLIC ${ARG_LINKS})
+  kiln_precompile(kiln_${name})
   if(ARG_HOT AND NOT CMAKE_BUILD_TYPE)
     target_compile_options(kiln_${name} PRIVATE -O2)
   endif()
@@ -45,6 +60,7 @@ function(kiln_test name)
   add_executable(test_${name} ${sources})
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(test_${name} PRIVATE ${ARG_LINKS} GTest::gtest_main)
+  kiln_precompile(test_${name} <gtest/gtest.h>)
   if(NOT CMAKE_BUILD_TYPE)
     target_compile_options(test_${name} PRIVATE -O0)
   endif()

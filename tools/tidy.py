@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HEADER_LINE = re.compile(r"^\.+ (.+)\n", re.MULTILINE)  # As -H prints each included file.
+PRECOMPILED = re.compile(r" -Winvalid-pch| -include \S*cmake_pch\.hxx")  # Clang cannot read GCC's.
 
 
 @functools.cache
@@ -42,7 +43,7 @@ class Source:
         read = [self.file, *(folder / ".clang-tidy" for folder in self.file.parents)]
         digests = {str(file): digest(file) for file in read}
         extra = ["--extra-arg=-H", "--extra-arg=-Wno-unknown-warning-option"]
-        command = [clang_tidy, "--quiet", f"-p={build}", *extra, str(self.file)]
+        command = [clang_tidy, "--quiet", f"-p={build}/tidy", *extra, str(self.file)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode != 0:
             said = done.stdout or HEADER_LINE.sub("", done.stderr)
@@ -57,11 +58,14 @@ def sources(clang_tidy: str, build: Path, wanted: list[Path]) -> list[Source]:
     records = build / "tidy"
     records.mkdir(exist_ok=True)
     found: dict[Path, Source] = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
+    entries = json.loads((build / "compile_commands.json").read_text())
+    for entry in entries:
+        entry["command"] = PRECOMPILED.sub("", entry["command"])
         file = Path(entry["file"]).resolve()
         if not file.is_relative_to(build) and any(map(file.is_relative_to, wanted)):
             key = hashlib.sha256((version + entry["command"]).encode()).hexdigest()
             found[file] = Source(file, Path(entry["directory"]), records / key)
+    (records / "compile_commands.json").write_text(json.dumps(entries))
     return list(found.values())
 
 
