@@ -204,7 +204,8 @@ class Parser final : public nvonnxparser::IParser {
   }
 
   /// What `work` returns, or false with its failure among the errors.
-  bool step(const std::function<bool()>& work, Code if_invalid = Code::kMODEL_DESERIALIZE_FAILED,
+  template <class Work>
+  bool step(const Work& work, Code if_invalid = Code::kMODEL_DESERIALIZE_FAILED,
             const char* method = __builtin_FUNCTION()) noexcept {
     method_ = method;
     const kiln::Result<bool> result = capture(work);
