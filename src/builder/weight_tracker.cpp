@@ -28,7 +28,7 @@ bool is_structure(const NetworkWeights& weights) {
   const Tensor& tensor = weights.value;
   const DType dtype = tensor.dtype();
   if (dtype == DType::i64 || dtype == DType::boolean) return true;
-  if (tensor.shape().empty() && (weights.is_literal || !is_float(dtype))) return true;
+  if (tensor.size() == 1 && (weights.is_literal || !is_float(dtype))) return true;
   if (bit_width(dtype) > 8) return is_float(dtype) && tensor.shape().size() >= 2 && is_mask(tensor);
   return tensor.shape().size() < 2 && tensor.bytes().view().find_first_not_of('\0') == size_t(-1);
 }
@@ -43,7 +43,7 @@ std::optional<Freedom> freedom_of(const NetworkWeights& weights, RefitMode mode)
   if (mode == RefitMode::identical) {
     return weights.value.size() > 1 ? std::optional(Freedom::none) : std::nullopt;
   }
-  return weights.value.shape().empty() ? Freedom::scalar : Freedom::full;
+  return weights.value.size() == 1 ? Freedom::scalar : Freedom::full;
 }
 
 void collect_derived(const Graph& graph, std::unordered_set<const Derivation*>& seen,

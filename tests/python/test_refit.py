@@ -1,5 +1,7 @@
 """`kiln build --refit --strip`, `kiln refit` and `--weight-budget`, against ONNX Runtime."""
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -75,6 +77,21 @@ def test_refitted_engine_computes_the_new_model(kiln, device, tmp_path, name):
         flags = ["--device", device, "--no-tf32", "--weight-budget", "25%"]
         [y] = kiln.run(engine, {"x": x}, *flags)
         np.testing.assert_allclose(y, reference(new, x), rtol=1e-3, atol=1e-3)
+
+
+def test_formulas_of_one_element_tensors_are_still_fused(kiln, tmp_path):
+    model = parser.parse_model(
+        """<ir_version: 9, opset_import: ["": 19]>
+        model (float[1,2,8,8] q, float[1,2,8,8] k, float[1,2,8,8] v) => (float[1,2,8,8] y)
+        <float[1] scale = {0.35}> {
+            zero = Constant<value=float[1] {0}>()
+            s = MatMul(q, k)  t = Mul(s, scale)  p = Softmax(t)
+            bad = IsNaN(p)  w = Where(bad, zero, p)  y = MatMul(w, v) }"""
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    kiln.succeed("build", tmp_path / "model.onnx", "--refit", "-o", tmp_path / "engine")
+    report = json.loads(kiln.succeed("inspect", tmp_path / "engine", "--json", "--device", "cpu"))
+    assert {layer["name"] for layer in report["layers"]} - {"copy"} == {"attention"}
 
 
 def test_stripped_engine_is_small_and_needs_the_same_weights(kiln, tmp_path):
