@@ -11,6 +11,9 @@ namespace {
 /// Whether the result has every value of its input, and no other.
 bool only_rearranges(Op op) { return op == Op::reshape || op == Op::transpose || op == Op::expand; }
 
+/// Whether values of this type, inside a model, are likely to be quantized.
+bool is_code(DType type) { return type == DType::i8 || type == DType::u8; }
+
 /// The inputs, and all that is computed from more than weights.
 Values computed_values(const Graph& graph) {
   Values found;
@@ -25,12 +28,6 @@ Values computed_values(const Graph& graph) {
     }
   }
   return found;
-}
-
-bool holds_nan(const Tensor& tensor) {
-  const Tensor floats = as_floats(tensor);
-  return std::any_of(floats.data<float>(), floats.data<float>() + floats.size(),
-                     [](float value) { return std::isnan(value); });
 }
 
 /// What the samples showed of one value.
@@ -72,11 +69,10 @@ std::string explain_divergence(const Twins& twins, const std::vector<Record>& re
 }  // namespace
 
 Reference::Reference(const Loader& load, const EngineFile& engine, const Samples& samples,
-                     const Log& log, const Progress& progress)
+                     SampleUse use, const Log& log, const Progress& progress)
     : samples_(samples) {
   for (const Output& output : engine.graph->outputs()) names_.push_back(output.name);
   const Runner run = load(engine);
-  std::vector<bool> warned(names_.size());
   const auto report = [&] {
     if (!progress) return;
     progress("Running the reference", static_cast<int>(outputs_.size()),
@@ -84,16 +80,10 @@ Reference::Reference(const Loader& load, const EngineFile& engine, const Samples
   };
   report();
   for (const Sample& sample : samples) {
-    const Tensors& outputs = outputs_.emplace_back(run(sample));
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (warned[i] || !holds_nan(outputs[i])) continue;
-      warned[i] = true;
-      log(Severity::warning,
-          str("for {}, output '{}' holds NaN in the reference too; those elements are not measured",
-              sample.name, names_[i]));
-    }
+    outputs_.push_back(run(sample));
     report();
   }
+  check_samples(samples, outputs_, names_, use, log);
 }
 
 std::vector<Difference> Reference::errors(const Runner& run, size_t sample) const {
@@ -161,7 +151,10 @@ std::vector<Suspect> find_suspects(const Twins& twins, const Loader& reference,
   observe({twins.original(reference), lowered}, samples, progress,
           [&](size_t position, const Sample& sample, const Tensors& sides) {
             Record& record = records[position];
-            const Difference error = difference(sides[1], sides[0]);
+            // A code stands for a magnitude, so the next one is nearly right.
+            const Difference error = is_code(sides[0].dtype())
+                                         ? difference(as_floats(sides[1]), sides[0])
+                                         : difference(sides[1], sides[0]);
             if (error.relative > record.error.relative) record.worst = &sample;
             record.span.include(sides[0]);
             record.error.include(error);
@@ -169,12 +162,16 @@ std::vector<Suspect> find_suspects(const Twins& twins, const Loader& reference,
           });
 
   const auto suspect = [&](size_t at, bool overflows, std::string explanation) {
-    return Suspect{overflows,
-                   twins.value(at).node().origin,
-                   records[at].span,
-                   records[at].error.relative,
-                   records[at].worst->name,
-                   std::move(explanation)};
+    const bool hides_nodes = holds_rank_cases(twins.value(at).node());
+    if (hides_nodes) {
+      explanation +=
+          " The fault is in the nodes from this one on whose rank depends on the inputs, which run "
+          "as one. Only a fixed rank lets them be told apart.";
+    }
+    return Suspect{overflows,         twins.value(at).node().origin,
+                   records[at].span,  records[at].error.relative,
+                   records[at].worst, std::move(explanation),
+                   hides_nodes};
   };
   std::optional<Suspect> overflow;
   std::optional<Suspect> divergence;

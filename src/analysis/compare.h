@@ -3,16 +3,16 @@
 // One way to compute a model against another: at the outputs, and node by node.
 
 #include "analysis/difference.h"
-#include "analysis/runs.h"
+#include "analysis/sample_checks.h"
 
 namespace tk::analysis {
 
 /// The outputs that the others are measured against.
 class Reference {
  public:
-  /// Runs every sample, and warns of an output that holds a NaN. The samples must outlive this.
-  Reference(const Loader& load, const EngineFile& engine, const Samples& samples, const Log& log,
-            const Progress& progress);
+  /// Runs every sample, and checks that they serve their use. The samples must outlive this.
+  Reference(const Loader& load, const EngineFile& engine, const Samples& samples, SampleUse use,
+            const Log& log, const Progress& progress);
 
   const Samples& samples() const { return samples_; }
   const std::vector<std::string>& output_names() const { return names_; }
@@ -62,8 +62,9 @@ struct Suspect {
   Origin origin;
   Span span;  ///< Of its values in the reference.
   double error = 0;
-  std::string sample;  ///< In which the error is largest.
+  const Sample* sample = nullptr;  ///< In which the error is largest.
   std::string explanation;
+  bool hides_nodes = false;  ///< See `holds_rank_cases`.
 };
 
 /// The first node that gives a NaN or an infinity where the reference does not; then the first

@@ -5,6 +5,45 @@
 #include "base/float_formats.h"
 
 namespace tk::analysis {
+namespace {
+
+/// Whether masks use such a value: a huge one, or one of the two that suit float16.
+bool may_be_fill(double value) {
+  const auto is_near = [&](double fill) { return std::abs(value / fill - 1) <= 0.01; };
+  return std::abs(value) >= 1e6 || is_near(-1e4) || is_near(-65504);
+}
+
+/// The least magnitude of a mask's fill values, or infinity if there are none. Unlike values that
+/// are merely large, they are alike, and far from all the others.
+double least_fill(std::span<const float> values) {
+  constexpr double kSpread = 4;
+  constexpr double kGap = 100;
+  double least = INFINITY;
+  double greatest = 0;
+  double others = 0;
+  for (const double value : values) {
+    if (!std::isfinite(value)) continue;
+    if (may_be_fill(value)) {
+      least = std::min(least, std::abs(value));
+      greatest = std::max(greatest, std::abs(value));
+    } else {
+      others = std::max(others, std::abs(value));
+    }
+  }
+  if (others > 0 && least >= kGap * others && greatest <= kSpread * least) return least;
+  return INFINITY;
+}
+
+/// The share of the elements that differ.
+double mismatch_rate(const Tensor& tensor, const Tensor& reference) {
+  int64_t count = 0;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    count += tensor.integer(i) != reference.integer(i) ? 1 : 0;
+  }
+  return count == 0 ? 0 : static_cast<double>(count) / static_cast<double>(tensor.size());
+}
+
+}  // namespace
 
 Tensor as_floats(const Tensor& tensor) {
   if (tensor.dtype() == DType::f32) return tensor.aligned();
@@ -38,8 +77,11 @@ Difference difference(const Tensor& tensor, const Tensor& reference) {
   if (tensor.shape() != reference.shape()) return unrelated;
   const Tensor actual = as_floats(tensor);
   const Tensor expected = as_floats(reference);
+  const bool is_discrete = !is_float(tensor.dtype()) && !is_float(reference.dtype());
+  const double fill = least_fill(std::span(expected.data<float>(), expected.size()));
 
   bool comparable = true;
+  double fill_error = 0;
   double largest = 0;
   double error_squares = 0;
   double actual_squares = 0;
@@ -54,15 +96,21 @@ Difference difference(const Tensor& tensor, const Tensor& reference) {
       continue;
     }
     largest = std::max(largest, std::abs(a - e));
+    if (std::abs(e) >= fill) {
+      fill_error = std::max(fill_error, std::abs((a - e) / e));
+      continue;
+    }
     error_squares += (a - e) * (a - e);
     actual_squares += a * a;
     expected_squares += e * e;
     products += a * e;
   }
   if (!comparable) return unrelated;
-  if (largest == 0) return {};
+  const double mismatches = is_discrete ? mismatch_rate(tensor, reference) : 0;
+  if (largest == 0) return {.relative = mismatches};
   const double lengths = std::sqrt(actual_squares) * std::sqrt(expected_squares);
-  return {.relative = std::sqrt(error_squares / expected_squares),
+  const double error = std::max(fill_error, std::sqrt(error_squares / expected_squares));
+  return {.relative = is_discrete ? mismatches : error,
           .absolute = largest,
           .cosine = lengths > 0 ? products / lengths : 0};
 }

@@ -25,6 +25,10 @@ class Span {
 
 /// How far a tensor is from a reference. A NaN or an infinity that both have is no difference; one
 /// that only one has makes the errors infinite, as does another shape.
+///
+/// Of integers and booleans, `relative` is the share of the elements that differ. The fill values
+/// of a mask would drown the other elements, so they stay out of the norms, and each is measured
+/// alone.
 struct Difference {
   double relative = 0;  ///< ‖tensor − reference‖ / ‖reference‖.
   double absolute = 0;  ///< The largest of any element.

@@ -103,6 +103,10 @@ std::shared_ptr<Graph> with_origins(const Graph& graph, const OriginChange& chan
   return map_subgraphs(copy.graph(), [&](const Graph& body) { return with_origins(body, change); });
 }
 
+bool holds_rank_cases(const Node& node) {
+  return node.op == Op::branch && !node.origin.empty() && node.origin.front()->op_type != "If";
+}
+
 void observe(const std::vector<Probes>& sides, const Samples& samples, const Progress& progress,
              const Observer& observer) {
   const std::vector<size_t> ends = pass_ends(sides.front(), samples);

@@ -36,6 +36,10 @@ std::shared_ptr<Graph> with_outputs(const Graph& graph, const Values& outputs);
 std::shared_ptr<Graph> with_origins(const Graph& graph,
                                     const std::function<Origin(const Origin&)>& change);
 
+/// Whether the node is a branch that the model does not have: it holds the nodes, from its origin
+/// on, whose rank depends on the inputs, once for each rank.
+bool holds_rank_cases(const Node& node);
+
 /// Values of an optimized graph, and the device to compute them on.
 struct Probes {
   const Loader& load;

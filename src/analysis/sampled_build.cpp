@@ -102,8 +102,28 @@ class Chooser {
   std::vector<KeptRegion> unquantized_;
 };
 
-std::vector<Site> required_sites(const Graph& graph, DType codes) {
+/// Names the first products that a rank which depends on the inputs hides. Empty if there are none.
+std::string explain_hidden_products(const Graph& graph) {
+  std::string text;
+  const Node* outer = nullptr;
+  auto next = graph.nodes().begin();
+  for_each_node(graph, [&](const Node& node) {
+    if (next != graph.nodes().end() && *next == &node) outer = *next++;
+    if (!text.empty() || !is_contraction(node.op) || !holds_rank_cases(*outer)) return;
+    text =
+        str("the nodes from {} on whose rank depends on the inputs cannot be quantized; if sizes "
+            "decide that rank, fix them (--shape)",
+            to_string(outer->origin));
+  });
+  return text;
+}
+
+std::vector<Site> required_sites(const Graph& graph, DType codes, const Log& log) {
   std::vector<Site> sites = find_sites(graph, codes);
+  if (const std::string hidden = explain_hidden_products(graph); !hidden.empty()) {
+    if (sites.empty()) fail(Fault::unsupported, "{}", hidden);
+    log(Severity::warning, hidden);
+  }
   if (sites.empty()) {
     fail(Fault::unsupported,
          "nothing in the model can be quantized to {}: that takes a matrix product or an ungrouped "
@@ -127,11 +147,12 @@ SampledBuild build_from_samples(const Network& network, BuildConfig config, cons
   std::optional<Reference> reference;
   config.adapt = [&](const Graph& graph, const LoweredTensors&) {
     std::vector<Site> sites;
-    if (sampled.codes) sites = required_sites(graph, *sampled.codes);
+    if (sampled.codes) sites = required_sites(graph, *sampled.codes, config.log);
     OptimizeOptions in_float32;
     in_float32.level = config.settings.optimization_level;
     const std::shared_ptr<const Graph> optimized = optimize(graph, in_float32);
-    reference.emplace(sampled.reference, engine_of(optimized), samples, config.log,
+    const SampleUse use = sampled.codes ? SampleUse::calibration : SampleUse::measurement;
+    reference.emplace(sampled.reference, engine_of(optimized), samples, use, config.log,
                       config.progress);
 
     Chooser chooser(graph, config, sampled, *reference);

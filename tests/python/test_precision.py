@@ -220,6 +220,107 @@ def test_samples_may_be_unnamed_or_onnx_data_sets(kiln, tmp_path):
     assert f"It is worst for {tmp_path}/large.npz" in report
 
 
+def engine_of_another(kiln, tmp_path, make):
+    """The model `make(folder, False)`, and the flags that test `make(folder, True)` against it."""
+    kiln.succeed("build", make(tmp_path, True), "-o", tmp_path / "engine")
+    return make(tmp_path, False), ["--engine", tmp_path / "engine", "--device=cpu"]
+
+
+@pytest.mark.parametrize(
+    ("scale", "fill"),
+    [(1, -1e9), (1, -1e4), (1, -65504), (1, -3e38), (1, -3e5), (1e5, 0), (1e8, 0)],
+)
+def test_a_mask_hides_no_error_and_large_values_are_no_mask(kiln, tmp_path, scale, fill):
+    def make(folder, is_wrong):
+        layers = Layers()
+        weights = scale * (layers.matrix() + is_wrong * layers.matrix() / 4)
+        mask = np.where(np.arange(WIDTH) == 0, fill, 0)
+        logits = layers.node("MatMul", "logits", "x", weights)
+        return layers.save(folder, layers.node("Add", "y", logits, mask))
+
+    [wrong] = expected(make(tmp_path, True), rows(0))
+    model, flags = engine_of_another(kiln, tmp_path, make)
+    [right] = expected(model, rows(0))
+    if fill not in (0, -3e5):
+        wrong, right = wrong[:, 1:], right[:, 1:]
+    error = np.linalg.norm(wrong - right) / np.linalg.norm(right)
+    done = kiln.call("compare", model, *flags, *kiln.input_flags(rows(0)))
+    assert reported_error(done.stdout) == pytest.approx(error, rel=0.01)
+    assert done.returncode == (error > 0.01)
+
+
+@pytest.mark.parametrize("dtype", [onnx.TensorProto.INT64, onnx.TensorProto.BOOL])
+def test_labels_are_measured_by_how_many_differ(kiln, tmp_path, dtype):
+    offset = 1e5 if dtype == onnx.TensorProto.INT64 else 0
+
+    def make(folder, is_wrong):
+        layers = Layers()
+        level = layers.node("Floor", "level", layers.node("Add", "moved", "x", is_wrong / 4))
+        layers.node("Cast", "y", layers.node("Add", "label", level, offset), to=dtype)
+        model = layers.save(folder, "y")
+        proto = onnx.load(model)
+        proto.graph.output[0].type.tensor_type.elem_type = dtype
+        onnx.save(proto, model)
+        return model
+
+    [wrong] = expected(make(tmp_path, True), rows(0))
+    model, flags = engine_of_another(kiln, tmp_path, make)
+    rate = np.mean(wrong != expected(model, rows(0))[0])
+    done = kiln.call("compare", model, *flags, *kiln.input_flags(rows(0)))
+    assert done.returncode == 1
+    assert reported_error(done.stdout) == pytest.approx(rate, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("x", "cause"),
+    [
+        (np.ones((0, WIDTH), np.float32), "its inputs are empty"),
+        (np.full((2, WIDTH), np.nan, np.float32), "its inputs are all NaN or infinite"),
+    ],
+)
+def test_compare_does_not_pass_on_nothing(kiln, tmp_path, x, cause):
+    folder = save_samples(tmp_path, [{"x": x}])
+    command = ["compare", models.overflowing(tmp_path, scale=1), "--fp16", "--samples", folder]
+    assert f"0.npz: {cause}" in kiln.refuse(*command)
+    np.savez(folder / "1.npz", **rows(0))
+    done = kiln.call(*command)
+    assert done.returncode == 0
+    assert f"0.npz is of no use: {cause}" in done.stderr
+
+
+def test_calibration_refuses_samples_that_mislead(kiln, tmp_path):
+    layers = Layers()
+    model = layers.save(tmp_path, layers.dense("y", "x"))
+    folder = save_samples(tmp_path, [rows(0, scale=0)])
+    build = ["build", model, "-o", tmp_path / "engine", "--samples", folder]
+    cause = "0.npz: each of its inputs is one value throughout"
+    assert cause in kiln.refuse(*build, "--int8")
+    assert cause in kiln.call(*build, "--fp16").stderr
+    for value in (np.nan, np.inf):
+        inputs = rows(0)
+        inputs["x"][0, 0] = value
+        np.savez(folder / "1.npz", **inputs)
+        cause = f"1.npz: input 'x' is NaN or infinite in 1 of {inputs['x'].size} elements"
+        assert cause in kiln.refuse(*build, "--int8")
+        assert cause in kiln.call(*build, "--fp16").stderr
+
+
+def test_nodes_whose_rank_depends_on_the_inputs(kiln, tmp_path):
+    layers = Layers()
+    y = layers.dense("y", layers.feed_forward(layers.node("Squeeze", "squeeze", "x")))
+    model = layers.save(tmp_path, y)
+    folder = save_samples(tmp_path, [rows(0), rows(1, 1)])
+    report = kiln.call("compare", model, "--fp16", "--samples", folder).stdout
+    assert "First to overflow: node 'wo' (MatMul)" in report
+
+    (folder / "1.npz").unlink()
+    build = ["build", model, "-o", tmp_path / "engine", "--int8", "--samples", folder]
+    message = kiln.refuse(*build)
+    assert "from node 'squeeze' (Squeeze) on whose rank depends on the inputs" in message
+    assert "--shape" in message
+    assert share(kiln.succeed(*build, "--shape", f"x=6x{WIDTH}"), "int8") == 100
+
+
 def damage(file):
     np.savez(file, **rows(0))
     data = bytearray(file.read_bytes())

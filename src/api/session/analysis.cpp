@@ -106,13 +106,30 @@ EngineFile build_file(const ModelSource& source, const BuildConfig& config) {
   return read_engine(build_engine(network, config));
 }
 
+/// For an engine that is only run here.
+BuildConfig trial_config_of(const kiln::Options& options) {
+  BuildConfig config = build_config_of(options);
+  config.libraries.clear();
+  config.settings.strip = false;
+  return config;
+}
+
+/// The model in float32, for the shapes of one sample alone.
+EngineFile build_for_sample(const kiln::Model& model, const kiln::Options& options,
+                            const analysis::Sample& sample) {
+  BuildConfig config = trial_config_of(options);
+  config.settings.precision = DType::f32;
+  for (const auto& [name, tensor] : sample.inputs) {
+    config.profiles[0].shapes[name] = {tensor.shape(), tensor.shape(), tensor.shape()};
+  }
+  return build_file(source_of(model), config);
+}
+
 /// The two engines of a comparison.
 struct Contestants {
   Contestants(const kiln::Model& model, const kiln::Options& options,
               const std::optional<kiln::Model>& engine) {
-    BuildConfig config = build_config_of(options);
-    config.libraries.clear();
-    config.settings.strip = false;
+    BuildConfig config = trial_config_of(options);
     ModelSource source = source_of(model);
     lowering = std::exchange(config.settings.precision, DType::f32);
     is_built = source.is_engine();
@@ -150,7 +167,8 @@ kiln::Comparison run_comparison(const kiln::Model& model, const std::vector<kiln
   }
   const Contestants engines(model, options, how.engine);
   const analysis::Samples samples = samples_of(given, port_names(engines.reference, true));
-  const analysis::Reference reference(trusted.load, engines.reference, samples, config.log,
+  const analysis::Reference reference(trusted.load, engines.reference, samples,
+                                      analysis::SampleUse::measurement, config.log,
                                       config.progress);
   const bool is_quantized =
       how.engine && analysis::work_shares(*engines.tested.graph, samples).quantized > 0;
@@ -167,18 +185,31 @@ kiln::Comparison run_comparison(const kiln::Model& model, const std::vector<kiln
   found.passed = all_within(found.outputs, found.tolerance);
   if (how.engine) return found;
 
-  const analysis::Twins twins(engines.reference.graph, engines.lowering);
   if (is_half(engines.lowering) &&
       analysis::work_shares(*engines.reference.graph, samples).half > 0) {
     config.log(Severity::warning, "the model declares half types, which the reference keeps too");
   }
-  for (const analysis::Suspect& suspect : analysis::find_suspects(
-           twins, trusted.load, tested.load, samples, found.tolerance, config.progress)) {
+  const auto search = [&](const EngineFile& engine, const analysis::Samples& among) {
+    return analysis::find_suspects({engine.graph, engines.lowering}, trusted.load, tested.load,
+                                   among, found.tolerance, config.progress);
+  };
+  std::vector<analysis::Suspect> suspects = search(engines.reference, samples);
+  analysis::Samples worst;
+  const auto vague = std::ranges::find_if(suspects, &analysis::Suspect::hides_nodes);
+  if (vague != suspects.end() && !engines.is_built) {
+    // Fixed sizes settle the ranks that depend on them, which brings those nodes into view.
+    worst = {*vague->sample};
+    for (const analysis::Suspect& inner :
+         search(build_for_sample(model, options, worst[0]), worst)) {
+      if (inner.overflows == vague->overflows) *vague = inner;
+    }
+  }
+  for (const analysis::Suspect& suspect : suspects) {
     if (found.passed && !suspect.overflows) continue;
     using Kind = kiln::Suspect::Kind;
     found.suspects.push_back({suspect.overflows ? Kind::overflow : Kind::divergence,
                               names_of(suspect.origin), suspect.span.low(), suspect.span.high(),
-                              suspect.error, suspect.sample, suspect.explanation});
+                              suspect.error, suspect.sample->name, suspect.explanation});
   }
   return found;
 }
