@@ -17,6 +17,18 @@ void for_each_symbol(const Dim& dim, const std::function<void(int)>& visit) {
   for_each_variable(dim, [&](const Atom& atom) { visit(atom.id); });
 }
 
+/// Whether the node is, or holds, a `read_dims` that is there for the sake of a requirement.
+bool holds_check(const Node& node) {
+  if (!is_host_step(node.op)) return false;
+  if (node.op == Op::read_dims) return node.attributes.find("check") != nullptr;
+  return std::any_of(node.attributes.begin(), node.attributes.end(), [](const Attribute& item) {
+    const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&item.data);
+    return inner != nullptr && std::ranges::any_of((*inner)->nodes(), [](const Node* step) {
+             return holds_check(*step);
+           });
+  });
+}
+
 /// Which nodes the outputs need, through tensors or through the symbols that host steps bind.
 class Liveness {
  public:
@@ -35,7 +47,7 @@ class Liveness {
     for (const Value input : graph.inputs()) live_[input.node().id] = true;
     for (const Output& output : graph.outputs()) live_[output.value.node().id] = true;
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-      if ((*node)->op == Op::debug) live_[(*node)->id] = true;
+      if ((*node)->op == Op::debug || holds_check(**node)) live_[(*node)->id] = true;
       if (has(**node)) mark_needs(**node);
     }
   }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "network/assumption.h"
 #include "network/composites.h"
 #include "network/model_limits.h"
 #include "network/onnx/axes.h"
@@ -90,7 +91,6 @@ class Case {
   Decisions decisions_;
   std::unique_ptr<Split> split_;
   std::unordered_map<const NetworkTensor*, Dim> ranks_;  ///< Those that differ between cases.
-  Dims violations_;  ///< Each is 0 in a valid run, and depends on data.
 };
 
 /// One of the two cases of a split, as a subgraph.
@@ -209,16 +209,20 @@ void Case::pass_on(size_t position) {
 /// Lowers the split's nodes here instead, as its other side.
 void Case::drop_side(int side, const Error& flaw) {
   const Dim condition = split_->question.condition;
-  const Dim violation = side == 1 ? condition : 1 - condition;
+  const Dim holds = side == 1 ? 1 - condition : condition;
   const std::vector<size_t> positions = split_->positions;
   std::vector<bool> answers = split_->answers(positions.front(), 1 - side);
   Graph& graph = scope_.region().graph();
   graph.set_origin(split_->origin);
   split_.reset();
 
-  graph.require(1 - violation,
-                str("these inputs give a rank that the model cannot run with: {}", flaw.what()));
-  if (has_symbol_from(violation, course_.input_symbols)) violations_.push_back(violation);
+  std::string message =
+      str("these inputs give a rank that the model cannot run with: {}", flaw.what());
+  if (has_symbol_from(holds, course_.input_symbols)) {
+    require_for_rank(graph, holds, std::move(message));
+  } else {
+    graph.require(holds, std::move(message));
+  }
   decisions_.assume(condition, side == 0);
   for (const size_t position : positions) lower(position, std::exchange(answers, {}));
 }
@@ -296,11 +300,6 @@ std::vector<Output> Case::finish(const NetworkTensors& tensors) {
     outputs.push_back({tensor->name, *value});
     if (const auto rank = ranks_.find(tensor); rank != ranks_.end())
       outputs.back().rank = rank->second;
-  }
-  // A requirement alone does not keep its condition in the graph, so a result becomes a view at an
-  // offset that depends on it.
-  for (const Dim& violation : violations_) {
-    if (!outputs.empty()) outputs[0].value = pick(unsqueeze(outputs[0].value, 0), 0, violation);
   }
   return outputs;
 }

@@ -102,7 +102,7 @@ one whose rank depends on a value, which has run only on the emulator.
 | Element types | All but string, complex and float6 |
 | Model inputs and outputs | Tensors; sequences and optional values work inside a model |
 | Rank | {} |
-| A rank that [depends on a size or a value](architecture.md#the-graph) | Not on what changes inside a loop or a branch. An input that declares none needs a profile |
+| A rank that [depends on a size or a value](architecture.md#the-graph) | Not on what is computed inside a loop or a branch, and on 24 conditions at once. Past that, a run that needs another rank fails. An input that declares none needs a profile |
 | A list of sizes or axes of dynamic length | 8 entries, or up to 16 with a profile |
 | Nodes | {}, also after functions are expanded |
 | Nesting of subgraphs and functions | {} |

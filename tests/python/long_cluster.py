@@ -6,13 +6,16 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import psutil
 import pytest
 import ray
 import row_models
 from conftest import ROOT, has_gpu
 from ray.cluster_utils import Cluster
+from test_serve import call, infer, metrics
 
+from bench.serving import server
 from tensorkiln import Error, _shipment, batch, cluster
 
 
@@ -76,6 +79,18 @@ def test_every_row_comes_once_when_a_worker_is_killed_midway(nodes, victim, tmp_
     order = np.argsort(joined["id"])
     np.testing.assert_array_equal(joined["id"][order], np.arange(count))
     row_models.check({name: x[order] for name, x in joined.items()}, given)
+
+
+def test_a_server_on_a_joined_cluster_outlives_its_replica(kiln, nodes, tmp_path):
+    onnx.save(row_models.model(), tmp_path / "rows.onnx")
+    joining = ["--address", nodes.address, "--device", "cpu", "--port", 18731]
+    with server(kiln.path, tmp_path / "rows.onnx", *joining) as address:
+        (replica,) = actors(":Engine")
+        replica.kill()
+        given = row_models.inputs(0)
+        row_models.check(infer(address, given), given)
+        assert metrics(address)["kiln_requests_total", "200"] == 1
+    assert call(address, "/v2/health/live")[0] == 404  # The cluster's proxy stays, the model goes.
 
 
 def test_workers_are_handed_a_warm_cache(tmp_path, monkeypatch):

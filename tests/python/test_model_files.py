@@ -159,6 +159,16 @@ def test_a_rank_that_the_model_cannot_take_fails_only_its_own_runs(kiln, tmp_pat
     assert "node 'y' (Softmax)" in message and "axis 1" in message
 
 
+def test_a_rank_that_a_branch_assumes_is_checked_even_if_only_it_is_read(kiln, tmp_path):
+    graph = """(float[n] x, bool c) => (y) { t = If(c) <
+        then_branch = a () => (u) { w = NonZero(x) s = Squeeze(w) u = Shape(s) },
+        else_branch = b () => (v) { v = Shape(x) }> y = Size(t) }"""
+    model = parsed(tmp_path / "m", graph)
+    assert kiln.run(model, {"x": X, "c": np.True_})[0] == 1
+    flags = kiln.input_flags({"x": np.float32([0, 5]), "c": np.True_})
+    assert "node 's' (Squeeze): a dynamic size is 1" in kiln.refuse("run", model, *flags)
+
+
 def test_a_list_of_dynamic_length_is_limited(kiln, tmp_path):
     model = parsed(tmp_path / "m", "(float[3] x, int64[n] s) => (y) { y = Reshape(x, s) }")
     assert kiln.run(model, {"x": X, "s": np.int64([1] * 7 + [3])})[0].ndim == 8

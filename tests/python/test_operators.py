@@ -99,6 +99,8 @@ case("rank_that_agrees_again", "float[n, m] x, float[2, 1] w", "y, z",
      y = MatMul(twice, flat) again = Squeeze(y) z = Softmax(again)""", sizes=ONES[:4])
 case("rank_that_the_model_cannot_take", "float[n, m] x", "y",
      SQUEEZE_IF_ONE + "y = Transpose<perm = [1, 0]>(t)", sizes=at(n=[1, 2], m=[4, 5]))
+case("rank_of_many_dynamic_sizes", "float[a, b, c, 2, d, e] x", "y", "s = Squeeze(x) y = Relu(s)",
+     sizes=at(a=[1, 1, 3, 2], b=[1, 4, 1, 3], c=[1, 1, 5, 2], d=[1, 3, 2, 4], e=[1, 1, 1, 5]))
 case("ranks_that_meet", "float[n, 1] x, float[m, 1, 1] w", "y",
      "a = Squeeze(x) b = Squeeze(w) c = Neg(a) y = Add(c, b)",
      sizes=at(n=[1, 3, 1, 2], m=[1, 1, 4, 2]))

@@ -1,5 +1,6 @@
 """The protocol, the batcher and the Ray Data stage, without a cluster."""
 
+import asyncio
 import json
 
 import ml_dtypes
@@ -8,12 +9,14 @@ import onnx.parser
 import pytest
 import row_models
 import tritonclient.http as triton
+from ray.exceptions import RayActorError
 from tritonclient.utils import np_to_triton_dtype
 
 from tensorkiln import Error, Session, TensorInfo
 from tensorkiln._rows import why_not_by_rows
 from tensorkiln.batch import Stage
 from tensorkiln.serve import protocol
+from tensorkiln.serve.front import with_second_try
 from tensorkiln.serve.replica import Batcher
 
 
@@ -52,6 +55,24 @@ def test_bfloat16_is_the_top_half_of_a_float():
     body = json.dumps({"inputs": [entry], "parameters": {"binary_data_output": True}}).encode()
     request = protocol.parse_request(body, None, *2 * [tensor(ml_dtypes.bfloat16)])
     assert protocol.format_response("m", request, request.inputs)[0].endswith(b"\x80\x3f\x20\xc0")
+
+
+def test_an_empty_tensor_cannot_claim_a_huge_batch():
+    rows = [TensorInfo("t", np.dtype("int8"), (-1, -1), ("n", "m"))]
+    entry = {"name": "t", "datatype": "INT8", "shape": [10**8, 0], "data": []}
+    with pytest.raises(protocol.Refusal, match="too large"):
+        protocol.parse_request(json.dumps({"inputs": [entry]}).encode(), None, rows, rows)
+
+
+def test_a_request_that_kills_replicas_fails_alone():
+    async def send(requests):
+        if "deadly" in requests:
+            raise RayActorError()
+        return [request.upper() for request in requests]
+
+    first, second, third = asyncio.run(with_second_try(send, ["a", "deadly", "b"]))
+    assert (first, third) == ("A", "B")
+    assert "failed twice" in str(second)
 
 
 def sized(size):

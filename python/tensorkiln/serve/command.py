@@ -91,6 +91,8 @@ def say(severity: str, message: str) -> None:
 def run(model: str, name: str, host: str, port: int, **settings: Any) -> None:
     if cluster.resolve(settings["address"]) == cluster.PRIVATE:
         port = free_port(host, port)
+    elif port == 0:
+        raise Error("--port 0 cannot find a free port on another cluster; name one")
     deployments = application(model, name, log=say, **settings)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Now that Ray has set its own.
 

@@ -5,14 +5,16 @@ health and metrics answering while every replica is busy.
 """
 
 import asyncio
+import contextlib
 import time
 import zlib
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from ray import serve
-from ray.exceptions import RayActorError
+from ray.exceptions import RayActorError, RayTaskError
 from ray.serve.exceptions import RayServeException
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -58,7 +60,7 @@ class Front:
             return min(max(count, 1), service.max_batch)
 
         async def run(requests: list[Arrays]) -> list[Arrays | Error]:
-            return await self._dispatch(requests)
+            return await with_second_try(self._send, requests)
 
         batched = serve.batch(
             max_batch_size=service.max_batch,
@@ -152,17 +154,29 @@ class Front:
             return Response(content, media_type="application/json")
         return Response(content, 200, {HEADER_LENGTH: str(header)}, "application/octet-stream")
 
-    async def _dispatch(self, requests: list[Arrays]) -> list[Arrays | Error]:
-        """A run changes nothing, so a batch whose replica died is sent once more."""
-        for _ in range(2):
-            try:
-                answers: Answers = await self._engines.answer.remote(requests)
-            except (RayActorError, RayServeException):
-                continue
-            for size in answers.runs:
-                self._metrics.batch.observe(size)
-            return answers.results
-        return [Error("the replicas that were given this request died", "device")] * len(requests)
+    async def _send(self, requests: list[Arrays]) -> list[Arrays | Error]:
+        answers: Answers = await self._engines.answer.remote(requests)
+        for size in answers.runs:
+            self._metrics.batch.observe(size)
+        return answers.results
+
+
+async def with_second_try(
+    send: Callable[[list[Arrays]], Awaitable[list[Arrays | Error]]], requests: list[Arrays]
+) -> list[Arrays | Error]:
+    """A run changes nothing, so the requests of a batch whose replica failed are sent once more.
+    They go one at a time, in case one of them was the cause."""
+    failures = (RayActorError, RayServeException, RayTaskError)
+    with contextlib.suppress(*failures):
+        return await send(requests)
+    results: list[Arrays | Error] = []
+    for request in requests:
+        try:
+            results += await send([request])
+        except failures as failure:
+            cause = type(getattr(failure, "cause", None) or failure).__name__
+            results.append(Error(f"the replica failed twice on this request: {cause}", "device"))
+    return results
 
 
 async def _read_body(request: Request, limit: int) -> bytes:

@@ -213,7 +213,7 @@ def _parse_shape(entry: dict[str, Any], tensor: TensorInfo, owner: str) -> list[
             f"but the model takes [{', '.join(tensor.dimensions)}]"
         )
     # With a 0 among them, the other sizes are not bounded by the size of the body.
-    if math.prod(size or 1 for size in shape) >= 2**40:
+    if math.prod(size or 1 for size in shape) >= (2**22 if 0 in shape else 2**40):
         raise Refusal(f"{owner}: the shape {_shown(shape)} is too large", 413)
     return shape
 
@@ -231,9 +231,15 @@ def _parse_data(data: list[Any], dtype: np.dtype[Any], owner: str) -> NDArray[An
         wrong = next(value for value in data if type(value) not in allowed)
         raise Refusal(f"{owner}: {_shown(wrong)} is not a value of type {datatype}")
     try:
-        with np.errstate(over="raise"):
-            return (
-                np.array(data, float).astype(dtype) if float in allowed else np.array(data, dtype)
-            )
+        if float in allowed:
+            with np.errstate(over="raise"):
+                return np.array(data, float).astype(dtype)
+        # NumPy 1 would wrap them around.
+        if (
+            int in kinds
+            and not np.iinfo(dtype).min <= min(data) <= max(data) <= np.iinfo(dtype).max
+        ):
+            raise OverflowError
+        return np.array(data, dtype)
     except (OverflowError, FloatingPointError):
         raise Refusal(f"{owner}: a value is outside the range of {datatype}") from None

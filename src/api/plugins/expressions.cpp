@@ -29,8 +29,8 @@ Dim apply(nv::DimensionOperation op, const Dim& a, const Dim& b) {
 
 }  // namespace
 
-const nv::IDimensionExpr* Expressions::make(const std::function<Dim()>& compute,
-                                            bool is_size_tensor) noexcept {
+template <class Compute>
+const nv::IDimensionExpr* Expressions::make(const Compute& compute, bool is_size_tensor) noexcept {
   try {
     return with_slots(&expressions_.emplace_back(compute(), is_size_tensor));
   } catch (...) {

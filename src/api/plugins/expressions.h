@@ -49,8 +49,8 @@ class Expressions final : public nv::IExprBuilder {
   };
 
   /// Plugins use a result unchecked, so a failure gives a placeholder, and is kept for `unwrap`.
-  const nv::IDimensionExpr* make(const std::function<Dim()>& compute,
-                                 bool is_size_tensor = false) noexcept;
+  template <class Compute>
+  const nv::IDimensionExpr* make(const Compute& compute, bool is_size_tensor = false) noexcept;
   const Dim& dim_of(const nv::IDimensionExpr* expression) const;
 
   Graph& graph_;

@@ -87,7 +87,8 @@ class ParserRefitter : public nvonnxparser::IParserRefitter {
   }
 
   /// Whether `work` succeeds. If not, its failure is among the errors.
-  bool step(const std::function<void()>& work, const char* method = __builtin_FUNCTION()) noexcept {
+  template <class Work>
+  bool step(const Work& work, const char* method = __builtin_FUNCTION()) noexcept {
     const auto result = capture([&] { return work(), true; });
     if (result) return true;
     reporter_.report(method, result.error());

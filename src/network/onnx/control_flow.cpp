@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "network/assumption.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -179,7 +180,12 @@ Operands lower_if(const Call& c) {
   if (!std::equal(a.begin(), a.end(), b.begin(), have_one_rank)) {
     if (const auto taken = c.region().decide(c.dim(0))) return inline_branch(c, *taken);
     // PyTorch exports squeeze(axis) so: the first branch is for the size of 1 that was meant.
-    if (test) return assume_branch(c, true, "a size that changes within a run would change a rank");
+    if (test) {
+      require_for_rank(c.graph(), c.dim(0),
+                       "its branches give different ranks, and here only the first can be taken; "
+                       "see the limits in docs/operators.md");
+      return inline_branch(c, true);
+    }
   }
   return add_branch(c, sizes, first, second);
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "network/assumption.h"
 #include "network/onnx/axes.h"
 #include "network/operators.h"
 
@@ -60,22 +61,48 @@ Value lower_flatten(const Call& c) {
   return reshape(x, {volume_between(x, 0, axis), volume_between(x, axis, x.rank())});
 }
 
+/// The first `rank` sizes that are not 1.
+Shape sizes_other_than_one(const Shape& shape, int64_t rank) {
+  Shape result(rank, 0);
+  Dim kept = 0;
+  for (const Dim& size : shape) {
+    const Dim is_kept = 1 - equal(size, 1);
+    for (int64_t i = 0; i < rank; ++i) {
+      result[i] = max(result[i], min(equal(kept, i), is_kept) * size);
+    }
+    kept = kept + is_kept;
+  }
+  return result;
+}
+
+/// There is one case for each number of sizes that are 1.
+Shape squeezed(const Call& c, Shape shape) {
+  std::erase(shape, Dim(1));
+  Dim ones = 0;
+  Shape never_one;
+  for (const Dim& size : shape) {
+    ones = ones + equal(size, 1);
+    if (equal(size, 1) == 0) never_one.push_back(size);
+  }
+  const int64_t most = std::ssize(shape) - std::ssize(never_one);
+  for (int64_t count = 0; count < most; ++count) {
+    const std::optional<bool> fits = c.region().decide(equal(ones, count));
+    if (!fits) {
+      require_for_rank(c.graph(), equal(ones, count),
+                       "a dynamic size is 1, but here the rank cannot change; name the axes in the "
+                       "model, or see the limits in docs/operators.md");
+    }
+    if (fits == false) continue;
+    return count == 0 ? shape : sizes_other_than_one(shape, std::ssize(shape) - count);
+  }
+  return never_one;
+}
+
 Value lower_squeeze(const Call& c) {
   const Value x = c[0];
   const std::optional<Dims> axes = c.find_dims("axes", 1);
   if (axes && !axes->empty()) return reshape(x, without_axes(c.graph(), x.shape(), *axes));
-  Shape shape;
-  for (const Dim& size : x.shape()) {
-    const std::optional<bool> is_one = c.region().decide(equal(size, 1));
-    if (!is_one) {
-      c.graph().require(1 - equal(size, 1),
-                        "a size that changes within a run is {}, so a Squeeze without axes would "
-                        "change the rank; name the axes in the model",
-                        {size});
-    }
-    if (is_one != true) shape.push_back(size);
-  }
-  return reshape(x, shape);
+  return reshape(x, squeezed(c, x.shape()));
 }
 
 Value lower_unsqueeze(const Call& c) {
