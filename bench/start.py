@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import tensorkiln
 
+import tensorkiln
 from bench import report
 from bench.steps import PACKAGE, StepError, Steps
 

@@ -17,5 +17,5 @@ using IErrorRecorder = v_1_0::IErrorRecorder;
 #endif
 
 static_assert(sizeof(nvinfer1::Dims) == 72 && sizeof(nvinfer1::Dims4) == 72, "");
-static_assert(sizeof(nvinfer1::IRuntime) == 4 * sizeof(void*), "a vtable and three reserved words");
+static_assert(sizeof(nvinfer1::IRuntime) == 7 * sizeof(void*), "a vtable and six reserved words");
 static_assert(sizeof(nvinfer1::ILogger) == sizeof(void*), "");
