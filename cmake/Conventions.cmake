@@ -29,7 +29,7 @@ endif()
 find_package(Threads REQUIRED)
 
 # Parsing the standard headers is half the time of a typical file. Precompiling them takes as long as
-# it saves on four files. clang-tidy reads each file without them, and so finds a missing include.
+# it saves on four files.
 function(kiln_precompile target)
   get_target_property(sources ${target} SOURCES)
   list(LENGTH sources count)

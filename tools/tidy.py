@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -16,6 +17,11 @@ from pathlib import Path
 
 HEADER_LINE = re.compile(r"^\.+ (.+)\n", re.MULTILINE)  # As -H prints each included file.
 PRECOMPILED = re.compile(r" -Winvalid-pch| -include \S*cmake_pch\.hxx")  # Clang cannot read GCC's.
+DEFINED_NAME = re.compile(
+    r"^(?!namespace)\w[\w:<>,*& ]*?[ *&](\w+)(?: final)? ?[({=:][^:]", re.MULTILINE
+)
+BATCH = 8
+SETTINGS = Path(__file__).resolve().parents[1] / ".clang-tidy"
 
 
 @functools.cache
@@ -27,6 +33,7 @@ def digest(file: Path) -> str:
 class Source:
     file: Path
     directory: Path
+    flags: str
     # Named for the tool's version and the compile command. After a clean run it holds the digest
     # of every file that was read.
     record: Path
@@ -38,19 +45,46 @@ class Source:
             return False
         return all(digest(Path(file)) == before for file, before in digests.items())
 
-    def check(self, clang_tidy: str, build: Path) -> str:
-        """The findings, or nothing."""
-        read = [self.file, *(folder / ".clang-tidy" for folder in self.file.parents)]
-        digests = {str(file): digest(file) for file in read}
-        extra = ["--extra-arg=-H", "--extra-arg=-Wno-unknown-warning-option"]
-        command = [clang_tidy, "--quiet", f"-p={build}/tidy", *extra, str(self.file)]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if done.returncode != 0:
-            said = done.stdout or HEADER_LINE.sub("", done.stderr)
-            return said or f"{self.file}: clang-tidy ended with status {done.returncode}\n"
-        headers = [self.directory / name for name in HEADER_LINE.findall(done.stderr)]
-        self.record.write_text(json.dumps(digests | {str(file): digest(file) for file in headers}))
-        return ""
+
+def check(batch: list[Source], clang_tidy: str) -> str:
+    """The findings, or nothing. A batch that fails may only have names that clash, so its files
+    are then checked one by one."""
+    *others, last = batch
+    read = [SETTINGS, *(source.file for source in batch)]
+    digests = {str(file): digest(file) for file in read}
+    unit = last.record.with_suffix(".cpp") if others else last.file
+    if others:
+        unit.write_text("".join(f'#include "{source.file}"\n' for source in batch))
+    flags = [*shlex.split(last.flags)[1:], "-H", "-Wno-unknown-warning-option"]
+    command = [clang_tidy, "--quiet", f"--config-file={SETTINGS}", str(unit), "--", *flags]
+    done = subprocess.run(
+        command, cwd=last.directory, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode != 0 and others:
+        return "".join(check([source], clang_tidy) for source in batch)
+    if done.returncode != 0:
+        said = done.stdout or HEADER_LINE.sub("", done.stderr)
+        return said or f"{last.file}: clang-tidy ended with status {done.returncode}\n"
+    headers = [last.directory / name for name in HEADER_LINE.findall(done.stderr)]
+    for source in batch:
+        source.record.write_text(json.dumps(digests | {str(h): digest(h) for h in headers}))
+    return ""
+
+
+def batches(changed: list[Source]) -> list[list[Source]]:
+    """Most of a file's time goes to the standard headers, so files with the same flags, and with no
+    defined name in common, are read as one."""
+    found: list[tuple[list[Source], set[str]]] = []
+    for source in changed:
+        names = set(DEFINED_NAME.findall(source.file.read_text()))
+        for batch, taken in found:
+            if len(batch) < BATCH and batch[0].flags == source.flags and not names & taken:
+                batch.append(source)
+                taken |= names
+                break
+        else:
+            found.append(([source], names))
+    return [batch for batch, _ in found]
 
 
 def sources(clang_tidy: str, build: Path, wanted: list[Path]) -> list[Source]:
@@ -64,8 +98,8 @@ def sources(clang_tidy: str, build: Path, wanted: list[Path]) -> list[Source]:
         file = Path(entry["file"]).resolve()
         if not file.is_relative_to(build) and any(map(file.is_relative_to, wanted)):
             key = hashlib.sha256((version + entry["command"]).encode()).hexdigest()
-            found[file] = Source(file, Path(entry["directory"]), records / key)
-    (records / "compile_commands.json").write_text(json.dumps(entries))
+            flags = entry["command"].partition(" -o ")[0]
+            found[file] = Source(file, Path(entry["directory"]), flags, records / key)
     return list(found.values())
 
 
@@ -79,9 +113,10 @@ def main(clang_tidy: str, build_folder: str, *paths: str) -> int:
     failures = 0
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
-        for check in as_completed(pool.submit(s.check, clang_tidy, build) for s in changed):
-            print(check.result(), end="", flush=True)
-            failures += bool(check.result())
+        runs = [pool.submit(check, batch, clang_tidy) for batch in batches(changed)]
+        for run in as_completed(runs):
+            print(run.result(), end="", flush=True)
+            failures += bool(run.result())
     finally:
         pool.shutdown(cancel_futures=True)  # After an interrupt, start nothing more.
     return 1 if failures else 0

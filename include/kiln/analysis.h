@@ -24,7 +24,7 @@ struct Sample {
 /// that only one side has makes both errors infinite, as does another shape.
 struct OutputError {
   std::string name;
-  double relative = 0;  ///< The L2 norm of the difference, over that of the reference.
+  double relative = 0;  ///< As docs/precision.md defines it: for floats, the relative L2 error.
   double absolute = 0;  ///< The largest difference of an element.
   double cosine = 1;
   int64_t overflows = 0;  ///< In all samples: NaNs and infinities where the reference has none.

@@ -1,4 +1,4 @@
-kiln_library(cpu HOT LINKS kiln_eval kiln_plan)
+kiln_library(cpu HOT LINKS kiln_runtime)
 target_compile_options(kiln_cpu PRIVATE -fopenmp-simd $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 # Nothing reads errno or the floating-point flags, and keeping them would stop vectorization.
 set_source_files_properties(vector_math.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON

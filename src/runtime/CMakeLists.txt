@@ -1,1 +1,1 @@
-kiln_library(runtime LINKS kiln_format)
+kiln_library(runtime LINKS kiln_eval kiln_format kiln_plan)

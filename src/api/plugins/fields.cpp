@@ -124,7 +124,7 @@ Fields Fields::of_node(const NetworkAttributes& attributes,
       fields.add(name, kind, kind == Kind::kUNKNOWN ? std::ssize(tensor.bytes()) : tensor.size(),
                  tensor.bytes());
     } else if (text != nullptr || texts != nullptr) {
-      const std::string all = text != nullptr ? *text : join(*texts, std::string_view("", 1));
+      const std::string all = text != nullptr ? *text : join(*texts, std::string(1, '\0'));
       fields.add(name, Kind::kCHAR, std::ssize(all), Bytes::borrow(all.data(), all.size()));
     } else {
       fail(Fault::invalid_model, "attribute '{}' is of a kind that no plugin can be given", name);
