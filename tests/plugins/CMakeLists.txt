@@ -13,6 +13,6 @@ target_link_libraries(rotate_plugin PRIVATE tensorkiln ${CMAKE_DL_LIBS})
 
 add_dependencies(test_plugins kiln_emulator_stand_in soft_clip rotate_plugin)
 target_compile_definitions(test_plugins PRIVATE
-                           SOFT_CLIP_LIBRARY="$<TARGET_FILE:soft_clip>"
-                           ROTATE_LIBRARY="$<TARGET_FILE:rotate_plugin>"
-                           KILN_LIBRARY="$<TARGET_FILE:tensorkiln>")
+                           SOFT_CLIP_LIBRARY="$<TARGET_FILE_NAME:soft_clip>"
+                           ROTATE_LIBRARY="$<TARGET_FILE_NAME:rotate_plugin>"
+                           KILN_LIBRARY="$<TARGET_FILE_NAME:tensorkiln>")

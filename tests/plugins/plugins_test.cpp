@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 #include <map>
 #include <set>
 
@@ -377,27 +378,32 @@ TEST_F(Plugins, ShareAResourceUntilTheLastLetsGo) {
   EXPECT_TRUE(logged({"no resource 'table'"}));
 }
 
+/// Found from this program, since a build may be moved to another machine.
+std::filesystem::path built(const char* library) {
+  return std::filesystem::canonical("/proc/self/exe").parent_path() / "../lib" / library;
+}
+
 TEST_F(Plugins, ComeAndGoWithTheirLibrary) {
   IPluginRegistry& registry = builder->getPluginRegistry();
-  void* const handle = registry.loadLibrary(SOFT_CLIP_LIBRARY);
+  void* const handle = registry.loadLibrary(built(SOFT_CLIP_LIBRARY).c_str());
   EXPECT_NE(registry.getCreator("SoftClip", "1", KILN_HOST_NAMESPACE), nullptr);
-  EXPECT_EQ(registry.loadLibrary(SOFT_CLIP_LIBRARY), nullptr);
+  EXPECT_EQ(registry.loadLibrary(built(SOFT_CLIP_LIBRARY).c_str()), nullptr);
   EXPECT_TRUE(logged({"already registered"}));
   registry.deregisterLibrary(handle);
   EXPECT_EQ(registry.getCreator("SoftClip", "1", KILN_HOST_NAMESPACE), nullptr);
   EXPECT_EQ(registry.loadLibrary("/no/such.so"), nullptr);
   EXPECT_TRUE(logged({"/no/such.so"}));
-  EXPECT_EQ(registry.loadLibrary(KILN_LIBRARY), nullptr);
+  EXPECT_EQ(registry.loadLibrary(built(KILN_LIBRARY).c_str()), nullptr);
   EXPECT_TRUE(logged({"gives no plugins"}));
 }
 
 TEST_F(Plugins, TravelInAnEngineAndLoadOnlyWhereAllowed) {
-  ASSERT_NE(builder->getPluginRegistry().loadLibrary(ROTATE_LIBRARY), nullptr);
+  ASSERT_NE(builder->getPluginRegistry().loadLibrary(built(ROTATE_LIBRARY).c_str()), nullptr);
   EXPECT_EQ(getPluginRegistry()->getCreator("Turn", "1"), nullptr);
   ASSERT_TRUE(parse(around("Turn")));
   // Bytes that were loaded once need no file again, so each plan gets others.
   const auto carrying = [&](const std::string& tail) {
-    std::ifstream library(ROTATE_LIBRARY, std::ios::binary);
+    std::ifstream library(built(ROTATE_LIBRARY), std::ios::binary);
     const TemporaryFile copy(std::string(std::istreambuf_iterator<char>(library), {}) + tail);
     const char* const path = copy.path().c_str();
     config->setPluginsToSerialize(&path, 1);
@@ -445,7 +451,7 @@ TEST_F(Runtime, LendsItsLoggerToTheProcess) {
 TEST_F(Runtime, LoadsAnotherFromALibrary) {
   EXPECT_EQ(runtime->loadRuntime("libm.so.6"), nullptr);
   EXPECT_TRUE(logged({"not a Tensorkiln library"}));
-  runtime = own(runtime->loadRuntime(KILN_LIBRARY));
+  runtime = own(runtime->loadRuntime(built(KILN_LIBRARY).c_str()));
   ASSERT_EQ(runtime->getLogger(), &logger);
   load(dense_model());
   EXPECT_EQ(run(*context, kDenseInput), kDenseOutput);
