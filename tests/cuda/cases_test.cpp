@@ -175,6 +175,9 @@ std::vector<Case> make_cases() {
          const Value x = s.input({2, s.size(300)}, f32);
          s.output(sort(x, true, 7));
          s.output(sort(x, false, x.dim(1)));
+         for (const int64_t length : {1, 2, 3, 256, 257, 258}) {
+           s.output(sort(s.input({1, s.size(length)}, f32), true, length));
+         }
          s.output(arg_reduce(Reduction::max, x, 1, true));
          s.output(scan(Reduction::sum, x, 1));
          s.output(compact(s.input({600}, boolean), 400));

@@ -74,17 +74,21 @@ KILN_INLINE void sort(const K& k) {
   const auto less = [](T a, T b) { return a < b || (is_nan(b) && !is_nan(a)); };
   const T own = k.x(row, i)[0];
 
-  // Starting at the element itself spreads the warps' reads over the row.
+  // It looks both ways from the element, around the row's ends. That spreads the warps' reads, and
+  // finds the predecessors at once in a row that is tied or in either order.
   Index rank = 0;
-  for (Index start = 0; start < k.length() && rank < k.count(); start += 32 * kBatch) {
+  for (Index start = 1; 2 * start <= k.length() && rank < k.count(); start += 16 * kBatch) {
     Index ahead = 0;
     KILN_UNROLL for (int u = 0; u < kBatch; ++u) {
-      const Index step = start + u * 32 + threadIdx.x % 32;
-      const Index j = i + step - (i + step >= k.length() ? k.length() : 0);
-      const T other = k.x(row, j, step < k.length())[0];
+      const int backward = u % 2;
+      const Index distance = start + u / 2 * 32 + threadIdx.x % 32;
+      const bool is_new = 2 * distance + backward <= k.length();
+      Index j = i + (backward ? k.length() - distance : distance);
+      if (j >= k.length()) j -= k.length();
+      const T other = k.x(row, j, is_new)[0];
       const T a = K::kDescending ? own : other;
       const T b = K::kDescending ? other : own;
-      ahead += step < k.length() && (less(a, b) || (j < i && !less(b, a)));
+      ahead += is_new && (less(a, b) || (j < i && !less(b, a)));
     }
     rank += reduce_one_among<Reduction::sum, K::kThreads, 32>(ahead);
   }
