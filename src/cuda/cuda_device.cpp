@@ -10,13 +10,17 @@ namespace cuda {
 namespace {
 
 Environment open_environment(std::optional<int> ordinal, const DeviceOptions& options) {
-  Environment environment{open_gpu(ordinal), options};
+  const std::shared_ptr<const Gpu> whole = open_gpu(ordinal);
+  Environment environment{with_shared_limit(*whole, options.shared_limit), options};
   compiler();  // Without one the device is of no use, and `auto` must know that now.
   if (!options.allocator) {
     environment.options.allocator = [gpu = environment.gpu](size_t size) {
       return allocate(gpu, size);
     };
   }
+  // The libraries do not say how much shared memory their kernels take.
+  if (environment.gpu->shared_per_block < whole->shared_per_block)
+    environment.options.cublas = environment.options.cudnn = false;
   const char* overlap = std::getenv("KILN_OVERLAP");
   environment.overlap =
       environment.gpu->capability >= 90 && (overlap == nullptr || std::string_view(overlap) != "0");

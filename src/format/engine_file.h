@@ -22,6 +22,9 @@ enum class RefitMode : uint8_t {
   individual,  ///< Those that the network marks.
 };
 
+/// Every layer has a kernel that fits this limit on shared memory.
+constexpr size_t kLeastSharedLimit = 48 << 10;
+
 /// The choices of a build that an engine remembers.
 struct EngineSettings {
   /// float16 or bfloat16 lowers the float32 work that is safe to lower.
@@ -31,6 +34,7 @@ struct EngineSettings {
   bool cublas = true;
   bool cudnn = true;
   size_t workspace_limit = SIZE_MAX;  ///< The most scratch memory that a tactic may take.
+  size_t shared_limit = SIZE_MAX;     ///< On the shared memory of a block, the driver's included.
   int profiling_verbosity = 0;        ///< The value of `nvinfer1::ProfilingVerbosity`.
   int max_aux_streams = 0;
   int max_tactics = 0;    ///< The most that are timed for one layer. 0 leaves it to the level.

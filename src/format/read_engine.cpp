@@ -57,22 +57,24 @@ class GraphReader {
     read_graph(*engine.graph(), *graph);
 
     const stored::Settings& settings = *engine.settings();
-    EngineFile file{.name = text(engine.name()),
-                    .settings = {.precision = read_dtype(settings.precision()),
-                                 .optimization_level = settings.optimization_level(),
-                                 .tf32 = settings.tf32(),
-                                 .cublas = settings.cublas(),
-                                 .cudnn = settings.cudnn(),
-                                 .workspace_limit = settings.workspace_limit(),
-                                 .profiling_verbosity = settings.profiling_verbosity(),
-                                 .max_aux_streams = settings.max_aux_streams(),
-                                 .max_tactics = settings.max_tactics(),
-                                 .tactics = read_tactics(settings),
-                                 .refit = read_refit_mode(settings),
-                                 .strip = settings.strip(),
-                                 .weight_streaming = settings.weight_streaming()},
-                    .graph = graph,
-                    .refit = refit_};
+    EngineFile file{
+        .name = text(engine.name()),
+        .settings = {.precision = read_dtype(settings.precision()),
+                     .optimization_level = settings.optimization_level(),
+                     .tf32 = settings.tf32(),
+                     .cublas = settings.cublas(),
+                     .cudnn = settings.cudnn(),
+                     .workspace_limit = settings.workspace_limit(),
+                     .shared_limit = std::max<size_t>(settings.shared_limit(), kLeastSharedLimit),
+                     .profiling_verbosity = settings.profiling_verbosity(),
+                     .max_aux_streams = settings.max_aux_streams(),
+                     .max_tactics = settings.max_tactics(),
+                     .tactics = read_tactics(settings),
+                     .refit = read_refit_mode(settings),
+                     .strip = settings.strip(),
+                     .weight_streaming = settings.weight_streaming()},
+        .graph = graph,
+        .refit = refit_};
     if (engine.aliases() != nullptr) {
       for (const stored::Alias* alias : *engine.aliases()) {
         file.aliases[text(alias->output())] = text(alias->input());

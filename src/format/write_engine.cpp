@@ -92,7 +92,7 @@ class GraphWriter {
         out_, word(to_string(chosen.precision)), chosen.optimization_level, chosen.tf32,
         chosen.cublas, chosen.cudnn, chosen.workspace_limit, chosen.profiling_verbosity,
         chosen.max_aux_streams, chosen.max_tactics, tactics, static_cast<uint8_t>(chosen.refit),
-        chosen.strip, chosen.weight_streaming);
+        chosen.strip, chosen.weight_streaming, chosen.shared_limit);
     const auto name = out_.CreateString(file.name);
     const auto expressions = out_.CreateVector(expressions_);
     const auto sources = out_.CreateVector(sources_);

@@ -33,6 +33,7 @@ struct DeviceOptions {
   bool cublas = true;
   bool cudnn = true;
   size_t workspace_limit = SIZE_MAX;  ///< A tactic that needs more scratch memory does not compete.
+  size_t shared_limit = SIZE_MAX;     ///< Nor does one that needs more shared memory for a block.
   int max_aux_streams = 0;            ///< Beside the caller's, for layers that are independent.
   int tuning_level = 3;               ///< From 0, which times nothing, to 5, which times all.
   int max_tactics = 0;                ///< Timed for one layer. 0 leaves it to the level.

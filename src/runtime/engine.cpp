@@ -13,6 +13,7 @@ DeviceOptions device_options(const EngineSettings& settings, DeviceOptions optio
   options.cublas = options.cublas && settings.cublas;
   options.cudnn = options.cudnn && settings.cudnn;
   options.workspace_limit = std::min<size_t>(options.workspace_limit, settings.workspace_limit);
+  options.shared_limit = settings.shared_limit;
   // Streamed weights pass through one scratch memory, in the order of the layers.
   options.max_aux_streams = settings.weight_streaming ? 0 : settings.max_aux_streams;
   options.tuning_level = settings.optimization_level;

@@ -32,6 +32,8 @@ TEST_F(Config, RefusesWhatNoEngineHereCanDo) {
   EXPECT_TRUE(refuses("Windows"));
   config->setPreviewFeature(PreviewFeature::kMULTIDEVICE_RUNTIME_10_16, true);
   EXPECT_TRUE(refuses("one GPU"));
+  config->setMemoryPoolLimit(MemoryPoolType::kTACTIC_SHARED_MEMORY, 32 << 10);
+  EXPECT_TRUE(refuses("kTACTIC_SHARED_MEMORY is limited to 32768"));
 
   const ILayer* const layer = network->getLayer(0);
   EXPECT_FALSE(config->canRunOnDLA(layer));

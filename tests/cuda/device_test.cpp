@@ -200,6 +200,39 @@ TEST_P(CudaDevice, WideIndicesGiveTheSameResults) {
   }
 }
 
+TEST_P(CudaDevice, NoCandidateExceedsALimitOnSharedMemory) {
+  constexpr int kLimit = 48 << 10;
+  // Making a tactic compiles nothing, so any machine can make Hopper's.
+  Gpu hopper = *gpu;
+  hopper.capability = 90;
+  hopper.multiprocessors = 132;
+  hopper.shared_per_block = 227 << 10;
+  hopper.shared_per_multiprocessor = 228 << 10;
+  const auto most_shared = [&](size_t limit) {
+    const Environment environment{with_shared_limit(hopper, limit),
+                                  {.allocator = [&](size_t size) { return allocate(gpu, size); }}};
+    int most = 0;
+    for (const Case& test : cases()) {
+      const Sample sample = sample_of(test.name);
+      Weights weights(environment);
+      const CudaModule module(environment, weights, *sample.graph);
+      const Setting setting = module.setting(module.extend(sample.bindings));
+      for (const Group& group : module.plan().groups) {
+        const Step step{module.plan(), group, setting};
+        if (step.is_empty()) continue;
+        const Candidates list = candidates(step);
+        EXPECT_FALSE(list.empty()) << test.name;
+        for (const Candidate& candidate : list) {
+          for (const Launch& launch : candidate.make()) most = std::max(most, launch.shared_size);
+        }
+      }
+    }
+    return most;
+  };
+  EXPECT_GT(most_shared(SIZE_MAX), 4 * kLimit);
+  EXPECT_LE(most_shared(kLimit) + 1024, kLimit);
+}
+
 TEST_P(CudaDevice, TensorsMayHaveMoreThanTwoBillionElements) {
   if (GetParam() == Target::emulator) GTEST_SKIP() << "too slow for the emulator";
   constexpr int64_t kRows = 65540;

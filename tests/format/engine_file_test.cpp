@@ -54,6 +54,7 @@ EngineFile sample() {
                        .tf32 = false,
                        .cudnn = false,
                        .workspace_limit = 1 << 20,
+                       .shared_limit = 50'000,
                        .profiling_verbosity = 2},
           .graph = graph,
           .profiles = {profile, profile}};

@@ -2,6 +2,7 @@
 
 #include "api/plugins/loggers.h"
 #include "api/plugins/registry.h"
+#include "api/tensorrt/build_request.h"
 #include "api/tensorrt/builder_config.h"
 #include "api/tensorrt/calibration.h"
 #include "api/tensorrt/engine.h"

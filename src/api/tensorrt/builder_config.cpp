@@ -1,12 +1,7 @@
 #include "api/tensorrt/builder_config.h"
 
-#include <algorithm>
-#include <array>
-#include <map>
 #include <mutex>
 
-#include "api/tensorrt/arguments.h"
-#include "api/tensorrt/optimization_profile.h"
 #include "api/tensorrt/timing_cache.h"
 
 namespace tk::api {
@@ -14,138 +9,7 @@ namespace {
 
 using nv::BuilderFlag;
 
-constexpr size_t kNoLimit = SIZE_MAX;
-constexpr nv::TacticSources kAllSources = (1U << nv::EnumMax<nv::TacticSource>()) - 1;
 constexpr int kMaxComputeCapabilities = 1024;
-
-struct Settings {
-  nv::BuilderFlags flags = bits(BuilderFlag::kTF32);
-  std::vector<std::shared_ptr<const ProfileAdapter>> profiles;
-  std::array<size_t, nv::EnumMax<nv::MemoryPoolType>()> pool_limits = {kNoLimit, 0,       0, 0,
-                                                                       kNoLimit, kNoLimit};
-  nv::TacticSources sources = kAllSources;
-  int32_t optimization_level = 3;
-  nv::ProfilingVerbosity verbosity = nv::ProfilingVerbosity::kLAYER_NAMES_ONLY;
-  nv::IProgressMonitor* monitor = nullptr;
-  nv::EngineCapability capability = nv::EngineCapability::kSTANDARD;
-  nv::DeviceType device_type = nv::DeviceType::kGPU;
-  int32_t dla_core = -1;
-  std::map<const nv::ILayer*, nv::DeviceType> layer_device_types;
-  nv::RuntimePlatform platform = nv::RuntimePlatform::kSAME_AS_BUILD;
-  uint32_t previews = bits(nv::PreviewFeature::kPROFILE_SHARING_0806);
-  int32_t max_aux_streams = -1;
-  int32_t max_tactics = -1;
-  const nv::ITimingCache* timing_cache = nullptr;
-  std::shared_ptr<RuntimeCache> timings;  ///< Outlive their handle, should the caller delete that.
-  std::vector<std::string> plugin_libraries;
-  nv::IInt8Calibrator* calibrator = nullptr;
-  std::shared_ptr<const ProfileAdapter> calibration_profile;
-
-  // Hints that mean nothing here.
-  nv::QuantizationFlags quantization_flags = 0;
-  nv::TilingOptimizationLevel tiling = nv::TilingOptimizationLevel::kNONE;
-  int64_t tiling_limit = -1;
-  int32_t timing_iterations = 1;
-  cudaStream_t profile_stream = nullptr;
-  nv::HardwareCompatibilityLevel compatibility = nv::HardwareCompatibilityLevel::kNONE;
-  std::vector<nv::ComputeCapability> compute_capabilities;
-
-  size_t& limit(nv::MemoryPoolType pool) {
-    return pool_limits[static_cast<size_t>(checked_enum(pool))];
-  }
-};
-
-/// A flag that promises something we do not deliver.
-struct UnmetFlag {
-  BuilderFlag flag;
-  const char* name;
-  bool refuse;  ///< Otherwise the engine still serves its purpose, and a warning will do.
-  const char* reason;
-};
-
-constexpr const char* kNoCalibration = "only a model's own Q/DQ nodes quantize it";
-constexpr auto kUnmetFlags = std::to_array<UnmetFlag>({
-    {BuilderFlag::kSAFETY_SCOPE, "kSAFETY_SCOPE", true, "there is no safety runtime"},
-    {BuilderFlag::kINT4, "kINT4", false, kNoCalibration},
-    {BuilderFlag::kFP8, "kFP8", false, kNoCalibration},
-    {BuilderFlag::kFP4, "kFP4", false, kNoCalibration},
-    {BuilderFlag::kSTRICT_NANS, "kSTRICT_NANS", false, "it changes no rewrite and no kernel"},
-    {BuilderFlag::kDISTRIBUTIVE_INDEPENDENCE, "kDISTRIBUTIVE_INDEPENDENCE", false,
-     "it changes no kernel"},
-});
-
-void check_support(Settings& settings, const Log& log) {
-  const auto is_on_dla = [](const auto& entry) { return entry.second == nv::DeviceType::kDLA; };
-  if (settings.device_type == nv::DeviceType::kDLA || settings.dla_core >= 0 ||
-      std::ranges::any_of(settings.layer_device_types, is_on_dla) ||
-      settings.capability == nv::EngineCapability::kDLA_STANDALONE) {
-    fail(Fault::unsupported, "the config asks for DLA, and there is none; build for the GPU");
-  }
-  if (settings.capability == nv::EngineCapability::kSAFETY) {
-    fail(Fault::unsupported, "there is no safety runtime; use EngineCapability::kSTANDARD");
-  }
-  if (settings.platform != nv::RuntimePlatform::kSAME_AS_BUILD) {
-    fail(Fault::unsupported,
-         "Tensorkiln does not run on Windows; use RuntimePlatform::kSAME_AS_BUILD");
-  }
-  if (settings.previews & bits(nv::PreviewFeature::kMULTIDEVICE_RUNTIME_10_16)) {
-    fail(Fault::unsupported, "an engine runs on one GPU; turn off kMULTIDEVICE_RUNTIME_10_16");
-  }
-  for (const auto& [flag, name, refuse, reason] : kUnmetFlags) {
-    if (!(settings.flags & bits(flag))) continue;
-    if (refuse) fail(Fault::unsupported, "BuilderFlag::{} is set, but {}; clear it", name, reason);
-    log(Severity::warning, str("BuilderFlag::{} has no effect: {}", name, reason));
-  }
-  if (settings.limit(nv::MemoryPoolType::kTACTIC_SHARED_MEMORY) != kNoLimit) {
-    log(Severity::warning, "the limit on kTACTIC_SHARED_MEMORY has no effect");
-  }
-}
-
-RefitMode refit_mode(nv::BuilderFlags flags) {
-  using enum BuilderFlag;
-  if (flags & bits(kREFIT_INDIVIDUAL)) {
-    if (!(flags & bits(kREFIT, kREFIT_IDENTICAL))) return RefitMode::individual;
-    fail(Fault::invalid_argument, "kREFIT_INDIVIDUAL excludes kREFIT and kREFIT_IDENTICAL");
-  }
-  if (flags & bits(kREFIT)) return RefitMode::all;
-  return flags & bits(kREFIT_IDENTICAL, kSTRIP_PLAN) ? RefitMode::identical : RefitMode::none;
-}
-
-EngineSettings engine_settings(Settings& settings) {
-  EngineSettings engine;
-  // With both flags TensorRT may pick either; float16 is the more accurate.
-  if (settings.flags & bits(BuilderFlag::kBF16)) engine.precision = DType::bf16;
-  if (settings.flags & bits(BuilderFlag::kFP16)) engine.precision = DType::f16;
-  engine.optimization_level = std::min(settings.optimization_level, 5);
-  engine.tf32 = settings.flags & bits(BuilderFlag::kTF32);
-  engine.cublas = settings.sources & bits(nv::TacticSource::kCUBLAS, nv::TacticSource::kCUBLAS_LT);
-  engine.cudnn = settings.sources & bits(nv::TacticSource::kCUDNN);
-  engine.workspace_limit = settings.limit(nv::MemoryPoolType::kWORKSPACE);
-  engine.profiling_verbosity = static_cast<int>(settings.verbosity);
-  engine.max_tactics = std::max(settings.max_tactics, 0);
-  engine.max_aux_streams = std::max(settings.max_aux_streams, 0);
-  engine.refit = refit_mode(settings.flags);
-  engine.strip = settings.flags & bits(BuilderFlag::kSTRIP_PLAN);
-  engine.weight_streaming = settings.flags & bits(BuilderFlag::kWEIGHT_STREAMING);
-  return engine;
-}
-
-PrecisionConstraints constraints_of(nv::BuilderFlags flags) {
-  if (flags & bits(BuilderFlag::kOBEY_PRECISION_CONSTRAINTS)) return PrecisionConstraints::obey;
-  return flags & bits(BuilderFlag::kPREFER_PRECISION_CONSTRAINTS, BuilderFlag::kSTRICT_TYPES)
-             ? PrecisionConstraints::prefer
-             : PrecisionConstraints::ignore;
-}
-
-TimingRequest timing_request(const Settings& settings) {
-  if (settings.optimization_level == 0 ||
-      settings.flags & bits(BuilderFlag::kDISABLE_TIMING_CACHE)) {
-    return {};
-  }
-  return {.cache = settings.timings,
-          .keeps_kernels = !(settings.flags & bits(BuilderFlag::kDISABLE_COMPILATION_CACHE)),
-          .fails_on_miss = (settings.flags & bits(BuilderFlag::kERROR_ON_TIMING_CACHE_MISS)) != 0};
-}
 
 std::shared_ptr<const ProfileAdapter> checked_profile(const nv::IOptimizationProfile* profile) {
   if (!profile) fail(Fault::invalid_argument, "the profile is null");
@@ -163,7 +27,7 @@ class BuilderConfig final : public nv::IBuilderConfig {
  public:
   explicit BuilderConfig(const Reporter& creator) : reporter_(creator.follower("IBuilderConfig")) {}
 
-  Settings snapshot() const { return *locked(); }
+  ConfigSettings snapshot() const { return *locked(); }
 
   void setAvgTimingIterations(int32_t count) noexcept override {
     locked()->timing_iterations = count;
@@ -281,7 +145,7 @@ class BuilderConfig final : public nv::IBuilderConfig {
                              [&] { return compute_capability(*locked(), index); });
   }
 
-  void reset() noexcept override { *locked() = Settings(); }
+  void reset() noexcept override { *locked() = ConfigSettings(); }
 
   nv::ITimingCache* createTimingCache(const void* blob, size_t size) const noexcept override {
     return reporter_.attempt(nullptr, [&] { return new_timing_cache(blob, size, reporter_); });
@@ -411,9 +275,9 @@ class BuilderConfig final : public nv::IBuilderConfig {
   /// The settings, for as long as this holds their lock.
   struct Locked {
     std::unique_lock<std::mutex> lock;
-    Settings& settings;
-    Settings* operator->() const { return &settings; }
-    Settings& operator*() const { return settings; }
+    ConfigSettings& settings;
+    ConfigSettings* operator->() const { return &settings; }
+    ConfigSettings& operator*() const { return settings; }
   };
   Locked locked() const { return {std::unique_lock(mutex_), settings_}; }
 
@@ -423,14 +287,14 @@ class BuilderConfig final : public nv::IBuilderConfig {
     mask = is_set ? mask | bit : mask & ~bit;
   }
 
-  static nv::ComputeCapability& compute_capability(Settings& settings, int32_t index) {
+  static nv::ComputeCapability& compute_capability(ConfigSettings& settings, int32_t index) {
     auto& all = settings.compute_capabilities;
     return all[checked_index(index, all.size(), "compute capability")];
   }
 
   Reporter reporter_;
   mutable std::mutex mutex_;
-  mutable Settings settings_;
+  mutable ConfigSettings settings_;
 };
 
 }  // namespace
@@ -439,24 +303,8 @@ nv::IBuilderConfig* new_builder_config(const Reporter& creator) {
   return new BuilderConfig(creator);
 }
 
-BuildRequest build_request(const nv::IBuilderConfig& config, const Log& log) {
-  Settings settings = static_cast<const BuilderConfig&>(config).snapshot();
-  check_support(settings, log);
-  BuildRequest request{.config = {.settings = engine_settings(settings), .log = log},
-                       .monitor = settings.monitor,
-                       .timing = timing_request(settings),
-                       .plugin_libraries = settings.plugin_libraries,
-                       .int8 = (settings.flags & bits(BuilderFlag::kINT8)) != 0,
-                       .calibrator = settings.calibrator};
-  request.config.constraints = constraints_of(settings.flags);
-  request.config.requires_bounded_memory =
-      settings.flags & bits(BuilderFlag::kREQUIRE_USER_ALLOCATION);
-  if (settings.calibration_profile)
-    request.calibration_profile = settings.calibration_profile->profile();
-  for (const auto& profile : settings.profiles) {
-    request.config.profiles.push_back(profile->profile());
-  }
-  return request;
+ConfigSettings settings_of(const nv::IBuilderConfig& config) {
+  return static_cast<const BuilderConfig&>(config).snapshot();
 }
 
 }  // namespace tk::api

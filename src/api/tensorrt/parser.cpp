@@ -6,7 +6,7 @@
 #include "api/model_source.h"
 #include "api/plugins/registry.h"
 #include "api/tensorrt/arguments.h"
-#include "api/tensorrt/builder_config.h"
+#include "api/tensorrt/build_request.h"
 #include "api/tensorrt/network.h"
 #include "api/tensorrt/parser_error.h"
 #include "kiln/trt/builder.h"

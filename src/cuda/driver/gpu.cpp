@@ -1,5 +1,6 @@
 #include "cuda/driver/gpu.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -65,6 +66,12 @@ std::shared_ptr<const Gpu> open_gpu(std::optional<int> ordinal) {
   // Never released: starting a context takes a good part of a second, and destroying it would take
   // with it the memory and streams that the caller has made in it meanwhile.
   KILN_CUDA(cuDevicePrimaryCtxRetain, &gpu.context, gpu.device);
+  return std::make_shared<const Gpu>(std::move(gpu));
+}
+
+std::shared_ptr<const Gpu> with_shared_limit(Gpu gpu, size_t limit) {
+  gpu.shared_per_block =
+      static_cast<int>(std::min<size_t>(gpu.shared_per_block, limit - kDriversSharedMemory));
   return std::make_shared<const Gpu>(std::move(gpu));
 }
 

@@ -9,6 +9,8 @@
 namespace tk::cuda {
 
 constexpr int kOldestCapability = 75;
+/// The bytes that the driver takes for each block, beside those of the kernel.
+constexpr int kDriversSharedMemory = 1024;
 
 /// A GPU, and the context in which we use it.
 struct Gpu {
@@ -28,6 +30,9 @@ struct Gpu {
 /// then the primary context, which then lives as long as the process. Fails with `Fault::device`
 /// and the reason if there is no such GPU or it is too old.
 std::shared_ptr<const Gpu> open_gpu(std::optional<int> ordinal = {});
+
+/// The same GPU, on which a block takes at most `limit` bytes of shared memory, the driver's too.
+std::shared_ptr<const Gpu> with_shared_limit(Gpu gpu, size_t limit);
 
 /// What to compile for: "sm_80", or "sm_90a" to have Hopper's own instructions.
 std::string architecture(const Gpu& gpu);

@@ -47,13 +47,15 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
     scratch += 4 * s.groups * 16 * 44 * 4;
   }
   const int stage_size = (s.tile_m + s.tile_n) * problem.row_size;
-  const int room = gpu.shared_per_multiprocessor / s.resident - 1024 - scratch;
+  const int room = std::min(gpu.shared_per_multiprocessor / s.resident - kDriversSharedMemory,
+                            gpu.shared_per_block) -
+                   scratch;
   const int64_t needed = ceil_div(problem.steps, s.splits) * ceil_div(tiles * s.splits, s.blocks);
   s.stages = static_cast<int>(std::min<int64_t>({room / stage_size, needed, 12}));
   s.shared_size = s.stages * stage_size + scratch;
   // If all of it fits in half a multiprocessor, the schedule with two residents is the same.
   if (s.resident == 1 && s.groups == 1 && s.sums() <= 96 && tiles * s.splits <= slots &&
-      s.shared_size + 1024 <= gpu.shared_per_multiprocessor / 2) {
+      s.shared_size + kDriversSharedMemory <= gpu.shared_per_multiprocessor / 2) {
     return false;
   }
   return s.stages >= std::min<int64_t>(needed, 3);
