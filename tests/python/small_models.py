@@ -16,7 +16,8 @@ def port(name, shape, element_type=TensorProto.FLOAT):
 
 def save_model(path, nodes, inputs, outputs, weights=()):
     graph = helper.make_graph(nodes, "test", inputs, outputs, weights)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), path)
+    opsets = [helper.make_opsetid("", 21)]
+    onnx.save(helper.make_model_gen_version(graph, opset_imports=opsets), path)
     return path
 
 

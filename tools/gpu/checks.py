@@ -73,7 +73,7 @@ def checks(logs: Path) -> dict[str, list[Job]]:
         "python": [pytest(name, "not cpu and not emulator") for name in PYTHON_TESTS],
         "conformance": [pytest("conformance", "cuda")],
         "sanitizer": [job for program in PROGRAMS for job in sanitized(program, 4)],
-        "stress": shards("test_stress", 4),
+        "stress": shards("test_stress", 1),  # It measures the whole GPU's memory.
         "parity": [python("tools.parity", "--seeded", "--device", "cuda")],
         "overhead": [python("bench.session_overhead")],
         "start": [python("bench.start")],
