@@ -76,6 +76,8 @@ class Chooser {
   }
   const std::vector<KeptRegion>& float32_regions() const { return float32_; }
   const std::vector<KeptRegion>& unquantized_regions() const { return unquantized_; }
+  /// Whether anything was kept for its error, rather than for its range.
+  bool needs_digits() const { return needs_digits_; }
 
  private:
   const Samples& samples() const { return reference_.samples(); }
@@ -84,13 +86,17 @@ class Chooser {
     OptimizeOptions options;
     options.precision = config_.settings.precision;
     options.level = config_.settings.optimization_level;
-    return sampled_.tested(engine_of(optimize(candidate, options)));
+    EngineFile file = engine_of(optimize(candidate, options));
+    file.settings.tf32 = false;  // Its error would be blamed on whichever part is reduced.
+    return sampled_.tested(std::move(file));
   }
 
   std::vector<KeptPart> search(const std::vector<double>& work, const Candidate& candidate,
-                               double tolerance) const {
-    return choose_kept_parts(work, candidate, reference_, kSamplesShare * tolerance,
-                             config_.progress);
+                               double tolerance) {
+    std::vector<KeptPart> kept =
+        choose_kept_parts(work, candidate, reference_, kSamplesShare * tolerance, config_.progress);
+    needs_digits_ |= !kept.empty();
+    return kept;
   }
 
   const Graph& graph_;
@@ -100,6 +106,7 @@ class Chooser {
   std::vector<KeptRegion> float32_;
   std::vector<Site> quantized_;
   std::vector<KeptRegion> unquantized_;
+  bool needs_digits_ = false;
 };
 
 /// Names the first products that a rank which depends on the inputs hides. Empty if there are none.
@@ -145,6 +152,7 @@ SampledBuild build_from_samples(const Network& network, BuildConfig config, cons
                                 const SampledConfig& sampled) {
   SampledBuild built;
   std::optional<Reference> reference;
+  bool needs_digits = false;
   config.adapt = [&](const Graph& graph, const LoweredTensors&) {
     std::vector<Site> sites;
     if (sampled.codes) sites = required_sites(graph, *sampled.codes, config.log);
@@ -164,14 +172,23 @@ SampledBuild build_from_samples(const Network& network, BuildConfig config, cons
     if (sampled.codes) chooser.choose_sites(std::move(sites), sampled.tolerance);
     built.float32_regions = chooser.float32_regions();
     built.unquantized_regions = chooser.unquantized_regions();
+    needs_digits = chooser.needs_digits();
     return chooser.chosen_graph();
   };
   built.engine = build_engine(network, config);
 
-  const EngineFile file = read_engine(built.engine);
+  EngineFile file = read_engine(built.engine);
   built.shares = work_shares(*file.graph, samples);
   built.output_names = reference->output_names();
   built.errors = reference->errors(sampled.tested(file));
+
+  // TF32 has the digits of float16, so on a GPU it would undo the choices.
+  const auto is_past = [&](const Difference& error) { return error.relative > sampled.tolerance; };
+  if (file.settings.tf32 && (needs_digits || std::ranges::any_of(built.errors, is_past))) {
+    file.settings.tf32 = false;
+    built.errors = reference->errors(sampled.tested(file));
+    built.engine = write_engine(std::move(file));
+  }
   return built;
 }
 

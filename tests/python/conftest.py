@@ -83,3 +83,11 @@ def device(request):
     if request.param == "cuda" and not has_gpu():
         pytest.skip("needs an NVIDIA GPU")
     return request.param
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """Is the GPU of the processes that the test starts."""
+    if not (ROOT / "build/emulator/libcuda.so.1").exists():
+        pytest.skip("needs the emulator, which ./dev test cpp builds")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(ROOT / "build/emulator"))

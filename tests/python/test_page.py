@@ -1,7 +1,6 @@
 """`kiln inspect --html` in headless Chromium, and `kiln bench --trace`."""
 
 import json
-import os
 import shutil
 from itertools import combinations, pairwise
 
@@ -9,7 +8,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from conftest import ROOT, has_gpu
+from conftest import has_gpu
 from onnx import helper, numpy_helper
 from playwright.sync_api import expect, sync_playwright
 
@@ -103,13 +102,10 @@ def layer_of(data, node):
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
-def test_work_edges_and_arena(draw, target):
-    environment = dict(os.environ)
+def test_work_edges_and_arena(request, draw, target):
     if target == "cuda" and not has_gpu():
-        if not (ROOT / "build/emulator/libcuda.so.1").exists():
-            pytest.skip("needs an NVIDIA GPU, or the emulator that ./dev test cpp builds")
-        environment["LD_LIBRARY_PATH"] = str(ROOT / "build/emulator")
-    _, data = draw(residual_model(), "--shape", "x=2x8x10x10", device=target, env=environment)
+        request.getfixturevalue("emulator")
+    _, data = draw(residual_model(), "--shape", "x=2x8x10x10", device=target)
     layers = data["layers"]
     stem, second = layer_of(data, "stem"), layer_of(data, HOSTILE)
     assert layers[stem]["flops"] == 2 * (2 * 16 * 10 * 10) * (8 * 3 * 3)

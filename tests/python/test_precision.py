@@ -1,6 +1,5 @@
 """`kiln compare` and `kiln build --samples`. Every expected value is ONNX Runtime's or NumPy's."""
 
-import os
 import re
 import zipfile
 
@@ -104,17 +103,13 @@ def test_compare_names_the_node_that_diverges_and_obeys_the_tolerance(kiln, devi
     assert "First to" not in kiln.succeed(*command, "--tolerance", error * 1.1)
 
 
-def test_compare_runs_cuda_against_the_cpu(kiln, tmp_path):
-    emulator = kiln.path.parents[1] / "emulator"
-    if not (emulator / "libcuda.so.1").exists():
-        pytest.skip("needs the emulator; run ./dev test cpp")
+def test_compare_runs_cuda_against_the_cpu(kiln, emulator, tmp_path):
     layers = Layers()
     model = layers.save(tmp_path, layers.dense("y", layers.feed_forward("x")))
     command = ["compare", model, "--device=cuda", "--no-tf32", *kiln.input_flags(rows(0))]
-    options = {"env": os.environ | {"LD_LIBRARY_PATH": str(emulator)}}
-    report = kiln.succeed(*command, "--tolerance=1e-5", **options)
+    report = kiln.succeed(*command, "--tolerance=1e-5")
     assert re.match(r"float32 on (?!CPU).* against float32 on CPU", report)
-    done = kiln.call(*command, "--fp16", **options)
+    done = kiln.call(*command, "--fp16")
     assert done.returncode == 1
     assert "First to overflow: node 'wo'" in done.stdout
 
@@ -147,6 +142,21 @@ def test_samples_mend_a_cancellation(kiln, device, tmp_path, samples, flag, dtyp
     assert built.error(rows(99, 40)) < tolerance
     assert "'left' (MatMul)" in built.report and "'right' (MatMul)" in built.report
     assert share(built.report, dtype) == 80
+
+
+@pytest.mark.parametrize("builder", ["cpu", "cuda"])
+def test_tf32_does_not_undo_the_mending(kiln, emulator, tmp_path, samples, builder):
+    built = Built(kiln, builder, models.diverging(tmp_path), samples, "--fp16")
+    assert share(built.report, "float16") == 80
+    built.device = "cuda"
+    assert built.error(rows(99, 40)) < 1e-2
+
+
+def test_tf32_is_given_up_where_it_alone_is_past_the_tolerance(kiln, emulator, tmp_path, samples):
+    layers = Layers()
+    gap = models.cancelling(layers, layers.dense("large", "x", 1e5))
+    built = Built(kiln, "cuda", layers.save(tmp_path, gap), samples, "--fp16")
+    assert built.error(rows(99, 40)) < 1e-2
 
 
 def test_samples_mend_the_inside_of_a_branch(kiln, device, tmp_path):

@@ -236,11 +236,9 @@ def test_cupy_arrays_give_cupy_arrays(tmp_path):
         np.testing.assert_array_equal(result.get(), LEFT - LEFT[::-1])
 
 
-def test_gpu_tensors_on_the_emulator(tmp_path):
-    if not (BUILD / "emulator/libcuda.so.1").exists():
-        pytest.skip("needs the emulator, which ./dev test builds")
+def test_gpu_tensors_on_the_emulator(emulator, tmp_path):
     models = difference(tmp_path), data_dependent(tmp_path)
-    python(HERE / "emulated_cupy.py", *models, LD_LIBRARY_PATH=str(BUILD / "emulator"))
+    python(HERE / "emulated_cupy.py", *models)
 
 
 @pytest.mark.parametrize(

@@ -16,13 +16,10 @@ RANGE = ("--minShapes=image:1x1x8x8", "--optShapes=image:2x1x8x8", "--maxShapes=
 
 
 @pytest.fixture(params=["cpu", "emulator", "cuda"])
-def on_device(request, kiln, monkeypatch):
+def on_device(request, monkeypatch):
     """Whether it is a GPU."""
     if request.param == "emulator":
-        emulator = kiln.path.parents[1] / "emulator"
-        if not (emulator / "libcuda.so.1").exists():
-            pytest.skip("needs the emulator, which ./dev test cpp builds")
-        monkeypatch.setenv("LD_LIBRARY_PATH", str(emulator))
+        request.getfixturevalue("emulator")
     if request.param == "cuda" and not has_gpu():
         pytest.skip("needs an NVIDIA GPU")
     monkeypatch.setenv("KILN_DEVICE", "cpu" if request.param == "cpu" else "cuda")
