@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "cuda/module.h"
+#include "cuda/decoding.h"
 #include "cuda/timing.h"
 
 namespace tk {
@@ -80,7 +80,7 @@ class CudaDevice final : public Device, DeviceWeights {
   }
 
   std::unique_ptr<Module> load(std::shared_ptr<const Graph> graph) override {
-    return std::make_unique<CudaModule>(environment_, weights_, *graph);
+    return with_decoding_plans(std::make_unique<CudaModule>(environment_, weights_, *graph));
   }
 
   size_t weight_size() const override { return weights_.size(); }

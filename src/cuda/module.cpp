@@ -6,33 +6,56 @@
 #include "cuda/program.h"
 
 namespace tk::cuda {
+namespace {
+
+size_t exact_size(const Type& type, const Bindings& bindings) {
+  return byte_size(type.dtype, element_count(bindings.evaluate(type.shape)));
+}
+
+}  // namespace
 
 CudaModule::CudaModule(const Environment& environment, Weights& weights, const Graph& graph)
+    : CudaModule(environment, weights,
+                 std::make_shared<Abbreviated>(*prepare(graph, *environment.gpu)), Indexer()) {}
+
+CudaModule::CudaModule(const CudaModule& general, const Bindings& fixed)
+    : CudaModule(general.environment_, general.store_, general.prepared_, Indexer(fixed)) {}
+
+CudaModule::CudaModule(const Environment& environment, Weights& weights,
+                       std::shared_ptr<const Abbreviated> prepared, Indexer indexer)
     : environment_(environment),
-      prepared_(*prepare(graph, *environment.gpu)),
-      plan_(make_plan(prepared_.graph(), cuda_demands(), Indexer())),
+      prepared_(std::move(prepared)),
+      indexer_(std::move(indexer)),
+      plan_(make_plan(graph(), cuda_demands(*environment.gpu, indexer_), indexer_)),
       lanes_(assign_lanes(plan_, environment.options.max_aux_streams)),
       store_(weights),
       weights_(weights.place(plan_)),
       largest_(plan_memory(max_byte_size)) {}
 
-size_t CudaModule::workspace_size() const {
+/// Every arena holds it, whichever tactics win, so it stays small beside the activations.
+size_t CudaModule::workspace_size(size_t largest_buffer) const {
+  constexpr size_t kMost = size_t{256} << 10;
   const DeviceOptions& options = environment_.options;
   // Libraries that ran side by side would share it.
-  return (options.cublas || options.cudnn) && lanes_.count == 1
-             ? std::min(kWorkspaceSize, options.workspace_limit / kArenaAlignment * kArenaAlignment)
-             : 0;
+  if (!(options.cublas || options.cudnn) || lanes_.count > 1) return 0;
+  return std::min({kMost, largest_buffer / 8, options.workspace_limit}) / kArenaAlignment *
+         kArenaAlignment;
 }
 
 std::optional<ArenaPlan> CudaModule::plan_memory(
     const std::function<std::optional<size_t>(const Type&)>& size_of) const {
   std::vector<Lifetime> lifetimes;
+  size_t largest = 0;
   for (const Buffer& buffer : plan_.buffers) {
     const auto size = buffer.home == Buffer::Home::arena ? size_of(buffer.value.type()) : 0;
     if (!size) return std::nullopt;
     lifetimes.push_back({*size, buffer.first, buffer.last});
+    largest = std::max(largest, *size);
   }
-  return plan_arena(lifetimes);
+  ArenaPlan arena = plan_arena(lifetimes);
+  arena.offsets.push_back(arena.size);
+  arena.size += workspace_size(largest);
+  return arena;
 }
 
 std::optional<ArenaPlan> CudaModule::largest_within(const SymbolRanges& ranges) const {
@@ -43,13 +66,11 @@ std::optional<ArenaPlan> CudaModule::largest_within(const SymbolRanges& ranges) 
 }
 
 ArenaPlan CudaModule::plan_memory(const Bindings& bindings, const SymbolRanges& ranges) const {
-  const auto exact = [&](const Type& type) {
-    return byte_size(type.dtype, element_count(bindings.evaluate(type.shape)));
-  };
+  const auto exact = [&](const Type& type) { return exact_size(type, bindings); };
   ArenaPlan arena = plan_memory(exact).value_or(ArenaPlan());
   const std::optional<ArenaPlan> largest = largest_within(ranges);
   if (largest && largest->size < arena.size) arena = *largest;
-  arena.size += reserved_size();
+  arena.size += streaming().scratch_size;
   return arena;
 }
 
@@ -57,16 +78,17 @@ std::optional<size_t> CudaModule::arena_bound() const { return arena_bound_withi
 
 std::optional<size_t> CudaModule::arena_bound_within(const SymbolRanges& ranges) const {
   const std::optional<ArenaPlan> largest = largest_within(ranges);
-  return largest ? std::optional(largest->size + reserved_size()) : std::nullopt;
+  return largest ? std::optional(largest->size + streaming().scratch_size) : std::nullopt;
 }
 
 void CudaModule::place(const ArenaPlan& arena, const Frame& frame, Placement& placement) const {
   auto* base = static_cast<std::byte*>(frame.arena);
   store_.settle({});
   placement.buffers = weights_.addresses;
-  placement.workspace = base + (arena.size - workspace_size());
+  placement.workspace = base + arena.offsets.back();
   for (const Transfer& transfer : streaming().transfers) {
-    placement.buffers[transfer.buffer] = base + (arena.size - reserved_size()) + transfer.offset;
+    placement.buffers[transfer.buffer] =
+        base + (arena.size - streaming().scratch_size) + transfer.offset;
   }
   for (size_t id = 0; id < plan_.buffers.size(); ++id) {
     const Buffer& buffer = plan_.buffers[id];
@@ -97,12 +119,17 @@ Setting CudaModule::setting(const Bindings& bindings) const {
            std::any_of(sizes.begin(), sizes.end(),
                        [](int64_t size) { return size >= kNarrowLimit; });
   };
+  size_t largest = 0;
+  for (const Buffer& buffer : plan_.buffers) {
+    if (buffer.home == Buffer::Home::arena)
+      largest = std::max(largest, exact_size(buffer.value.type(), bindings));
+  }
   return {.gpu = environment_.gpu,
           .indexer = Indexer(bindings),
           .specialized = true,
           .wide = std::any_of(graph().nodes().begin(), graph().nodes().end(), is_large),
           .tf32 = environment_.options.tf32,
-          .workspace_size = workspace_size()};
+          .workspace_size = workspace_size(largest)};
 }
 
 JitOptions CudaModule::jit_options(const ProgramOptions& options, Urgency urgency) const {
@@ -115,7 +142,7 @@ Routines CudaModule::generic_routines(const Setting& setting, const ProgramOptio
   if (const auto found = generic_.find(key); found != generic_.end()) return found->second;
 
   Setting generic = setting;
-  generic.indexer = Indexer();
+  generic.indexer = indexer_;
   generic.specialized = false;
   Routines routines;
   for (const Group& group : plan_.groups) {

@@ -15,6 +15,9 @@ namespace tk::cuda {
 class CudaModule final : public Module {
  public:
   CudaModule(const Environment& environment, Weights& weights, const Graph& graph);
+  /// The graph of `general`, planned only for the programs in which the `fixed` symbols of
+  /// `general.graph()` have these values.
+  CudaModule(const CudaModule& general, const Bindings& fixed);
 
   std::optional<size_t> arena_bound() const override;
   std::optional<size_t> arena_bound_within(const SymbolRanges& ranges) const override;
@@ -24,16 +27,16 @@ class CudaModule final : public Module {
                                    const ProgramOptions& options) const override;
 
   const Environment& environment() const { return environment_; }
-  const Graph& graph() const { return prepared_.graph(); }
+  const Graph& graph() const { return prepared_->graph(); }
   const Plan& plan() const { return plan_; }
   const StreamingPlan& streaming() const { return weights_.streaming; }
   const Lanes& lanes() const { return lanes_; }
 
   /// What the functions below take, from the bindings of the graph that was loaded.
-  Bindings extend(const Bindings& bindings) const { return prepared_.extend(bindings); }
+  Bindings extend(const Bindings& bindings) const { return prepared_->extend(bindings); }
 
-  /// Offsets by buffer. The size includes the scratch memory for streamed weights and then the
-  /// workspace, which lie at the end.
+  /// Offsets by buffer, and last that of the libraries' workspace. The size includes the scratch
+  /// memory for streamed weights, which lies at the end.
   ArenaPlan plan_memory(const Bindings& bindings, const SymbolRanges& ranges = {}) const;
   void place(const ArenaPlan& arena, const Frame& frame, Placement& placement) const;
 
@@ -44,19 +47,22 @@ class CudaModule final : public Module {
   JitOptions jit_options(const ProgramOptions& options, Urgency urgency) const;
 
  private:
+  CudaModule(const Environment& environment, Weights& weights,
+             std::shared_ptr<const Abbreviated> prepared, Indexer indexer);
+
   std::optional<ArenaPlan> plan_memory(
       const std::function<std::optional<size_t>(const Type&)>& size_of) const;
   std::optional<ArenaPlan> largest_within(const SymbolRanges& ranges) const;
-  size_t workspace_size() const;
-  size_t reserved_size() const { return streaming().scratch_size + workspace_size(); }
+  size_t workspace_size(size_t largest_buffer) const;
 
   const Environment& environment_;
-  Abbreviated prepared_;
+  std::shared_ptr<const Abbreviated> prepared_;
+  Indexer indexer_;  ///< Of the plan and the generic kernels.
   Plan plan_;
   Lanes lanes_;
   Weights& store_;
   const PlanWeights& weights_;
-  std::optional<ArenaPlan> largest_;  ///< Of the buffers alone.
+  std::optional<ArenaPlan> largest_;  ///< Without the scratch memory.
   mutable std::mutex mutex_;
   mutable std::map<std::pair<bool, bool>, Routines> generic_;
 };

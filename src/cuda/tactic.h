@@ -15,9 +15,6 @@ namespace tk::cuda {
 class VendorTactic;
 struct Gpu;
 
-/// The scratch memory behind every arena, which is all that a tactic may count on.
-constexpr size_t kWorkspaceSize = size_t{256} << 10;
-
 /// An element of one of the plan's buffers. A buffer of -1 is the null pointer.
 struct Address {
   int buffer = -1;
@@ -102,7 +99,7 @@ struct Step {
 /// The ways to run a step: the likeliest to be fastest first, and the libraries' last.
 Candidates candidates(const Step& step);
 
-/// What these tactics ask of a plan.
-Demands cuda_demands();
+/// What these tactics ask of a plan for the sizes that `indexer` leaves open.
+Demands cuda_demands(const Gpu& gpu, const Indexer& indexer);
 
 }  // namespace tk::cuda

@@ -57,7 +57,11 @@ Origin origin_of(const Plan& plan, const Group& group) {
 }
 
 std::string name_of(const Group& group) {
-  std::vector<Op> ops = {group.root().op()};
+  std::vector<Op> ops;
+  for (const Value value : group.absorbed) {
+    if (!is_rearrangement(value.op())) ops.push_back(value.op());
+  }
+  ops.push_back(group.root().op());
   for (const Value member : group.members) {
     if (member != group.root() && !is_rearrangement(member.op())) ops.push_back(member.op());
   }

@@ -31,8 +31,10 @@ struct Group {
   bool heavy = false;
   /// The buffers at which the group's expressions end. Other values are computed in place.
   std::vector<int> reads;
-  std::vector<int> writes;  ///< Each holds a member.
-  AxisOrder order;          ///< In which the root's elements are best visited.
+  std::vector<int> writes;  ///< Each holds a member, or an output that is absorbed.
+  /// The members of earlier groups that this one does the work of, as it reads its inputs.
+  Values absorbed;
+  AxisOrder order;  ///< In which the root's elements are best visited.
 
   Value root() const { return members.front(); }
   bool has(Value value) const;
@@ -58,6 +60,11 @@ struct Demands {
   std::function<Need(const Node& heavy, size_t position)> need;
   /// False where the kernel reads back its own result, which it then stores row-major.
   std::function<bool(const Node& heavy)> takes_epilogue;
+  /// Whether the kernel can do the work of `producer`, whose last member is the input at `position`
+  /// and which nothing else reads. If its root `is_output`, the kernel must store that too.
+  /// Optional.
+  std::function<bool(const Node& heavy, size_t position, const Group& producer, bool is_output)>
+      absorbs;
 };
 
 struct Plan {

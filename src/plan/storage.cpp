@@ -2,9 +2,11 @@
 // needs a layout gets it from the producer's epilogue where it can, and from a copy where not.
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "base/error.h"
+#include "ir/rewrite.h"
 #include "plan/fusion.h"
 
 namespace tk {
@@ -32,7 +34,14 @@ class Storer {
       if (is_stored && !ports_[node->result().id()].empty())
         schedule({.members = {node->result()}, .order = fusion_.orders[node->result().id()]});
     }
-    for (Group& group : fusion_.groups) schedule(std::move(group));
+    const Uses uses(graph);
+    for (Group& group : fusion_.groups) {
+      if (is_absorbed(group, uses)) {
+        absorbed_[group.members.back().id()] = std::move(group.members);
+      } else {
+        schedule(std::move(group));
+      }
+    }
     for (Group& group : plan_.groups) follow_store(group);
   }
 
@@ -69,13 +78,30 @@ class Storer {
     return !group.heavy || demands_.takes_epilogue(group.root().node());
   }
 
+  bool is_absorbed(const Group& group, const Uses& uses) const {
+    const Value last = group.members.back();
+    if (!demands_.absorbs || uses.readers(last).size() != 1) return false;
+    const auto is_seen_outside = [&](Value member) {
+      const auto is_outside = [&](const Node* node) { return !group.has(node->result()); };
+      return (member != group.root() && uses.is_output(member)) ||
+             (member != last && std::ranges::any_of(uses.readers(member), is_outside));
+    };
+    if (std::ranges::any_of(group.members, is_seen_outside)) return false;
+    const Node& reader = *uses.readers(last).front();
+    const auto position = std::ranges::find(reader.inputs, last) - reader.inputs.begin();
+    return demands_.absorbs(reader, position, group, uses.is_output(group.root()));
+  }
+
   void schedule(Group group) {
     const Node& root = group.root().node();
     if (group.heavy) {
       // The strictest first, since a group reads each value from one buffer.
       std::vector<std::pair<Need, Value>> needs;
-      for (size_t i = 0; i < root.inputs.size(); ++i)
-        needs.emplace_back(demands_.need(root, i), root.inputs[i]);
+      for (size_t i = 0; i < root.inputs.size(); ++i) {
+        const auto absorbed = absorbed_.extract(root.inputs[i].id());
+        if (absorbed) std::ranges::copy(absorbed.mapped(), std::back_inserter(group.absorbed));
+        needs.emplace_back(absorbed ? Need() : demands_.need(root, i), root.inputs[i]);
+      }
       std::stable_sort(needs.begin(), needs.end(),
                        [](const auto& a, const auto& b) { return a.first.kind > b.first.kind; });
       for (const auto& [need, input] : needs) {
@@ -99,10 +125,14 @@ class Storer {
       if (is_produced(member)) continue;
       const bool copied = member.is(Op::input) || member.is(Op::constant);
       if (!copied) producers_[member.id()] = position;
-      for (const int port : std::exchange(ports_[member.id()], {})) {
-        add_buffer({member, row_major(member.rank()), Home::output, port, position});
-      }
+      store_outputs(member, position);
     }
+    for (const Value value : plan_.groups.back().absorbed) store_outputs(value, position);
+  }
+
+  void store_outputs(Value value, int position) {
+    for (const int port : std::exchange(ports_[value.id()], {}))
+      add_buffer({value, row_major(value.rank()), Home::output, port, position});
   }
 
   void read(Group& group, Value value, const AxisOrder& preferred = {}) {
@@ -191,6 +221,7 @@ class Storer {
   std::vector<std::vector<int>> buffers_;
   std::vector<int> producers_;
   std::vector<std::vector<int>> ports_;  ///< The outputs that are yet to be written.
+  std::map<int, Values> absorbed_;  ///< Groups that wait for their reader, by their last member.
 };
 
 }  // namespace

@@ -94,6 +94,49 @@ Case attend(const char* name, Heads h) {
           h.large};
 }
 
+struct Cache {
+  int64_t past, depth = 64, heads = 8, groups = 8;
+  DType dtype = f32;
+  bool masked = false;
+};
+
+/// One token, whose key and value are appended to a cache.
+Case decode(const char* name, Cache c) {
+  return {name, [=](Sample& s) {
+            const Dim past = s.size(c.past);
+            const auto extended = [&] {
+              const Value entry = cast(-s.input({1, c.groups, 1, c.depth}), c.dtype);
+              const Value all = concat({s.input({1, c.groups, past, c.depth}, c.dtype), entry}, 2);
+              s.output(all);
+              return cast(all, f16);
+            };
+            const Value q = s.input({1, c.heads, 1, c.depth}) * s.input({c.depth});
+            const Value k = extended();
+            const Value v = extended();
+            AttentionOptions options{.scale = 0.5, .causal = true};
+            if (c.masked) options.mask = s.input({1, 1, 1, past + 1}, f32);
+            s.output(attention(q, k, v, options));
+          }};
+}
+
+/// One token against a cache that is only read, as an encoder's is.
+void attend_to_inputs(Sample& s) {
+  const Shape cached = {1, 2, s.size(333), 128};
+  const Value q = s.input({1, 2, 1, 128});
+  const Value k = cast(s.input(cached, f32), f16);
+  s.output(attention(q, k, cast(s.input(cached, f32), f16), {.scale = 0.25}));
+}
+
+/// A norm of one row, and the product that reads it.
+Case normalized(const char* name, int64_t depth, bool center, bool fixed_scale) {
+  return {
+      name, [=](Sample& s) {
+        const Value normal = normalize(s.input({1, 1, depth}) + s.input({depth}), 1e-5, center);
+        const Value scaled = normal * (fixed_scale ? s.weight({depth}) : s.input({depth}));
+        s.output(matmul(reshape(scaled + s.weight({depth}), {1, depth}), s.weight({depth, 37})));
+      }};
+}
+
 std::vector<Case> make_cases() {
   return {
       dense("dense", 70, 72, 40),
@@ -247,6 +290,15 @@ std::vector<Case> make_cases() {
              {.queries = 260, .keys = 197, .depth = 64, .masked = true, .large = true}),
       attend("attention_decode",
              {.queries = 1, .keys = 300, .depth = 64, .causal = true, .masked = true}),
+      decode("decode", {.past = 150}),
+      decode("decode_first", {.past = 0, .masked = true}),
+      decode("decode_grouped",
+             {.past = 300, .depth = 40, .groups = 2, .dtype = f16, .masked = true}),
+      decode("decode_few_heads", {.past = 700, .heads = 2, .groups = 1, .masked = true}),
+      decode("decode_few_keys", {.past = 1, .depth = 256, .heads = 1, .groups = 1}),
+      {"decode_across", attend_to_inputs},
+      normalized("norm_gemv", 2056, true, true),
+      normalized("rms_norm_gemv", 50, false, false),
       attend("attention_float32", {.queries = 9,
                                    .keys = 7,
                                    .depth = 6,
@@ -267,7 +319,7 @@ void for_each_step(const Case& test, int capability,
                                                    .shared_per_block = 227 << 10,
                                                    .shared_per_multiprocessor = 228 << 10});
   const Abbreviated prepared(*prepare(*sample.graph, *gpu));
-  const Plan plan = make_plan(prepared.graph(), cuda_demands(), Indexer());
+  const Plan plan = make_plan(prepared.graph(), cuda_demands(*gpu, Indexer()), Indexer());
   const Setting setting{.gpu = gpu,
                         .indexer = Indexer(prepared.extend(sample.bindings)),
                         .specialized = true,
@@ -285,9 +337,9 @@ TEST(Cases, ReachEachKindOfTactic) {
       for (const Candidate& candidate : list) offered += candidate.name;
     });
   }
-  for (const char* kind :
-       {"gemv", "depthwise", "flash", "query attention", "wgmma attention", "passes", "alternating",
-        "joint", "wgmma 192x", "split 2", "split 3", "multicast"}) {
+  for (const char* kind : {"gemv", "depthwise", "flash", "query attention", "wgmma attention",
+                           "passes", "alternating", "joint", "wgmma 192x", "split 2", "split 3",
+                           "multicast", "in 4 blocks", "gemv 32 of 256"}) {
     EXPECT_NE(offered.find(kind), std::string::npos) << kind;
   }
 }

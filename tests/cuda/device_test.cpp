@@ -7,7 +7,7 @@
 
 #include "cuda/cases.h"
 #include "cuda/cuda_device.h"
-#include "cuda/module.h"
+#include "cuda/decoding.h"
 #include "cuda/rehearsal.h"
 #include "cuda_driver/gpu_fixture.h"
 #include "passes/optimize.h"
@@ -198,6 +198,46 @@ TEST_P(CudaDevice, WideIndicesGiveTheSameResults) {
     setting.wide = true;
     EXPECT_EQ(bench.check(bench.rounds(setting, 1)[0]), "") << name;
   }
+}
+
+/// A decoder's layer up to its attention, for any number of new tokens.
+Sample decoder_layer(int64_t batch_size, int64_t token_count) {
+  Sample s;
+  const Dim batch = s.size(batch_size), tokens = s.size(token_count), past = s.size(70);
+  const Value x = s.input({batch, tokens, 64});
+  const auto heads = [&] {
+    const Value product = matmul(normalize(x, 1e-5), s.weight({1, 64, 128})) * 0.125;
+    return transpose(reshape(product, {batch, tokens, 8, 16}), {0, 2, 1, 3});
+  };
+  const auto extended = [&] {
+    const Value old = s.input({batch, 8, past, 16}, DType::f32);
+    const Value all = concat({old, cast(heads(), DType::f32)}, 2);
+    s.output(all);
+    return cast(all, DType::f16);
+  };
+  const Value q = heads(), k = extended(), v = extended();
+  s.output(attention(q, k, v, {.scale = 0.25, .causal = true}));
+  return s;
+}
+
+TEST_P(CudaDevice, OneTokenHasPlansOfItsOwn) {
+  const auto tactics_for = [&](int64_t batch, int64_t tokens) {
+    const Sample sample = decoder_layer(batch, tokens);
+    Bench bench(*gpu, sample);
+    const size_t weights = bench.weights.size();
+    const auto module = with_decoding_plans(
+        std::make_unique<CudaModule>(bench.environment, bench.weights, *sample.graph));
+    EXPECT_EQ(bench.weights.size(), weights);
+    const auto program = module->program(sample.bindings, {.specialization = Specialization::none});
+    EXPECT_LE(program->arena_size(), bench.module.plan_memory(bench.bindings).size);
+    EXPECT_EQ(bench.check(*program), "") << batch << " x " << tokens;
+    std::string kinds;
+    for (const Layer& layer : program->layers()) kinds += layer.tactic.substr(0, 5) + ",";
+    return kinds;
+  };
+  EXPECT_EQ(tactics_for(1, 1), "gemv ,gemv ,gemv ,query,");
+  EXPECT_TRUE(tactics_for(3, 1).ends_with("query,"));
+  EXPECT_TRUE(tactics_for(1, 5).ends_with("flash,"));
 }
 
 TEST_P(CudaDevice, NoCandidateExceedsALimitOnSharedMemory) {

@@ -78,6 +78,7 @@ def checks(logs: Path) -> dict[str, list[Job]]:
         "overhead": [python("bench.session_overhead")],
         "start": [python("bench.start")],
         "weights": [python("bench.weights")],
+        "generation": [python("bench.generation")],
         "bench": bench("bench", "standard"),
         "no-vendor": bench("no-vendor", "standard", "--config", "no-vendor", "--no-peer"),
         "held-out": bench("held-out", "held-out"),

@@ -16,6 +16,10 @@ std::string vector_type(DType dtype, int width) {
   return str("Vec<Compute<{}>, {}>", device_type(dtype), width);
 }
 
+size_t place_in(const Group& group, Value member) {
+  return std::ranges::find(group.members, member) - group.members.begin();
+}
+
 }  // namespace
 
 Dim Coordinates::add(std::string name, const Dim& extent) {
@@ -97,6 +101,19 @@ void KernelWriter::reader(std::string_view name, const Coordinates& coordinates,
                 body.load(location, {"valid"}));
 }
 
+void KernelWriter::writer(std::string_view name, const Coordinates& coordinates, Value value,
+                          const Index& index) {
+  ExpressionWriter body(step_, arguments_, coordinates.width());
+  for (const int id : step_.group.writes) {
+    const Buffer& buffer = step_.plan.buffers[id];
+    if (buffer.value == value)
+      body.store({id, flatten(index, step_.shape(value), buffer.order)}, {"lanes", true});
+  }
+  functions_ += method(str("void {}({}, const {}& lanes)", name, coordinates.declaration(),
+                           vector_type(value.dtype(), coordinates.width())),
+                       body.code());
+}
+
 void KernelWriter::pointer(std::string_view name, const Coordinates& coordinates,
                            const Location& location) {
   const DType dtype = step_.plan.buffers[location.buffer].value.dtype();
@@ -110,27 +127,34 @@ void KernelWriter::tensor_map(std::string_view name, TensorMap map) {
   maps_.push_back(std::move(map));
 }
 
-void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) {
-  const Group& group = step_.group;
-  const Indexer& indexer = step_.indexer();
-  const int width = coordinates.width();
-  const std::vector<Index> indices = member_indices(group, indexer, index);
-  const auto place = [&](Value member) {
-    return std::find(group.members.begin(), group.members.end(), member) - group.members.begin();
-  };
+/// Code for the members of a group, from the variables `root` and `side`. `fetch` only loads, so
+/// that it need not wait for the data, which stays packed until `finish`.
+struct KernelWriter::Halves {
+  Halves(KernelWriter& kernel, const Group& group, int lanes, const Index& index)
+      : step(kernel.step_),
+        width(lanes),
+        indices(member_indices(group, step.indexer(), index)),
+        fetch(step, kernel.arguments_, width),
+        finish(step, kernel.arguments_, width) {
+    for (size_t i = 1; i < group.members.size(); ++i) {
+      const Node& node = group.members[i].node();
+      std::vector<Variable> inputs;
+      for (const Value input : node.inputs) {
+        inputs.push_back(group.has(input) ? members[place_in(group, input)]
+                                          : hand_over(input, step.indexer().source(
+                                                                 node, inputs.size(), indices[i])));
+      }
+      members.push_back(is_rearrangement(node.op) ? inputs[0] : finish.apply(node, inputs));
+    }
+    fetch.line(str("return {{{}}};", join(fetched)));
+  }
 
-  ExpressionWriter fetch(step_, arguments_, width);
-  ExpressionWriter finish(step_, arguments_, width);
-  std::string fields;
-  std::vector<std::string> fetched;
-  bool fixed = true;
-  // `fetch` only loads, so that it need not wait for the data, which stays packed until `finish`.
-  const std::function<Variable(Value, const Index&)> hand_over =
-      [&](Value value, const Index& where) -> Variable {
-    if (is_elementwise(value.op()) && !step_.plan.buffer_read(group, value)) {
+  Variable hand_over(Value value, const Index& where) {
+    if (is_elementwise(value.op()) && !step.plan.buffer_read(step.group, value)) {
       std::vector<Variable> inputs;
       for (const Value input : value.node().inputs)
-        inputs.push_back(hand_over(input, indexer.source(value.node(), inputs.size(), where)));
+        inputs.push_back(
+            hand_over(input, step.indexer().source(value.node(), inputs.size(), where)));
       return finish.apply(value.node(), inputs);
     }
     Variable variable = fetch.read(value, where);
@@ -145,36 +169,53 @@ void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) 
                   field);
     fetched.push_back(packed ? variable.packed : variable.name);
     finish.line(str("const auto {0} = {1}(side.{0});", field, packed ? "unpacked" : ""));
-    fixed &= step_.is_fixed(value);
+    is_fixed &= step.is_fixed(value);
     return {.name = field, .varying = variable.varying, .packed = packed ? "side." + field : ""};
-  };
-
-  std::vector<Variable> members = {{"root", true}};
-  for (size_t i = 1; i < group.members.size(); ++i) {
-    const Node& node = group.members[i].node();
-    std::vector<Variable> inputs;
-    for (size_t k = 0; k < node.inputs.size(); ++k) {
-      const Value input = node.inputs[k];
-      inputs.push_back(group.has(input) ? members[place(input)]
-                                        : hand_over(input, indexer.source(node, k, indices[i])));
-    }
-    members.push_back(is_rearrangement(node.op) ? inputs[0] : finish.apply(node, inputs));
   }
+
+  const Step& step;
+  int width;
+  std::vector<Index> indices;
+  ExpressionWriter fetch;
+  ExpressionWriter finish;
+  std::vector<Variable> members = {{"root", true}};
+  std::vector<std::string> fetched;
+  std::string fields;  ///< Of `side`.
+  bool is_fixed = true;
+};
+
+void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) {
+  const Group& group = step_.group;
+  const int width = coordinates.width();
+  Halves code(*this, group, width, index);
   for (const int id : group.writes) {
     const Buffer& buffer = step_.plan.buffers[id];
-    const auto member = place(buffer.value);
-    finish.store({id, flatten(indices[member], step_.shape(buffer.value), buffer.order)},
-                 members[member]);
+    if (!group.has(buffer.value)) continue;
+    const size_t member = place_in(group, buffer.value);
+    code.finish.store({id, flatten(code.indices[member], step_.shape(buffer.value), buffer.order)},
+                      code.members[member]);
   }
-  fetch.line(str("return {{{}}};", join(fetched)));
-
   integer("kResultWidth", width);
-  flag("kFixedSide", fixed);
-  functions_ += str("\n  struct Side {{{} }};\n", fields);
-  functions_ += method(str("Side fetch({})", coordinates.declaration()), fetch.code());
+  flag("kFixedSide", code.is_fixed);
+  functions_ += str("\n  struct Side {{{} }};\n", code.fields);
+  functions_ += method(str("Side fetch({})", coordinates.declaration()), code.fetch.code());
   functions_ += method(str("void finish({}, const {}& root, const Side& side)",
                            coordinates.declaration(), vector_type(group.root().dtype(), width)),
-                       finish.code());
+                       code.finish.code());
+}
+
+void KernelWriter::prologue(const Coordinates& coordinates, const Index& index) {
+  const Group group{.members = step_.group.absorbed};
+  const int width = coordinates.width();
+  Halves code(*this, group, width, index);
+  code.finish.line(str("return {};", code.members.back().name));
+  flag("kFixedPrologue", code.is_fixed);
+  functions_ += str("\n  struct PrologueSide {{{} }};\n", code.fields);
+  functions_ +=
+      method(str("PrologueSide fetch_prologue({})", coordinates.declaration()), code.fetch.code());
+  functions_ += method(str("auto prologue({}, const {}& root, const PrologueSide& side)",
+                           coordinates.declaration(), vector_type(group.root().dtype(), width)),
+                       code.finish.code());
 }
 
 Launch KernelWriter::launch(std::string_view header, std::string_view entry,

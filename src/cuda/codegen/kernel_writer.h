@@ -68,6 +68,10 @@ class KernelWriter {
               const Element& element, const std::string& fill = {});
   /// The same from a place in memory.
   void reader(std::string_view name, const Coordinates& coordinates, const Location& location);
+  /// `name(coordinates, Vec)`, which stores lanes of `value` in each buffer that the group has for
+  /// it.
+  void writer(std::string_view name, const Coordinates& coordinates, Value value,
+              const Index& index);
   /// `T* name(coordinates)`.
   void pointer(std::string_view name, const Coordinates& coordinates, const Location& location);
   /// A member `TensorMap name`.
@@ -78,10 +82,16 @@ class KernelWriter {
   /// `finish(coordinates, Vec root, Side)` computes the members and stores them.
   void epilogue(const Coordinates& coordinates, const Index& index);
 
+  /// The same for the group that is absorbed: `PrologueSide fetch_prologue(coordinates)`, and
+  /// `Vec prologue(coordinates, Vec root, PrologueSide)`, which gives its last member.
+  void prologue(const Coordinates& coordinates, const Index& index);
+
   /// The kernel that calls `entry` in `header`.
   Launch launch(std::string_view header, std::string_view entry, const Grid& grid) const;
 
  private:
+  struct Halves;
+
   void define_reader(std::string_view name, const Coordinates& coordinates, DType dtype,
                      ExpressionWriter& body, const Variable& result);
 

@@ -22,60 +22,6 @@ KILN_INLINE Index visible_keys(const K& k, Index query) {
   return K::kCausal ? least(k.keys(), query + 1 + k.keys() - k.queries()) : k.keys();
 }
 
-/// A block for each query, for decoding, where the time goes into reading the keys and values. A
-/// team of `kTeam` threads, eight features each, takes `kBatch` keys at a time.
-template <class K>
-KILN_INLINE void query_attention(const K& k) {
-  constexpr int kTeams = K::kThreads / K::kTeam;
-  const int part = threadIdx.x % K::kTeam;
-  Index pair = blockIdx.x;
-  const Index query = take_digit(pair, k.queries());
-  const Index end = visible_keys(k, query);
-  const auto side = await_and_fetch(k, pair, query, least(part, K::kValueDepth / 8 - 1));
-  const Vec<f32, 8> q = k.q(pair, query, part, part < K::kDepth / 8);
-
-  f32 peak = lowest<f32>();
-  Vec<f32, 9> sums = {};  // The weighted values, then the weights.
-  for (Index start = 0; start < end; start += kTeams * K::kBatch) {
-    f32 scores[K::kBatch];
-    Vec<f32, 8> keys[K::kBatch];
-    Vec<f32, 8> values[K::kBatch];
-    const auto key_at = [&](int i) { return start + i * kTeams + Index(threadIdx.x / K::kTeam); };
-    KILN_UNROLL for (int i = 0; i < K::kBatch; ++i) {
-      const Index key = key_at(i);
-      keys[i] = k.k(pair, key, part, key < end && part < K::kDepth / 8);
-      values[i] = k.v(pair, key, part, key < end && part < K::kValueDepth / 8);
-      scores[i] = 0;
-      if constexpr (K::kMasked) scores[i] = f32(k.mask(pair, query, key, key < end)[0]);
-    }
-    const f32 previous = peak;
-    KILN_UNROLL for (int i = 0; i < K::kBatch; ++i) {
-      f32 dot = 0;
-      KILN_LANES(8) dot += q[lane] * keys[i][lane];
-      dot = reduce_one_among<Reduction::sum, K::kThreads, K::kTeam>(dot);
-      scores[i] = key_at(i) < end ? dot * f32(K::kScale) + scores[i] : lowest<f32>();
-      peak = fmaxf(peak, scores[i]);
-    }
-    const f32 decay = fast::exp(previous - finite_or_zero(peak));
-    KILN_LANES(9) sums[lane] *= decay;
-    KILN_UNROLL for (int i = 0; i < K::kBatch; ++i) {
-      const f32 weight = fast::exp(scores[i] - finite_or_zero(peak));
-      KILN_LANES(8) sums[lane] += weight * values[i][lane];
-      sums[8] += weight;
-    }
-  }
-
-  const f32 decay = fast::exp(
-      peak - finite_or_zero(reduce_one_among<Reduction::max, K::kThreads, K::kThreads>(peak)));
-  KILN_LANES(9) sums[lane] *= decay;
-  sums = reduce_among<Reduction::sum, K::kThreads, kTeams, K::kTeam, false>(sums);
-  if (threadIdx.x >= K::kValueDepth / 8) return;
-  const f32 scale = inverse_total(k, sums[8]);
-  Vec<f32, 8> result;
-  KILN_LANES(8) result[lane] = sums[lane] * scale;
-  k.finish(pair, query, part, result, side);
-}
-
 /// The state of a warp's 16 queries in the tensor-core kernels. Scores and results are laid out as
 /// `mma` leaves them: [j][2 r + e] is row 8 r + lane / 4, and column 8 j + 2 (lane % 4) + e.
 template <class K>

@@ -4,6 +4,41 @@
 
 namespace kiln {
 
+/// Awaits the inputs, and leaves in shared memory the one row of `a`, whose prologue starts with a
+/// norm of `x`. Every block does so for itself, which is quicker than a launch.
+template <class K>
+KILN_INLINE const typename K::Element* normalized_row(const K& k) {
+  constexpr int kHeld = (K::kSteps + K::kThreads - 1) / K::kThreads;
+  __shared__ __align__(16) typename K::Element row[K::kSteps * K::kWidth];
+  const auto step = [](int i) { return Index(i * K::kThreads + threadIdx.x); };
+  typename K::PrologueSide sides[kHeld];
+  Vec<f32, K::kWidth> x[kHeld];
+  if (!K::kFixedPrologue) await_inputs();
+  KILN_LANES(kHeld) sides[lane] = k.fetch_prologue(least(step(lane), K::kSteps - 1));
+  if (K::kFixedPrologue) await_inputs();
+  KILN_LANES(kHeld) x[lane] = k.x(least(step(lane), K::kSteps - 1));
+
+  const auto mean_of = [&](auto term) {
+    f32 sum = 0;
+    KILN_UNROLL for (int i = 0; i < kHeld; ++i) {
+      if (step(i) >= K::kSteps) continue;
+      KILN_LANES(K::kWidth) sum += term(x[i][lane]);
+    }
+    return reduce_one_among<Reduction::sum, K::kThreads, K::kThreads>(sum) *
+           (1.f / (K::kSteps * K::kWidth));
+  };
+  const f32 mean = K::kCenter ? mean_of([](f32 each) { return each; }) : 0.f;
+  const f32 variance = mean_of([=](f32 each) { return (each - mean) * (each - mean); });
+  const f32 scale = rsqrtf(variance + f32(K::kEpsilon));
+  KILN_UNROLL for (int i = 0; i < kHeld; ++i) {
+    if (step(i) >= K::kSteps) continue;
+    KILN_LANES(K::kWidth) x[i][lane] = (x[i][lane] - mean) * scale;
+    store<K::kWidth>(row, step(i) * K::kWidth, k.prologue(step(i), x[i], sides[i]));
+  }
+  __syncthreads();
+  return row;
+}
+
 /// A matrix product of few rows, whose time goes into reading `b`. `kTeam` threads share a column
 /// and `kRows` rows. Each loads its first `kHeld` vectors of weights before the inputs are ready.
 template <class K>
@@ -31,7 +66,16 @@ KILN_INLINE void gemv(const K& k) {
   };
   if (K::kFixedB) load_weights(member);
   if (K::kFixedSide) load_sides();
-  await_inputs();
+  const auto read_a = [&] {
+    if constexpr (K::kNormalizes) {
+      return [a = normalized_row(k)](int, Index step) {
+        return unpacked(load_packed<K::kWidth>(a, step * K::kWidth, step < K::kSteps));
+      };
+    } else {
+      await_inputs();
+      return [&](int r, Index step) { return k.a(batch, row(r), step, step < k.steps()); };
+    }
+  }();
   if (!K::kFixedB) load_weights(member);
   if (!K::kFixedSide) load_sides();
 
@@ -41,7 +85,7 @@ KILN_INLINE void gemv(const K& k) {
     KILN_UNROLL for (int i = 0; i < K::kHeld; ++i) {
       const Index step = first + i * K::kTeam;
       KILN_UNROLL for (int r = 0; r < K::kRows; ++r) {
-        const auto a = k.a(batch, row(r), step, step < k.steps());
+        const auto a = read_a(r, step);
         KILN_LANES(K::kWidth) sums[r] = op::add(sums[r], op::mul(a[lane], weights[i][lane]));
       }
     }

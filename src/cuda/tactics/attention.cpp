@@ -12,6 +12,16 @@ namespace {
 constexpr int kMaxDepth = 256;
 constexpr std::array<const char*, 3> kOperands = {"q", "k", "v"};
 
+bool narrows_float32(Value value) {
+  return value.is(Op::cast) && value.input(0).dtype() == DType::f32;
+}
+
+/// The blocks of a cluster that should share the keys of one query.
+int most_splits(const Gpu& gpu, const Dim& queries) {
+  if (gpu.capability != 90) return 1;
+  return power_of_two(gpu.multiprocessors / std::max<int64_t>(known_or(queries, 32), 1), 1, 8);
+}
+
 class Attention {
  public:
   explicit Attention(const Step& step)
@@ -35,18 +45,31 @@ class Attention {
     return true;
   }
 
-  Launch by_query(int threads) const {
+  Launch by_query(int threads, int splits) const {
     const int team = power_of_two(std::max(depth(), value_depth()) / 8, 1, 32);
+    const int64_t turns = known_or(ceil_div(keys(), splits * threads / team), 4);
     KernelWriter kernel = describe(1);
     kernel.integer("kTeam", team);
-    kernel.integer("kBatch", threads > 512 ? 2 : 4);
+    kernel.integer("kBatch", std::clamp<int64_t>(turns, 1, 4));
+    kernel.integer("kSplits", splits);
     for (size_t operand = 0; operand < 3; ++operand) {
       Coordinates at;
       Index index = row_index(operand, at);
       index.push_back(at.add_vector("part", operand == 2 ? v_[3] : q_[3], 8));
-      kernel.reader(kOperands.at(operand), at, node_.inputs[operand], {index});
+      kernel.reader(kOperands.at(operand), at, unrounded(operand), {index});
+      if (operand > 0)
+        kernel.writer(str("store_{}", kOperands.at(operand)), at, unrounded(operand), index);
     }
-    return kernel.launch("attention.cuh", "query_attention", {pairs() * queries(), threads});
+    const Dim old_keys = min(length_in_input(1), length_in_input(2));
+    kernel.flag("kHasOldKeys", old_keys != 0);
+    kernel.size("old_keys", old_keys);
+    Coordinates at;
+    const Dim head = unflatten(at.add("pair", pairs()), {q_[0], q_[1]})[1];
+    kernel.function("leads_group", at, equal(head % (q_[1] / v_[1]), 0));
+    const std::string entry = splits > 1 ? "split_attention" : "query_attention";
+    return kernel.launch(
+        entry + ".cuh", entry,
+        {.blocks = pairs() * queries() * splits, .threads = threads, .cluster = splits});
   }
 
   struct Tiling {
@@ -141,6 +164,24 @@ class Attention {
   }
 
  private:
+  /// An operand before a cast that would only be computed here.
+  Value unrounded(size_t operand) const {
+    const Value value = node_.inputs[operand];
+    return narrows_float32(value) && !step_.plan.buffer_read(step_.group, value) ? value.input(0)
+                                                                                 : value;
+  }
+
+  /// How many of the first keys or values come straight from an input. No kernel writes those, so
+  /// they can be read before the prior one ends.
+  Dim length_in_input(size_t operand) const {
+    Value value = unrounded(operand);
+    if (value.is(Op::concat) && !step_.plan.buffer_read(step_.group, value) &&
+        value.attributes().integer("axis") == 2) {
+      value = value.input(0);
+    }
+    return value.is(Op::input) ? step_.shape(value)[2] : 0;
+  }
+
   /// The first three axes of an operand, at (pair, position).
   Index row_index(size_t operand, Coordinates& at) const {
     Index index = unflatten(at.add("pair", pairs()), {q_[0], q_[1]});
@@ -236,15 +277,32 @@ bool has_attention_kernel(const Node& node, const Gpu& gpu) {
          fits(node.inputs[2].dim(3));
 }
 
+bool streams_keys(const Node& attention, const Indexer& indexer, const Gpu& gpu) {
+  const Shape q = indexer.shape(attention.inputs[0]);
+  return q[2] == 1 && known_or(q[1], 0) > 0 &&
+         (gpu.capability == 90 || known_or(q[0] * q[1], 0) >= gpu.multiprocessors);
+}
+
+bool is_appending(const Group& group) {
+  const Values& members = group.members;
+  return group.root().is(Op::concat) &&
+         (members.size() == 1 || (members.size() == 2 && narrows_float32(members[1])));
+}
+
 Candidates attention_candidates(const Step& step) {
   const Attention attention(step);
   const int64_t queries = known_or(attention.queries(), 64);
-  const auto by_query = [&](int threads) -> Candidate {
-    return {str("query attention {}", threads),
-            [=] { return Tactic{attention.by_query(threads)}; }};
+  const auto by_query = [&](int threads, int splits = 1) -> Candidate {
+    return {str("query attention {}{}", threads, splits > 1 ? str(" in {} blocks", splits) : ""),
+            [=] { return Tactic{attention.by_query(threads, splits)}; }};
   };
   Candidates list;
-  if (queries <= 4) list = {by_query(512)};
+  if (queries <= 4) {
+    const int splits = most_splits(step.gpu(), attention.pairs() * queries);
+    if (splits > 1 && known_or(attention.keys(), INT64_MAX) > 64)
+      list = {by_query(256, splits), by_query(512, splits), by_query(128, splits)};
+    list.push_back(by_query(512));
+  }
   const bool few =
       known_or(attention.pairs() * queries, INT64_MAX) < int64_t{128} * step.gpu().multiprocessors;
   const Candidates hopper = hopper_tilings(attention, step.gpu(), few);

@@ -10,6 +10,7 @@ namespace {
 
 Candidates contraction_candidates(const Step& step) {
   const Contraction problem(step);
+  if (!step.group.absorbed.empty()) return gemv_candidates(problem);
   Candidates all;
   for (const auto family :
        {gemv_candidates, hopper_candidates, tiled_candidates, vendor_candidates}) {
@@ -106,14 +107,27 @@ Candidates candidates(const Step& step) {
   }
 }
 
-Demands cuda_demands() {
-  const auto need_in_stored_type = [](const Node& node, size_t position) {
+Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
+  const auto need_in_stored_type = [=](const Node& node, size_t position) {
+    if (node.op == Op::attention && streams_keys(node, indexer, gpu)) {
+      const Value input = node.inputs[position];
+      if (position == 0 || (input.is(Op::cast) && input.input(0).is(Op::input))) return Need();
+    }
     Need result = need(node, position);
     result.before_cast = (node.op == Op::matmul || node.op == Op::conv) && is_quantized(node);
     return result;
   };
+  const auto absorbs = [=](const Node& node, size_t position, const Group& producer,
+                           bool is_output) {
+    if (node.op == Op::attention)
+      return (position == 1 || position == 2) && is_appending(producer) &&
+             streams_keys(node, indexer, gpu);
+    return node.op == Op::matmul && position == 0 && !is_output &&
+           gemv_absorbs(node, producer, indexer);
+  };
   return {need_in_stored_type,
-          [](const Node& node) { return node.op != Op::scatter && node.op != Op::suppress; }};
+          [](const Node& node) { return node.op != Op::scatter && node.op != Op::suppress; },
+          absorbs};
 }
 
 }  // namespace tk::cuda

@@ -27,10 +27,17 @@ Candidates depthwise_candidates(const Step& step);
 
 /// Whether the attention kernels take this node. Any other is spelled out before planning.
 bool has_attention_kernel(const Node& node, const Gpu& gpu);
+/// Whether there is one query for each head, and its kernel has blocks enough to move the keys and
+/// values as fast as a copy would.
+bool streams_keys(const Node& attention, const Indexer& indexer, const Gpu& gpu);
+/// Whether a group only extends a cache of keys or values, and perhaps rounds it.
+bool is_appending(const Group& group);
 Candidates attention_candidates(const Step& step);
 
 // For matmul and both convolutions. Only the tiled kernel takes every case.
 Candidates gemv_candidates(const Contraction& problem);
+/// Whether `gemv` can take `producer`, which gives the left operand, as its prologue.
+bool gemv_absorbs(const Node& matmul, const Group& producer, const Indexer& indexer);
 Candidates hopper_candidates(const Contraction& problem);
 Candidates tiled_candidates(const Contraction& problem);
 Candidates vendor_candidates(const Contraction& problem);
