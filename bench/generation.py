@@ -16,6 +16,7 @@ import tensorkiln
 from bench.accuracy import is_accurate, relative_error
 from bench.architectures import FULL, SMALL, Model, create
 from bench.export import export
+from bench.start import wait_until_idle
 
 
 def generate(
@@ -48,7 +49,8 @@ def main() -> int:
         past = {name: cache[:, :, :start].contiguous() for name, cache in caches}
         tokens = torch.randint(100, (batch, start))
         feed = {name: cache.to(arguments.device) for name, cache in past.items()}
-        generate(session, model, feed, tokens[:, :2].to(arguments.device))
+        generate(session, model, feed, tokens[:, :4].to(arguments.device))
+        wait_until_idle()
 
         began = time.perf_counter()
         logits = generate(session, model, feed, tokens.to(arguments.device))

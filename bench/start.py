@@ -22,9 +22,10 @@ from bench.steps import PACKAGE, StepError, Steps
 class Start:
     device: str
     first_result_ms: float
-    entries_added: int  # To the cache, by the first result and all unseen lengths.
+    entries_added: int  # To the cache, by the first result.
     unseen_ms: list[float]
     seen_ms: list[float]
+    settled_ms: list[float]  # Other unseen lengths, once nothing is being compiled.
 
 
 def run_ms(session: tensorkiln.Session, length: int) -> float:
@@ -34,8 +35,16 @@ def run_ms(session: tensorkiln.Session, length: int) -> float:
     return (time.perf_counter() - began) * 1e3
 
 
+def wait_until_idle() -> None:
+    before = -1.0
+    while time.process_time() - before > 0.05:
+        before = time.process_time()
+        time.sleep(1)
+
+
 def start(engine: Path, cache: Path, device: str, lengths: list[int]) -> Start:
-    """The first length gives the first result. Each other is run once, and then all again."""
+    """The first length gives the first result. Half of the others are then run, and run again. The
+    rest wait for the kernels of their size class."""
     # This starts CUDA, which is not counted, and compiles nothing.
     tensorkiln.Session(
         PACKAGE.parent / "examples/digits/model.onnx", device=device, cache_folder=""
@@ -46,10 +55,12 @@ def start(engine: Path, cache: Path, device: str, lengths: list[int]) -> Start:
     session = tensorkiln.Session(engine, device=device, cache_folder=cache, cuda_graphs=False)
     run_ms(session, lengths[0])
     first_result_ms = (time.perf_counter() - began) * 1e3
-    unseen = [run_ms(session, length) for length in lengths[1:]]
     added = len(list(cache.iterdir())) - entries
-    seen = [run_ms(session, length) for length in lengths[1:]]
-    return Start(session.device_name, first_result_ms, added, unseen, seen)
+    unseen = [run_ms(session, length) for length in lengths[1::2]]
+    seen = [run_ms(session, length) for length in lengths[1::2]]
+    wait_until_idle()
+    settled = [run_ms(session, length) for length in lengths[2::2]]
+    return Start(session.device_name, first_result_ms, added, unseen, seen, settled)
 
 
 def in_new_process(engine: Path, cache: Path, device: str, lengths: list[int]) -> Start:
@@ -69,6 +80,7 @@ def table(cold: Start, warm: Start) -> str:
             ["Run at an unseen length, median", f"{statistics.median(warm.unseen_ms):.2f} ms", ""],
             ["Added by being unseen, median", f"{statistics.median(added):.2f} ms", "Under 2 ms"],
             ["Added by being unseen, most", f"{max(added):.2f} ms", ""],
+            ["Run at an unseen length, later", f"{statistics.median(warm.settled_ms):.2f} ms", ""],
         ]
     )
 
@@ -79,11 +91,11 @@ def main() -> int:
     add = parser.add_argument
     add("--device", default="cuda", help="cuda (the default), cuda:N or cpu")
     add("--small", action="store_true", help="a miniature model, to try the procedure out")
-    add("--lengths", type=int, default=40, help="unseen lengths, from 1 to 120 (40)")
+    add("--lengths", type=int, default=40, help="unseen lengths, from 2 to 120 (40)")
     add("--work", type=Path, default=build / "bench", metavar="DIR", help="kept between runs")
     arguments = parser.parse_args()
-    if not 1 <= arguments.lengths <= 120:
-        parser.error("--lengths must be from 1 to 120")
+    if not 2 <= arguments.lengths <= 120:
+        parser.error("--lengths must be from 2 to 120")
     longest = arguments.lengths + 2 if arguments.small else 128
     lengths = [longest - i for i in range(arguments.lengths + 1)]
     steps = Steps(

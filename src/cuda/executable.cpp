@@ -11,13 +11,15 @@
 namespace tk::cuda {
 namespace {
 
-void encode(const TensorMap& map, int64_t element_size, void* address, CUtensorMap* to) {
+void encode(const TensorMap& map, const Ints& extents, int64_t element_size, void* address,
+            CUtensorMap* to) {
   std::array<cuuint64_t, 5> sizes{};
   std::array<cuuint64_t, 4> strides{};
   std::array<cuuint32_t, 5> box{};
   std::array<cuuint32_t, 5> steps = {1, 1, 1, 1, 1};
-  std::copy(map.sizes.begin(), map.sizes.end(), sizes.begin());
-  std::transform(map.strides.begin(), map.strides.end(), strides.begin(),
+  const auto first_stride = extents.begin() + std::ssize(map.sizes);
+  std::copy(extents.begin(), first_stride, sizes.begin());
+  std::transform(first_stride, extents.end(), strides.begin(),
                  [=](int64_t stride) { return element_size * stride; });
   std::copy(map.box.begin(), map.box.end(), box.begin());
   const auto rank = static_cast<cuuint32_t>(map.sizes.size());
@@ -40,7 +42,22 @@ void encode(const TensorMap& map, int64_t element_size, void* address, CUtensorM
   }
 }
 
+Ints extents_of(const TensorMap& map, const Bindings& bindings) {
+  Ints extents = bindings.evaluate(map.sizes);
+  for (const Dim& stride : map.strides) extents.push_back(bindings.evaluate(stride));
+  return extents;
+}
+
 }  // namespace
+
+bool Routine::serves(const Bindings& bindings) const {
+  for (const Launch& launch : launches) {
+    for (const TensorMap& map : launch.maps) {
+      if (std::ranges::min(extents_of(map, bindings)) <= 0) return false;
+    }
+  }
+  return true;
+}
 
 bool Routine::ready() const {
   return std::all_of(kernels.begin(), kernels.end(),
@@ -98,6 +115,7 @@ void Executable::add_call(size_t step, const Launch& launch, const Kernel& kerne
                   .shared_size = static_cast<unsigned>(launch.shared_size),
                   .cluster = static_cast<unsigned>(launch.cluster),
                   .overlap = overlap_ && !calls_.empty() && !calls_.back().launch->vendor};
+    for (const TensorMap& map : launch.maps) call.extents.push_back(extents_of(map, bindings));
     const Ints sizes = bindings.evaluate(launch.sizes);
     const size_t before_sizes =
         launch.maps.size() * sizeof(CUtensorMap) + launch.pointers.size() * sizeof(void*);
@@ -126,7 +144,8 @@ void Executable::bind(const Placement& placement) {
       void* address = resolve(map.base);
       if (address != call.addresses[slot]) {
         CUtensorMap encoded;
-        encode(map, byte_size(plan_.buffers[map.base.buffer].value.dtype(), 1), address, &encoded);
+        encode(map, call.extents[slot], byte_size(plan_.buffers[map.base.buffer].value.dtype(), 1),
+               address, &encoded);
         std::memcpy(next, &encoded, sizeof(encoded));
       }
       record(address);

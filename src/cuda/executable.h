@@ -14,6 +14,8 @@ struct Routine {
   std::vector<Kernel> kernels;  ///< One for each launch; empty for a library's.
 
   bool ready() const;
+  /// False where the copy engine would have to walk a tensor that is empty, or backwards.
+  bool serves(const Bindings& bindings) const;
 };
 /// One for each group of a plan. Null where the result has no elements.
 using Routines = std::vector<std::shared_ptr<const Routine>>;
@@ -56,6 +58,7 @@ class Executable {
     CUfunction function = nullptr;
     LaunchShape shape;
     std::vector<Line> arguments;
+    std::vector<Ints> extents;     ///< For each map, its sizes and then its strides.
     std::vector<void*> addresses;  ///< Of the maps, then the pointers, then a library's workspace.
     CUgraphNode node = nullptr;
     bool stale = false;  ///< The graph has other addresses.

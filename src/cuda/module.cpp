@@ -27,6 +27,7 @@ CudaModule::CudaModule(const Environment& environment, Weights& weights,
       prepared_(std::move(prepared)),
       indexer_(std::move(indexer)),
       plan_(make_plan(graph(), cuda_demands(*environment.gpu, indexer_), indexer_)),
+      size_classes_(graph()),
       lanes_(assign_lanes(plan_, environment.options.max_aux_streams)),
       store_(weights),
       weights_(weights.place(plan_)),
@@ -141,18 +142,38 @@ Routines CudaModule::generic_routines(const Setting& setting, const ProgramOptio
   const std::pair key(setting.wide, setting.aligned);
   if (const auto found = generic_.find(key); found != generic_.end()) return found->second;
 
-  Setting generic = setting;
-  generic.indexer = indexer_;
-  generic.specialized = false;
-  Routines routines;
-  for (const Group& group : plan_.groups) {
-    const Step step{plan_, group, generic};
-    routines.push_back(step.is_empty() ? nullptr
-                                       : make_routine(environment_, candidates(step).front(),
-                                                      jit_options(options, Urgency::urgent)));
-  }
+  const Routines routines = write_generic(setting, jit_options(options, Urgency::urgent));
   await_routines(routines, options.progress);
   return generic_[key] = routines;
+}
+
+const PendingRoutines* CudaModule::class_routines(const Bindings& bindings, Setting setting,
+                                                  const ProgramOptions& options) const {
+  constexpr size_t kMostClasses = 256;
+  const std::scoped_lock lock(classes_mutex_);
+  if (!first_sizes_) first_sizes_ = bindings;
+  if (setting.wide || (classes_.empty() && bindings == *first_sizes_)) return nullptr;
+
+  const Bindings typical = size_classes_.typical(bindings);
+  const auto found = std::ranges::find(classes_, typical, &SizeClass::typical);
+  if (found != classes_.end()) return &found->routines;
+  if (classes_.size() >= kMostClasses) return nullptr;
+  setting.typical = typical;
+  const JitOptions jit = jit_options(options, Urgency::background);
+  classes_.push_back({typical, PendingRoutines([=, this] { return write_generic(setting, jit); })});
+  return &classes_.back().routines;
+}
+
+Routines CudaModule::write_generic(Setting setting, const JitOptions& options) const {
+  setting.indexer = indexer_;
+  setting.specialized = false;
+  Routines routines;
+  for (const Group& group : plan_.groups) {
+    const Step step{plan_, group, setting};
+    routines.push_back(
+        step.is_empty() ? nullptr : make_routine(environment_, candidates(step).front(), options));
+  }
+  return routines;
 }
 
 std::unique_ptr<Program> CudaModule::program(const Bindings& bindings,

@@ -1,13 +1,15 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <mutex>
 
-#include "cuda/executable.h"
+#include "cuda/pending_routines.h"
 #include "cuda/weights.h"
 #include "plan/abbreviate.h"
 #include "plan/arena.h"
 #include "plan/lanes.h"
+#include "plan/size_classes.h"
 
 namespace tk::cuda {
 
@@ -44,27 +46,43 @@ class CudaModule final : public Module {
   Setting setting(const Bindings& bindings) const;
   /// Compiles them on first use. `setting` says only what indices and addresses are like.
   Routines generic_routines(const Setting& setting, const ProgramOptions& options) const;
+  /// Generic kernels that are chosen for the size class of `bindings`. Asking starts them. Null
+  /// while all programs have had the same sizes.
+  const PendingRoutines* class_routines(const Bindings& bindings, Setting setting,
+                                        const ProgramOptions& options) const;
   JitOptions jit_options(const ProgramOptions& options, Urgency urgency) const;
 
  private:
+  struct SizeClass {
+    Bindings typical;
+    PendingRoutines routines;
+  };
+
   CudaModule(const Environment& environment, Weights& weights,
              std::shared_ptr<const Abbreviated> prepared, Indexer indexer);
 
   std::optional<ArenaPlan> plan_memory(
       const std::function<std::optional<size_t>(const Type&)>& size_of) const;
   std::optional<ArenaPlan> largest_within(const SymbolRanges& ranges) const;
+  Routines write_generic(Setting setting, const JitOptions& options) const;
   size_t workspace_size(size_t largest_buffer) const;
 
   const Environment& environment_;
   std::shared_ptr<const Abbreviated> prepared_;
   Indexer indexer_;  ///< Of the plan and the generic kernels.
   Plan plan_;
+  SizeClasses size_classes_;
   Lanes lanes_;
   Weights& store_;
   const PlanWeights& weights_;
   std::optional<ArenaPlan> largest_;  ///< Without the scratch memory.
   mutable std::mutex mutex_;
   mutable std::map<std::pair<bool, bool>, Routines> generic_;
+
+  mutable std::mutex classes_mutex_;  ///< Never held while anything compiles.
+  mutable std::optional<Bindings> first_sizes_;
+  /// Last, so that their threads end before what they read does.
+  mutable std::deque<SizeClass> classes_;
 };
 
 }  // namespace tk::cuda

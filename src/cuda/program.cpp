@@ -22,16 +22,24 @@ CudaProgram::CudaProgram(const CudaModule& module, const Bindings& bindings, Pro
   }
 }
 
+Routines CudaProgram::fitted(Routines routines, const Setting& setting) const {
+  const Plan& plan = module_.plan();
+  for (size_t step = 0; step < routines.size(); ++step) {
+    if (Step{plan, plan.groups[step], setting_}.is_empty()) {
+      routines[step] = nullptr;
+    } else if (!routines[step]->serves(bindings_)) {
+      routines[step] = module_.generic_routines(setting, options_)[step];
+    }
+  }
+  return routines;
+}
+
 std::unique_ptr<Executable> CudaProgram::generic_executable(bool aligned) const {
   Setting setting = setting_;
   setting.aligned = aligned;
-  Routines routines = module_.generic_routines(setting, options_);
-  const Plan& plan = module_.plan();
-  for (size_t step = 0; step < routines.size(); ++step) {
-    if (Step{plan, plan.groups[step], setting_}.is_empty()) routines[step] = nullptr;
-  }
-  return std::make_unique<Executable>(module_.environment(), plan, std::move(routines), bindings_,
-                                      module_.aux_stream_count() == 0);
+  return std::make_unique<Executable>(module_.environment(), module_.plan(),
+                                      fitted(module_.generic_routines(setting, options_), setting),
+                                      bindings_, module_.aux_stream_count() == 0);
 }
 
 void CudaProgram::install(Routines routines, Stage stage) {
@@ -46,24 +54,21 @@ void CudaProgram::install(Routines routines, Stage stage) {
   executable_ = std::move(next);
   bound_ = nullptr;
   stage_ = stage;
-  compiling_.clear();
+  if (stage >= Stage::specialized) specialized_.reset();
 }
 
-void CudaProgram::specialize_in_background() {
-  if (stage_ == Stage::generic) {
-    writing_ = std::async(std::launch::async, [this] {
-      return untimed_routines(module_, setting_, options_, Urgency::background);
-    });
-    stage_ = Stage::specializing;
+void CudaProgram::advance_in_background() {
+  if (!of_class_) of_class_ = module_.class_routines(bindings_, setting_, options_);
+  if (has_run_ && !specialized_) {
+    specialized_.emplace(
+        [this] { return untimed_routines(module_, setting_, options_, Urgency::background); });
   }
   try {
-    if (writing_.valid()) {
-      if (writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
-      compiling_ = writing_.get();
-    }
-    if (std::all_of(compiling_.begin(), compiling_.end(),
-                    [](const auto& routine) { return !routine || routine->ready(); })) {
-      install(compiling_, Stage::specialized);
+    if (const Routines* own = specialized_ ? specialized_->poll() : nullptr) {
+      install(*own, Stage::specialized);
+    } else if (const Routines* shared =
+                   of_class_ && stage_ == Stage::generic ? of_class_->poll() : nullptr) {
+      install(fitted(*shared, setting_), Stage::of_class);
     }
   } catch (const Error& error) {
     stage_ = Stage::specialized;
@@ -76,12 +81,11 @@ Executable& CudaProgram::ready_for(const Frame& frame, bool capturing) {
   if (options_.specialization == Specialization::eager && stage_ != Stage::tuned) {
     if (!capturing) {
       tune();
-    } else if (stage_ == Stage::generic) {
+    } else if (stage_ < Stage::specialized) {
       install(untimed_routines(module_, setting_, options_, Urgency::urgent), Stage::specialized);
     }
-  } else if (options_.specialization == Specialization::lazy && has_run_ &&
-             stage_ < Stage::specialized) {
-    specialize_in_background();
+  } else if (options_.specialization == Specialization::lazy && stage_ < Stage::specialized) {
+    advance_in_background();
   }
 
   bool moved = false;

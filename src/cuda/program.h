@@ -1,15 +1,13 @@
 #pragma once
 
-#include <future>
-
 #include "cuda/dispatcher.h"
 #include "cuda/module.h"
 #include "cuda/streamer.h"
 
 namespace tk::cuda {
 
-/// A module at one set of sizes. It starts on the generic kernels, and moves to specialized ones as
-/// its options say.
+/// A module at one set of sizes. It starts on generic kernels, and moves to those of its size class
+/// and to specialized ones as its options say.
 class CudaProgram final : public Program {
  public:
   CudaProgram(const CudaModule& module, const Bindings& bindings, ProgramOptions options);
@@ -21,12 +19,14 @@ class CudaProgram final : public Program {
   std::vector<float> profile(const Frame& frame) override;
 
  private:
-  enum class Stage : uint8_t { generic, specializing, specialized, tuned };
+  enum class Stage : uint8_t { generic, of_class, specialized, tuned };
 
   /// The executable that is to run, bound to the frame.
   Executable& ready_for(const Frame& frame, bool capturing);
   std::unique_ptr<Executable> generic_executable(bool aligned) const;
-  void specialize_in_background();
+  /// `routines` for all sizes, as they must be at these.
+  Routines fitted(Routines routines, const Setting& setting) const;
+  void advance_in_background();
   void install(Routines routines, Stage stage);
   void enqueue_step(const Executable& executable, size_t step, CUstream stream);
 
@@ -52,8 +52,9 @@ class CudaProgram final : public Program {
   std::optional<Streamer> streamer_;  ///< If some of its weights are streamed.
   Dispatcher dispatcher_{module_, *this};
 
-  Routines compiling_;
-  std::future<Routines> writing_;  ///< Last, so that its thread ends before what it reads does.
+  const PendingRoutines* of_class_ = nullptr;
+  std::optional<PendingRoutines>
+      specialized_;  ///< Last, so that its thread ends before what it reads does.
 };
 
 }  // namespace tk::cuda

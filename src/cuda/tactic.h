@@ -25,8 +25,8 @@ struct Address {
 /// out.
 struct TensorMap {
   Address base;
-  Ints sizes;
-  Ints strides;  ///< In elements, of all axes but the first.
+  Dims sizes;
+  Dims strides;  ///< In elements, of all axes but the first.
   /// The tile that one copy moves. A row of it, box[0], is 32, 64 or 128 bytes, and is swizzled.
   Ints box;
 
@@ -69,8 +69,10 @@ struct Setting {
   std::shared_ptr<const Gpu> gpu;
   Indexer indexer;
   bool specialized = false;  ///< The sizes are those of one program, so all of them are constants.
-  bool wide = false;         ///< Some tensor is too large for 32-bit indices.
-  bool aligned = true;       ///< The caller's addresses are multiples of 16.
+  /// Or else, sizes for which the kernels should be fast. They must be right for all.
+  std::optional<Bindings> typical;
+  bool wide = false;    ///< Some tensor is too large for 32-bit indices.
+  bool aligned = true;  ///< The caller's addresses are multiples of 16.
   bool tf32 = false;
   bool cublas = false;
   bool cudnn = false;
@@ -87,6 +89,8 @@ struct Step {
   const Indexer& indexer() const { return setting.indexer; }
   const Gpu& gpu() const { return *setting.gpu; }
   Shape shape(Value value) const { return indexer().shape(value); }
+  /// For a choice that only affects speed: the size's value, its typical one, or else `otherwise`.
+  int64_t estimate(const Dim& size, int64_t otherwise = 0) const;
   /// Whether the result is known to have no elements. Such a step has no candidates.
   bool is_empty() const { return indexer().count(group.root()) == 0; }
 

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "cuda/driver/gpu.h"
@@ -44,6 +45,14 @@ Case convolution(const char* name, const Ints& image, const Ints& filter, const 
         s.output(move_axis(y, 1, 3));
       },
       large};
+}
+
+/// A convolution of an image whose height and width are open too.
+Case open_image(const char* name, const Ints& filter, const Window& how) {
+  return {name, [=](Sample& s) {
+            const Value image = s.input({s.size(2), filter[1], s.size(13), s.size(18)}, f32);
+            s.output(move_axis(relu(conv(cast(image, f16), s.weight(filter), how)), 1, 3));
+          }};
 }
 
 /// A quantized layer with a quantized residual. All its scales are powers of two, so it is exact.
@@ -290,6 +299,9 @@ std::vector<Case> make_cases() {
              {.queries = 260, .keys = 197, .depth = 64, .masked = true, .large = true}),
       attend("attention_decode",
              {.queries = 1, .keys = 300, .depth = 64, .causal = true, .masked = true}),
+      open_image("conv_open_3x3", {40, 32, 3, 3}, window(2, 1)),
+      open_image("conv_open_1x1", {40, 32, 1, 1}, window(1, 0)),
+      open_image("conv_open_stem", {16, 3, 7, 7}, window(2, 3)),
       decode("decode", {.past = 150}),
       decode("decode_first", {.past = 0, .masked = true}),
       decode("decode_grouped",
@@ -311,7 +323,8 @@ std::vector<Case> make_cases() {
 
 /// Calls `visit` with the candidates of each step of a case, on a small GPU that need not exist.
 void for_each_step(const Case& test, int capability,
-                   const std::function<void(const Candidates&, const Gpu&)>& visit) {
+                   const std::function<void(const Candidates&, const Gpu&)>& visit,
+                   bool specialized = true) {
   Sample sample;
   test.build(sample);
   const auto gpu = std::make_shared<const Gpu>(Gpu{.capability = capability,
@@ -320,9 +333,11 @@ void for_each_step(const Case& test, int capability,
                                                    .shared_per_multiprocessor = 228 << 10});
   const Abbreviated prepared(*prepare(*sample.graph, *gpu));
   const Plan plan = make_plan(prepared.graph(), cuda_demands(*gpu, Indexer()), Indexer());
+  const Bindings sizes = prepared.extend(sample.bindings);
   const Setting setting{.gpu = gpu,
-                        .indexer = Indexer(prepared.extend(sample.bindings)),
-                        .specialized = true,
+                        .indexer = specialized ? Indexer(sizes) : Indexer(),
+                        .specialized = specialized,
+                        .typical = sizes,
                         .tf32 = true};
   for (const Group& group : plan.groups) {
     const Step step{plan, group, setting};
@@ -341,6 +356,22 @@ TEST(Cases, ReachEachKindOfTactic) {
                            "passes", "alternating", "joint", "wgmma 192x", "split 2", "split 3",
                            "multicast", "in 4 blocks", "gemv 32 of 256"}) {
     EXPECT_NE(offered.find(kind), std::string::npos) << kind;
+  }
+}
+
+TEST(Cases, HopperServesOpenSizes) {
+  if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
+  for (const std::string_view name :
+       {"attention", "conv_3x3", "conv_open_3x3", "conv_open_1x1", "conv_open_stem", "dense"}) {
+    bool has_wgmma = false;
+    const auto compile = [&](const Candidates& list, const Gpu& gpu) {
+      if (!list.front().name.starts_with("wgmma")) return;
+      has_wgmma = true;
+      EXPECT_EQ(
+          error_of([&] { nvrtc().compile(list.front().make()[0].source, architecture(gpu)); }), "");
+    };
+    for_each_step(*std::ranges::find(cases(), name, &Case::name), 90, compile, false);
+    EXPECT_TRUE(has_wgmma) << name;
   }
 }
 

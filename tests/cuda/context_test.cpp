@@ -102,8 +102,6 @@ TEST_P(CudaContext, AnUnseenShapeNeverWaitsForTheCompiler) {
   Context context(load(), {.programs = {.cuda_graphs = true}, .cached_shapes = 4});
   expect_right_result(context, 1);
   const int generic = watched.count;
-  for (int64_t rows = 2; rows < 10; ++rows) expect_right_result(context, rows);
-  EXPECT_EQ(watched.count, generic);
 
   // A shape that repeats is specialized. While that hangs, others come and it is evicted.
   watched.is_held = true;
@@ -118,6 +116,21 @@ TEST_P(CudaContext, AnUnseenShapeNeverWaitsForTheCompiler) {
   });
   EXPECT_EQ(runs.wait_for(std::chrono::minutes(1)), std::future_status::ready);
   watched.release();
+}
+
+TEST_P(CudaContext, AnUnseenShapeTakesTheKernelsOfItsClass) {
+  Context context(load(), {.cached_shapes = 1});
+  const auto tactic_for = [&](int64_t rows) {
+    expect_right_result(context, rows);
+    return context.layers()[0].tactic;
+  };
+  EXPECT_EQ(tactic_for(33), "tiled 64x64");
+  // Each evicts the other, so neither is ever specialized.
+  for (int i = 0; i < 6000 && !tactic_for(5 + i % 2).starts_with("gemv"); ++i)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  const int compiled = watched.count;
+  EXPECT_TRUE(tactic_for(7).starts_with("gemv"));
+  EXPECT_EQ(watched.count, compiled);
 }
 
 TEST_P(CudaContext, ActivationsPersistOnlyWhileTheLimitIsSet) {

@@ -164,7 +164,19 @@ class EveryCandidate : public OnTarget {
     Bench bench(*gpu, sample, std::string_view(test_.name) == "dense_float32");
     Setting setting = bench.module.setting(bench.bindings);
     setting.cublas = setting.cudnn = target_ == Target::gpu;
-    const std::vector<Routines> rounds = bench.rounds(setting, SIZE_MAX);
+    std::vector<Routines> rounds = bench.rounds(setting, SIZE_MAX);
+    // Kernels that are chosen for other sizes must be right for these.
+    for (const int64_t typical : {1, 64, 1024}) {
+      Setting generic{
+          .gpu = setting.gpu, .indexer = Indexer(), .typical = Bindings(), .tf32 = setting.tf32};
+      for (int symbol = 0; bench.bindings.find(symbol); ++symbol)
+        generic.typical->bind(symbol, typical);
+      Routines first = bench.rounds(generic, 1)[0];
+      for (size_t step = 0; step < first.size(); ++step) {
+        if (!rounds[0][step] || !first[step]->serves(bench.bindings)) first[step] = rounds[0][step];
+      }
+      rounds.push_back(first);
+    }
     EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "")
         << "generic";
     for (const Routines& routines : rounds) {

@@ -183,12 +183,22 @@ TEST_F(Memory, StaysFlatOverManyRunsAndShapes) {
     const struct mallinfo2 heap = mallinfo2();
     return static_cast<int64_t>(heap.uordblks + heap.hblkhd + total - free);
   };
-  int64_t once_full = 0;
-  for (int i = 0; i < kRuns; ++i) {
-    if (i == 3 * kShapes) once_full = in_use();
-    context->setInputShape("x", Dims2(1 + i * 7 % kShapes, 2));
-    ASSERT_TRUE(context->enqueueV3(nullptr));
+  const auto run = [&](int count) {
+    for (int i = 0; i < count; ++i) {
+      context->setInputShape("x", Dims2(1 + i * 7 % kShapes, 2));
+      ASSERT_TRUE(context->enqueueV3(nullptr));
+    }
+  };
+  run(kShapes);
+  // The kernels of each size class are compiled meanwhile, until the process falls idle.
+  for (bool is_busy = kOnGpu; is_busy;) {
+    const clock_t before = clock();
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    is_busy = clock() - before > CLOCKS_PER_SEC / 20;
   }
+  run(2 * kShapes);
+  const int64_t once_full = in_use();
+  run(kRuns);
   EXPECT_EQ(y.read(3 * kShapes)[3 * kShapes - 2], 2);
   const int64_t growth = in_use() - once_full;
   std::cout << once_full << " bytes in use after 3,000 runs, and " << growth

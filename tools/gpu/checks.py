@@ -46,7 +46,7 @@ def pytest(name: str, selection: str) -> Job:
 
 
 def shards(program: str, count: int, *wrapper: str) -> list[Job]:
-    command = [*wrapper, str(BUILD / "bin" / program), "--gtest_brief=1"]
+    command = [*wrapper, str(BUILD / "bin" / program)]
     environment = {
         "KILN_DEVICE": "cuda",
         "GTEST_FILTER": PROGRAMS.get(program, "*"),
@@ -79,6 +79,7 @@ def checks(logs: Path) -> dict[str, list[Job]]:
         "start": [python("bench.start")],
         "weights": [python("bench.weights")],
         "generation": [python("bench.generation")],
+        "varying": [python("bench.varying")],
         "bench": bench("bench", "standard"),
         "no-vendor": bench("no-vendor", "standard", "--config", "no-vendor", "--no-peer"),
         "held-out": bench("held-out", "held-out"),

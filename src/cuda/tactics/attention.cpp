@@ -17,9 +17,9 @@ bool narrows_float32(Value value) {
 }
 
 /// The blocks of a cluster that should share the keys of one query.
-int most_splits(const Gpu& gpu, const Dim& queries) {
+int most_splits(const Gpu& gpu, int64_t queries) {
   if (gpu.capability != 90) return 1;
-  return power_of_two(gpu.multiprocessors / std::max<int64_t>(known_or(queries, 32), 1), 1, 8);
+  return power_of_two(gpu.multiprocessors / std::max<int64_t>(queries, 1), 1, 8);
 }
 
 class Attention {
@@ -110,11 +110,11 @@ class Attention {
       const auto location =
           locate(step_.plan, step_.group, step_.indexer(), node_.inputs[operand], loops);
       const auto view = location ? as_affine(location->position, loops) : std::nullopt;
-      if (!location || !view || view->strides[3] != 1) return {};
-      TensorMap& map = maps.emplace_back(
-          TensorMap{{location->buffer, view->offset.value()}, {shape[3].value()}});
+      if (!location || !view || view->strides[3] != 1 || !view->offset.is_constant()) return {};
+      TensorMap& map =
+          maps.emplace_back(TensorMap{{location->buffer, view->offset.value()}, {shape[3]}});
       for (int axis = 2; axis >= 0; --axis) {
-        map.sizes.push_back(shape[axis].value());
+        map.sizes.push_back(shape[axis]);
         map.strides.push_back(stride_or(view->strides[axis], shape[axis], map.sizes[0]));
       }
       if (!is_reachable(step_, map)) return {};
@@ -126,7 +126,8 @@ class Attention {
   int most_stages(int tile_keys) const { return stage_size(tile_keys) > (32 << 10) ? 2 : 3; }
 
   int stages(int tile_keys) const {
-    return static_cast<int>(min(ceil_div(keys(), tile_keys), most_stages(tile_keys)).value());
+    return static_cast<int>(
+        step_.estimate(min(ceil_div(keys(), tile_keys), most_stages(tile_keys))));
   }
   int shared_size(int groups, int tile_keys, int passes) const {
     return 128 * groups * depth() * std::min(passes, 2) +
@@ -237,10 +238,10 @@ class Attention {
   Shape v_;
 };
 
-Candidates hopper_tilings(const Attention& attention, const Gpu& gpu, bool few) {
+Candidates hopper_tilings(const Attention& attention, const Step& step, bool few) {
   if (attention.tensor_maps().empty()) return {};
   // Tiles of equal size, so that a short sequence is padded least.
-  const int64_t steps = ceil_div(attention.keys(), 16).value();
+  const int64_t steps = step.estimate(ceil_div(attention.keys(), 16));
   Candidates list;
   int previous = 0;
   for (const int most : {128, 256, 64}) {
@@ -250,16 +251,16 @@ Candidates hopper_tilings(const Attention& attention, const Gpu& gpu, bool few) 
       continue;
     const auto add = [&](int groups, int passes) {
       if (attention.registers(tile_keys) > std::min(512 / groups, 208) ||
-          attention.shared_size(groups, tile_keys, passes) > gpu.shared_per_block) {
+          attention.shared_size(groups, tile_keys, passes) > step.gpu().shared_per_block) {
         return;
       }
       list.push_back({str("wgmma attention {}x{}{}", 64 * groups, tile_keys,
                           passes > 1 ? str(" in {} passes", passes) : ""),
                       [=] { return Tactic{attention.on_hopper(groups, tile_keys, passes)}; }});
     };
-    const auto slabs = static_cast<int>(min(ceil_div(attention.queries(), 64), 4).value());
+    const auto slabs = static_cast<int>(step.estimate(min(ceil_div(attention.queries(), 64), 4)));
     if (!few && slabs > 1 &&
-        attention.keys().value() <= tile_keys * attention.most_stages(tile_keys))
+        known_or(attention.keys(), INT64_MAX) <= tile_keys * attention.most_stages(tile_keys))
       add(1, slabs);
     add(1, 1);
     if (!few && slabs > 2) add(2, 1);
@@ -291,21 +292,21 @@ bool is_appending(const Group& group) {
 
 Candidates attention_candidates(const Step& step) {
   const Attention attention(step);
-  const int64_t queries = known_or(attention.queries(), 64);
+  const int64_t queries = step.estimate(attention.queries(), 64);
   const auto by_query = [&](int threads, int splits = 1) -> Candidate {
     return {str("query attention {}{}", threads, splits > 1 ? str(" in {} blocks", splits) : ""),
             [=] { return Tactic{attention.by_query(threads, splits)}; }};
   };
   Candidates list;
   if (queries <= 4) {
-    const int splits = most_splits(step.gpu(), attention.pairs() * queries);
+    const int splits = most_splits(step.gpu(), step.estimate(attention.pairs() * queries, 32));
     if (splits > 1 && known_or(attention.keys(), INT64_MAX) > 64)
       list = {by_query(256, splits), by_query(512, splits), by_query(128, splits)};
     list.push_back(by_query(512));
   }
-  const bool few =
-      known_or(attention.pairs() * queries, INT64_MAX) < int64_t{128} * step.gpu().multiprocessors;
-  const Candidates hopper = hopper_tilings(attention, step.gpu(), few);
+  const bool few = step.estimate(attention.pairs() * queries, INT64_MAX) <
+                   int64_t{128} * step.gpu().multiprocessors;
+  const Candidates hopper = hopper_tilings(attention, step, few);
   list.insert(list.end(), hopper.begin(), hopper.end());
   if (attention.has_rows()) {
     using Tiling = Attention::Tiling;

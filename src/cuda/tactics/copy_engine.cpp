@@ -8,18 +8,20 @@
 namespace tk::cuda {
 
 bool is_on_hopper(const Step& step) {
-  return step.gpu().capability == 90 && step.setting.specialized && !step.setting.wide;
+  const Setting& setting = step.setting;
+  return step.gpu().capability == 90 && (setting.specialized || setting.typical) && !setting.wide;
 }
 
 bool is_reachable(const Step& step, const TensorMap& map) {
   const int unit = 128 / bit_width(step.plan.buffers[map.base.buffer].value.dtype());
   return step.is_aligned(map.base.buffer, map.base.position, unit) &&
-         std::all_of(map.strides.begin(), map.strides.end(),
-                     [=](int64_t stride) { return stride > 0 && stride % unit == 0; });
+         std::all_of(map.strides.begin(), map.strides.end(), [=](const Dim& stride) {
+           return stride.range().high > 0 && stride % unit == 0;
+         });
 }
 
-int64_t stride_or(const Dim& stride, const Dim& size, int64_t inner) {
-  return size == 1 ? (inner + 15) / 16 * 16 : stride.value();
+Dim stride_or(const Dim& stride, const Dim& size, const Dim& inner) {
+  return size == 1 ? (inner + 15) / 16 * 16 : stride;
 }
 
 std::string wgmma_types(DType a, DType b) {

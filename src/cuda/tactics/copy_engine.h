@@ -6,14 +6,14 @@
 
 namespace tk::cuda {
 
-/// Whether the step may use them. They need constant sizes and 32-bit indices.
+/// Whether the step may use them. They need 32-bit indices, and sizes to choose tiles by.
 bool is_on_hopper(const Step& step);
 
 /// The copy engine takes addresses and strides that are positive multiples of 16 bytes.
 bool is_reachable(const Step& step, const TensorMap& map);
 
 /// `stride`, or for an axis of one element, which has none of its own, one that clears `inner`.
-int64_t stride_or(const Dim& stride, const Dim& size, int64_t inner);
+Dim stride_or(const Dim& stride, const Dim& size, const Dim& inner);
 
 /// The types of two operands as `wgmma` spells them, in quotes.
 std::string wgmma_types(DType a, DType b);

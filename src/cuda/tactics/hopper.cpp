@@ -24,15 +24,16 @@ struct Feed {
 /// Rows are visited as 32 block + 8 t + 2 j + e, with j outside t; see the kernel for why.
 std::optional<TensorMap> shuffled_columns(const Contraction& problem) {
   const auto b = problem.strided(Operand::b);
-  if (!b || b->depth_stride != 1) return std::nullopt;
+  if (!b || b->depth_stride != 1 || !b->line_stride.is_constant() || !b->offset.is_constant())
+    return std::nullopt;
   const int64_t depth = problem.depth.value();
-  const int64_t pitch = stride_or(b->line_stride, problem.columns, depth);
+  const int64_t pitch = stride_or(b->line_stride, problem.columns, depth).value();
   const int64_t blocks = ceil_div(problem.columns, 32).value();
   // The last block is read whole. Weights have room behind them for that.
   const Buffer& buffer = problem.step().plan.buffers[b->buffer];
   const int64_t room = buffer.home == Buffer::Home::weight
                            ? padded_count(buffer)
-                           : problem.step().indexer().count(buffer.value).value();
+                           : known_or(problem.step().indexer().count(buffer.value), 0);
   if (b->offset.value() + (blocks * 32 - 1) * pitch + depth > room) return std::nullopt;
   return TensorMap{{b->buffer, b->offset.value()},
                    {depth, 2, 4, 4, blocks},
@@ -48,7 +49,7 @@ bool add_sliding(const Contraction& problem, Feed& feed) {
   const Index loops = variables(shape);
   const auto location = locate(step.plan, step.group, step.indexer(), x, loops);
   auto view = location ? as_affine(location->position, loops) : std::nullopt;
-  if (!location || !view || view->strides[1] != 1) return false;
+  if (!location || !view || view->strides[1] != 1 || !view->offset.is_constant()) return false;
 
   Window window = Window::of(step.root().attributes);
   const Shape weights = step.shape(problem.value(Operand::b));
@@ -63,11 +64,14 @@ bool add_sliding(const Contraction& problem, Feed& feed) {
   }
   const Dims before = step.indexer().sizes(window.before);
   const Dims after = step.indexer().sizes(window.after);
+  const Dims fixed = {shape[1],  feed.filter[0], feed.filter[1], before[0],
+                      before[1], after[0],       after[1]};
+  if (!std::ranges::all_of(fixed, &Dim::is_constant)) return false;
   feed.channels = shape[1].value();
-  int64_t width = shape[3].value();
-  int64_t pixel = stride_or(view->strides[3], width, feed.channels);
-  const int64_t row = stride_or(view->strides[2], shape[2], width * pixel);
-  const int64_t image = stride_or(view->strides[0], shape[0], shape[2].value() * row);
+  Dim width = shape[3];
+  Dim pixel = stride_or(view->strides[3], width, feed.channels);
+  const Dim row = stride_or(view->strides[2], shape[2], width * pixel);
+  const Dim image = stride_or(view->strides[0], shape[0], shape[2] * row);
 
   // Where a row of the filter is short and meets no padding, it is one tap of overlapping pixels.
   const int64_t span = feed.filter[1].value() * feed.channels;
@@ -75,8 +79,8 @@ bool add_sliding(const Contraction& problem, Feed& feed) {
       byte_size(problem.dtype(), span) <= 128) {
     feed.channels = span;
     feed.filter[1] = 1;
-    width = step.shape(step.group.root()).back().value();
-    pixel *= std::exchange(window.strides[1], 1);
+    width = step.shape(step.group.root()).back();
+    pixel = pixel * std::exchange(window.strides[1], 1);
   }
 
   TensorMap::Sliding sliding{};
@@ -90,7 +94,7 @@ bool add_sliding(const Contraction& problem, Feed& feed) {
     sliding.steps[1 - axis] = window.strides[axis];
   }
   feed.a = {{location->buffer, view->offset.value()},
-            {feed.channels, width, shape[2].value(), shape[0].value()},
+            {feed.channels, width, shape[2], shape[0]},
             {pixel, row, image},
             {},
             sliding};
@@ -104,10 +108,11 @@ std::optional<Feed> find_feed(const Contraction& problem) {
   } else {
     return std::nullopt;
   }
-  if (const auto a = problem.strided(Operand::a); a && a->depth_stride == 1) {
+  if (const auto a = problem.strided(Operand::a);
+      a && a->depth_stride == 1 && a->offset.is_constant()) {
     feed.channels = problem.depth.value();
     feed.a = {{a->buffer, a->offset.value()},
-              {feed.channels, problem.rows.value()},
+              {feed.channels, problem.rows},
               {stride_or(a->line_stride, problem.rows, feed.channels)}};
   } else if (!add_sliding(problem, feed)) {
     return std::nullopt;
@@ -168,8 +173,12 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
   kernel.tensor_map("a_map", feed.a);
   kernel.tensor_map("b_map", feed.b);
   problem.add_epilogue(kernel, vector_width(problem.columns, 8));
+  const Dim tiles = ceil_div(problem.rows, s.tile_m * s.sharers) * s.sharers *
+                    ceil_div(problem.columns, s.tile_n);
+  const Dim blocks =
+      s.splits > 1 ? tiles * s.splits : min(tiles, s.most_blocks(problem.step().gpu()));
   return kernel.launch("hopper_matmul.cuh", "hopper_matmul",
-                       {s.blocks, s.threads(), s.shared_size, s.splits * s.sharers, s.resident});
+                       {blocks, s.threads(), s.shared_size, s.splits * s.sharers, s.resident});
 }
 
 int epilogue_ops(const Group& group) {
@@ -187,7 +196,7 @@ Candidates hopper_candidates(const Contraction& general) {
   const Step& step = general.step();
   const Contraction problem = general.in_stored_types();
   if (!is_on_hopper(step) || !(is_half(problem.dtype()) || is_quantized(step.root())) ||
-      problem.batch != 1 || problem.depth == 0) {
+      problem.batch != 1 || known_or(problem.depth, 0) == 0 || !problem.columns.is_constant()) {
     return {};
   }
   // A deeper sum of products of bytes could overflow 32 bits.
@@ -196,7 +205,7 @@ Candidates hopper_candidates(const Contraction& general) {
   if (!feed) return {};
   const int64_t tap_size = byte_size(problem.dtype(), feed->channels);
   const int row_size = power_of_two(tap_size, 32, 128);
-  const HopperProblem sizes{.rows = problem.rows.value(),
+  const HopperProblem sizes{.rows = step.estimate(problem.rows),
                             .columns = problem.columns.value(),
                             .row_size = row_size,
                             .steps = (product(feed->filter) * ceil_div(tap_size, row_size)).value(),

@@ -19,7 +19,7 @@ int64_t tile_count(const HopperProblem& problem, const HopperSchedule& s) {
          ceil_div(problem.columns, s.tile_n);
 }
 
-/// Fills in the stages and the grid. False if the schedule does not fit the problem or the GPU.
+/// Fills in the stages. False if the schedule does not fit the problem or the GPU.
 bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   const int64_t tiles = tile_count(problem, s);
   const int64_t slots = int64_t{gpu.multiprocessors} * s.resident;
@@ -39,7 +39,7 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
     return false;
   if (s.resident > 2 && tiles <= slots) return false;
 
-  s.blocks = s.splits > 1 ? tiles * s.splits : std::min(tiles, slots / s.sharers * s.sharers);
+  const int64_t blocks = s.splits > 1 ? tiles * s.splits : std::min(tiles, s.most_blocks(gpu));
   int scratch = 256;
   if (s.splits > 1) {
     scratch += static_cast<int>(ceil_div(s.sums() / 8, s.splits)) * s.splits * 128 * s.groups * 32;
@@ -50,7 +50,7 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   const int room = std::min(gpu.shared_per_multiprocessor / s.resident - kDriversSharedMemory,
                             gpu.shared_per_block) -
                    scratch;
-  const int64_t needed = ceil_div(problem.steps, s.splits) * ceil_div(tiles * s.splits, s.blocks);
+  const int64_t needed = ceil_div(problem.steps, s.splits) * ceil_div(tiles * s.splits, blocks);
   s.stages = static_cast<int>(std::min<int64_t>({room / stage_size, needed, 12}));
   s.shared_size = s.stages * stage_size + scratch;
   // If all of it fits in half a multiprocessor, the schedule with two residents is the same.
@@ -95,6 +95,10 @@ double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gp
 }
 
 }  // namespace
+
+int64_t HopperSchedule::most_blocks(const Gpu& gpu) const {
+  return int64_t{gpu.multiprocessors} * resident / sharers * sharers;
+}
 
 std::string to_string(const HopperSchedule& s) {
   return str("wgmma {}x{}{}{}{} {}x{} stages", s.tile_m, s.tile_n,

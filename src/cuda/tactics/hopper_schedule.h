@@ -28,8 +28,9 @@ struct HopperSchedule {
   int resident = 1;  ///< Blocks that a multiprocessor has room for.
   int stages = 0;
   int shared_size = 0;
-  int64_t blocks = 0;
 
+  /// Of a persistent grid.
+  int64_t most_blocks(const Gpu& gpu) const;
   /// Sums in each thread's registers.
   int sums() const { return tile_m * tile_n / (128 * groups / teams); }
   /// Warpgroups with many sums borrow the registers of one more, in which only one thread works.

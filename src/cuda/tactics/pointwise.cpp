@@ -22,7 +22,7 @@ Launch loop(const Step& step, Value source, std::optional<int> stored = {}) {
   const int width =
       in_row >= 4 && shape[order.back()] != in_row ? in_row : vector_width(count, limit);
   const int64_t full_wave = int64_t{step.gpu().multiprocessors} * 2048;
-  const int unroll = known_or(count, 0) / width > full_wave ? 2 : 1;
+  const int unroll = step.estimate(count) / width > full_wave ? 2 : 1;
 
   Coordinates at;
   const Index index = unflatten(at.add_vector("i", count, width), shape, order);

@@ -97,8 +97,8 @@ void add_once(Candidates& list, Candidate candidate) {
 
 Candidates reduce_candidates(const Step& step) {
   const Axes axes = split_axes(step);
-  const int64_t results = known_or(product(axes.kept) / (axes.across ? axes.width : 1), 1024);
-  const int64_t steps = known_or(product(axes.reduced) / (axes.across ? 1 : axes.width), 512);
+  const int64_t results = step.estimate(product(axes.kept) / (axes.across ? axes.width : 1), 1024);
+  const int64_t steps = step.estimate(product(axes.reduced) / (axes.across ? 1 : axes.width), 512);
   // Few results get larger teams, to give each multiprocessor something to do.
   const int64_t for_all =
       int64_t{step.gpu().multiprocessors} * 1024 / std::max<int64_t>(results, 1);
@@ -122,7 +122,7 @@ Candidates row_candidates(const Step& step) {
   const Value x = step.root().inputs[0];
   const Dim columns = step.shape(x).back();
   const int width = vector_width(columns, vector_limit(x.dtype()));
-  const int64_t vectors = known_or(columns / width, 128);
+  const int64_t vectors = step.estimate(columns / width, 128);
   Candidates list;
   for (const int each : {4, 1}) {
     const int team = power_of_two(

@@ -76,6 +76,11 @@ int power_of_two(int64_t value, int low, int high) {
       std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(value, low, high))));
 }
 
+int64_t Step::estimate(const Dim& size, int64_t otherwise) const {
+  if (size.is_constant() || !setting.typical) return known_or(size, otherwise);
+  return std::max<int64_t>(setting.typical->evaluate(size), 1);
+}
+
 bool Step::is_aligned(int buffer, const Dim& position, int width) const {
   const Buffer& target = plan.buffers[buffer];
   const bool is_callers = target.home == Buffer::Home::input || target.home == Buffer::Home::output;

@@ -87,10 +87,12 @@ Candidates tiled_candidates(const Contraction& problem) {
   const Tile medium = {64, 64, 32};
   const Tile small = {32, 32, 16};
   const Dim results = problem.batch * problem.rows * problem.columns;
-  const int64_t each = known_or(results / problem.step().gpu().multiprocessors, 64 * 64);
+  const int64_t each =
+      problem.step().estimate(results / problem.step().gpu().multiprocessors, 64 * 64);
   std::vector<Tile> tiles = {medium, small};
   if (each < 32 * 32) tiles = {small, medium};
-  if (each >= 128 * 128 && known_or(problem.columns, 0) > 64 && bit_width(problem.dtype()) < 64)
+  if (each >= 128 * 128 && problem.step().estimate(problem.columns) > 64 &&
+      bit_width(problem.dtype()) < 64)
     tiles = {large, medium};
   Candidates list;
   for (const Tile tile : tiles) {
@@ -116,11 +118,11 @@ bool gemv_absorbs(const Node& matmul, const Group& producer, const Indexer& inde
 }
 
 Candidates gemv_candidates(const Contraction& problem) {
-  if (!problem.rows.is_constant() || !problem.depth.is_constant() || problem.depth == 0) return {};
-  const int64_t rows = problem.rows.value();
+  if (known_or(problem.depth, 0) == 0) return {};
+  const int64_t rows = problem.step().estimate(problem.rows, INT64_MAX);
   // More rows are worth it only while the whole product is too small to keep tiles busy.
-  if (rows > 4 &&
-      (rows > 64 || known_or(problem.columns * problem.depth * rows, INT64_MAX) > (8 << 20)))
+  if (rows > 4 && (rows > 64 || problem.step().estimate(problem.columns * problem.depth * rows,
+                                                        INT64_MAX) > (8 << 20)))
     return {};
   const int width = vector_width(problem.channels, vector_limit(problem.in_stored_types().dtype()));
   const int64_t steps = problem.depth.value() / width;

@@ -111,7 +111,7 @@ Candidates depthwise_candidates(const Step& step) {
   const int widest = vector_width(shape[1], vector_limit(step.group.root().dtype()));
   const int narrow = std::max(widest / 2, 1);
   // Long runs save loads, and short ones give a small image enough threads.
-  const bool large = known_or(product(shape), 0) > int64_t{step.gpu().multiprocessors} * 8192;
+  const bool large = step.estimate(product(shape)) > int64_t{step.gpu().multiprocessors} * 8192;
   std::vector<std::pair<int, int>> shapes = {{narrow, 2}, {narrow, 1}, {widest, 2}, {widest, 1}};
   if (large) shapes = {{narrow, 7}, {widest, 4}, {narrow, 4}, {widest, 7}, {widest, 2}};
   Candidates list;

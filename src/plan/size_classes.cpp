@@ -1,0 +1,31 @@
+#include "plan/size_classes.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/rewrite.h"
+
+namespace tk {
+
+SizeClasses::SizeClasses(const Graph& graph) {
+  for (const Node* node : graph.nodes()) {
+    for_each_dim(*node, [&](const Dim& dim) {
+      for_each_variable(dim, [&](const Atom& atom) { highest_.emplace(atom.id, atom.range.high); });
+    });
+  }
+}
+
+Bindings SizeClasses::typical(const Bindings& bindings) const {
+  Bindings rounded;
+  for (const auto& [symbol, highest] : highest_) {
+    // A symbol need not be a size: the bounds of a slice may be negative, or the largest integer.
+    const int64_t value = bindings.find(symbol).value_or(0);
+    const bool is_size = value > 0 && value <= INT32_MAX;
+    rounded.bind(
+        symbol,
+        is_size ? std::min<int64_t>(std::bit_ceil(static_cast<uint32_t>(value)), highest) : value);
+  }
+  return rounded;
+}
+
+}  // namespace tk
