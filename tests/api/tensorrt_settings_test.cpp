@@ -401,9 +401,10 @@ TEST_F(Launching, NvtxRangesHaveTheDetailThatTheBuildAllows) {
   EXPECT_TRUE(logged({"lower verbosity", "one GPU"}));
 
   const char* const tool = std::getenv("NVTX_INJECTION64_PATH");
-  if (!tool || !kOnGpu) GTEST_SKIP() << "the rest runs as the test api_nvtx";
+  // compute-sanitizer and the profilers name tools of their own there.
   const auto find_ranges =
       reinterpret_cast<std::string* (*)()>(dlsym(dlopen(tool, RTLD_NOW), "kiln_nvtx_ranges"));
+  if (!find_ranges || !kOnGpu) GTEST_SKIP() << "the rest runs as the test api_nvtx";
   const auto ranges = [&] {
     find_ranges()->clear();
     EXPECT_EQ(run(*context, kGramInput), kGramOutput);
