@@ -352,9 +352,10 @@ TEST(Cases, ReachEachKindOfTactic) {
       for (const Candidate& candidate : list) offered += candidate.name;
     });
   }
-  for (const char* kind : {"gemv", "depthwise", "flash", "query attention", "wgmma attention",
-                           "passes", "alternating", "joint", "wgmma 192x", "split 2", "split 3",
-                           "multicast", "in 4 blocks", "gemv 32 of 256"}) {
+  for (const char* kind :
+       {"gemv", "pipelined 32x32", "pipelined 128x128", "depthwise", "flash", "query attention",
+        "wgmma attention", "passes", "alternating", "joint", "wgmma 192x", "split 2", "split 3",
+        "multicast", "in 4 blocks", "gemv 32 of 256"}) {
     EXPECT_NE(offered.find(kind), std::string::npos) << kind;
   }
 }

@@ -124,7 +124,7 @@ TEST_P(CudaContext, AnUnseenShapeTakesTheKernelsOfItsClass) {
     expect_right_result(context, rows);
     return context.layers()[0].tactic;
   };
-  EXPECT_EQ(tactic_for(33), "tiled 64x64");
+  EXPECT_TRUE(tactic_for(33).starts_with("pipelined 64x64"));
   // Each evicts the other, so neither is ever specialized.
   for (int i = 0; i < 6000 && !tactic_for(5 + i % 2).starts_with("gemv"); ++i)
     std::this_thread::sleep_for(std::chrono::milliseconds(10));

@@ -380,7 +380,7 @@ TEST_P(CudaDevice, LazySpecializationTakesOverWithoutAWrongResult) {
   Bench bench(*gpu, sample);
   const auto program = bench.program({.cuda_graphs = true});
   EXPECT_EQ(bench.check(*program), "");
-  EXPECT_TRUE(contains(program->layers()[0].tactic, "tiled"));
+  EXPECT_TRUE(contains(program->layers()[0].tactic, "pipelined"));
   for (int run = 0; run < 3000 && !contains(program->layers()[0].tactic, "gemv"); ++run) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     ASSERT_EQ(bench.check(*program), "");

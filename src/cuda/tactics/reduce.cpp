@@ -88,11 +88,6 @@ Launch rows(const Step& step, int width, int team) {
                        {ceil_div(product(outer), threads / team), threads});
 }
 
-void add_once(Candidates& list, Candidate candidate) {
-  const auto same = [&](const Candidate& other) { return other.name == candidate.name; };
-  if (std::none_of(list.begin(), list.end(), same)) list.push_back(std::move(candidate));
-}
-
 }  // namespace
 
 Candidates reduce_candidates(const Step& step) {

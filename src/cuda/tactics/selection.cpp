@@ -12,8 +12,8 @@ Candidates contraction_candidates(const Step& step) {
   const Contraction problem(step);
   if (!step.group.absorbed.empty()) return gemv_candidates(problem);
   Candidates all;
-  for (const auto family :
-       {gemv_candidates, hopper_candidates, tiled_candidates, vendor_candidates}) {
+  for (const auto family : {gemv_candidates, hopper_candidates, pipelined_candidates,
+                            tiled_candidates, vendor_candidates}) {
     const Candidates more = family(problem);
     all.insert(all.end(), more.begin(), more.end());
   }
@@ -70,6 +70,11 @@ Need need(const Node& node, size_t position) {
 }
 
 }  // namespace
+
+void add_once(Candidates& list, Candidate candidate) {
+  const auto same = [&](const Candidate& other) { return other.name == candidate.name; };
+  if (std::none_of(list.begin(), list.end(), same)) list.push_back(std::move(candidate));
+}
 
 int power_of_two(int64_t value, int low, int high) {
   return static_cast<int>(

@@ -39,9 +39,12 @@ Candidates gemv_candidates(const Contraction& problem);
 /// Whether `gemv` can take `producer`, which gives the left operand, as its prologue.
 bool gemv_absorbs(const Node& matmul, const Group& producer, const Indexer& indexer);
 Candidates hopper_candidates(const Contraction& problem);
+Candidates pipelined_candidates(const Contraction& problem);
 Candidates tiled_candidates(const Contraction& problem);
 Candidates vendor_candidates(const Contraction& problem);
 
+/// Unless the list has one of that name.
+void add_once(Candidates& list, Candidate candidate);
 /// The least power of two that is at least `value`, kept within `low` and `high`.
 int power_of_two(int64_t value, int low, int high);
 /// The value of a size that is known, or else `typical`.

@@ -1,4 +1,4 @@
-// The two contraction kernels that run on every GPU.
+// The two tiled contractions that need nothing of Hopper's.
 
 #include <algorithm>
 
@@ -13,24 +13,42 @@ using Operand = Contraction::Operand;
 
 struct Tile {
   int m, n, warp_m;
+  int row_size = 64;  ///< The bytes of depth in a stage.
+  int stages = 2;
+
+  int shared_size() const { return stages * (m + n) * (row_size + 16); }
 };
 
-Launch tiled(const Contraction& problem, Tile tile) {
-  const Step& step = problem.step();
-  // float16 holds every 8-bit value exactly.
-  const DType dtype = is_quantized(step.root()) ? DType::f16 : problem.dtype();
-  const bool tensor_cores =
-      step.gpu().capability >= 80 && (is_half(dtype) || (dtype == DType::f32 && step.setting.tf32));
-  const int stored_size = is_half(dtype) && !tensor_cores ? 4 : bit_width(dtype) / 8;
-  const int tile_k = std::min(64 / stored_size, 32);
+bool uses_tensor_cores(const Step& step, DType dtype) {
+  return step.gpu().capability >= 80 &&
+         (is_half(dtype) || (dtype == DType::f32 && step.setting.tf32));
+}
 
-  KernelWriter kernel(step);
+/// Completes a kernel that has its operands.
+Launch launch(KernelWriter& kernel, const std::string& entry, const Contraction& problem,
+              DType dtype, Tile tile, int resident = 1) {
+  const bool tensor_cores = uses_tensor_cores(problem.step(), dtype);
+  const int stored_size = is_half(dtype) && !tensor_cores ? 4 : bit_width(dtype) / 8;
   problem.describe(kernel, dtype);
   kernel.flag("kTensorCores", tensor_cores);
   kernel.integer("kTileM", tile.m);
   kernel.integer("kTileN", tile.n);
-  kernel.integer("kTileK", tile_k);
+  kernel.integer("kTileK", tile.row_size / std::max(stored_size, 2));
   kernel.integer("kWarpM", tile.warp_m);
+  kernel.integer("kStages", tile.stages);
+  problem.add_epilogue(kernel, vector_width(problem.columns, 8));
+  return kernel.launch(
+      entry + ".cuh", entry,
+      {.blocks = problem.batch * ceil_div(problem.rows, tile.m) * ceil_div(problem.columns, tile.n),
+       .threads = tile.m / tile.warp_m * tile.n,
+       .shared_size = tile.shared_size(),
+       .resident = resident});
+}
+
+Launch tiled(const Contraction& problem, Tile tile) {
+  // float16 holds every 8-bit value exactly.
+  const DType dtype = is_quantized(problem.step().root()) ? DType::f16 : problem.dtype();
+  KernelWriter kernel(problem.step());
   for (const auto& [operand, suffix] : {std::pair(Operand::a, "A"), std::pair(Operand::b, "B")}) {
     const auto view = problem.strided(operand);
     const int width = vector_width(problem.channels, vector_limit(dtype));
@@ -38,107 +56,112 @@ Launch tiled(const Contraction& problem, Tile tile) {
     kernel.flag(str("kDepthInnermost{}", suffix), !view || view->line_stride != 1);
     problem.add_reader(kernel, operand, width);
   }
-  problem.add_epilogue(kernel, vector_width(problem.columns, 8));
-  return kernel.launch(
-      "tiled_matmul.cuh", "tiled_matmul",
-      {.blocks = problem.batch * ceil_div(problem.rows, tile.m) * ceil_div(problem.columns, tile.n),
-       .threads = tile.m / tile.warp_m * tile.n,
-       .shared_size = 2 * (tile.m + tile.n) * (tile_k * stored_size + 16)});
+  return launch(kernel, "tiled_matmul", problem, dtype, tile);
 }
 
-/// Adds the norm that gives the one row of `a`, and what follows it.
-void add_prologue(KernelWriter& kernel, const Contraction& problem, int width) {
-  const Value norm = problem.step().group.absorbed.front();
+/// The run of 16 bytes along the depth that an operand has at (batch, line, step).
+struct Run {
   Coordinates at;
-  Index index(norm.rank(), 0);
-  index.back() = at.add_vector("step", problem.depth, width);
-  kernel.integer("kSteps", problem.depth.value() / width);
-  kernel.real("kEpsilon", norm.attributes().real("epsilon"));
-  kernel.flag("kCenter", norm.attributes().flag("center"));
-  kernel.reader("x", at, norm.input(0), {index});
-  kernel.prologue(at, index);
+  Location start;
+  Dim exists = 1;
+};
+
+std::optional<Run> find_run(const Contraction& problem, Operand operand) {
+  const Step& step = problem.step();
+  const int width = vector_limit(problem.dtype());
+  if (problem.channels % width != 0) return std::nullopt;
+  Coordinates at;
+  const Dim batch = at.add("batch", problem.batch);
+  const Dim line = at.add("line", operand == Operand::a ? problem.rows : problem.columns);
+  const Dim first = at.add("step", problem.depth / width) * width;
+  const Dim lane = Dim::index("lane", width);
+  const Element element = problem.element(operand, batch, line, first);
+  const auto find = [&](const Index& index) {
+    return locate(step.plan, step.group, step.indexer(), problem.value(operand), index);
+  };
+  const auto start = find(element.index);
+  const auto any = find(problem.element(operand, batch, line, first + lane).index);
+  if (!start || !any || any->position != start->position + lane ||
+      !step.is_aligned(start->buffer, start->position, width)) {
+    return std::nullopt;
+  }
+  Run run{at, *start};
+  for (const Dim& holds : element.conditions) run.exists = min(run.exists, holds);
+  return run;
 }
 
-Launch gemv(const Contraction& problem, int width, int team, int rows, int least_threads) {
-  const int threads = std::max(team, least_threads);
-  const bool normalizes = !problem.step().group.absorbed.empty();
-  const int64_t steps = problem.depth.value() / width;
+Launch pipelined(const Contraction& problem, const Run& a, const Run& b, Tile tile) {
   KernelWriter kernel(problem.step());
-  problem.describe(kernel, problem.dtype());
-  kernel.integer("kWidth", width);
-  kernel.integer("kTeam", team);
-  kernel.integer("kRows", rows);
-  kernel.integer("kHeld", std::clamp<int64_t>((steps + team - 1) / team, 1, 6));
-  kernel.size("steps", steps);
-  kernel.flag("kNormalizes", normalizes);
-  normalizes ? add_prologue(kernel, problem, width) : problem.add_reader(kernel, Operand::a, width);
-  problem.add_reader(kernel, Operand::b, width);
-  problem.add_epilogue(kernel, 1);
-  return kernel.launch(
-      "gemv.cuh", "gemv",
-      {problem.batch * ceil_div(problem.rows, rows) * ceil_div(problem.columns, threads / team),
-       threads});
+  kernel.pointer("a", a.at, a.start);
+  kernel.function("has_a", a.at, a.exists);
+  kernel.pointer("b", b.at, b.start);
+  return launch(kernel, "pipelined_matmul", problem, problem.dtype(), tile, 2);
+}
+
+/// The results that each multiprocessor gets.
+int64_t share_of(const Contraction& problem) {
+  const Dim results = problem.batch * problem.rows * problem.columns;
+  return problem.step().estimate(results / problem.step().gpu().multiprocessors, 64 * 64);
+}
+
+/// With no more stages than the depth needs, and shallow enough for the GPU's shared memory.
+std::optional<Tile> fitted(Tile tile, const Contraction& problem) {
+  const int room = problem.step().gpu().shared_per_block;
+  if (tile.shared_size() > room) tile.row_size /= 2;
+  const Dim turns = ceil_div(problem.depth * byte_size(problem.dtype(), 1), tile.row_size);
+  tile.stages =
+      static_cast<int>(std::clamp<int64_t>(known_or(turns + 1, INT64_MAX), 2, tile.stages));
+  return tile.shared_size() <= room ? std::optional(tile) : std::nullopt;
 }
 
 }  // namespace
+
+Candidates pipelined_candidates(const Contraction& problem) {
+  const Step& step = problem.step();
+  if (step.gpu().capability < 80 || !(is_half(problem.dtype()) || problem.dtype() == DType::f32))
+    return {};
+  const auto a = find_run(problem, Operand::a);
+  const auto b = find_run(problem, Operand::b);
+  if (!a || !b) return {};
+
+  // Each tile, and the least share for which it was the fastest on an H100.
+  constexpr auto kTiles =
+      std::to_array<std::pair<Tile, int64_t>>({{{32, 32, 16, 128, 6}, 0},
+                                               {{32, 64, 16, 128, 6}, 1100},
+                                               {{64, 64, 32, 128, 4}, 2048},
+                                               {{64, 64, 32, 128, 3}, 4096},
+                                               {{128, 64, 32, 128, 3}, 8192},
+                                               {{128, 128, 64, 128, 3}, 12288}});
+  const int count = std::ssize(kTiles) - (step.estimate(problem.columns) > 64 ? 0 : 1);
+  int best = 0;
+  while (best + 1 < count && kTiles.at(best + 1).second <= share_of(problem)) ++best;
+
+  Candidates list;
+  for (const int place : {best, best - 1, best + 1}) {
+    const auto tile =
+        place >= 0 && place < count ? fitted(kTiles.at(place).first, problem) : std::nullopt;
+    if (!tile) continue;
+    add_once(list, {str("pipelined {}x{} {} stages", tile->m, tile->n, tile->stages),
+                    [=, a = *a, b = *b, tile = *tile] {
+                      return Tactic{pipelined(problem, a, b, tile)};
+                    }});
+  }
+  return list;
+}
 
 Candidates tiled_candidates(const Contraction& problem) {
   const Tile large = {128, 128, 64};
   const Tile medium = {64, 64, 32};
   const Tile small = {32, 32, 16};
-  const Dim results = problem.batch * problem.rows * problem.columns;
-  const int64_t each =
-      problem.step().estimate(results / problem.step().gpu().multiprocessors, 64 * 64);
   std::vector<Tile> tiles = {medium, small};
-  if (each < 32 * 32) tiles = {small, medium};
-  if (each >= 128 * 128 && problem.step().estimate(problem.columns) > 64 &&
+  if (share_of(problem) < 32 * 32) tiles = {small, medium};
+  if (share_of(problem) >= 128 * 128 && problem.step().estimate(problem.columns) > 64 &&
       bit_width(problem.dtype()) < 64)
     tiles = {large, medium};
   Candidates list;
   for (const Tile tile : tiles) {
     list.push_back(
         {str("tiled {}x{}", tile.m, tile.n), [=] { return Tactic{tiled(problem, tile)}; }});
-  }
-  return list;
-}
-
-bool gemv_absorbs(const Node& matmul, const Group& producer, const Indexer& indexer) {
-  // Each block repeats the work, and holds the row in shared memory.
-  constexpr int64_t kMostColumns = 16384;
-  constexpr int64_t kMostDepth = 8192;
-  const Value norm = producer.root();
-  const Shape weights = indexer.shape(matmul.inputs[1]);
-  const Dim& depth = weights[weights.size() - 2];
-  const auto keeps_order = [](Value member) { return !member.is(Op::transpose); };
-  return norm.is(Op::normalize) && is_half(norm.dtype()) && is_half(matmul.types[0].dtype) &&
-         is_one_matrix(matmul.inputs[1]) && known_or(weights.back(), INT64_MAX) <= kMostColumns &&
-         known_or(depth, 0) > 0 && depth.value() <= kMostDepth &&
-         indexer.shape(norm).back() == depth && indexer.count(norm) == depth &&
-         std::ranges::all_of(producer.members, keeps_order);
-}
-
-Candidates gemv_candidates(const Contraction& problem) {
-  if (known_or(problem.depth, 0) == 0) return {};
-  const int64_t rows = problem.step().estimate(problem.rows, INT64_MAX);
-  // More rows are worth it only while the whole product is too small to keep tiles busy.
-  if (rows > 4 && (rows > 64 || problem.step().estimate(problem.columns * problem.depth * rows,
-                                                        INT64_MAX) > (8 << 20)))
-    return {};
-  const int width = vector_width(problem.channels, vector_limit(problem.in_stored_types().dtype()));
-  const int64_t steps = problem.depth.value() / width;
-  const int at_once = static_cast<int>(rows > 4 ? 2 : std::max<int64_t>(rows, 1));
-  Candidates list;
-  int previous = 0;
-  for (const int each : {3, 1, 6}) {
-    const int team = power_of_two((steps + each - 1) / each, 1, 512);
-    if (team == previous || (each == 6 && steps <= 3)) continue;
-    previous = team;
-    // Larger blocks repeat a prologue less often.
-    for (const int threads : {256, 128}) {
-      if (threads > 128 && (team >= threads || problem.step().group.absorbed.empty())) continue;
-      list.push_back({str("gemv {}{}", team, threads > 128 ? str(" of {}", threads) : ""),
-                      [=] { return Tactic{gemv(problem, width, team, at_once, threads)}; }});
-    }
   }
   return list;
 }

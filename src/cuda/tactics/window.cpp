@@ -116,12 +116,9 @@ Candidates depthwise_candidates(const Step& step) {
   if (large) shapes = {{narrow, 7}, {widest, 4}, {narrow, 4}, {widest, 7}, {widest, 2}};
   Candidates list;
   for (const auto& [width, run] : shapes) {
-    const std::string name = str("depthwise {}x{}", run, width);
-    if (std::any_of(list.begin(), list.end(),
-                    [&](const Candidate& other) { return other.name == name; }))
-      continue;
-    list.push_back(
-        {name, [width = width, run = run, &step] { return Tactic{depthwise(step, width, run)}; }});
+    add_once(list, {str("depthwise {}x{}", run, width), [width = width, run = run, &step] {
+                      return Tactic{depthwise(step, width, run)};
+                    }});
   }
   return list;
 }
