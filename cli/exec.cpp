@@ -108,9 +108,13 @@ fs::path make_stand_ins(const fs::path& program, const fs::path& library) {
   for (const char* module : kModules) {
     const fs::path file = root / "python" / fmt::format("{}.py", module);
     if (fs::exists(file)) continue;
-    write_file(file, {fmt::format("import sys\n\nimport tensorkiln.{0}\n\n"
-                                  "sys.modules[__name__] = tensorkiln.{0}\n",
-                                  module)});
+    write_file(
+        file,
+        {fmt::format(
+            "import sys\n\nimport tensorkiln.{0}\n\n"
+            "tensorkiln.{0}.{0} = tensorkiln.{0}  # NVIDIA's has an inner module of its name.\n"
+            "sys.modules[__name__] = sys.modules['{0}.{0}'] = tensorkiln.{0}\n",
+            module)});
   }
   return root;
 }

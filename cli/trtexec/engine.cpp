@@ -10,6 +10,7 @@
 #include "NvInferPlugin.h"
 #include "NvOnnxParser.h"
 #include "log.h"
+#include "values.h"
 
 namespace cli::trtexec {
 namespace {
@@ -37,11 +38,17 @@ Plan plan_of(std::unique_ptr<IHostMemory> memory) {
 
 kiln::Shape shape_of(const Dims& dims) { return {dims.d, dims.d + std::max(dims.nbDims, 0)}; }
 
+std::vector<std::string> input_names(const INetworkDefinition& network) {
+  std::vector<std::string> names(network.getNbInputs());
+  for (int i = 0; i < network.getNbInputs(); ++i) names[i] = network.getInput(i)->getName();
+  return names;
+}
+
 const ITensor& input_named(const INetworkDefinition& network, const std::string& name) {
-  std::vector<std::string> names;
+  std::vector<std::string> names = input_names(network);
   for (int i = 0; i < network.getNbInputs(); ++i) {
-    if (network.getInput(i)->getName() == name) return *network.getInput(i);
-    names.push_back(fmt::format("'{}'", network.getInput(i)->getName()));
+    if (names[i] == name) return *network.getInput(i);
+    names[i] = fmt::format("'{}'", names[i]);
   }
   fail("a shape is given for '{}', but the model's inputs are: {}", name, join(names));
 }
@@ -62,7 +69,7 @@ void add_profile(INetworkDefinition& network, IBuilderConfig& config,
                  const std::vector<kiln::ShapeRange>& ranges) {
   IOptimizationProfile& profile = *network.getBuilder().createOptimizationProfile();
   bool valid = true;
-  for (const auto& [name, min, opt, max] : ranges) {
+  for (const auto& [name, min, opt, max] : expanded(ranges, input_names(network))) {
     const ITensor& input = input_named(network, name);
     valid = valid && set_bound(profile, input, OptProfileSelector::kMIN, min) &&
             set_bound(profile, input, OptProfileSelector::kOPT, opt) &&
@@ -176,8 +183,8 @@ Plan load_plan(const std::string& path) {
 /// The model to take weights from, if any. A stripped engine cannot run without.
 std::string refit_source(const Settings& settings) {
   if (!settings.refit_from.empty()) return settings.refit_from;
-  const bool needed = settings.strip_weights && !settings.skip_inference;
-  return needed || settings.time_refit ? settings.onnx : "";
+  const bool may_be_stripped = settings.strip_weights || !settings.load_engine.empty();
+  return (may_be_stripped && !settings.skip_inference) || settings.time_refit ? settings.onnx : "";
 }
 
 std::unique_ptr<IRefitter> refitter_of(ICudaEngine& engine) {
@@ -287,7 +294,10 @@ std::vector<InputDefaults> prepare_engine(Plan& plan, const Settings& settings) 
   log().info("Engine deserialized in {:g} sec.", seconds_since(start));
 
   if (settings.dump_refit) print_refittable(*engine);
-  if (!weights.empty()) plan = refit(*engine, weights);
+  const bool is_asked =
+      !settings.refit_from.empty() || settings.time_refit || settings.strip_weights;
+  const bool is_stripped = engine->getEngineStat(EngineStat::kSTRIPPED_WEIGHTS_SIZE) > 0;
+  if (!weights.empty() && (is_asked || is_stripped)) plan = refit(*engine, weights);
   if (settings.dump_shape_ranges) print_profiles(*engine);
   if (settings.dump_layers) {
     log().info("Layer Information:\n{}",

@@ -13,6 +13,7 @@
 #include "engine.h"
 #include "log.h"
 #include "report.h"
+#include "values.h"
 
 namespace cli::trtexec {
 namespace {
@@ -49,7 +50,10 @@ kiln::Tensor shape_values(const kiln::TensorInfo& input, const std::vector<int64
 
 kiln::Tensors make_inputs(const kiln::Session& session, const std::vector<InputDefaults>& defaults,
                           const Settings& settings) {
-  for (const auto& [name, shape] : settings.shapes) input_named(session, name, "--shapes");
+  std::vector<std::string> names(defaults.size());
+  std::ranges::transform(defaults, names.begin(), &InputDefaults::name);
+  const std::vector<kiln::NamedShape> asked_shapes = expanded(settings.shapes, names);
+  for (const auto& [name, shape] : asked_shapes) input_named(session, name, "--shapes");
   for (const auto& [name, path] : settings.input_files) input_named(session, name, "--loadInputs");
 
   kiln::Tensors given;
@@ -57,7 +61,7 @@ kiln::Tensors make_inputs(const kiln::Session& session, const std::vector<InputD
   for (const InputDefaults& fallback : defaults) {
     const std::string& name = fallback.name;
     const kiln::TensorInfo& input = input_named(session, name, "the engine");
-    const kiln::Shape* const asked = find_shape(settings.shapes, name);
+    const kiln::Shape* const asked = find_shape(asked_shapes, name);
     const bool asks_shape = asked && !fallback.decides_shapes;
     const kiln::Shape& shape = asks_shape ? *asked : fallback.usual;
     const auto file = std::find_if(settings.input_files.begin(), settings.input_files.end(),

@@ -68,6 +68,12 @@ std::vector<NamedValue> parse_named(std::string_view text) {
   return items;
 }
 
+bool matches(std::string_view pattern, std::string_view name) {
+  const size_t star = pattern.find('*');
+  return star != std::string_view::npos && name.size() + 1 >= pattern.size() &&
+         name.starts_with(pattern.substr(0, star)) && name.ends_with(pattern.substr(star + 1));
+}
+
 std::vector<kiln::NamedShape> parse_shapes(std::string_view text) {
   std::vector<kiln::NamedShape> shapes;
   for (const auto& [name, sizes] : parse_named(text)) {

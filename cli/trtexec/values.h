@@ -3,6 +3,7 @@
 // The small languages in which trtexec's flags take their values. Each function fails with what
 // is wrong, and leaves naming the flag to its caller.
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,27 @@ struct NamedValue {
 std::vector<NamedValue> parse_named(std::string_view text);
 /// "a:1x3,b:scalar".
 std::vector<kiln::NamedShape> parse_shapes(std::string_view text);
+
+/// Whether `pattern` has a `*`, for which some text makes it `name`.
+bool matches(std::string_view pattern, std::string_view name);
+
+/// `items`, with each pattern replaced by the `names` that it matches and that are not there yet.
+/// One that matches nothing stays, to be reported.
+template <class Named>
+std::vector<Named> expanded(std::vector<Named> items, const std::vector<std::string>& names) {
+  const std::vector<Named> given = items;
+  std::erase_if(items, [&](const Named& item) {
+    return std::ranges::count(names, item.name) == 0 &&
+           std::ranges::any_of(names, [&](const auto& name) { return matches(item.name, name); });
+  });
+  for (const std::string& name : names) {
+    const auto pattern =
+        std::ranges::find_if(given, [&](const Named& item) { return matches(item.name, name); });
+    if (pattern != given.end() && std::ranges::count(given, name, &Named::name) == 0)
+      items.emplace_back(*pattern).name = name;
+  }
+  return items;
+}
 
 struct PortFormat {
   nvinfer1::DataType type;

@@ -37,6 +37,17 @@ TEST_F(Parser, NeedsNeitherItselfNorTheBytesAfterwards) {
   EXPECT_EQ(run(*context, kDenseInput), kDenseOutput);
 }
 
+TEST_F(Parser, OutlivesTheBuilder) {
+  builder.reset();
+  EXPECT_TRUE(parse(dense_model()));
+  EXPECT_FALSE(parser->supportsOperator("Unheard"));
+}
+
+TEST_F(Builder, AcceptsAnyInternalLibraryPath) {
+  EXPECT_TRUE(setInternalLibraryPath("/nowhere"));
+  EXPECT_FALSE(setInternalLibraryPath(nullptr));
+}
+
 TEST_F(Parser, KeepsErrorsUntilTheyAreCleared) {
   EXPECT_FALSE(parser->parseFromFile("no such.onnx", 0));
   EXPECT_FALSE(parse(dense_model().substr(0, 40)));

@@ -108,7 +108,7 @@ def test_exec_stands_in_for_the_modules_before_any_others(prefix, tmp_path):
     for name in "tensorrt", "tensorrt_rtx":
         (tmp_path / f"tensorkiln/{name}.py").touch()
         (tmp_path / f"{name}.py").write_text("raise SystemExit('NVIDIA')")
-    script = "import tensorrt as a, tensorrt_rtx as b; print(a.__name__, b.__name__)"
+    script = "import tensorrt.tensorrt as a, tensorrt_rtx as b; print(a.__name__, b.__name__)"
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     names = output(prefix / "bin/kiln", "exec", sys.executable, "-c", script, env=environment)
     assert names.split() == ["tensorkiln.tensorrt", "tensorkiln.tensorrt_rtx"]

@@ -236,6 +236,20 @@ def test_cupy_arrays_give_cupy_arrays(tmp_path):
         np.testing.assert_array_equal(result.get(), LEFT - LEFT[::-1])
 
 
+def test_a_forked_child_runs_on_several_threads():
+    script = """if True:
+        import os, signal, sys, numpy, tensorkiln
+        session = tensorkiln.Session(sys.argv[1], device="cpu", threads=2)
+        images = numpy.load(sys.argv[2]).repeat(256, axis=0)
+        session.run({"image": images})
+        child = os.fork()
+        signal.alarm(120)
+        print(set(session.run({"image": images})["digit"].tolist()), flush=True)
+        os._exit(os.waitstatus_to_exitcode(os.wait()[1]) if child else 0)
+    """
+    assert python("-c", script, DIGITS, SEVEN).stdout.split() == ["{7}", "{7}"]
+
+
 def test_gpu_tensors_on_the_emulator(emulator, tmp_path):
     models = difference(tmp_path), data_dependent(tmp_path)
     python(HERE / "emulated_cupy.py", *models)

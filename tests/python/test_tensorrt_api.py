@@ -1,5 +1,6 @@
 """TensorRT's Python API, on the CPU device, where addresses are those of NumPy's arrays."""
 
+import ctypes
 import gc
 import io
 import re
@@ -220,6 +221,7 @@ def test_bad_arguments_are_named():
         (lambda: network.add_constant((2,), [1, 2]), TypeError, "not list"),
         (lambda: context.set_tensor_address("image", np.ones(1)), TypeError, "ndarray"),
         (lambda: context.set_tensor_address("image", -1), ValueError, "no address"),
+        (lambda: context.set_tensor_address("image", ctypes.c_void_p(5)), TypeError, "c_void_p"),
         (lambda: context.execute_v2([0]), ValueError, "has 3 inputs and outputs"),
         (lambda: len(context.get_tensor_shape("absent")), ValueError, "no shape"),
         (lambda: trt.Refitter(context.engine, Log()), ValueError, "not refittable"),
@@ -346,6 +348,27 @@ def test_a_second_thread_is_refused_a_busy_context():
 
     context.profiler = Events(report_layer_time=meanwhile)
     assert execute(context, IMAGE)[0] == 7 and refusals
+
+
+def test_a_profiler_may_detach_itself():
+    context, layers = build(digits_network()).create_execution_context(), []
+
+    def once(name, _):
+        layers.append(name)
+        context.profiler = None
+
+    context.profiler = Events(report_layer_time=once)
+    assert execute(context, IMAGE)[0] == 7 and len(layers) == 1
+
+
+def test_an_inspector_lets_go_of_its_context():
+    engine = build(digits_network())
+    inspector = engine.create_engine_inspector()
+    inspector.execution_context = engine.create_execution_context()
+    context = weakref.ref(inspector.execution_context)
+    assert context() is not None
+    inspector.execution_context = None
+    assert context() is None
 
 
 def test_a_refit_from_onnx_matches_onnx_runtime():

@@ -165,12 +165,20 @@ def test_refit_strip_and_stream(trtexec, outputs, refusal, tmp_path, on_device):
     assert (outputs(f"--onnx={twice}", "--stripAllWeights", "--saveEngine=e", ones)["y"] == 2).all()
     assert (tmp_path / "e").stat().st_size < 64 * 64 * 4
     assert (outputs("--loadEngine=e", f"--refitFromOnnx={thrice}", ones)["y"] == 3).all()
+    assert (outputs("--loadEngine=e", f"--onnx={thrice}", ones)["y"] == 3).all()
     assert "[I] weight\n" in trtexec("--loadEngine=e", "--dumpRefit", "--skipInference")
     assert "--refit" in refusal(f"--onnx={twice}", f"--refitFromOnnx={thrice}")
 
     streamed = (f"--onnx={thrice}", "--allowWeightStreaming", "--weightStreamingBudget=0%", ones)
     assert (outputs(*streamed)["y"] == 3).all()
     assert ("Weight streaming budget: 0 of" in trtexec(*streamed, *QUICK)) == on_device
+
+
+def test_a_star_stands_for_any_text_in_a_name(trtexec, refusal, tmp_path):
+    model = f"--onnx={difference(tmp_path)}"
+    for shapes in "'*':5x3", "l*t:5x3,*ght:5x3", "left:5x3,r*:5x3":
+        assert trtexec(model, f"--shapes={shapes}", *QUICK).count("dimensions 5x3") == 3
+    assert "'x*'" in refusal(model, "--shapes=x*:5x3")
 
 
 def test_a_calibration_cache_sets_the_scale(outputs, tmp_path):

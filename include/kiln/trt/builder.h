@@ -61,6 +61,8 @@ extern "C" TENSORRTAPI void* createInferBuilder_INTERNAL(void* logger, int32_t v
 /// The global registry for `kSTANDARD`, and otherwise null.
 extern "C" TENSORRTAPI nvinfer1::IPluginRegistry* getBuilderPluginRegistry(
     nvinfer1::EngineCapability capability) noexcept;
+/// Has no effect, as a build loads no further library. False for null.
+extern "C" TENSORRTAPI bool setInternalLibraryPath(const char* path) noexcept;
 
 namespace nvinfer1 {
 

@@ -33,7 +33,8 @@ void read(nb::handle source, Address& address) {
   if (source.is_none()) return;
   // An array of one element would convert, to its value.
   const bool plain = PyLong_CheckExact(source.ptr());
-  if (!plain && (PyFloat_Check(source.ptr()) || nb::hasattr(source, "__len__"))) {
+  if (!plain && (PyFloat_Check(source.ptr()) || !PyNumber_Check(source.ptr()) ||
+                 nb::hasattr(source, "__len__"))) {
     nb::raise_type_error("an address or a stream is an integer, such as tensor.data_ptr(), not %s",
                          Py_TYPE(source.ptr())->tp_name);
   }

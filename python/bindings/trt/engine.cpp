@@ -221,8 +221,13 @@ void bind_inspector(nb::module_& module) {
   using I = IEngineInspector;
   nb::class_<I> type = define<I>(module, "EngineInspector");
   define_error_recorder(type);
-  type.def_prop_rw("execution_context", &I::getExecutionContext, &I::setExecutionContext,
-                   nb::for_setter("value"_a.none()), nb::for_setter(kBorrows))
+  type.def_prop_rw(
+          "execution_context", &I::getExecutionContext,
+          [](I& self, const IExecutionContext* context) {
+            if (self.setExecutionContext(context))
+              held_by(nb::find(self))["context"] = context ? nb::find(context) : nb::none();
+          },
+          nb::for_setter("value"_a.none()))
       .def("get_layer_information", &I::getLayerInformation, "layer_index"_a, "format"_a)
       .def("get_engine_information", &I::getEngineInformation, "format"_a);
 }

@@ -67,11 +67,13 @@ const Network& model_of(const nv::INetworkDefinition& network) {
 class Builder final : public Adapter<nv::IBuilder> {
  public:
   explicit Builder(nv::ILogger& logger)
-      : Adapter("IBuilder", logger), known_logger_(logger), registry_(logger) {}
+      : Adapter("IBuilder", logger),
+        known_logger_(logger),
+        registry_(std::make_shared<Registry>(logger)) {}
 
   nv::INetworkDefinition* createNetworkV2(
       nv::NetworkDefinitionCreationFlags flags) noexcept override {
-    return attempt(nullptr, [&] { return new NetworkAdapter(*this, *this, flags); });
+    return attempt(nullptr, [&] { return new NetworkAdapter(*this, registry_, *this, flags); });
   }
   nv::IBuilderConfig* createBuilderConfig() noexcept override {
     return attempt(nullptr, [&] { return new_builder_config(*this); });
@@ -121,11 +123,11 @@ class Builder final : public Adapter<nv::IBuilder> {
   int32_t getMaxDLABatchSize() const noexcept override { return 0; }
   nv::ILogger* getLogger() const noexcept override { return &logger(); }
 
-  nv::IPluginRegistry& getPluginRegistry() noexcept override { return registry_; }
+  nv::IPluginRegistry& getPluginRegistry() noexcept override { return *registry_; }
 
  private:
   /// The caller chose the libraries that its own build carries.
-  PluginPolicy plugins() const { return {.allows_host_code = true, .registry = &registry_}; }
+  PluginPolicy plugins() const { return {.allows_host_code = true, .registry = registry_.get()}; }
 
   Bytes build(const nv::INetworkDefinition& network, const nv::IBuilderConfig& config) const {
     BuildRequest request = build_request(config, log());
@@ -147,7 +149,7 @@ class Builder final : public Adapter<nv::IBuilder> {
   }
 
   KnownLogger known_logger_;
-  Registry registry_;
+  std::shared_ptr<Registry> registry_;
   EngineLoader loader_;
   std::vector<std::shared_ptr<ProfileAdapter>> profiles_;
 };
@@ -162,3 +164,5 @@ nvinfer1::IPluginRegistry* getBuilderPluginRegistry(
     nvinfer1::EngineCapability capability) noexcept {
   return capability == nvinfer1::EngineCapability::kSTANDARD ? getPluginRegistry() : nullptr;
 }
+
+bool setInternalLibraryPath(const char* path) noexcept { return path != nullptr; }

@@ -345,8 +345,9 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
 
   void emit_profile() const {
     if (!times_) return;
-    for (const auto& [layer, milliseconds] : *times_) {
-      profiler_->reportLayerTime(display_name(layer).c_str(), milliseconds);
+    const auto times = *times_;  // The profiler may replace itself as it goes.
+    for (const auto& [layer, milliseconds] : times) {
+      if (profiler_) profiler_->reportLayerTime(display_name(layer).c_str(), milliseconds);
     }
   }
 

@@ -155,9 +155,12 @@ class NetworkAdapter::Handle final : public nv::ITensor {
   Reporter reporter_;
 };
 
-NetworkAdapter::NetworkAdapter(nv::IBuilder& builder, const Reporter& creator,
-                               nv::NetworkDefinitionCreationFlags flags)
-    : Adapter("INetworkDefinition", creator), builder_(builder), flags_(flags) {
+NetworkAdapter::NetworkAdapter(nv::IBuilder& builder, std::shared_ptr<const Registry> registry,
+                               const Reporter& creator, nv::NetworkDefinitionCreationFlags flags)
+    : Adapter("INetworkDefinition", creator),
+      builder_(builder),
+      registry_(std::move(registry)),
+      flags_(flags) {
   if (flags >> nv::EnumMax<nv::NetworkDefinitionCreationFlag>() != 0) {
     fail(Fault::invalid_argument, "the flags {:#x} have a bit that means nothing", flags);
   }

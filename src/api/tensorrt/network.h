@@ -14,17 +14,20 @@
 namespace tk::api {
 
 class LayerCore;
+class Registry;
 struct LayerClass;
 struct LayerInputs;
 
 class NetworkAdapter final : public Adapter<nv::INetworkDefinition> {
  public:
-  NetworkAdapter(nv::IBuilder& builder, const Reporter& creator,
-                 nv::NetworkDefinitionCreationFlags flags);
+  NetworkAdapter(nv::IBuilder& builder, std::shared_ptr<const Registry> registry,
+                 const Reporter& creator, nv::NetworkDefinitionCreationFlags flags);
   ~NetworkAdapter() override;
 
   Network& model() { return model_; }
   const Network& model() const { return model_; }
+  /// The builder's, which may outlive it here.
+  const Registry& registry() const { return *registry_; }
   /// The same for the same tensor, for as long as the network lives.
   nv::ITensor* handle(NetworkTensor& tensor) const;
   /// Fails on a tensor of another network.
@@ -187,6 +190,7 @@ class NetworkAdapter final : public Adapter<nv::INetworkDefinition> {
   bool set_refittable(const char* name, bool is_refittable);
 
   nv::IBuilder& builder_;
+  std::shared_ptr<const Registry> registry_;
   nv::NetworkDefinitionCreationFlags flags_;
   Network model_;
   mutable std::map<const NetworkTensor*, std::unique_ptr<Handle>> handles_;

@@ -185,9 +185,7 @@ class Parser final : public nvonnxparser::IParser {
   };
 
   Network& model() const { return network_.model(); }
-  const Registry& registry() const {
-    return static_cast<Registry&>(network_.getBuilder().getPluginRegistry());
-  }
+  const Registry& registry() const { return network_.registry(); }
 
   Subgraph& subgraph(int64_t index) {
     return subgraphs_[checked_index(index, subgraphs_.size(), "subgraph")];
