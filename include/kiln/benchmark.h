@@ -62,7 +62,7 @@ struct Benchmark {
   size_t activation_bytes = 0;
   size_t io_bytes = 0;
 
-  Tensors outputs;  ///< Of the last timed run, so that what was timed can be checked.
+  Tensors outputs;  ///< Of one more run on spoiled memory, so that what was timed can be checked.
 
   std::vector<RunTimes> trace;  ///< The runs of `run_ms`, whose times are their `compute_ms`.
   int64_t warmup_runs = 0;

@@ -1,6 +1,7 @@
 #include "cuda/decoding.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace tk::cuda {
 namespace {
@@ -37,6 +38,7 @@ class DecodingModule final : public Module {
 
   std::unique_ptr<Program> program(const Bindings& bindings,
                                    const ProgramOptions& options) const override {
+    if (options.specialization == Specialization::lazy && !is_compiled_) compile_all(options);
     const Bindings given = general_->extend(bindings);
     for (const Narrow& each : narrow_) {
       if (agree(each.fixed, given)) return each.module->program(bindings, options);
@@ -50,6 +52,16 @@ class DecodingModule final : public Module {
     std::unique_ptr<CudaModule> module;
   };
 
+  /// So that the first token after a prompt does not wait for the compiler.
+  void compile_all(const ProgramOptions& options) const {
+    const Environment& environment = general_->environment();
+    const Setting usual{
+        .gpu = environment.gpu, .indexer = Indexer(), .tf32 = environment.options.tf32};
+    general_->generic_routines(usual, options);
+    for (const Narrow& each : narrow_) each.module->generic_routines(usual, options);
+    is_compiled_ = true;
+  }
+
   bool agree(const Bindings& fixed, const Bindings& given) const {
     for (int symbol = 0; symbol < std::ssize(general_->graph().symbols()); ++symbol) {
       if (fixed.find(symbol) && fixed.find(symbol) != given.find(symbol)) return false;
@@ -59,6 +71,7 @@ class DecodingModule final : public Module {
 
   std::unique_ptr<CudaModule> general_;
   std::vector<Narrow> narrow_;
+  mutable std::atomic<bool> is_compiled_ = false;
 };
 
 }  // namespace

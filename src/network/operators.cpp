@@ -85,9 +85,8 @@ not listed here is refused with a list of all such nodes.
 ## Conformance
 
 ONNX 1.23 has 1,788 node tests in the default domain with numeric inputs and outputs, less image
-decoding and NumPy's random numbers. On the CPU device 1,786 pass, and two inverse DFTs give 0 where
-the tests expect NumPy's rounding error of 2e-7. On an H100 with TF32 off the same tests pass, but for
-one whose rank depends on a value, which has run only on the emulator.
+decoding and NumPy's random numbers. 1,786 pass on the CPU device, and on an H100 with TF32 off. Two
+inverse DFTs give 0 where the tests expect NumPy's rounding error of 2e-7.
 
 | Command | Checks |
 | --- | --- |

@@ -80,7 +80,10 @@ class Storer {
 
   bool is_absorbed(const Group& group, const Uses& uses) const {
     const Value last = group.members.back();
-    if (!demands_.absorbs || uses.readers(last).size() != 1) return false;
+    // Absorbed members are followed like any expression, once for each path to them.
+    constexpr size_t kMostMembers = 8;
+    if (!demands_.absorbs || group.members.size() > kMostMembers || uses.readers(last).size() != 1)
+      return false;
     const auto is_seen_outside = [&](Value member) {
       const auto is_outside = [&](const Node* node) { return !group.has(node->result()); };
       return (member != group.root() && uses.is_output(member)) ||

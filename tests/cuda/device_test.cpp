@@ -252,6 +252,22 @@ TEST_P(CudaDevice, OneTokenHasPlansOfItsOwn) {
   EXPECT_TRUE(tactics_for(1, 5).ends_with("flash,"));
 }
 
+TEST_P(CudaDevice, APromptLeavesNoTokenToWaitForTheCompiler) {
+  const Sample prompt = decoder_layer(1, 5);
+  Bench bench(*gpu, prompt);
+  const auto module = with_decoding_plans(
+      std::make_unique<CudaModule>(bench.environment, bench.weights, *prompt.graph));
+  std::atomic<int> waits = 0;
+  const ProgramOptions options{.progress = [&](const auto&, int, int) { ++waits; }};
+  EXPECT_EQ(bench.check(*module->program(prompt.bindings, options)), "");
+  EXPECT_GT(waits.exchange(0), 0);
+  for (const int64_t batch : {1, 3}) {
+    const Sample token = decoder_layer(batch, 1);
+    EXPECT_EQ(Bench(*gpu, token).check(*module->program(token.bindings, options)), "");
+  }
+  EXPECT_EQ(waits, 0);
+}
+
 TEST_P(CudaDevice, NoCandidateExceedsALimitOnSharedMemory) {
   constexpr int kLimit = 48 << 10;
   // Making a tactic compiles nothing, so any machine can make Hopper's.

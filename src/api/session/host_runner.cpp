@@ -215,6 +215,26 @@ void HostRunner::enqueue_into(const kiln::OutputMemory& memory) {
   order_.leave(stream_);
 }
 
+kiln::Tensors HostRunner::rerun_afresh() {
+  const std::vector<std::byte> nans(size_t{1} << 20, std::byte{0xff});
+  const auto spoil = [&](void* memory, size_t size) {
+    for (size_t done = 0; done < size; done += nans.size()) {
+      device_.copy(static_cast<std::byte*>(memory) + done, nans.data(),
+                   std::min(nans.size(), size - done), Direction::to_device, stream_);
+    }
+  };
+  for (const Slot& slot : std::span(slots_).subspan(engine_.input_count()))
+    spoil(slot.memory.get(), slot.capacity);
+  const size_t size = context_.arena_size();
+  const DeviceMemory arena = device_.allocate(size);
+  spoil(arena.get(), size);
+  context_.set_arena(arena.get(), size);
+  const auto take_back = [](Context* context) { context->set_arena(nullptr, 0); };
+  const std::unique_ptr<Context, decltype(take_back)> until_the_end(&context_);
+  enqueue();
+  return read_outputs();
+}
+
 kiln::Tensors HostRunner::read_outputs() {
   kiln::Tensors outputs;
   for (size_t i = engine_.input_count(); i < slots_.size(); ++i) {

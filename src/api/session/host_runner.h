@@ -30,6 +30,9 @@ class HostRunner {
   void enqueue_into(const kiln::OutputMemory& memory);
   /// Those of the latest run, once it has finished.
   kiln::Tensors read_outputs();
+  /// Repeats the latest run on memory that is full of NaNs, so that a value which the kernels fail
+  /// to write, or read too early, cannot be right from before.
+  kiln::Tensors rerun_afresh();
   /// Needs the inputs.
   void tune();
 

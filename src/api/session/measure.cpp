@@ -127,7 +127,7 @@ Result<Benchmark> benchmark(const Session& session, const Tensors& inputs,
     }
     if (!options.cache_file.empty()) tk::write_file(options.cache_file, cache.serialize());
     time_runs(state, inputs, options, result);
-    result.outputs = runner.read_outputs();
+    result.outputs = runner.rerun_afresh();
 
     result.weight_bytes = device.weight_size();
     result.activation_bytes = runner.context().arena_size();

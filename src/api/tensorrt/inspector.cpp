@@ -116,7 +116,9 @@ class Inspector final : public Adapter<nv::IEngineInspector> {
 
   const char* getLayerInformation(int32_t index, Format format) const noexcept override {
     return attempt(nullptr, [&] {
-      const std::vector<Layer> all = layers();
+      // Callers count the engine's layers, of which a context may have merged some.
+      std::vector<Layer> all = layers();
+      all.resize(std::max(all.size(), engine_->layers().size()), {.name = "merged"});
       const Layer& layer = all[checked_index(index, all.size(), "layer")];
       text_ = checked_enum(format) == Format::kJSON ? dump(to_json(*engine_, layer, verbosity_))
                                                     : layer_line(layer, verbosity_);

@@ -53,8 +53,9 @@ KILN_INLINE T lowest() {
   }
 }
 
-/// A kernel may start while its predecessor still runs. It reads nothing but weights, and writes
-/// nothing, until it has called this. Its successor may then start in turn.
+/// A kernel may start while its predecessor still runs. Until it has called this, it touches only
+/// weights, its program's inputs, and outputs that it alone writes: a program's first launch
+/// overlaps nothing, so those are free. Its successor may then start in turn.
 KILN_INLINE void await_inputs() {
   wait_for_prior_grid();
   launch_dependents();
