@@ -11,8 +11,10 @@ namespace {
 
 Environment open_environment(std::optional<int> ordinal, const DeviceOptions& options) {
   const std::shared_ptr<const Gpu> whole = open_gpu(ordinal);
-  Environment environment{with_shared_limit(*whole, options.shared_limit), options};
-  compiler();  // Without one the device is of no use, and `auto` must know that now.
+  Gpu usable = *whole;
+  // Without a compiler the device is of no use, and `auto` must know that now.
+  usable.has_float8_mma = compiler().knows_float8_mma() && usable.capability >= 89;
+  Environment environment{with_shared_limit(usable, options.shared_limit), options};
   if (!options.allocator) {
     environment.options.allocator = [gpu = environment.gpu](size_t size) {
       return allocate(gpu, size);

@@ -330,7 +330,8 @@ void for_each_step(const Case& test, int capability,
   const auto gpu = std::make_shared<const Gpu>(Gpu{.capability = capability,
                                                    .multiprocessors = 8,
                                                    .shared_per_block = 227 << 10,
-                                                   .shared_per_multiprocessor = 228 << 10});
+                                                   .shared_per_multiprocessor = 228 << 10,
+                                                   .has_float8_mma = capability >= 89});
   const Abbreviated prepared(*prepare(*sample.graph, *gpu));
   const Plan plan = make_plan(prepared.graph(), cuda_demands(*gpu, Indexer()), Indexer());
   const Bindings sizes = prepared.extend(sample.bindings);
@@ -381,7 +382,8 @@ TEST(Cases, CompileWithNvrtc) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
   int turn = 0;
   for (const Case& test : cases()) {
-    for (const int capability : {90, turn++ % 2 == 0 ? 75 : 80}) {
+    const bool is_float8 = std::string_view(test.name).starts_with("float8");
+    for (const int capability : {90, is_float8 ? 89 : 75 + 5 * (turn++ % 2)}) {
       for_each_step(test, capability, [&](const Candidates& list, const Gpu& gpu) {
         for (const Launch& launch : list.front().make()) {
           EXPECT_EQ(error_of([&] { nvrtc().compile(launch.source, architecture(gpu)); }), "")

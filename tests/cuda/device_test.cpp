@@ -114,6 +114,7 @@ class Bench {
   /// With few multiprocessors, small problems reach the tactics and the loops of large ones.
   static Environment small_gpu(Gpu gpu, bool tf32) {
     gpu.multiprocessors = std::min(gpu.multiprocessors, 8);
+    gpu.has_float8_mma = gpu.capability >= 89;
     const auto shared = std::make_shared<const Gpu>(gpu);
     return {shared,
             {.allocator = [shared](size_t size) { return allocate(shared, size); }, .tf32 = tf32},

@@ -60,9 +60,14 @@ void load_matrices(const WarpCalls& calls, bool transposed) {
   }
 }
 
-/// The two elements of a register. TF32 has one, and is given a zero for a second.
-std::array<float, 2> elements(WarpOp op, uint32_t word) {
+/// The elements of a register, with zeros after them if there are fewer than four.
+std::array<float, 4> elements(WarpOp op, uint32_t word, bool is_signed) {
+  const auto byte = [&](int i) {
+    const auto bits = static_cast<uint8_t>(word >> 8 * i);
+    return is_signed ? static_cast<float>(static_cast<int8_t>(bits)) : static_cast<float>(bits);
+  };
   switch (op) {
+    case WarpOp::mma_bytes: return {byte(0), byte(1), byte(2), byte(3)};
     case WarpOp::mma_f16: return {from_f16(word & 0xffff), from_f16(word >> 16)};
     case WarpOp::mma_bf16:
       return {std::bit_cast<float>(word << 16), std::bit_cast<float>(word & 0xffff0000)};
@@ -71,21 +76,21 @@ std::array<float, 2> elements(WarpOp op, uint32_t word) {
 }
 
 void multiply_accumulate(WarpOp op, const WarpCalls& calls) {
-  std::array<std::array<float, 16>, 16> a{};  // [m][k]
-  std::array<std::array<float, 8>, 16> b{};   // [k][n]
+  std::array<std::array<float, 32>, 16> a{};  // [m][k]
+  std::array<std::array<float, 8>, 32> b{};   // [k][n]
   for (int lane = 0; lane < kWarpSize; ++lane) {
     for (int i = 0; i < 4; ++i) {
-      const auto pair = elements(op, calls[lane]->a[i]);
-      for (int j = 0; j < 2; ++j) a[lane / 4 + i % 2 * 8][lane % 4 * 2 + i / 2 * 8 + j] = pair[j];
+      const auto run = elements(op, calls[lane]->a[i], calls[lane]->is_signed[0]);
+      for (int j = 0; j < 4; ++j) a[lane / 4 + i % 2 * 8][lane % 4 * 4 + i / 2 * 16 + j] = run[j];
     }
     for (int i = 0; i < 2; ++i) {
-      const auto pair = elements(op, calls[lane]->b[i]);
-      for (int j = 0; j < 2; ++j) b[lane % 4 * 2 + i * 8 + j][lane / 4] = pair[j];
+      const auto run = elements(op, calls[lane]->b[i], calls[lane]->is_signed[1]);
+      for (int j = 0; j < 4; ++j) b[lane % 4 * 4 + i * 16 + j][lane / 4] = run[j];
     }
   }
   for (int m = 0; m < 16; ++m) {
     std::array<float, 8> sums{};
-    for (int k = 0; k < 16; ++k) {
+    for (int k = 0; k < 32; ++k) {
       for (int n = 0; n < 8; ++n) sums[n] += a[m][k] * b[k][n];
     }
     for (int n = 0; n < 8; ++n) calls[m % 8 * 4 + n / 2]->c[m / 8 * 2 + n % 2] += sums[n];
@@ -115,6 +120,7 @@ void execute(WarpOp op, const WarpCalls& calls) {
     case WarpOp::mma_f16:
     case WarpOp::mma_bf16:
     case WarpOp::mma_tf32:
+    case WarpOp::mma_bytes:
       require_whole_warp(calls);
       multiply_accumulate(op, calls);
       break;

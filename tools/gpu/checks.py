@@ -80,8 +80,7 @@ def checks(logs: Path) -> dict[str, list[Job]]:
         "weights": [python("bench.weights")],
         "generation": [python("bench.generation")],
         "varying": [python("bench.varying")],
-        "bench": bench("bench", "standard"),
-        "no-vendor": bench("no-vendor", "standard", "--config", "no-vendor", "--no-peer"),
+        "bench": bench("bench", "standard", "--config", "vendor", "--config", "no-vendor"),
         "held-out": bench("held-out", "held-out"),
         "quantized": bench("quantized", "quantized"),
     }

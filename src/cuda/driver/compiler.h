@@ -33,6 +33,8 @@ class Compiler {
 
   /// Its name, version and options: all of its own that the output depends on.
   virtual std::string identity() const = 0;
+  /// Whether it knows `mma.sync` for 8-bit floats.
+  virtual bool knows_float8_mma() const { return true; }
   /// A module image for an architecture such as "sm_90a". Needs no GPU. A failure carries the log.
   virtual std::string compile(const KernelSource& source,
                               const std::string& architecture) const = 0;

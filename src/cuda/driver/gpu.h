@@ -23,7 +23,8 @@ struct Gpu {
   int shared_per_block = 0;  ///< The most bytes of shared memory that one block can have.
   int shared_per_multiprocessor = 0;
   int l2_size = 0;
-  int driver_version = 0;  ///< 13000 for CUDA 13.0.
+  int driver_version = 0;       ///< 13000 for CUDA 13.0.
+  bool has_float8_mma = false;  ///< Its tensor cores take 8-bit floats, and the compiler knows how.
 };
 
 /// Takes the caller's current context, unless there is none or it is on another GPU than `ordinal`;

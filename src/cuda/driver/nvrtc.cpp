@@ -61,6 +61,7 @@ class Nvrtc final : public Compiler {
     library.preload_sibling(str("libnvrtc-builtins.so.{}.{}", major, minor));
 
     const int version = 100 * major + minor;
+    knows_float8_mma_ = version >= 1204;
     if (version >= 1204) options_.push_back("--minimal");
     // The runtime cache is the one place where compiled kernels are kept.
     if (version >= 1209) options_.push_back("--no-cache");
@@ -69,6 +70,7 @@ class Nvrtc final : public Compiler {
   }
 
   std::string identity() const override { return identity_; }
+  bool knows_float8_mma() const override { return knows_float8_mma_; }
 
   std::string compile(const KernelSource& source, const std::string& architecture) const override {
     std::vector<const char*> names;
@@ -124,6 +126,7 @@ class Nvrtc final : public Compiler {
   std::vector<const char*> options_ = {"--std=c++20", "--device-as-default-execution-space",
                                        "--diag-suppress=186"};
   std::string identity_;
+  bool knows_float8_mma_ = false;
 };
 
 }  // namespace

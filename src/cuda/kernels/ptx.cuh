@@ -165,4 +165,25 @@ __device__ __forceinline__ void mma(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 
 #undef KILN_MMA
 }
 
+/// The same, as m16n8k32, for operands of 8 bits: integers into i32, and from sm_89 floats into
+/// f32.
+template <class A, class B, class Sum>
+__device__ __forceinline__ void mma_bytes(Sum (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#define KILN_MMA(TypeA, TypeB, types, held)                                       \
+  if constexpr (is_same<A, TypeA> && is_same<B, TypeB>)                           \
+  asm volatile("mma.sync.aligned.m16n8k32.row.col." types                         \
+               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : held(c[0]), held(c[1]), held(c[2]), held(c[3])                   \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  KILN_MMA(i8, i8, "s32.s8.s8.s32", "+r");
+  KILN_MMA(i8, u8, "s32.s8.u8.s32", "+r");
+  KILN_MMA(u8, i8, "s32.u8.s8.s32", "+r");
+  KILN_MMA(u8, u8, "s32.u8.u8.s32", "+r");
+  KILN_MMA(f8e4m3fn, f8e4m3fn, "f32.e4m3.e4m3.f32", "+f");
+  KILN_MMA(f8e4m3fn, f8e5m2, "f32.e4m3.e5m2.f32", "+f");
+  KILN_MMA(f8e5m2, f8e4m3fn, "f32.e5m2.e4m3.f32", "+f");
+  KILN_MMA(f8e5m2, f8e5m2, "f32.e5m2.e5m2.f32", "+f");
+#undef KILN_MMA
+}
+
 }  // namespace kiln

@@ -11,8 +11,10 @@ namespace kiln {
 template <class K>
 class WarpTile {
  public:
-  using T = Compute<typename K::Element>;
-  using Stored = Conditional<K::kTensorCores, typename K::Element, T>;
+  using Element = typename K::Element;
+  static constexpr bool kBytes = K::kTensorCores && sizeof(Element) == 1;
+  using T = Conditional<kBytes, f32, Compute<Element>>;  ///< Of the results.
+  using Stored = Conditional<K::kTensorCores, Element, T>;
   static constexpr int kChunk = 16 / sizeof(Stored);
   static constexpr int kPitch = K::kTileK + kChunk;  // Spreads rows over the banks.
   static constexpr int kStageSize = (K::kTileM + K::kTileN) * kPitch;
@@ -45,8 +47,14 @@ class WarpTile {
         KILN_UNROLL for (int i = 0; i < kSlabs; ++i) {
           u32 x[4];
           fragment(x, rows + (i * 16 + place % 16) * kPitch + depth + place / 16 * kChunk);
-          KILN_UNROLL for (int j = 0; j < 4; ++j)
-              mma<Stored>(sums_[i][j], x, y[j / 2][j % 2 * 2], y[j / 2][j % 2 * 2 + 1]);
+          KILN_UNROLL for (int j = 0; j < 4; ++j) {
+            const u32* pair = y[j / 2] + j % 2 * 2;
+            if constexpr (kBytes) {
+              mma_bytes<Element, typename K::ElementB>(sums_[i][j], x, pair[0], pair[1]);
+            } else {
+              mma<Stored>(sums_[i][j], x, pair[0], pair[1]);
+            }
+          }
         }
       }
     } else {
@@ -93,7 +101,7 @@ class WarpTile {
     }
   }
 
-  T sums_[kSlabs][4][4] = {};
+  Conditional<kBytes && !is_float<Element>, i32, T> sums_[kSlabs][4][4] = {};
 };
 
 }  // namespace kiln

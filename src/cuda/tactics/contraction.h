@@ -29,6 +29,9 @@ class Contraction {
   Value value(Operand operand) const { return operands_[static_cast<size_t>(operand)]; }
   DType dtype() const { return value(Operand::a).dtype(); }
 
+  /// Whether a sum of products of bytes is too shallow to overflow.
+  bool sums_fit_32_bits() const { return depth.range().high <= 1 << 15; }
+
   Dim batch, rows, columns, depth;
   Dim channels;  ///< The innermost part of the depth.
 

@@ -199,8 +199,7 @@ Candidates hopper_candidates(const Contraction& general) {
       problem.batch != 1 || known_or(problem.depth, 0) == 0 || !problem.columns.is_constant()) {
     return {};
   }
-  // A deeper sum of products of bytes could overflow 32 bits.
-  if (is_integer(problem.dtype()) && problem.depth.value() > (1 << 15)) return {};
+  if (is_integer(problem.dtype()) && !problem.sums_fit_32_bits()) return {};
   const auto feed = find_feed(problem);
   if (!feed) return {};
   const int64_t tap_size = byte_size(problem.dtype(), feed->channels);

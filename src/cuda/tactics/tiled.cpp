@@ -20,8 +20,9 @@ struct Tile {
 };
 
 bool uses_tensor_cores(const Step& step, DType dtype) {
+  const bool is_byte = bit_width(dtype) == 8 && is_quantized(step.root());
   return step.gpu().capability >= 80 &&
-         (is_half(dtype) || (dtype == DType::f32 && step.setting.tf32));
+         (is_half(dtype) || is_byte || (dtype == DType::f32 && step.setting.tf32));
 }
 
 /// Completes a kernel that has its operands.
@@ -33,7 +34,7 @@ Launch launch(KernelWriter& kernel, const std::string& entry, const Contraction&
   kernel.flag("kTensorCores", tensor_cores);
   kernel.integer("kTileM", tile.m);
   kernel.integer("kTileN", tile.n);
-  kernel.integer("kTileK", tile.row_size / std::max(stored_size, 2));
+  kernel.integer("kTileK", tile.row_size / (tensor_cores ? stored_size : std::max(stored_size, 2)));
   kernel.integer("kWarpM", tile.warp_m);
   kernel.integer("kStages", tile.stages);
   problem.add_epilogue(kernel, vector_width(problem.columns, 8));
@@ -68,7 +69,7 @@ struct Run {
 
 std::optional<Run> find_run(const Contraction& problem, Operand operand) {
   const Step& step = problem.step();
-  const int width = vector_limit(problem.dtype());
+  const int width = 128 / bit_width(problem.dtype());
   if (problem.channels % width != 0) return std::nullopt;
   Coordinates at;
   const Dim batch = at.add("batch", problem.batch);
@@ -90,8 +91,18 @@ std::optional<Run> find_run(const Contraction& problem, Operand operand) {
   return run;
 }
 
+bool has_pipeline(const Contraction& problem) {
+  const int capability = problem.step().gpu().capability;
+  const DType dtype = problem.dtype();
+  if (!is_quantized(problem.step().root()))
+    return capability >= 80 && (is_half(dtype) || dtype == DType::f32);
+  return is_float(dtype) ? problem.step().gpu().has_float8_mma
+                         : capability >= 80 && problem.sums_fit_32_bits();
+}
+
 Launch pipelined(const Contraction& problem, const Run& a, const Run& b, Tile tile) {
   KernelWriter kernel(problem.step());
+  kernel.type("ElementB", problem.value(Operand::b).dtype());
   kernel.pointer("a", a.at, a.start);
   kernel.function("has_a", a.at, a.exists);
   kernel.pointer("b", b.at, b.start);
@@ -116,10 +127,10 @@ std::optional<Tile> fitted(Tile tile, const Contraction& problem) {
 
 }  // namespace
 
-Candidates pipelined_candidates(const Contraction& problem) {
-  const Step& step = problem.step();
-  if (step.gpu().capability < 80 || !(is_half(problem.dtype()) || problem.dtype() == DType::f32))
-    return {};
+Candidates pipelined_candidates(const Contraction& general) {
+  const Step& step = general.step();
+  const Contraction problem = general.in_stored_types();
+  if (!has_pipeline(problem)) return {};
   const auto a = find_run(problem, Operand::a);
   const auto b = find_run(problem, Operand::b);
   if (!a || !b) return {};

@@ -26,6 +26,7 @@ enum class WarpOp {
   mma_f16,
   mma_bf16,
   mma_tf32,
+  mma_bytes,
 };
 
 /// One lane's part in an instruction that its warp executes together. Results replace operands.
@@ -37,6 +38,7 @@ struct WarpCall {
   const void* row;           ///< Of ldmatrix, whose result is `a`.
   unsigned a[4], b[2];
   float c[4];
+  bool is_signed[2];  ///< The bytes of `a` and of `b`.
 };
 
 struct Votes {

@@ -86,4 +86,18 @@ KILN_UNCHECKED void mma(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   __builtin_memcpy(c, call.c, sizeof c);
 }
 
+/// Integers only, as the emulated GPU is older than sm_89.
+template <class A, class B>
+KILN_UNCHECKED void mma_bytes(i32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  if (__CUDA_ARCH__ < 800) __trap();
+  kiln_emulator::WarpCall call = {.op = kiln_emulator::WarpOp::mma_bytes,
+                                  .mask = ~0u,
+                                  .a = {a[0], a[1], a[2], a[3]},
+                                  .b = {b0, b1},
+                                  .is_signed = {is_signed<A>, is_signed<B>}};
+  kiln_machine->warp_call(&call);
+  // One instruction's sums are under 2^24, so a float holds them.
+  for (int i = 0; i < 4; ++i) c[i] += static_cast<i32>(call.c[i]);
+}
+
 }  // namespace kiln
