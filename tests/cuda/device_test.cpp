@@ -203,6 +203,20 @@ const bool kRegistered = [] {
   return true;
 }();
 
+TEST_P(CudaDevice, Tf32SparesPositionsTimesFrequencies) {
+  for (const int64_t depth : {1, 4}) {
+    Sample s{.tolerance = 1e-5};
+    const Value frequencies = s.input({32, depth}, DType::f32) * 0.7;
+    s.output(matmul(frequencies, s.input({depth, s.size(40)}, DType::f32) * 4099.0));
+    Bench bench(*gpu, s, true);
+    Setting setting = bench.module.setting(bench.bindings);
+    setting.cublas = setting.cudnn = GetParam() == Target::gpu;
+    EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "");
+    for (const Routines& routines : bench.rounds(setting, SIZE_MAX))
+      EXPECT_EQ(bench.check(routines), "") << tactics(routines);
+  }
+}
+
 TEST_P(CudaDevice, WideIndicesGiveTheSameResults) {
   for (const char* name : {"movement", "orderings", "conv_3x3", "attention_masked", "depthwise"}) {
     const Sample sample = sample_of(name);

@@ -29,6 +29,9 @@ class Contraction {
   Value value(Operand operand) const { return operands_[static_cast<size_t>(operand)]; }
   DType dtype() const { return value(Operand::a).dtype(); }
 
+  /// A shallow product gains nothing by TF32, and is often positions times frequencies, which a
+  /// sine then needs every digit of.
+  bool may_use_tf32() const { return step_.setting.tf32 && depth.range().high > 16; }
   /// Whether a sum of products of bytes is too shallow to overflow.
   bool sums_fit_32_bits() const { return depth.range().high <= 1 << 15; }
 

@@ -19,16 +19,17 @@ struct Tile {
   int shared_size() const { return stages * (m + n) * (row_size + 16); }
 };
 
-bool uses_tensor_cores(const Step& step, DType dtype) {
+bool uses_tensor_cores(const Contraction& problem, DType dtype) {
+  const Step& step = problem.step();
   const bool is_byte = bit_width(dtype) == 8 && is_quantized(step.root());
   return step.gpu().capability >= 80 &&
-         (is_half(dtype) || is_byte || (dtype == DType::f32 && step.setting.tf32));
+         (is_half(dtype) || is_byte || (dtype == DType::f32 && problem.may_use_tf32()));
 }
 
 /// Completes a kernel that has its operands.
 Launch launch(KernelWriter& kernel, const std::string& entry, const Contraction& problem,
               DType dtype, Tile tile, int resident = 1) {
-  const bool tensor_cores = uses_tensor_cores(problem.step(), dtype);
+  const bool tensor_cores = uses_tensor_cores(problem, dtype);
   const int stored_size = is_half(dtype) && !tensor_cores ? 4 : bit_width(dtype) / 8;
   problem.describe(kernel, dtype);
   kernel.flag("kTensorCores", tensor_cores);

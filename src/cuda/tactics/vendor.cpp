@@ -110,7 +110,7 @@ Offer cublas_offer(const Contraction& problem, const BuiltInEpilogue& epilogue,
                              .a = *left,
                              .b = *right,
                              .result = {n, m * n},
-                             .tf32 = step.setting.tf32,
+                             .tf32 = problem.may_use_tf32(),
                              .bias = epilogue.bias.buffer >= 0,
                              .relu = epilogue.relu};
   return {cublas_tactics(step.setting.gpu, matmul, limits),
@@ -143,7 +143,7 @@ Offer cudnn_offer(const Contraction& problem, const BuiltInEpilogue& epilogue,
                          .dilations = pair(window.dilations[0], window.dilations[1]),
                          .pad_before = pair(window.before[0], window.before[1]),
                          .pad_after = pair(window.after[0], window.after[1]),
-                         .tf32 = step.setting.tf32,
+                         .tf32 = problem.may_use_tf32(),
                          .bias = epilogue.bias.buffer >= 0,
                          .relu = epilogue.relu};
   return {cudnn_tactics(step.setting.gpu, conv, limits), *image, *weights};
