@@ -244,8 +244,10 @@ def test_a_forked_child_runs_on_several_threads():
         session.run({"image": images})
         child = os.fork()
         signal.alarm(120)
-        print(set(session.run({"image": images})["digit"].tolist()), flush=True)
-        os._exit(os.waitstatus_to_exitcode(os.wait()[1]) if child else 0)
+        digits = set(session.run({"image": images})["digit"].tolist())
+        status = os.waitstatus_to_exitcode(os.wait()[1]) if child else 0
+        print(digits, flush=True)  # One after the other, since the two share a pipe.
+        os._exit(status)
     """
     assert python("-c", script, DIGITS, SEVEN).stdout.split() == ["{7}", "{7}"]
 
