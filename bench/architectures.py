@@ -257,13 +257,16 @@ def specialize_for_compiling(model: Model) -> None:
         model.module.prefill_cache = False
 
 
-def _language_model(body: Any, scale: Scale, cached_heads: int, decode: bool) -> Model:
-    context = scale.pick(512, 40)
+def _language_model(
+    body: Any, scale: Scale, cached_heads: int, decode: bool, context: int = 512
+) -> Model:
+    context = scale.pick(context, 40)
+    head_size = getattr(body.config, "head_dim", 64)
     layers = range(scale.layers if decode else 0)
     parts = [f"{layer}.{kind}" for layer in layers for kind in ("key", "value")]
 
     def inputs(batch: int, tokens: int) -> Inputs:
-        shape = (batch, cached_heads, context - tokens, 64)
+        shape = (batch, cached_heads, context - tokens, head_size)
         ids = torch.randint(body.config.vocab_size, (batch, tokens))
         return {"input_ids": ids} | {f"past.{part}": torch.randn(shape) for part in parts}
 
@@ -308,6 +311,22 @@ def _llama(scale: Scale, decode: bool) -> Model:
     return _language_model(LlamaForCausalLM(config), scale, cached_heads, decode)
 
 
+def _qwen3_decode(scale: Scale) -> Model:
+    from transformers import Qwen3Config, Qwen3ForCausalLM
+
+    cached_heads = scale.pick(8, 1)
+    config = Qwen3Config(
+        vocab_size=scale.pick(32000, 1000),
+        hidden_size=scale.pick(1024, scale.width),
+        intermediate_size=scale.pick(3072, 320),
+        num_hidden_layers=scale.layers,
+        num_attention_heads=2 * cached_heads,
+        num_key_value_heads=cached_heads,
+        head_dim=128,
+    )
+    return _language_model(Qwen3ForCausalLM(config), scale, cached_heads, decode=True, context=1000)
+
+
 _ARCHITECTURES: dict[str, Callable[[Scale], Model]] = {
     "resnet50": _resnet50,
     "efficientnet_b0": _efficientnet_b0,
@@ -320,4 +339,5 @@ _ARCHITECTURES: dict[str, Callable[[Scale], Model]] = {
     "unet": _unet,
     "llama_prefill": partial(_llama, decode=False),
     "llama_decode": partial(_llama, decode=True),
+    "qwen3_decode": _qwen3_decode,
 }

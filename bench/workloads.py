@@ -53,7 +53,8 @@ HELD_OUT = [
     Workload("unet", 1),
     Workload("unet", 8),
     Workload("llama_prefill", 1),
-    Workload("llama_decode", 1),
+    Workload("llama_decode", 1),  # It has guided the decoding plans; the next one has not.
+    Workload("qwen3_decode", 1),
 ]
 
 GROUPS = {
