@@ -6,7 +6,7 @@ option(KILN_ONEDNN "Use oneDNN and OpenMP in the CPU device" ON)
 
 include(cmake/Conventions.cmake)
 
-foreach(folder base ir eval network passes format builder plan runtime cpu cuda/driver cuda analysis api)
+foreach(folder base ir eval network passes format builder plan runtime cpu cuda analysis api)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(cli)

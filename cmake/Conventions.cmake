@@ -40,10 +40,16 @@ function(kiln_precompile target)
   endif()
 endfunction()
 
-# kiln_library(NAME [HOT] LINKS ...): the static library kiln_NAME, of every source in this folder.
+# kiln_library(NAME [HOT] [FOLDERS ...] LINKS ...): the static library kiln_NAME, of every source in
+# the folders, or else below this one.
 function(kiln_library name)
-  cmake_parse_arguments(ARG "HOT" "" "LINKS" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  cmake_parse_arguments(ARG "HOT" "" "FOLDERS;LINKS" ${ARGN})
+  if(ARG_FOLDERS)
+    list(TRANSFORM ARG_FOLDERS APPEND /*.cpp)
+    file(GLOB sources CONFIGURE_DEPENDS ${ARG_FOLDERS})
+  else()
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  endif()
   add_library(kiln_${name} STATIC ${sources})
   target_include_directories(kiln_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(kiln_${name} PUBLIC ${ARG_LINKS})

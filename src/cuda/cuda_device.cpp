@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "cuda/decoding.h"
-#include "cuda/timing.h"
+#include "cuda/compile/decoding.h"
+#include "cuda/run/timing.h"
 
 namespace tk {
 namespace cuda {
@@ -24,7 +24,7 @@ Environment open_environment(std::optional<int> ordinal, const DeviceOptions& op
   if (environment.gpu->shared_per_block < whole->shared_per_block)
     environment.options.cublas = environment.options.cudnn = false;
   const char* overlap = std::getenv("KILN_OVERLAP");
-  environment.overlap =
+  environment.pdl =
       environment.gpu->capability >= 90 && (overlap == nullptr || std::string_view(overlap) != "0");
   return environment;
 }
@@ -33,7 +33,7 @@ class CudaDevice final : public Device, DeviceWeights {
  public:
   explicit CudaDevice(Environment environment)
       : environment_(std::move(environment)),
-        may_overlap_(environment_.overlap),
+        may_use_pdl_(environment_.pdl),
         weights_(environment_) {}
 
   std::string name() const override { return environment_.gpu->name; }
@@ -100,7 +100,7 @@ class CudaDevice final : public Device, DeviceWeights {
   void set_budget(size_t budget) override {
     weights_.set_budget(budget);
     // A kernel that starts early takes its weights to be there already.
-    environment_.overlap = may_overlap_ && streaming(budget).scratch == 0;
+    environment_.pdl = may_use_pdl_ && streaming(budget).scratch == 0;
   }
 
   size_t free_memory() const override {
@@ -112,7 +112,7 @@ class CudaDevice final : public Device, DeviceWeights {
   }
 
   Environment environment_;
-  bool may_overlap_;
+  bool may_use_pdl_;
   Weights weights_;
 };
 

@@ -10,7 +10,7 @@ struct Environment {
   std::shared_ptr<const Gpu> gpu;
   DeviceOptions options;  ///< With an allocator.
   /// Whether a kernel may start before the previous one ends. KILN_OVERLAP=0 turns it off.
-  bool overlap = false;
+  bool pdl = false;
 };
 
 }  // namespace tk::cuda

@@ -9,8 +9,8 @@ namespace {
 /// A loop returns to the host on each trip, so a short one is spelled out.
 constexpr int64_t kMaxSpelledTrips = 16;
 
-Values spell_out(Region& region, int64_t count, Values carried,
-                 const std::function<Values(const Trip&)>& body) {
+Values unroll(Region& region, int64_t count, Values carried,
+              const std::function<Values(const Trip&)>& body) {
   std::vector<Values> stacks;
   for (int64_t index = 0; index < count; ++index) {
     const Values results = body({region, index_scalar(region.graph(), index), carried});
@@ -95,7 +95,7 @@ Value Trip::row(Value outer) const {
 Values repeat(Region& region, const Dim& count, const Values& carried,
               const std::function<Values(const Trip&)>& body) {
   if (count.is_constant() && count.value() > 0 && count.value() <= kMaxSpelledTrips) {
-    return spell_out(region, count.value(), carried, body);
+    return unroll(region, count.value(), carried, body);
   }
   Region inner(&region);
   Trip trip{inner, inner.graph().add_input("trip", {DType::i64})};

@@ -58,7 +58,7 @@ Origin origin_of(const Plan& plan, const Group& group) {
 
 std::string name_of(const Group& group) {
   std::vector<Op> ops;
-  for (const Value value : group.absorbed) {
+  for (const Value value : group.prologue) {
     if (!is_rearrangement(value.op())) ops.push_back(value.op());
   }
   ops.push_back(group.root().op());

@@ -31,9 +31,9 @@ struct Group {
   bool heavy = false;
   /// The buffers at which the group's expressions end. Other values are computed in place.
   std::vector<int> reads;
-  std::vector<int> writes;  ///< Each holds a member, or an output that is absorbed.
+  std::vector<int> writes;  ///< Each holds a member, or an output of the prologue.
   /// The members of earlier groups that this one does the work of, as it reads its inputs.
-  Values absorbed;
+  Values prologue;
   AxisOrder order;  ///< In which the root's elements are best visited.
 
   Value root() const { return members.front(); }
@@ -64,7 +64,7 @@ struct Demands {
   /// and which nothing else reads. If its root `is_output`, the kernel must store that too.
   /// Optional.
   std::function<bool(const Node& heavy, size_t position, const Group& producer, bool is_output)>
-      absorbs;
+      takes_prologue;
 };
 
 struct Plan {

@@ -36,8 +36,8 @@ class Storer {
     }
     const Uses uses(graph);
     for (Group& group : fusion_.groups) {
-      if (is_absorbed(group, uses)) {
-        absorbed_[group.members.back().id()] = std::move(group.members);
+      if (is_prologue(group, uses)) {
+        prologues_[group.members.back().id()] = std::move(group.members);
       } else {
         schedule(std::move(group));
       }
@@ -78,11 +78,12 @@ class Storer {
     return !group.heavy || demands_.takes_epilogue(group.root().node());
   }
 
-  bool is_absorbed(const Group& group, const Uses& uses) const {
+  bool is_prologue(const Group& group, const Uses& uses) const {
     const Value last = group.members.back();
     // Absorbed members are followed like any expression, once for each path to them.
     constexpr size_t kMostMembers = 8;
-    if (!demands_.absorbs || group.members.size() > kMostMembers || uses.readers(last).size() != 1)
+    if (!demands_.takes_prologue || group.members.size() > kMostMembers ||
+        uses.readers(last).size() != 1)
       return false;
     const auto is_seen_outside = [&](Value member) {
       const auto is_outside = [&](const Node* node) { return !group.has(node->result()); };
@@ -92,7 +93,7 @@ class Storer {
     if (std::ranges::any_of(group.members, is_seen_outside)) return false;
     const Node& reader = *uses.readers(last).front();
     const auto position = std::ranges::find(reader.inputs, last) - reader.inputs.begin();
-    return demands_.absorbs(reader, position, group, uses.is_output(group.root()));
+    return demands_.takes_prologue(reader, position, group, uses.is_output(group.root()));
   }
 
   void schedule(Group group) {
@@ -101,9 +102,9 @@ class Storer {
       // The strictest first, since a group reads each value from one buffer.
       std::vector<std::pair<Need, Value>> needs;
       for (size_t i = 0; i < root.inputs.size(); ++i) {
-        const auto absorbed = absorbed_.extract(root.inputs[i].id());
-        if (absorbed) std::ranges::copy(absorbed.mapped(), std::back_inserter(group.absorbed));
-        needs.emplace_back(absorbed ? Need() : demands_.need(root, i), root.inputs[i]);
+        const auto prologue = prologues_.extract(root.inputs[i].id());
+        if (prologue) std::ranges::copy(prologue.mapped(), std::back_inserter(group.prologue));
+        needs.emplace_back(prologue ? Need() : demands_.need(root, i), root.inputs[i]);
       }
       std::stable_sort(needs.begin(), needs.end(),
                        [](const auto& a, const auto& b) { return a.first.kind > b.first.kind; });
@@ -130,7 +131,7 @@ class Storer {
       if (!copied) producers_[member.id()] = position;
       store_outputs(member, position);
     }
-    for (const Value value : plan_.groups.back().absorbed) store_outputs(value, position);
+    for (const Value value : plan_.groups.back().prologue) store_outputs(value, position);
   }
 
   void store_outputs(Value value, int position) {
@@ -224,7 +225,7 @@ class Storer {
   std::vector<std::vector<int>> buffers_;
   std::vector<int> producers_;
   std::vector<std::vector<int>> ports_;  ///< The outputs that are yet to be written.
-  std::map<int, Values> absorbed_;  ///< Groups that wait for their reader, by their last member.
+  std::map<int, Values> prologues_;  ///< Groups that wait for their reader, by their last member.
 };
 
 }  // namespace

@@ -64,7 +64,7 @@ void Executor::run(const Bindings& inputs, std::span<const Endpoint> endpoints, 
     aux_streams.push_back(aux_streams_[aux_streams.size()].get());
   }
 
-  const Routine& main = schedule_.main;
+  const Subgraph& main = schedule_.main;
   for (size_t i = 0; i < main.inputs.size(); ++i) {
     if (const auto slot = main.inputs[i]) slots_[*slot] = {endpoints[i].address};
   }
@@ -76,8 +76,8 @@ void Executor::run(const Bindings& inputs, std::span<const Endpoint> endpoints, 
   }
 }
 
-void Executor::run_steps(const Routine& routine) {
-  for (const Step& step : routine.steps) {
+void Executor::run_steps(const Subgraph& subgraph) {
+  for (const Step& step : subgraph.steps) {
     std::visit([&](const auto& action) { perform(action, step); }, step.action);
     check_requirements(step.requirements, bindings_);
     for (const Slot slot : step.releases) slots_[slot] = {};
@@ -130,7 +130,7 @@ void Executor::perform(const Read& read, const Step& step) {
 }
 
 void Executor::perform(const Branch& branch, const Step& step) {
-  const Routine& taken = read(branch.condition) != 0 ? branch.then_routine : branch.else_routine;
+  const Subgraph& taken = read(branch.condition) != 0 ? branch.then_subgraph : branch.else_subgraph;
   Bundle results = call(taken, arguments_of(branch), *step.node);
   for (size_t i = 0; i < branch.result_sizes.size(); ++i) {
     accept(branch.result_sizes[i], results.sizes.at(i), *step.node);
@@ -214,20 +214,20 @@ Executor::Bundle Executor::arguments_of(const Invocation& call) const {
   return arguments;
 }
 
-Executor::Bundle Executor::call(const Routine& routine, Bundle arguments, const Node& node) {
-  for (size_t i = 0; i < routine.input_sizes.size(); ++i) {
-    accept(routine.input_sizes[i], arguments.sizes.at(i), node);
+Executor::Bundle Executor::call(const Subgraph& subgraph, Bundle arguments, const Node& node) {
+  for (size_t i = 0; i < subgraph.input_sizes.size(); ++i) {
+    accept(subgraph.input_sizes[i], arguments.sizes.at(i), node);
   }
-  check_requirements(routine.requirements, bindings_);
-  for (size_t i = 0; i < routine.inputs.size(); ++i) {
-    if (const auto slot = routine.inputs[i]) slots_[*slot] = std::move(arguments.buffers.at(i));
+  check_requirements(subgraph.requirements, bindings_);
+  for (size_t i = 0; i < subgraph.inputs.size(); ++i) {
+    if (const auto slot = subgraph.inputs[i]) slots_[*slot] = std::move(arguments.buffers.at(i));
   }
-  run_steps(routine);
+  run_steps(subgraph);
 
   Bundle results;
-  for (const Slot slot : routine.outputs) results.buffers.push_back(slots_[slot]);
-  for (const Slot slot : routine.outputs) slots_[slot].lease = nullptr;
-  for (const Type& type : routine.output_types) {
+  for (const Slot slot : subgraph.outputs) results.buffers.push_back(slots_[slot]);
+  for (const Slot slot : subgraph.outputs) slots_[slot].lease = nullptr;
+  for (const Type& type : subgraph.output_types) {
     for (const Dim& dim : type.shape) results.sizes.push_back(bindings_.evaluate(dim));
   }
   return results;

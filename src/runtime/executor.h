@@ -41,14 +41,14 @@ class Executor {
   std::vector<Layer> layers() const;
 
  private:
-  /// Tensors on their way into or out of a routine.
+  /// Tensors on their way into or out of a subgraph.
   struct Bundle {
     std::vector<HeldBuffer> buffers;
     Ints sizes;  ///< The dimensions of all of them, in order.
   };
   struct Stack;
 
-  void run_steps(const Routine& routine);
+  void run_steps(const Subgraph& subgraph);
   void perform(const Launch& launch, const Step& step);
   void perform(const Read& read, const Step& step);
   void perform(const Branch& branch, const Step& step);
@@ -57,7 +57,7 @@ class Executor {
   void perform(const Show& show, const Step& step);
 
   Bundle arguments_of(const Invocation& call) const;
-  Bundle call(const Routine& routine, Bundle arguments, const Node& node);
+  Bundle call(const Subgraph& subgraph, Bundle arguments, const Node& node);
   void push(Stack& stack, const HeldBuffer& item, std::span<const int64_t> shape, const Node& node);
   void accept(const Expected& expected, int64_t actual, const Node& node);
   int64_t read(const Scalar& scalar);

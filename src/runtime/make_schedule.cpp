@@ -13,7 +13,7 @@
 namespace tk {
 namespace {
 
-/// What the routines of one schedule share while they are made.
+/// What the subgraphs of one schedule share while they are made.
 struct Scheduling {
   Device& device;
   const PluginLoader& plugins;
@@ -77,7 +77,7 @@ class StageGraph {
   Values imports_;
 };
 
-/// Makes the routine of one graph.
+/// Makes the subgraph of one graph.
 ///
 /// It also proves what keeps a run inside its buffers, whatever an engine file holds: a symbol is
 /// bound before it is used, and keeps its value for as long as a tensor of that size exists.
@@ -88,9 +88,9 @@ class RoutineMaker {
   RoutineMaker(Scheduling& shared, const Graph& graph, Role role, KnownInputs known = {})
       : shared_(shared), graph_(graph), role_(role), known_(std::move(known)) {}
 
-  /// `declared` has the shapes that the routine is called with.
-  Routine make(const Values& declared) {
-    for (const Value input : declared) expect(input.shape(), routine_.input_sizes);
+  /// `declared` has the shapes that the subgraph is called with.
+  Subgraph make(const Values& declared) {
+    for (const Value input : declared) expect(input.shape(), subgraph_.input_sizes);
     if (role_ == Role::main) {
       add_shape_reads();
       shared_.is_given = shared_.is_bound;
@@ -105,14 +105,14 @@ class RoutineMaker {
     add_outputs();
     for (const Value input : graph_.inputs()) {
       const auto found = slots_.find(input.id());
-      routine_.inputs.push_back(found == slots_.end() ? std::nullopt
-                                                      : std::optional(found->second));
+      subgraph_.inputs.push_back(found == slots_.end() ? std::nullopt
+                                                       : std::optional(found->second));
     }
 
     place_requirements();
     place_releases();
     for (const auto& [symbol, step] : binders_) shared_.is_bound[symbol] = false;
-    return std::move(routine_);
+    return std::move(subgraph_);
   }
 
  private:
@@ -172,14 +172,14 @@ class RoutineMaker {
         if (found != binders_.end()) step = std::max(step, found->second);
       });
       if (!is_checkable) continue;
-      auto& list = step == kOnEntry ? routine_.requirements : routine_.steps[step].requirements;
+      auto& list = step == kOnEntry ? subgraph_.requirements : subgraph_.steps[step].requirements;
       list.push_back(&requirement);
     }
   }
 
   // Values.
 
-  int next_step() const { return static_cast<int>(routine_.steps.size()); }
+  int next_step() const { return static_cast<int>(subgraph_.steps.size()); }
 
   Slot new_slot() {
     last_uses_[shared_.schedule.slot_count] = next_step();
@@ -196,7 +196,7 @@ class RoutineMaker {
 
   void place_releases() {
     for (const auto& [slot, step] : last_uses_) {
-      if (step < next_step()) routine_.steps[step].releases.push_back(slot);
+      if (step < next_step()) subgraph_.steps[step].releases.push_back(slot);
     }
   }
 
@@ -309,7 +309,7 @@ class RoutineMaker {
     }
     launch.stage = static_cast<int>(shared_.schedule.stages.size());
     shared_.schedule.stages.push_back(std::move(stage));
-    routine_.steps.push_back({.action = std::move(launch)});
+    subgraph_.steps.push_back({.action = std::move(launch)});
   }
 
   void add_launch(const Placement& placement, const std::vector<const Node*>& nodes,
@@ -357,7 +357,7 @@ class RoutineMaker {
 
   // Host steps.
 
-  Routine make_callee(const Node& step, std::string_view name, Role role) {
+  Subgraph make_callee(const Node& step, std::string_view name, Role role) {
     const Graph& callee = *step.attributes.graph(name);
     KnownInputs known;
     for (size_t i = scalar_count(step); i < step.inputs.size(); ++i) {
@@ -392,8 +392,8 @@ class RoutineMaker {
     } else if (node.op == Op::branch) {
       Branch& branch = step.action.emplace<Branch>();
       branch.condition = scalar_of(node.inputs[0]);
-      branch.then_routine = make_callee(node, "then", Role::branch);
-      branch.else_routine = make_callee(node, "else", Role::branch);
+      branch.then_subgraph = make_callee(node, "then", Role::branch);
+      branch.else_subgraph = make_callee(node, "else", Role::branch);
       connect(node, branch);
     } else {
       Loop& loop = step.action.emplace<Loop>();
@@ -403,21 +403,21 @@ class RoutineMaker {
       loop.body = make_callee(node, "body", Role::body);
       connect(node, loop);
     }
-    routine_.steps.push_back(std::move(step));
+    subgraph_.steps.push_back(std::move(step));
   }
 
   void add_outputs() {
     for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
       const Value value = graph_.outputs()[i].value;
       if (role_ == Role::body && i == 0) {
-        routine_.proceed = scalar_of(value);
+        subgraph_.proceed = scalar_of(value);
         continue;
       }
-      routine_.output_types.push_back(value.type());
+      subgraph_.output_types.push_back(value.type());
       if (role_ != Role::main) {
-        routine_.outputs.push_back(slot_of(value));
+        subgraph_.outputs.push_back(slot_of(value));
       } else if (is_host_step(value.op()) && output_written_by_plugin(value) != i) {
-        routine_.steps.push_back({.action = Deliver{slot_of(value), i}});
+        subgraph_.steps.push_back({.action = Deliver{slot_of(value), i}});
       }
     }
   }
@@ -426,10 +426,10 @@ class RoutineMaker {
   const Graph& graph_;
   Role role_;
   KnownInputs known_;
-  Routine routine_;
+  Subgraph subgraph_;
   std::unordered_map<int, Slot> slots_;      ///< By `Value::id()`.
   std::unordered_map<Slot, int> last_uses_;  ///< The step; past the last one for an output.
-  std::unordered_map<int, int> binders_;     ///< The step that binds each symbol of this routine.
+  std::unordered_map<int, int> binders_;     ///< The step that binds each symbol of this subgraph.
 };
 
 }  // namespace

@@ -32,13 +32,13 @@ std::string describe_range(Range range) {
   return str("from {} to {}", range.low, range.high);
 }
 
-std::vector<Layer> list_layers(const Routine& routine,
+std::vector<Layer> list_layers(const Subgraph& subgraph,
                                const std::function<std::vector<Layer>(int stage)>& layers_of) {
   std::vector<Layer> layers;
   const auto append = [&](const std::vector<Layer>& more) {
     layers.insert(layers.end(), more.begin(), more.end());
   };
-  for (const Step& step : routine.steps) {
+  for (const Step& step : subgraph.steps) {
     if (const Node* node = step.node) {
       layers.push_back({std::string(to_string(node->op)), "host", node->origin, node->types});
     }
@@ -48,8 +48,8 @@ std::vector<Layer> list_layers(const Routine& routine,
         layers.push_back(std::move(layer));
       }
     } else if (const auto* branch = std::get_if<Branch>(&step.action)) {
-      append(list_layers(branch->then_routine, layers_of));
-      append(list_layers(branch->else_routine, layers_of));
+      append(list_layers(branch->then_subgraph, layers_of));
+      append(list_layers(branch->else_subgraph, layers_of));
     } else if (const auto* loop = std::get_if<Loop>(&step.action)) {
       append(list_layers(loop->body, layers_of));
     }

@@ -52,7 +52,7 @@ struct Stage {
 struct Step;
 
 /// The top-level graph, a branch or a loop's body.
-struct Routine {
+struct Subgraph {
   /// Nothing for an argument that is not read, or that is a constant and became part of the stages.
   std::vector<std::optional<Slot>> inputs;
   Expectations input_sizes;                      ///< The dimensions of all inputs, in order.
@@ -88,8 +88,8 @@ struct Invocation {
 
 struct Branch : Invocation {
   Scalar condition;
-  Routine then_routine;
-  Routine else_routine;
+  Subgraph then_subgraph;
+  Subgraph else_subgraph;
 };
 
 /// The first `carried` arguments and results are the carried values.
@@ -97,7 +97,7 @@ struct Loop : Invocation {
   Scalar limit;
   Scalar proceed;
   size_t carried = 0;
-  Routine body;
+  Subgraph body;
 };
 
 /// Copies the result of a branch or a loop into one of the engine's outputs.
@@ -127,7 +127,7 @@ struct ShapeRead {
 };
 
 struct Schedule {
-  Routine main;
+  Subgraph main;
   std::vector<ShapeRead> shape_reads;
   std::vector<Stage> stages;
   std::vector<const Node*> debug_nodes;
@@ -141,7 +141,7 @@ Schedule make_schedule(const Graph& graph, const Values& inputs, Device& device,
                        const PluginLoader& plugins = {});
 
 /// The host steps, and between them what `layers_of` gives for each stage.
-std::vector<Layer> list_layers(const Routine& routine,
+std::vector<Layer> list_layers(const Subgraph& subgraph,
                                const std::function<std::vector<Layer>(int stage)>& layers_of);
 
 /// What completes "it must be": "3", "at least 1", "from 1 to 8".

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/compile/legalize.h"
 #include "cuda/driver/gpu.h"
-#include "cuda/prepare.h"
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
 #include "cuda_driver/gpu_fixture.h"
 #include "plan/abbreviate.h"
 
@@ -332,16 +332,16 @@ void for_each_step(const Case& test, int capability,
                                                    .shared_per_block = 227 << 10,
                                                    .shared_per_multiprocessor = 228 << 10,
                                                    .has_float8_mma = capability >= 89});
-  const Abbreviated prepared(*prepare(*sample.graph, *gpu));
-  const Plan plan = make_plan(prepared.graph(), cuda_demands(*gpu, Indexer()), Indexer());
-  const Bindings sizes = prepared.extend(sample.bindings);
-  const Setting setting{.gpu = gpu,
-                        .indexer = specialized ? Indexer(sizes) : Indexer(),
-                        .specialized = specialized,
-                        .typical = sizes,
-                        .tf32 = true};
+  const Abbreviated legalized(*legalize(*sample.graph, *gpu));
+  const Plan plan = make_plan(legalized.graph(), cuda_demands(*gpu, Indexer()), Indexer());
+  const Bindings sizes = legalized.extend(sample.bindings);
+  const TacticOptions setting{.gpu = gpu,
+                              .indexer = specialized ? Indexer(sizes) : Indexer(),
+                              .specialized = specialized,
+                              .typical = sizes,
+                              .tf32 = true};
   for (const Group& group : plan.groups) {
-    const Step step{plan, group, setting};
+    const GroupContext step{plan, group, setting};
     visit(candidates(step), *gpu);
   }
 }

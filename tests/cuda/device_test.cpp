@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "cuda/cases.h"
+#include "cuda/compile/decoding.h"
+#include "cuda/compile/tactic_timer.h"
 #include "cuda/cuda_device.h"
-#include "cuda/decoding.h"
-#include "cuda/rehearsal.h"
 #include "cuda_driver/gpu_fixture.h"
 #include "passes/optimize.h"
 #include "passes/random_graph.h"
@@ -70,10 +70,10 @@ class Bench {
     return check([&] { program.run(frame()); });
   }
 
-  std::string check(const Routines& routines, int runs = 1) {
+  std::string check(const CompiledTactics& tactics, int runs = 1) {
     Placement placement;
     module.place(module.plan_memory(bindings), frame(), placement);
-    Executable executable(environment, module.plan(), routines, bindings);
+    Executable executable(environment, module.plan(), tactics, bindings);
     executable.bind(placement);
     return check([&] {
       for (int run = 0; run < runs; ++run) executable.enqueue(stream.get());
@@ -85,21 +85,21 @@ class Bench {
   }
 
   /// Round n has the n-th candidate of each step, or its last.
-  std::vector<Routines> rounds(const Setting& setting, size_t most) const {
-    std::vector<Routines> all;
+  std::vector<CompiledTactics> rounds(const TacticOptions& setting, size_t most) const {
+    std::vector<CompiledTactics> all;
     for (bool more = true; more && all.size() < most;) {
       more = false;
-      Routines routines;
+      CompiledTactics tactics;
       for (const Group& group : module.plan().groups) {
-        const Step step{module.plan(), group, setting};
+        const GroupContext step{module.plan(), group, setting};
         const Candidates list = step.is_empty() ? Candidates() : candidates(step);
         more |= list.size() > all.size() + 1;
-        routines.push_back(
+        tactics.push_back(
             list.empty()
                 ? nullptr
-                : make_routine(environment, list[std::min(all.size(), list.size() - 1)], {}));
+                : compile_tactic(environment, list[std::min(all.size(), list.size() - 1)], {}));
       }
-      all.push_back(routines);
+      all.push_back(tactics);
     }
     return all;
   }
@@ -135,9 +135,9 @@ class Bench {
   void* arena_ = nullptr;
 };
 
-std::string tactics(const Routines& routines) {
+std::string tactics(const CompiledTactics& tactics) {
   std::string names;
-  for (const auto& routine : routines) names += routine ? routine->name + "; " : "";
+  for (const auto& tactic : tactics) names += tactic ? tactic->name + "; " : "";
   return names;
 }
 
@@ -163,16 +163,16 @@ class EveryCandidate : public OnTarget {
     Sample sample;
     test_.build(sample);
     Bench bench(*gpu, sample, std::string_view(test_.name) == "dense_float32");
-    Setting setting = bench.module.setting(bench.bindings);
+    TacticOptions setting = bench.module.setting(bench.bindings);
     setting.cublas = setting.cudnn = target_ == Target::gpu;
-    std::vector<Routines> rounds = bench.rounds(setting, SIZE_MAX);
+    std::vector<CompiledTactics> rounds = bench.rounds(setting, SIZE_MAX);
     // Kernels that are chosen for other sizes must be right for these.
     for (const int64_t typical : {1, 64, 1024}) {
-      Setting generic{
+      TacticOptions generic{
           .gpu = setting.gpu, .indexer = Indexer(), .typical = Bindings(), .tf32 = setting.tf32};
       for (int symbol = 0; bench.bindings.find(symbol); ++symbol)
         generic.typical->bind(symbol, typical);
-      Routines first = bench.rounds(generic, 1)[0];
+      CompiledTactics first = bench.rounds(generic, 1)[0];
       for (size_t step = 0; step < first.size(); ++step) {
         if (!rounds[0][step] || !first[step]->serves(bench.bindings)) first[step] = rounds[0][step];
       }
@@ -180,9 +180,9 @@ class EveryCandidate : public OnTarget {
     }
     EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "")
         << "generic";
-    for (const Routines& routines : rounds) {
-      ASSERT_EQ(error_of([&] { EXPECT_EQ(bench.check(routines), "") << tactics(routines); }), "")
-          << tactics(routines);
+    for (const CompiledTactics& tactics : rounds) {
+      ASSERT_EQ(error_of([&] { EXPECT_EQ(bench.check(tactics), "") << tactics(tactics); }), "")
+          << tactics(tactics);
     }
   }
 
@@ -209,11 +209,11 @@ TEST_P(CudaDevice, Tf32SparesPositionsTimesFrequencies) {
     const Value frequencies = s.input({32, depth}, DType::f32) * 0.7;
     s.output(matmul(frequencies, s.input({depth, s.size(40)}, DType::f32) * 4099.0));
     Bench bench(*gpu, s, true);
-    Setting setting = bench.module.setting(bench.bindings);
+    TacticOptions setting = bench.module.setting(bench.bindings);
     setting.cublas = setting.cudnn = GetParam() == Target::gpu;
     EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "");
-    for (const Routines& routines : bench.rounds(setting, SIZE_MAX))
-      EXPECT_EQ(bench.check(routines), "") << tactics(routines);
+    for (const CompiledTactics& tactics : bench.rounds(setting, SIZE_MAX))
+      EXPECT_EQ(bench.check(tactics), "") << tactics(tactics);
   }
 }
 
@@ -221,8 +221,8 @@ TEST_P(CudaDevice, WideIndicesGiveTheSameResults) {
   for (const char* name : {"movement", "orderings", "conv_3x3", "attention_masked", "depthwise"}) {
     const Sample sample = sample_of(name);
     Bench bench(*gpu, sample);
-    Setting setting = bench.module.setting(bench.bindings);
-    setting.wide = true;
+    TacticOptions setting = bench.module.setting(bench.bindings);
+    setting.index64 = true;
     EXPECT_EQ(bench.check(bench.rounds(setting, 1)[0]), "") << name;
   }
 }
@@ -299,9 +299,9 @@ TEST_P(CudaDevice, NoCandidateExceedsALimitOnSharedMemory) {
       const Sample sample = sample_of(test.name);
       Weights weights(environment);
       const CudaModule module(environment, weights, *sample.graph);
-      const Setting setting = module.setting(module.extend(sample.bindings));
+      const TacticOptions setting = module.setting(module.extend(sample.bindings));
       for (const Group& group : module.plan().groups) {
-        const Step step{module.plan(), group, setting};
+        const GroupContext step{module.plan(), group, setting};
         if (step.is_empty()) continue;
         const Candidates list = candidates(step);
         EXPECT_FALSE(list.empty()) << test.name;
@@ -347,8 +347,9 @@ TEST_P(CudaDevice, ClustersSurviveManyLaunches) {
   for (const char* name : {"dense_many_tiles", "dense_deep", "conv_many_tiles"}) {
     const Sample sample = sample_of(name);
     Bench bench(*gpu, sample);
-    for (const Routines& routines : bench.rounds(bench.module.setting(bench.bindings), SIZE_MAX)) {
-      EXPECT_EQ(bench.check(routines, 200), "") << tactics(routines);
+    for (const CompiledTactics& tactics :
+         bench.rounds(bench.module.setting(bench.bindings), SIZE_MAX)) {
+      EXPECT_EQ(bench.check(tactics, 200), "") << tactics(tactics);
     }
   }
 }
@@ -435,7 +436,7 @@ TEST_P(CudaDevice, TheCacheKeepsTheChoiceOfTactic) {
   EXPECT_EQ(bench.check(*second), "");
 }
 
-TEST(Rehearsal, RejectsAResultThatIsWrongOrUnwritten) {
+TEST(TacticTimer, RejectsAResultThatIsWrongOrUnwritten) {
   const auto tensors = [](const std::vector<double>& values) {
     return std::vector{Tensor::of_reals(DType::f32, {3}, values)};
   };

@@ -24,7 +24,7 @@ class Launches : public OnTarget {
   /// Overlapped where the GPU can, since that changes the edges of a graph.
   LaunchShape shape() const {
     LaunchShape shape = threads(2);
-    shape.overlap = gpu->capability >= 90;
+    shape.pdl = gpu->capability >= 90;
     return shape;
   }
 };

@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/tensor.h"
-#include "cuda/driver/jit.h"
 #include "cuda/driver/launch.h"
 #include "cuda/driver/resources.h"
+#include "cuda/jit/jit.h"
 #include "emulator/emulator.h"
 #include "eval/eval.h"
 #include "ir/ops.h"

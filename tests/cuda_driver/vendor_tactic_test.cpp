@@ -1,4 +1,4 @@
-#include "cuda/driver/vendor_tactic.h"
+#include "cuda/vendor/vendor_tactic.h"
 
 #include "cuda_driver/gpu_fixture.h"
 

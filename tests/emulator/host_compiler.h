@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/driver/compiler.h"
+#include "cuda/jit/compiler.h"
 
 namespace tk::emulator {
 

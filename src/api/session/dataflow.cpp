@@ -28,7 +28,7 @@ class Tracer {
       : engine_(engine), layers_(layers), inspection_(inspection) {}
 
   void run() {
-    const Routine& main = engine_.schedule().main;
+    const Subgraph& main = engine_.schedule().main;
     for (size_t i = 0; i < engine_.ports().size(); ++i) {
       const Port& port = engine_.ports()[i];
       TensorUse use = dense(port.is_input ? Place::input : Place::output, port.type);
@@ -49,8 +49,8 @@ class Tracer {
     std::optional<size_t> block;
   };
 
-  void walk(const Routine& routine, std::optional<size_t> parent) {
-    for (const Step& step : routine.steps) {
+  void walk(const Subgraph& subgraph, std::optional<size_t> parent) {
+    for (const Step& step : subgraph.steps) {
       if (step.node) {
         inspection_.layers.at(next_).parent = parent;
         visit_host_step(step, next_++);
@@ -124,7 +124,7 @@ class Tracer {
       reads.push_back(slots_[read->slot]);
     } else if (const auto* branch = std::get_if<Branch>(&step.action)) {
       read_scalar(branch->condition);
-      visit_call(*step.node, *branch, {&branch->then_routine, &branch->else_routine}, index);
+      visit_call(*step.node, *branch, {&branch->then_subgraph, &branch->else_subgraph}, index);
     } else if (const auto* loop = std::get_if<Loop>(&step.action)) {
       read_scalar(loop->limit);
       read_scalar(loop->proceed);
@@ -134,14 +134,14 @@ class Tracer {
 
   /// Arguments pass through the step, and results come from whatever gave them inside.
   void visit_call(const Node& node, const Invocation& call,
-                  std::initializer_list<const Routine*> callees, size_t index) {
+                  std::initializer_list<const Subgraph*> callees, size_t index) {
     for (const auto& slot : call.arguments) {
       if (slot) inspection_.layers[index].reads.push_back(slots_[*slot]);
     }
     for (size_t i = 0; i < call.results.size(); ++i) {
       slots_[call.results[i]] = dense(Place::temporary, layers_[index].outputs.at(i));
     }
-    for (const Routine* callee : callees) {
+    for (const Subgraph* callee : callees) {
       for (size_t i = 0; i < callee->inputs.size(); ++i) {
         // A body's first input is the trip, which has the type of the limit.
         const Type& type = node.inputs.at(node.op == Op::loop && i == 0 ? 0 : i + 1).type();

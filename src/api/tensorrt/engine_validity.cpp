@@ -1,8 +1,8 @@
 #include "api/tensorrt/engine_validity.h"
 
-#include "cuda/driver/compiler.h"
 #include "cuda/driver/gpu.h"
 #include "cuda/driver/shared_library.h"
+#include "cuda/jit/compiler.h"
 #include "format/engine_layout.h"
 
 namespace tk::api {

@@ -46,7 +46,7 @@ Json tensor_json(const std::string& name, DType dtype, const Ints& sizes) {
 /// The name of the engine's input or output, if it is one. Any other tensor gets a name that is the
 /// same for all layers of its stage.
 std::string tensor_name(const Engine& engine, int stage, const Access& access) {
-  const Routine& main = engine.schedule().main;
+  const Subgraph& main = engine.schedule().main;
   for (const Step& step : main.steps) {
     const auto* launch = std::get_if<Launch>(&step.action);
     if (!launch || launch->stage != stage) continue;

@@ -113,7 +113,7 @@ std::string Arguments::atom(const Atom& atom) {
 std::string Arguments::declarations() const {
   std::string text;
   for (size_t i = 0; i < buffers_.size(); ++i) {
-    text += str("  {}* p{};\n", device_type(step_.plan.buffers[buffers_[i]].value.dtype()), i);
+    text += str("  {}* p{};\n", device_type(context_.plan.buffers[buffers_[i]].value.dtype()), i);
   }
   for (size_t i = 0; i < sizes_.size(); ++i) text += str("  i64 s{};\n", i);
   return text;
@@ -163,13 +163,13 @@ Variable ExpressionWriter::spread(DType dtype, const Variable& value) {
 
 std::optional<Dim> ExpressionWriter::contiguous(const Location& location) const {
   const Dim first = location.position - Dim::index("lane", width_);
-  if (width_ == 1 || varies(first) || !step_.is_aligned(location.buffer, first, width_))
+  if (width_ == 1 || varies(first) || !context_.is_aligned(location.buffer, first, width_))
     return std::nullopt;
   return first;
 }
 
 Variable ExpressionWriter::load(const Location& location, const Variable& guard) {
-  const DType dtype = step_.plan.buffers[location.buffer].value.dtype();
+  const DType dtype = context_.plan.buffers[location.buffer].value.dtype();
   const std::string pointer = arguments_.pointer(location.buffer);
   const std::string condition = guard.name.empty() ? "" : ", " + guard.at_lane();
   if (const auto first = contiguous(location); first && !guard.varying) {
@@ -182,7 +182,7 @@ Variable ExpressionWriter::load(const Location& location, const Variable& guard)
 
 void ExpressionWriter::store(const Location& location, const Variable& value) {
   const std::string pointer = arguments_.pointer(location.buffer);
-  const DType dtype = step_.plan.buffers[location.buffer].value.dtype();
+  const DType dtype = context_.plan.buffers[location.buffer].value.dtype();
   const auto first = bit_width(dtype) >= 8 ? contiguous(location) : std::nullopt;
   if (first && !value.packed.empty()) {
     line(str("store_packed({} + ({}), {});", pointer, arguments_.index(*first), value.packed));
@@ -246,9 +246,9 @@ Variable ExpressionWriter::read(Value value, const Index& index, const Variable&
 }
 
 Variable ExpressionWriter::compute(Value value, const Index& index, const Variable& guard) {
-  const Indexer& indexer = step_.indexer();
+  const Indexer& indexer = context_.indexer();
   if (indexer.count(value) == 0) return zero(value.dtype());
-  if (const auto location = locate(step_.plan, step_.group, indexer, value, index))
+  if (const auto location = locate(context_.plan, context_.group, indexer, value, index))
     return load(*location, guard);
   const Node& node = value.node();
   switch (node.op) {
@@ -271,7 +271,7 @@ Variable ExpressionWriter::compute(Value value, const Index& index, const Variab
 }
 
 Variable ExpressionWriter::sizes(const Node& node, const Index& index) {
-  const Dims values = step_.indexer().sizes(node.attributes.dims("values"));
+  const Dims values = context_.indexer().sizes(node.attributes.dims("values"));
   const Dim position = flatten(index, node.types[0].shape);
   std::string expression;
   for (size_t i = 0; i + 1 < values.size(); ++i) {
@@ -286,7 +286,7 @@ Variable ExpressionWriter::concat(const Node& node, const Index& index, const Va
   std::optional<Variable> result;
   Index inside = index;
   for (const Value part : node.inputs) {
-    const Dim size = step_.indexer().size(part.shape()[axis]);
+    const Dim size = context_.indexer().size(part.shape()[axis]);
     const Dim after_start = less_equal(0, inside[axis]);
     const Dim before_end = less(inside[axis], size);
     if (size != 0 && after_start != 0 && before_end != 0) {
@@ -300,9 +300,9 @@ Variable ExpressionWriter::concat(const Node& node, const Index& index, const Va
 }
 
 Variable ExpressionWriter::pad(const Node& node, const Index& index, const Variable& guard) {
-  const Shape shape = step_.shape(node.inputs[0]);
-  const Dims before = step_.indexer().sizes(node.attributes.dims("before"));
-  const Dims after = step_.indexer().sizes(node.attributes.dims("after"));
+  const Shape shape = context_.shape(node.inputs[0]);
+  const Dims before = context_.indexer().sizes(node.attributes.dims("before"));
+  const Dims after = context_.indexer().sizes(node.attributes.dims("after"));
   Index inside = index;
   Variable here = guard;
   for (size_t axis = 0; axis < index.size(); ++axis) {
@@ -319,11 +319,11 @@ Variable ExpressionWriter::gather(const Node& node, const Index& index, const Va
   const Value indices = node.inputs[1];
   const int64_t axis = node.attributes.integer("axis");
   const auto first = index.begin() + axis;
-  const Dim size = step_.shape(data)[axis];
+  const Dim size = context_.shape(data)[axis];
 
   const Variable given = read(indices, Index(first, first + indices.rank()), guard);
   const Variable row =
-      define(step_.setting.wide ? DType::i64 : DType::i32, given.varying,
+      define(context_.options.index64 ? DType::i64 : DType::i32, given.varying,
              str("resolve_index({}, {})", given.at_lane(), arguments_.index(size)));
   const Variable here =
       define(DType::boolean, guard.varying || row.varying,

@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
 
 namespace tk::cuda {
 
@@ -16,7 +16,7 @@ std::string_view device_type(DType dtype);
 /// layers of one form get the same source. No text of the user's ever reaches it.
 class Arguments {
  public:
-  explicit Arguments(const Step& step) : step_(step) {}
+  explicit Arguments(const GroupContext& context) : context_(context) {}
 
   std::string pointer(int buffer);
   /// An expression of type `Index`. Each part that has no loop variable becomes one argument.
@@ -34,7 +34,7 @@ class Arguments {
  private:
   std::string atom(const Atom& atom);
 
-  const Step& step_;
+  const GroupContext& context_;
   std::vector<int> buffers_;
   Dims sizes_;
 };
@@ -54,8 +54,8 @@ struct Variable {
 /// The body of one device function. The index "lane" counts its `width` neighbouring elements.
 class ExpressionWriter {
  public:
-  ExpressionWriter(const Step& step, Arguments& arguments, int width)
-      : step_(step), arguments_(arguments), width_(width) {}
+  ExpressionWriter(const GroupContext& context, Arguments& arguments, int width)
+      : context_(context), arguments_(arguments), width_(width) {}
 
   /// The condition `guard` and `holds`. A guard without a name is true.
   Variable restrict(const Variable& guard, const Dim& holds);
@@ -85,7 +85,7 @@ class ExpressionWriter {
   /// The position of the first lane, if one aligned access covers all of them.
   std::optional<Dim> contiguous(const Location& location) const;
 
-  const Step& step_;
+  const GroupContext& context_;
   Arguments& arguments_;
   int width_;
   int count_ = 0;

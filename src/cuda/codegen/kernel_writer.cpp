@@ -49,7 +49,7 @@ void KernelWriter::flag(std::string_view name, bool value) {
 
 void KernelWriter::real(std::string_view name, double value) {
   if (!std::isfinite(value))
-    fail(Fault::invalid_model, "{} has a parameter of {}", step_.root().origin, value);
+    fail(Fault::invalid_model, "{} has a parameter of {}", context_.root().origin, value);
   constants_ += str("  static constexpr f64 {} = {:.17e};\n", name, value);
 }
 
@@ -82,12 +82,13 @@ void KernelWriter::define_reader(std::string_view name, const Coordinates& coord
 
 void KernelWriter::reader(std::string_view name, const Coordinates& coordinates, Value value,
                           const Element& element, const std::string& fill) {
-  ExpressionWriter body(step_, arguments_, coordinates.width());
+  ExpressionWriter body(context_, arguments_, coordinates.width());
   Variable exists{"valid"};
   for (const Dim& condition : element.conditions) exists = body.restrict(exists, condition);
   Variable result = body.read(value, element.index, exists);
   // A load that is skipped gives zeros by itself.
-  if (!fill.empty() || !locate(step_.plan, step_.group, step_.indexer(), value, element.index)) {
+  if (!fill.empty() ||
+      !locate(context_.plan, context_.group, context_.indexer(), value, element.index)) {
     result = body.choose(value.dtype(), exists, result,
                          fill.empty() ? zero(value.dtype()) : Variable{fill});
   }
@@ -96,18 +97,18 @@ void KernelWriter::reader(std::string_view name, const Coordinates& coordinates,
 
 void KernelWriter::reader(std::string_view name, const Coordinates& coordinates,
                           const Location& location) {
-  ExpressionWriter body(step_, arguments_, coordinates.width());
-  define_reader(name, coordinates, step_.plan.buffers[location.buffer].value.dtype(), body,
+  ExpressionWriter body(context_, arguments_, coordinates.width());
+  define_reader(name, coordinates, context_.plan.buffers[location.buffer].value.dtype(), body,
                 body.load(location, {"valid"}));
 }
 
 void KernelWriter::writer(std::string_view name, const Coordinates& coordinates, Value value,
                           const Index& index) {
-  ExpressionWriter body(step_, arguments_, coordinates.width());
-  for (const int id : step_.group.writes) {
-    const Buffer& buffer = step_.plan.buffers[id];
+  ExpressionWriter body(context_, arguments_, coordinates.width());
+  for (const int id : context_.group.writes) {
+    const Buffer& buffer = context_.plan.buffers[id];
     if (buffer.value == value)
-      body.store({id, flatten(index, step_.shape(value), buffer.order)}, {"lanes", true});
+      body.store({id, flatten(index, context_.shape(value), buffer.order)}, {"lanes", true});
   }
   functions_ += method(str("void {}({}, const {}& lanes)", name, coordinates.declaration(),
                            vector_type(value.dtype(), coordinates.width())),
@@ -116,7 +117,7 @@ void KernelWriter::writer(std::string_view name, const Coordinates& coordinates,
 
 void KernelWriter::pointer(std::string_view name, const Coordinates& coordinates,
                            const Location& location) {
-  const DType dtype = step_.plan.buffers[location.buffer].value.dtype();
+  const DType dtype = context_.plan.buffers[location.buffer].value.dtype();
   const std::string base = arguments_.pointer(location.buffer);
   functions_ += method(str("{}* {}({})", device_type(dtype), name, coordinates.declaration()),
                        str("    return {} + ({});\n", base, arguments_.index(location.position)));
@@ -131,17 +132,17 @@ void KernelWriter::tensor_map(std::string_view name, TensorMap map) {
 /// that it need not wait for the data, which stays packed until `finish`.
 struct KernelWriter::Halves {
   Halves(KernelWriter& kernel, const Group& group, int lanes, const Index& index)
-      : step(kernel.step_),
+      : context(kernel.context_),
         width(lanes),
-        indices(member_indices(group, step.indexer(), index)),
-        fetch(step, kernel.arguments_, width),
-        finish(step, kernel.arguments_, width) {
+        indices(member_indices(group, context.indexer(), index)),
+        fetch(context, kernel.arguments_, width),
+        finish(context, kernel.arguments_, width) {
     for (size_t i = 1; i < group.members.size(); ++i) {
       const Node& node = group.members[i].node();
       std::vector<Variable> inputs;
       for (const Value input : node.inputs) {
         inputs.push_back(group.has(input) ? members[place_in(group, input)]
-                                          : hand_over(input, step.indexer().source(
+                                          : hand_over(input, context.indexer().source(
                                                                  node, inputs.size(), indices[i])));
       }
       members.push_back(is_rearrangement(node.op) ? inputs[0] : finish.apply(node, inputs));
@@ -150,11 +151,11 @@ struct KernelWriter::Halves {
   }
 
   Variable hand_over(Value value, const Index& where) {
-    if (is_elementwise(value.op()) && !step.plan.buffer_read(step.group, value)) {
+    if (is_elementwise(value.op()) && !context.plan.buffer_read(context.group, value)) {
       std::vector<Variable> inputs;
       for (const Value input : value.node().inputs)
         inputs.push_back(
-            hand_over(input, step.indexer().source(value.node(), inputs.size(), where)));
+            hand_over(input, context.indexer().source(value.node(), inputs.size(), where)));
       return finish.apply(value.node(), inputs);
     }
     Variable variable = fetch.read(value, where);
@@ -169,11 +170,11 @@ struct KernelWriter::Halves {
                   field);
     fetched.push_back(packed ? variable.packed : variable.name);
     finish.line(str("const auto {0} = {1}(side.{0});", field, packed ? "unpacked" : ""));
-    is_fixed &= step.is_fixed(value);
+    is_fixed &= context.is_fixed(value);
     return {.name = field, .varying = variable.varying, .packed = packed ? "side." + field : ""};
   }
 
-  const Step& step;
+  const GroupContext& context;
   int width;
   std::vector<Index> indices;
   ExpressionWriter fetch;
@@ -185,15 +186,16 @@ struct KernelWriter::Halves {
 };
 
 void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) {
-  const Group& group = step_.group;
+  const Group& group = context_.group;
   const int width = coordinates.width();
   Halves code(*this, group, width, index);
   for (const int id : group.writes) {
-    const Buffer& buffer = step_.plan.buffers[id];
+    const Buffer& buffer = context_.plan.buffers[id];
     if (!group.has(buffer.value)) continue;
     const size_t member = place_in(group, buffer.value);
-    code.finish.store({id, flatten(code.indices[member], step_.shape(buffer.value), buffer.order)},
-                      code.members[member]);
+    code.finish.store(
+        {id, flatten(code.indices[member], context_.shape(buffer.value), buffer.order)},
+        code.members[member]);
   }
   integer("kResultWidth", width);
   flag("kFixedSide", code.is_fixed);
@@ -205,7 +207,7 @@ void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) 
 }
 
 void KernelWriter::prologue(const Coordinates& coordinates, const Index& index) {
-  const Group group{.members = step_.group.absorbed};
+  const Group group{.members = context_.group.prologue};
   const int width = coordinates.width();
   Halves code(*this, group, width, index);
   code.finish.line(str("return {};", code.members.back().name));
@@ -234,16 +236,16 @@ struct Kernel {{
 
 }}  // namespace kiln
 
-extern "C" __global__ void __launch_bounds__({threads}, {resident})
+extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm})
     kiln_{entry}(const __grid_constant__ kiln::Kernel kernel) {{
   kiln::{entry}(kernel);
 }}
 )";
   const std::string text = fmt::format(
-      kFrame, fmt::arg("index", step_.setting.wide ? "long long" : "int"),
+      kFrame, fmt::arg("index", context_.options.index64 ? "long long" : "int"),
       fmt::arg("header", header), fmt::arg("arguments", map_members_ + arguments_.declarations()),
       fmt::arg("threads", grid.threads), fmt::arg("members", constants_ + functions_),
-      fmt::arg("resident", grid.resident), fmt::arg("entry", entry));
+      fmt::arg("blocks_per_sm", grid.blocks_per_sm), fmt::arg("entry", entry));
   Launch launch{.source = {str("kiln_{}", entry), text},
                 .maps = maps_,
                 .blocks = grid.blocks,

@@ -41,12 +41,13 @@ struct Grid {
   int threads = 0;
   int shared_size = 0;
   int cluster = 1;
-  int resident = 1;  ///< Registers are rationed so that a multiprocessor holds this many blocks.
+  int blocks_per_sm =
+      1;  ///< Registers are rationed so that a multiprocessor holds this many blocks.
 };
 
 class KernelWriter {
  public:
-  explicit KernelWriter(const Step& step) : step_(step), arguments_(step) {}
+  explicit KernelWriter(const GroupContext& context) : context_(context), arguments_(context) {}
 
   /// Compile-time constants.
   void integer(std::string_view name, int64_t value);
@@ -82,7 +83,7 @@ class KernelWriter {
   /// `finish(coordinates, Vec root, Side)` computes the members and stores them.
   void epilogue(const Coordinates& coordinates, const Index& index);
 
-  /// The same for the group that is absorbed: `PrologueSide fetch_prologue(coordinates)`, and
+  /// The same for the group's prologue: `PrologueSide fetch_prologue(coordinates)`, and
   /// `Vec prologue(coordinates, Vec root, PrologueSide)`, which gives its last member.
   void prologue(const Coordinates& coordinates, const Index& index);
 
@@ -95,7 +96,7 @@ class KernelWriter {
   void define_reader(std::string_view name, const Coordinates& coordinates, DType dtype,
                      ExpressionWriter& body, const Variable& result);
 
-  const Step& step_;
+  const GroupContext& context_;
   Arguments arguments_;
   std::vector<TensorMap> maps_;
   std::string map_members_;

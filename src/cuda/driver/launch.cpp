@@ -26,7 +26,7 @@ std::shared_ptr<CUgraph_st> record(const std::shared_ptr<const Gpu>& gpu, CUstre
 void launch(CUfunction function, const LaunchShape& shape, const void* arguments, CUstream stream) {
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  if (shape.overlap) {
+  if (shape.pdl) {
     CUlaunchAttribute& attribute = attributes[count++];
     attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attribute.value.programmaticStreamSerializationAllowed = 1;

@@ -17,7 +17,7 @@ struct LaunchShape {
   unsigned cluster = 1;      ///< Blocks in a cluster, along x. Above 1 needs capability 9.0.
   /// Programmatic dependent launch: the kernel may start before the previous one ends, and calls
   /// `wait_for_prior_grid` before it touches memory. Needs capability 9.0.
-  bool overlap = false;
+  bool pdl = false;
 };
 
 /// Enqueues a kernel whose one parameter is the struct at `arguments`, which is copied.

@@ -28,7 +28,7 @@ template <class K>
 class QuerySlab {
  public:
   using Scores = f32[K::kTileKeys / 8][4];
-  static constexpr int kValueSteps = (K::kValueDepth + 15) / 16;
+  static constexpr int kValueSteps = (K::kValueSize + 15) / 16;
 
   f32 results[2 * kValueSteps][4] = {};
 
@@ -109,7 +109,7 @@ class QuerySlab {
         }
       }
       const int part = 2 * step + t / 2;
-      if (query < k.queries() && part < K::kValueDepth / 8)
+      if (query < k.queries() && part < K::kValueSize / 8)
         k.finish(pair, query, part, unpacked(packed), k.fetch(pair, query, part));
     }
   }

@@ -4,10 +4,10 @@
 
 namespace kiln {
 
-/// `Rows` rows of `Depth` features in shared memory, padded with zeros to whole `mma` steps.
-template <class K, int Rows, int Depth>
+/// `Rows` rows of `Features` features in shared memory, padded with zeros to whole `mma` steps.
+template <class K, int Rows, int Features>
 struct FeatureTile {
-  static constexpr int kSteps = (Depth + 15) / 16;
+  static constexpr int kSteps = (Features + 15) / 16;
   static constexpr int kPitch = kSteps * 16 + 8;  // Spreads rows over the banks.
   typename K::Element data[Rows * kPitch];
 
@@ -21,7 +21,7 @@ struct FeatureTile {
       const int row = slot / (2 * kSteps);
       const int feature = slot % (2 * kSteps) * 8;
       cp_async_16(at(row, feature), source(first + row) + feature,
-                  first + row < end && feature < Depth);
+                  first + row < end && feature < Features);
     }
   }
 
@@ -37,10 +37,10 @@ KILN_INLINE void flash_attention(const K& k) {
   using T = typename K::Element;
   constexpr int kQueries = K::kThreads / 32 * K::kSlabs * 16;
   constexpr int kKeySteps = K::kTileKeys / 16;
-  using Keys = FeatureTile<K, K::kTileKeys, K::kDepth>;
-  using Values = FeatureTile<K, K::kTileKeys, K::kValueDepth>;
+  using Keys = FeatureTile<K, K::kTileKeys, K::kHeadSize>;
+  using Values = FeatureTile<K, K::kTileKeys, K::kValueSize>;
   struct Shared {
-    FeatureTile<K, kQueries, K::kDepth> queries;
+    FeatureTile<K, kQueries, K::kHeadSize> queries;
     Keys keys[K::kStages];
     Values values[K::kStages];
   };

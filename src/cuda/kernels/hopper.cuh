@@ -1,6 +1,6 @@
 #pragma once
 
-// Hopper's own instructions (sm_90a): asynchronous barriers, clusters, the tensor copy engine and
+// Hopper's own instructions (sm_90a): asynchronous barriers, clusters, TMA and
 // warpgroup matrix products. Shared memory is named by its 32-bit address.
 
 #include "kernel.cuh"
@@ -111,7 +111,7 @@ KILN_INLINE void prefetch_outer_tile(const TensorMap& map, int x, int y) {
                : "memory");
 }
 
-/// Of a sliding map: what the tap at (`dx`, `dy`) meets, from the window whose corner is (x, y) on.
+/// Of a im2col map: what the tap at (`dx`, `dy`) meets, from the window whose corner is (x, y) on.
 KILN_INLINE void copy_pixels(u32 to, Barrier done, const TensorMap& map, int channel, int x, int y,
                              int image, u16 dx, u16 dy) {
   asm volatile(KILN_COPY("4d") ".im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
@@ -130,7 +130,7 @@ KILN_INLINE void raise_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-/// Describes to `wgmma` rows of `RowBytes` that the copy engine swizzled. Adding 2 moves it 32
+/// Describes to `wgmma` rows of `RowBytes` that TMA swizzled. Adding 2 moves it 32
 /// bytes along the rows, which is one instruction's depth.
 template <int RowBytes>
 KILN_INLINE u64 describe_rows(u32 address) {

@@ -5,15 +5,15 @@
 
 namespace kiln {
 
-/// Attention on Hopper, for depths that are whole panels of 64 features. Each warpgroup takes 64
-/// queries. The copy engine streams tiles of keys and values through `kStages` stages. Where those
-/// hold the whole sequence, a block may make `kPasses` passes over them, each with other queries.
-/// A warpgroup's softmax overlaps with the products of the others on its multiprocessor.
+/// Attention on Hopper, for head sizes that are whole panels of 64 features. Each warpgroup takes
+/// 64 queries. TMA streams tiles of keys and values through `kStages` stages. Where those hold the
+/// whole sequence, a block may make `kPasses` passes over them, each with other queries. A
+/// warpgroup's softmax overlaps with the products of the others on its multiprocessor.
 template <class K>
 KILN_INLINE void hopper_attention(const K& k) {
   constexpr int kGroups = K::kThreads / 128;
-  constexpr int kPanels = K::kDepth / 64;
-  constexpr int kValuePanels = K::kValueDepth / 64;
+  constexpr int kPanels = K::kHeadSize / 64;
+  constexpr int kValuePanels = K::kValueSize / 64;
   constexpr int kQueryPanelSize = kGroups * 64 * 128;
   constexpr int kPanelSize = K::kTileKeys * 128;
   constexpr int kStageSize = (kPanels + kValuePanels) * kPanelSize;
@@ -112,7 +112,7 @@ KILN_INLINE void hopper_attention(const K& k) {
     values_full(stage).wait(parity);
     const u64 v = describe_rows<128>(values(stage));
     pin<K::kTileKeys / 4>(weights[0]);
-    pin<K::kValueDepth / 2>(slab.results[0]);
+    pin<K::kValueSize / 2>(slab.results[0]);
     wgmma_begin();
     KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n) {
       KILN_UNROLL for (int p = 0; p < kValuePanels; ++p)
@@ -120,7 +120,7 @@ KILN_INLINE void hopper_attention(const K& k) {
     }
     wgmma_commit();
     wgmma_wait<0>();
-    pin<K::kValueDepth / 2>(slab.results[0]);
+    pin<K::kValueSize / 2>(slab.results[0]);
   };
 
 #pragma unroll 1

@@ -2,11 +2,11 @@
 
 // Hopper's matrix product and convolution, for 16-bit floats and for 8-bit floats and integers.
 //
-// One thread feeds a ring of `kStages` stages through the copy engine, and `kGroups` warpgroups
-// multiply. They work on a tile together, or as `kTeams` = 2 teams on alternate tiles, so that one
-// team's epilogue hides behind the other's products. Blocks are persistent, except where a cluster
-// of `kSplits` divides the depth of one tile. A cluster of `kSharers` takes tiles that lie above
-// one another, and loads each part of `b` once for all.
+// One thread feeds a ring of `kStages` stages through TMA, and `kGroups` warpgroups
+// multiply. They work on a tile together, or as `kPingPong` = 2 teams on alternate tiles, so that
+// one team's epilogue hides behind the other's products. Blocks are persistent, except where a
+// cluster of `kSplitK` divides the depth of one tile. A cluster of `kMulticast` takes tiles that
+// lie above one another, and loads each part of `b` once for all.
 //
 // The map of `b` shuffles its rows so that a thread's sums are runs of eight neighbouring columns,
 // which the epilogue takes straight from the registers.
@@ -31,12 +31,12 @@ class HopperMatmul {
       prefetch_map(k_.a_map);
       KILN_UNROLL for (int stage = 0; stage < K::kStages; ++stage) {
         full(stage).init(1);
-        empty(stage).init(kTeamWarps * K::kSharers);
+        empty(stage).init(kTeamWarps * K::kMulticast);
       }
-      KILN_UNROLL for (int team = 0; team < K::kTeams; ++team) turn(team).init(kTeamWarps);
-      if (K::kSplits > 1) {
+      KILN_UNROLL for (int team = 0; team < K::kPingPong; ++team) turn(team).init(kTeamWarps);
+      if (K::kSplitK > 1) {
         received().init(1);
-        received().arrive_expecting((kRuns - rank_ + K::kSplits - 1) / K::kSplits * K::kSplits *
+        received().arrive_expecting((kRuns - rank_ + K::kSplitK - 1) / K::kSplitK * K::kSplitK *
                                     kConsumers * 32);
       }
       publish_barriers();
@@ -50,7 +50,7 @@ class HopperMatmul {
     if (warp_ >= kConsumers / 32) {
       if constexpr (kRationsRegisters) lower_registers<K::kGroups == 2 ? 40 : 32>();
       if (is_producer) produce();
-      if (K::kSplits > 1) {
+      if (K::kSplitK > 1) {
         __syncwarp();
         arrive_in_cluster();
         wait_for_cluster();
@@ -66,8 +66,8 @@ class HopperMatmul {
   using Side = typename K::Side;
   static constexpr int kConsumers = 128 * K::kGroups;
   static constexpr bool kRationsRegisters = K::kThreads == kConsumers + 128;
-  static constexpr int kCluster = K::kSplits * K::kSharers;
-  static constexpr int kTeamWarps = 4 * K::kGroups / K::kTeams;
+  static constexpr int kCluster = K::kSplitK * K::kMulticast;
+  static constexpr int kTeamWarps = 4 * K::kGroups / K::kPingPong;
   static constexpr int kSlabs = K::kTileM / (16 * kTeamWarps);  ///< Of 64 rows, for each warpgroup.
   static constexpr int kWidth = K::kResultWidth;
   static constexpr int kRowBytes = sizeof(typename K::Element) * K::kTileK;
@@ -105,14 +105,14 @@ class HopperMatmul {
   KILN_INLINE Barrier full(int stage) const { return {base_ + kBarriers + 8 * stage}; }
   KILN_INLINE Barrier empty(int stage) const { return full(K::kStages + stage); }
   KILN_INLINE Barrier turn(int team) const { return full(2 * K::kStages + team); }
-  KILN_INLINE Barrier received() const { return turn(K::kTeams); }
+  KILN_INLINE Barrier received() const { return turn(K::kPingPong); }
 
-  KILN_INLINE int first_step() const { return K::kSplits > 1 ? rank_ * K::kSteps / K::kSplits : 0; }
+  KILN_INLINE int first_step() const { return K::kSplitK > 1 ? rank_ * K::kSteps / K::kSplitK : 0; }
   KILN_INLINE int step_count() const {
-    return K::kSplits > 1 ? (rank_ + 1) * K::kSteps / K::kSplits - first_step() : K::kSteps;
+    return K::kSplitK > 1 ? (rank_ + 1) * K::kSteps / K::kSplitK - first_step() : K::kSteps;
   }
 
-  KILN_INLINE Index tiles_down() const { return ceil_div(k_.rows(), K::kTileM * K::kSharers); }
+  KILN_INLINE Index tiles_down() const { return ceil_div(k_.rows(), K::kTileM * K::kMulticast); }
   KILN_INLINE Index tiles_across() const { return ceil_div(k_.columns(), K::kTileN); }
   KILN_INLINE int tile_count() const { return tiles_down() * tiles_across(); }
 
@@ -120,7 +120,7 @@ class HopperMatmul {
   KILN_INLINE Tile tile_at(Index number) const {
     const bool downwards = k_.rows() <= k_.columns();
     const Index minor = take_digit(number, downwards ? tiles_down() : tiles_across());
-    const int down = (downwards ? minor : number) * K::kSharers + (K::kSharers > 1 ? rank_ : 0);
+    const int down = (downwards ? minor : number) * K::kMulticast + (K::kMulticast > 1 ? rank_ : 0);
     return {down * K::kTileM, int(downwards ? number : minor) * K::kTileN};
   }
 
@@ -130,7 +130,7 @@ class HopperMatmul {
   }
 
   KILN_INLINE void load_a(int stage, Tile tile, int step) const {
-    if constexpr (K::kSliding) {
+    if constexpr (K::kIm2col) {
       const int tap = step / K::kStepsPerTap;
       copy_pixels(stage_a(stage), full(stage), k_.a_map, step % K::kStepsPerTap * K::kTileK,
                   k_.corner_x(tile.top), k_.corner_y(tile.top), k_.image(tile.top), k_.tap_x(tap),
@@ -141,11 +141,11 @@ class HopperMatmul {
   }
 
   KILN_INLINE void load_b(int stage, Tile tile, int step) const {
-    const int share = K::kSharers > 1 ? rank_ : 0;
+    const int share = K::kMulticast > 1 ? rank_ : 0;
     full(stage).arrive_expecting(kBytesA + kBytesB);
-    copy_outer_tile<K::kSharers>(stage_b(stage) + share * (kBytesB / K::kSharers), full(stage),
-                                 k_.b_map, depth_at(step),
-                                 (tile.left + share * (K::kTileN / K::kSharers)) / 32);
+    copy_outer_tile<K::kMulticast>(stage_b(stage) + share * (kBytesB / K::kMulticast), full(stage),
+                                   k_.b_map, depth_at(step),
+                                   (tile.left + share * (K::kTileN / K::kMulticast)) / 32);
   }
 
   KILN_INLINE void produce() const {
@@ -154,7 +154,7 @@ class HopperMatmul {
     if constexpr (K::kFixedB) {
       const Tile tile = tile_at(blockIdx.x / kCluster);
       for (int i = 0; i < early; ++i) load_b(i, tile, first_step() + i);
-      if (K::kSharers == 1 && tile.top == 0) {
+      if (K::kMulticast == 1 && tile.top == 0) {
         for (int i = early; i < step_count(); ++i)
           prefetch_outer_tile(k_.b_map, depth_at(first_step() + i), tile.left / 32);
       }
@@ -176,15 +176,15 @@ class HopperMatmul {
       early = 0;
     }
     // A signal to a block that has exited is a fault, so this one stays until the last has come.
-    if constexpr (K::kSharers > 1) {
+    if constexpr (K::kMulticast > 1) {
       for (int i = 0; i < K::kStages; ++i, cursor.advance())
         empty(cursor.stage).wait(cursor.parity ^ 1);
     }
   }
 
   KILN_INLINE void release(int stage) const {
-    if (threadIdx.x % 32 >= K::kSharers) return;
-    K::kSharers > 1 ? empty(stage).arrive_in_block(threadIdx.x % 32) : empty(stage).arrive();
+    if (threadIdx.x % 32 >= K::kMulticast) return;
+    K::kMulticast > 1 ? empty(stage).arrive_in_block(threadIdx.x % 32) : empty(stage).arrive();
   }
 
   /// The first row, within a tile, of this warpgroup's slab; and of this thread's, which also has
@@ -213,7 +213,7 @@ class HopperMatmul {
       if (i > 0) release(previous);
       previous = cursor.stage;
     }
-    if (K::kTeams > 1 && threadIdx.x % 32 == 0) turn(1 - team).arrive();
+    if (K::kPingPong > 1 && threadIdx.x % 32 == 0) turn(1 - team).arrive();
     wgmma_wait<0>();
     KILN_UNROLL for (int slab = 0; slab < kSlabs; ++slab) pin<K::kTileN / 2>(sums[slab]);
     release(previous);
@@ -226,7 +226,7 @@ class HopperMatmul {
 
   KILN_INLINE void finish(int row, int column, const Vec<f32, kWidth>& values,
                           const Side& side) const {
-    const bool inside = (k_.rows() % (K::kTileM * K::kSharers) == 0 || row < k_.rows()) &&
+    const bool inside = (k_.rows() % (K::kTileM * K::kMulticast) == 0 || row < k_.rows()) &&
                         (k_.columns() % K::kTileN == 0 || column < k_.columns());
     if (inside) k_.finish(0, row, unsigned_div(column, kWidth), values, side);
   }
@@ -254,16 +254,16 @@ class HopperMatmul {
     if (!waiting) await_inputs();
 
     for (int number = blockIdx.x / kCluster + team * stride; number < tile_count();
-         number += K::kTeams * stride) {
+         number += K::kPingPong * stride) {
       const Tile tile = tile_at(number);
       Sums sums[kSlabs];
       const auto compute = [&] {
         if (waiting) await_inputs();
         waiting = false;
-        if (K::kTeams > 1) turn(team).wait(turn_parity);
+        if (K::kPingPong > 1) turn(team).wait(turn_parity);
         multiply(sums, cursor, team);
       };
-      if constexpr (K::kSplits > 1) {
+      if constexpr (K::kSplitK > 1) {
         finish_split(tile, sums, compute);
         return;
       } else if constexpr (kWidth == 8) {
@@ -272,7 +272,7 @@ class HopperMatmul {
         compute();
         finish_ragged(tile, sums);
       }
-      cursor.skip((K::kTeams - 1) * K::kSteps);
+      cursor.skip((K::kPingPong - 1) * K::kSteps);
       turn_parity ^= 1;
     }
   }
@@ -330,32 +330,32 @@ class HopperMatmul {
   /// counterpart in the owner, which adds them up in a fixed order.
   template <class Multiply>
   KILN_INLINE void finish_split(Tile tile, const Sums (&sums)[kSlabs], Multiply compute) const {
-    constexpr int kOwned = (kRuns + K::kSplits - 1) / K::kSplits;
+    constexpr int kOwned = (kRuns + K::kSplitK - 1) / K::kSplitK;
     const auto slot = [&](int owned, int sender, int half) {
       return kScratch +
-             16 * (((owned * K::kSplits + sender) * 2 + half) * kConsumers + threadIdx.x);
+             16 * (((owned * K::kSplitK + sender) * 2 + half) * kConsumers + threadIdx.x);
     };
     Side sides[kOwned];
     KILN_UNROLL for (int i = 0; i < kOwned; ++i) {
-      const int run = i * K::kSplits + rank_;
+      const int run = i * K::kSplitK + rank_;
       sides[i] = fetch(tile.top + run_row(run), tile.left + run_column(run));
     }
     compute();
     KILN_UNROLL for (int run = 0; run < kRuns; ++run) {
       const Vec<f32, 8> x = run_of(sums, run);
-      send(run % K::kSplits, base_ + slot(run / K::kSplits, rank_, 0), received(), x[0], x[1], x[2],
+      send(run % K::kSplitK, base_ + slot(run / K::kSplitK, rank_, 0), received(), x[0], x[1], x[2],
            x[3]);
-      send(run % K::kSplits, base_ + slot(run / K::kSplits, rank_, 1), received(), x[4], x[5], x[6],
+      send(run % K::kSplitK, base_ + slot(run / K::kSplitK, rank_, 1), received(), x[4], x[5], x[6],
            x[7]);
     }
     received().wait(0);
     arrive_in_cluster();
 
     KILN_UNROLL for (int i = 0; i < kOwned; ++i) {
-      const int run = i * K::kSplits + rank_;
+      const int run = i * K::kSplitK + rank_;
       if (run >= kRuns) break;
       Vec<f32, 8> total = {};
-      KILN_UNROLL for (int part = 0; part < 2 * K::kSplits; ++part) {
+      KILN_UNROLL for (int part = 0; part < 2 * K::kSplitK; ++part) {
         const auto x = load<4>(
             reinterpret_cast<const f32*>(dynamic_shared() + slot(i, part / 2, part % 2)), 0);
         KILN_LANES(4) total[part % 2 * 4 + lane] += x[lane];

@@ -15,7 +15,7 @@ KILN_INLINE void pipelined_matmul(const K& k) {
   static_assert(K::kTileM % kRowsAtOnce == 0 && K::kTileN % kRowsAtOnce == 0);
   Tile tile(k);
   const int run = threadIdx.x % kRuns;
-  const Index turns = ceil_div(k.depth(), K::kTileK);
+  const Index turns = ceil_div(k.k_size(), K::kTileK);
   const auto stage = [](int number) {
     return dynamic_shared<typename Tile::Stored>() + number * Tile::kStageSize;
   };
@@ -26,7 +26,7 @@ KILN_INLINE void pipelined_matmul(const K& k) {
     KILN_UNROLL for (int first = 0; first < K::kTileM; first += kRowsAtOnce) {
       const int row = first + threadIdx.x / kRuns;
       const Index line = tile.top + row;
-      const bool inside = line < k.rows() && step * Tile::kChunk < k.depth();
+      const bool inside = line < k.rows() && step * Tile::kChunk < k.k_size();
       cp_async_16(stage(into) + row * Tile::kPitch + run * Tile::kChunk,
                   k.a(tile.batch, line, step), inside && k.has_a(tile.batch, line, step));
     }
@@ -38,7 +38,7 @@ KILN_INLINE void pipelined_matmul(const K& k) {
       const Index line = tile.left + column;
       cp_async_16(stage(into) + Tile::row_of_column(column) * Tile::kPitch + run * Tile::kChunk,
                   k.b(tile.batch, line, step),
-                  line < k.columns() && step * Tile::kChunk < k.depth());
+                  line < k.columns() && step * Tile::kChunk < k.k_size());
     }
   };
 

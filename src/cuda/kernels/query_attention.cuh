@@ -24,7 +24,7 @@ struct Attended {
 template <class K>
 class Query {
  public:
-  static constexpr int kParts = K::kValueDepth / 8;
+  static constexpr int kParts = K::kValueSize / 8;
 
   KILN_INLINE explicit Query(const K& k) : k_(k), pair_(blockIdx.x / K::kSplits) {
     query_ = take_digit(pair_, k.queries());
@@ -38,7 +38,7 @@ class Query {
   KILN_INLINE Attended attend() {
     if constexpr (K::kHasOldKeys) load(begin_, least(end_, k_.old_keys()));
     side_ = await_and_fetch(k_, pair_, query_, least(part_, kParts - 1));
-    const Vec<f32, 8> q = k_.q(pair_, query_, part_, part_ < K::kDepth / 8);
+    const Vec<f32, 8> q = k_.q(pair_, query_, part_, part_ < K::kHeadSize / 8);
 
     Attended all = {lowest<f32>(), {}};
     for (Index start = begin_; start < end_; start += kTeams * K::kBatch) {
@@ -66,7 +66,7 @@ class Query {
   }
 
   KILN_INLINE void load(Index start, Index end) {
-    const bool has_key = part_ < K::kDepth / 8;
+    const bool has_key = part_ < K::kHeadSize / 8;
     const bool has_value = part_ < kParts;
     KILN_UNROLL for (int i = 0; i < K::kBatch; ++i) {
       const Index key = key_at(start, i);

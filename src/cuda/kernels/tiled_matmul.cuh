@@ -38,31 +38,31 @@ template <class K>
 KILN_INLINE void tiled_matmul(const K& k) {
   using Tile = WarpTile<K>;
   Tile tile(k);
-  OperandTile<K, K::kTileM, K::kWidthA, K::kDepthInnermostA> a;
-  OperandTile<K, K::kTileN, K::kWidthB, K::kDepthInnermostB> b;
+  OperandTile<K, K::kTileM, K::kWidthA, K::kKInnermostA> a;
+  OperandTile<K, K::kTileN, K::kWidthB, K::kKInnermostB> b;
   const auto load_tiles = [&](Index start) {
     a.each([&](auto& value, int row, int vector) {
       const Index step = start / K::kWidthA + vector;
-      value =
-          k.a(tile.batch, least(tile.top + row, k.rows() - 1), step, step * K::kWidthA < k.depth());
+      value = k.a(tile.batch, least(tile.top + row, k.rows() - 1), step,
+                  step * K::kWidthA < k.k_size());
     });
     b.each([&](auto& value, int column, int vector) {
       const Index step = start / K::kWidthB + vector;
       value = k.b(tile.batch, least(tile.left + column, k.columns() - 1), step,
-                  step * K::kWidthB < k.depth());
+                  step * K::kWidthB < k.k_size());
     });
   };
 
   await_inputs();
   load_tiles(0);
-  for (Index start = 0; start < k.depth(); start += K::kTileK) {
+  for (Index start = 0; start < k.k_size(); start += K::kTileK) {
     // With two stages, one barrier both publishes this tile and protects the one before.
     auto* stage =
         dynamic_shared<typename Tile::Stored>() + start / K::kTileK % 2 * Tile::kStageSize;
     a.put(stage, [](int row) { return row; });
     b.put(stage, [](int column) { return Tile::row_of_column(column); });
     __syncthreads();
-    if (start + K::kTileK < k.depth()) load_tiles(start + K::kTileK);
+    if (start + K::kTileK < k.k_size()) load_tiles(start + K::kTileK);
     tile.multiply(stage);
   }
   tile.finish(k);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Sliding windows that do too little arithmetic for a matrix product.
+// Im2col windows that do too little arithmetic for a matrix product.
 
 #include "reduction.cuh"
 

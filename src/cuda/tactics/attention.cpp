@@ -3,13 +3,13 @@
 
 #include "cuda/codegen/kernel_writer.h"
 #include "cuda/driver/gpu.h"
-#include "cuda/tactics/copy_engine.h"
 #include "cuda/tactics/tactics.h"
+#include "cuda/tactics/tma.h"
 
 namespace tk::cuda {
 namespace {
 
-constexpr int kMaxDepth = 256;
+constexpr int kMaxHeadSize = 256;
 constexpr std::array<const char*, 3> kOperands = {"q", "k", "v"};
 
 bool narrows_float32(Value value) {
@@ -24,17 +24,17 @@ int most_splits(const Gpu& gpu, int64_t queries) {
 
 class Attention {
  public:
-  explicit Attention(const Step& step)
-      : step_(step),
-        node_(step.root()),
-        q_(step.shape(node_.inputs[0])),
-        v_(step.shape(node_.inputs[2])) {}
+  explicit Attention(const GroupContext& context)
+      : context_(context),
+        node_(context.root()),
+        q_(context.shape(node_.inputs[0])),
+        v_(context.shape(node_.inputs[2])) {}
 
   Dim pairs() const { return q_[0] * q_[1]; }
   Dim queries() const { return q_[2]; }
   Dim keys() const { return v_[2]; }
-  int depth() const { return static_cast<int>(q_[3].value()); }
-  int value_depth() const { return static_cast<int>(v_[3].value()); }
+  int head_size() const { return static_cast<int>(q_[3].value()); }
+  int value_size() const { return static_cast<int>(v_[3].value()); }
 
   /// Whether each row of q, k and v is contiguous and aligned, as `cp.async` needs.
   bool has_rows() const {
@@ -46,7 +46,7 @@ class Attention {
   }
 
   Launch by_query(int threads, int splits) const {
-    const int team = power_of_two(std::max(depth(), value_depth()) / 8, 1, 32);
+    const int team = power_of_two(std::max(head_size(), value_size()) / 8, 1, 32);
     const int64_t turns = known_or(ceil_div(keys(), splits * threads / team), 4);
     KernelWriter kernel = describe(1);
     kernel.integer("kTeam", team);
@@ -79,8 +79,8 @@ class Attention {
 
   int shared_size(const Tiling& tiling) const {
     const auto pitch = [](int features) { return 2 * ((features + 15) / 16 * 16 + 8); };
-    return tiling.queries() * pitch(depth()) +
-           tiling.stages * tiling.keys * (pitch(depth()) + pitch(value_depth()));
+    return tiling.queries() * pitch(head_size()) +
+           tiling.stages * tiling.keys * (pitch(head_size()) + pitch(value_size()));
   }
 
   Launch flash(const Tiling& tiling) const {
@@ -101,14 +101,15 @@ class Attention {
   /// For q, k and v, without boxes. Empty if Hopper's kernel cannot take them.
   std::vector<TensorMap> tensor_maps() const {
     const auto in_panels = [](int features) { return features == 64 || features == 128; };
-    if (!is_on_hopper(step_) || !in_panels(depth()) || !in_panels(value_depth()) || keys() == 0)
+    if (!is_on_hopper(context_) || !in_panels(head_size()) || !in_panels(value_size()) ||
+        keys() == 0)
       return {};
     std::vector<TensorMap> maps;
     for (size_t operand = 0; operand < 3; ++operand) {
-      const Shape shape = step_.shape(node_.inputs[operand]);
+      const Shape shape = context_.shape(node_.inputs[operand]);
       const Index loops = variables(shape);
       const auto location =
-          locate(step_.plan, step_.group, step_.indexer(), node_.inputs[operand], loops);
+          locate(context_.plan, context_.group, context_.indexer(), node_.inputs[operand], loops);
       const auto view = location ? as_affine(location->position, loops) : std::nullopt;
       if (!location || !view || view->strides[3] != 1 || !view->offset.is_constant()) return {};
       TensorMap& map =
@@ -117,20 +118,20 @@ class Attention {
         map.sizes.push_back(shape[axis]);
         map.strides.push_back(stride_or(view->strides[axis], shape[axis], map.sizes[0]));
       }
-      if (!is_reachable(step_, map)) return {};
+      if (!is_reachable(context_, map)) return {};
     }
     return maps;
   }
 
-  int stage_size(int tile_keys) const { return 2 * tile_keys * (depth() + value_depth()); }
+  int stage_size(int tile_keys) const { return 2 * tile_keys * (head_size() + value_size()); }
   int most_stages(int tile_keys) const { return stage_size(tile_keys) > (32 << 10) ? 2 : 3; }
 
   int stages(int tile_keys) const {
     return static_cast<int>(
-        step_.estimate(min(ceil_div(keys(), tile_keys), most_stages(tile_keys))));
+        context_.estimate(min(ceil_div(keys(), tile_keys), most_stages(tile_keys))));
   }
   int shared_size(int groups, int tile_keys, int passes) const {
-    return 128 * groups * depth() * std::min(passes, 2) +
+    return 128 * groups * head_size() * std::min(passes, 2) +
            stages(tile_keys) * stage_size(tile_keys) + 64;
   }
 
@@ -156,31 +157,32 @@ class Attention {
                          {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
                           .threads = 128 * groups,
                           .shared_size = shared_size(groups, tile_keys, passes),
-                          .resident = std::max(512 / registers(tile_keys) / groups, 1)});
+                          .blocks_per_sm = std::max(512 / registers(tile_keys) / groups, 1)});
   }
 
   /// About how many a thread of Hopper's kernel needs.
   int registers(int tile_keys) const {
-    return value_depth() / 2 + tile_keys * (node_.inputs.size() == 4 ? 3 : 2) / 4 + 32;
+    return value_size() / 2 + tile_keys * (node_.inputs.size() == 4 ? 3 : 2) / 4 + 32;
   }
 
  private:
   /// An operand before a cast that would only be computed here.
   Value unrounded(size_t operand) const {
     const Value value = node_.inputs[operand];
-    return narrows_float32(value) && !step_.plan.buffer_read(step_.group, value) ? value.input(0)
-                                                                                 : value;
+    return narrows_float32(value) && !context_.plan.buffer_read(context_.group, value)
+               ? value.input(0)
+               : value;
   }
 
   /// How many of the first keys or values come straight from an input. No kernel writes those, so
   /// they can be read before the prior one ends.
   Dim length_in_input(size_t operand) const {
     Value value = unrounded(operand);
-    if (value.is(Op::concat) && !step_.plan.buffer_read(step_.group, value) &&
+    if (value.is(Op::concat) && !context_.plan.buffer_read(context_.group, value) &&
         value.attributes().integer("axis") == 2) {
       value = value.input(0);
     }
-    return value.is(Op::input) ? step_.shape(value)[2] : 0;
+    return value.is(Op::input) ? context_.shape(value)[2] : 0;
   }
 
   /// The first three axes of an operand, at (pair, position).
@@ -195,21 +197,21 @@ class Attention {
     const Value value = node_.inputs[operand];
     Index index = row_index(operand, at);
     index.emplace_back(0);
-    auto first = locate(step_.plan, step_.group, step_.indexer(), value, index);
+    auto first = locate(context_.plan, context_.group, context_.indexer(), value, index);
     index.back() = Dim::index("feature", value.dim(3));
-    const auto any = locate(step_.plan, step_.group, step_.indexer(), value, index);
+    const auto any = locate(context_.plan, context_.group, context_.indexer(), value, index);
     if (!first || !any || any->position != first->position + index.back() ||
-        !step_.is_aligned(first->buffer, first->position, 8)) {
+        !context_.is_aligned(first->buffer, first->position, 8)) {
       return std::nullopt;
     }
     return first;
   }
 
   KernelWriter describe(int mask_width) const {
-    KernelWriter kernel(step_);
+    KernelWriter kernel(context_);
     kernel.type("Element", node_.inputs[0].dtype());
-    kernel.integer("kDepth", depth());
-    kernel.integer("kValueDepth", value_depth());
+    kernel.integer("kHeadSize", head_size());
+    kernel.integer("kValueSize", value_size());
     kernel.real("kScale", node_.attributes.real("scale"));
     kernel.flag("kCausal", node_.attributes.flag("causal"));
     kernel.flag("kZeroMasked", node_.attributes.flag("zero_masked"));
@@ -223,7 +225,7 @@ class Attention {
       index.push_back(at.add_vector("key", keys(), mask_width));
       kernel.integer("kMaskWidth", mask_width);
       kernel.reader("mask", at, mask,
-                    {step_.indexer().broadcast(mask, {q_[0], q_[1], queries(), keys()}, index)});
+                    {context_.indexer().broadcast(mask, {q_[0], q_[1], queries(), keys()}, index)});
     }
     Coordinates at;
     Index index = row_index(0, at);
@@ -232,16 +234,16 @@ class Attention {
     return kernel;
   }
 
-  const Step& step_;
+  const GroupContext& context_;
   const Node& node_;
   Shape q_;
   Shape v_;
 };
 
-Candidates hopper_tilings(const Attention& attention, const Step& step, bool few) {
+Candidates hopper_tilings(const Attention& attention, const GroupContext& context, bool few) {
   if (attention.tensor_maps().empty()) return {};
   // Tiles of equal size, so that a short sequence is padded least.
-  const int64_t steps = step.estimate(ceil_div(attention.keys(), 16));
+  const int64_t steps = context.estimate(ceil_div(attention.keys(), 16));
   Candidates list;
   int previous = 0;
   for (const int most : {128, 256, 64}) {
@@ -251,14 +253,15 @@ Candidates hopper_tilings(const Attention& attention, const Step& step, bool few
       continue;
     const auto add = [&](int groups, int passes) {
       if (attention.registers(tile_keys) > std::min(512 / groups, 208) ||
-          attention.shared_size(groups, tile_keys, passes) > step.gpu().shared_per_block) {
+          attention.shared_size(groups, tile_keys, passes) > context.gpu().shared_per_block) {
         return;
       }
       list.push_back({str("wgmma attention {}x{}{}", 64 * groups, tile_keys,
                           passes > 1 ? str(" in {} passes", passes) : ""),
                       [=] { return Tactic{attention.on_hopper(groups, tile_keys, passes)}; }});
     };
-    const auto slabs = static_cast<int>(step.estimate(min(ceil_div(attention.queries(), 64), 4)));
+    const auto slabs =
+        static_cast<int>(context.estimate(min(ceil_div(attention.queries(), 64), 4)));
     if (!few && slabs > 1 &&
         known_or(attention.keys(), INT64_MAX) <= tile_keys * attention.most_stages(tile_keys))
       add(1, slabs);
@@ -271,8 +274,9 @@ Candidates hopper_tilings(const Attention& attention, const Step& step, bool few
 }  // namespace
 
 bool has_attention_kernel(const Node& node, const Gpu& gpu) {
-  const auto fits = [](const Dim& depth) {
-    return depth.is_constant() && depth.value() > 0 && depth.value() <= kMaxDepth && depth % 8 == 0;
+  const auto fits = [](const Dim& head_size) {
+    return head_size.is_constant() && head_size.value() > 0 && head_size.value() <= kMaxHeadSize &&
+           head_size % 8 == 0;
   };
   return gpu.capability >= 80 && is_half(node.inputs[0].dtype()) && fits(node.inputs[0].dim(3)) &&
          fits(node.inputs[2].dim(3));
@@ -290,23 +294,24 @@ bool is_appending(const Group& group) {
          (members.size() == 1 || (members.size() == 2 && narrows_float32(members[1])));
 }
 
-Candidates attention_candidates(const Step& step) {
-  const Attention attention(step);
-  const int64_t queries = step.estimate(attention.queries(), 64);
+Candidates attention_candidates(const GroupContext& context) {
+  const Attention attention(context);
+  const int64_t queries = context.estimate(attention.queries(), 64);
   const auto by_query = [&](int threads, int splits = 1) -> Candidate {
     return {str("query attention {}{}", threads, splits > 1 ? str(" in {} blocks", splits) : ""),
             [=] { return Tactic{attention.by_query(threads, splits)}; }};
   };
   Candidates list;
   if (queries <= 4) {
-    const int splits = most_splits(step.gpu(), step.estimate(attention.pairs() * queries, 32));
+    const int splits =
+        most_splits(context.gpu(), context.estimate(attention.pairs() * queries, 32));
     if (splits > 1 && known_or(attention.keys(), INT64_MAX) > 64)
       list = {by_query(256, splits), by_query(512, splits), by_query(128, splits)};
     list.push_back(by_query(512));
   }
-  const bool few = step.estimate(attention.pairs() * queries, INT64_MAX) <
-                   int64_t{128} * step.gpu().multiprocessors;
-  const Candidates hopper = hopper_tilings(attention, step, few);
+  const bool few = context.estimate(attention.pairs() * queries, INT64_MAX) <
+                   int64_t{128} * context.gpu().multiprocessors;
+  const Candidates hopper = hopper_tilings(attention, context, few);
   list.insert(list.end(), hopper.begin(), hopper.end());
   if (attention.has_rows()) {
     using Tiling = Attention::Tiling;
@@ -316,9 +321,9 @@ Candidates attention_candidates(const Step& step) {
     tilings.push_back({4, 1, 32, 2});
     for (const Tiling& tiling : tilings) {
       // The sums and the scores must fit in registers.
-      if (tiling.slabs * (attention.value_depth() + attention.depth() / 2 + tiling.keys) >
+      if (tiling.slabs * (attention.value_size() + attention.head_size() / 2 + tiling.keys) >
               (tiling.keys > 32 ? 320 : 448) ||
-          attention.shared_size(tiling) > step.gpu().shared_per_block) {
+          attention.shared_size(tiling) > context.gpu().shared_per_block) {
         continue;
       }
       list.push_back({str("flash {}x{} in {} warps, {} stages", tiling.queries(), tiling.keys,

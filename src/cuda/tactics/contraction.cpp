@@ -29,13 +29,13 @@ bool is_quantized(const Node& contraction) {
   return both_are(DType::i8, DType::u8) || both_are(DType::f8e4m3fn, DType::f8e5m2);
 }
 
-Element under_window(const Step& step, const Index& index, const Index& tap) {
-  const Node& node = step.root();
+Element under_window(const GroupContext& context, const Index& index, const Index& tap) {
+  const Node& node = context.root();
   const Window window = Window::of(node.attributes);
-  const Shape input = step.shape(node.inputs[0]);
+  const Shape input = context.shape(node.inputs[0]);
   Element element{index};
   for (size_t i = 0; i < tap.size(); ++i) {
-    const Dim shift = tap[i] * window.dilations[i] - step.indexer().size(window.before[i]);
+    const Dim shift = tap[i] * window.dilations[i] - context.indexer().size(window.before[i]);
     Dim& position = element.index[i + 2];
     const bool transposed = node.op == Op::conv_transpose;
     if (transposed) element.conditions.push_back(equal((position - shift) % window.strides[i], 0));
@@ -48,10 +48,12 @@ Element under_window(const Step& step, const Index& index, const Index& tap) {
   return element;
 }
 
-Contraction::Contraction(const Step& step)
-    : step_(step), operands_(step.root().inputs), is_matmul_(step.root().op == Op::matmul) {
-  const Shape shape = step.shape(step.group.root());
-  const Shape a = step.shape(value(Operand::a));
+Contraction::Contraction(const GroupContext& context)
+    : context_(context),
+      operands_(context.root().inputs),
+      is_matmul_(context.root().op == Op::matmul) {
+  const Shape shape = context.shape(context.group.root());
+  const Shape a = context.shape(value(Operand::a));
   if (is_matmul_) {
     // With one matrix on the right, the whole batch on the left is just more rows.
     const auto first_line = is_one_matrix(value(Operand::b)) ? shape.begin() : shape.end() - 2;
@@ -61,19 +63,19 @@ Contraction::Contraction(const Step& step)
     columns = shape.back();
     channels = a.back();
   } else {
-    batch = step.root().attributes.integer("groups");
+    batch = context.root().attributes.integer("groups");
     lines_ = joined({shape[0]}, from(shape, 2));
-    filter_ = from(step.shape(value(Operand::b)), 2);
+    filter_ = from(context.shape(value(Operand::b)), 2);
     columns = shape[1] / batch;
     channels = a[1] / batch;
   }
   rows = product(lines_);
-  depth = product(filter_) * channels;
+  k = product(filter_) * channels;
 }
 
 Contraction Contraction::in_stored_types() const {
   Contraction stored = *this;
-  if (is_quantized(step_.root())) {
+  if (is_quantized(context_.root())) {
     for (Value& operand : stored.operands_) operand = operand.input(0);
   }
   return stored;
@@ -91,8 +93,8 @@ Element Contraction::element(Operand operand, const Dim& group, const Dim& line,
   const bool is_a = operand == Operand::a;
   Index index = is_a ? result(group, line, 0) : result(group, 0, line);
   if (is_matmul_) {
-    const Index outer = step_.indexer().broadcast(value(operand), step_.group.root().shape(),
-                                                  {index.begin(), index.end() - 2});
+    const Index outer = context_.indexer().broadcast(value(operand), context_.group.root().shape(),
+                                                     {index.begin(), index.end() - 2});
     return {joined(outer, is_a ? Index{index[index.size() - 2], position} : Index{position, line})};
   }
   Index tap = unflatten(position, joined(filter_, {channels}));
@@ -100,20 +102,21 @@ Element Contraction::element(Operand operand, const Dim& group, const Dim& line,
   tap.pop_back();
   if (is_a) {
     index[1] = group * channels + channel;
-    return under_window(step_, index, tap);
+    return under_window(context_, index, tap);
   }
-  const bool transposed = step_.root().op == Op::conv_transpose;
+  const bool transposed = context_.root().op == Op::conv_transpose;
   return {
       joined(transposed ? Index{group * channels + channel, line} : Index{index[1], channel}, tap)};
 }
 
 std::optional<Contraction::Strided> Contraction::strided(Operand operand) const {
-  const Index loops = variables({batch, operand == Operand::a ? rows : columns, depth});
+  const Index loops = variables({batch, operand == Operand::a ? rows : columns, k});
   const auto [index, conditions] = element(operand, loops[0], loops[1], loops[2]);
   if (std::any_of(conditions.begin(), conditions.end(),
                   [](const Dim& holds) { return holds != 1; }))
     return std::nullopt;
-  const auto location = locate(step_.plan, step_.group, step_.indexer(), value(operand), index);
+  const auto location =
+      locate(context_.plan, context_.group, context_.indexer(), value(operand), index);
   const auto affine = location ? as_affine(location->position, loops) : std::nullopt;
   if (!location || !affine) return std::nullopt;
   return Strided{location->buffer, affine->offset, affine->strides[0], affine->strides[1],
@@ -122,17 +125,17 @@ std::optional<Contraction::Strided> Contraction::strided(Operand operand) const 
 
 void Contraction::describe(KernelWriter& kernel, DType element) const {
   kernel.type("Element", element);
-  kernel.flag("kFixedB", step_.is_fixed(value(Operand::b)));
+  kernel.flag("kFixedB", context_.is_fixed(value(Operand::b)));
   kernel.size("rows", rows);
   kernel.size("columns", columns);
-  kernel.size("depth", depth);
+  kernel.size("k_size", k);
 }
 
 void Contraction::add_reader(KernelWriter& kernel, Operand operand, int width) const {
   const bool is_a = operand == Operand::a;
   Coordinates at;
   const Index loops = {at.add("batch", batch), at.add("line", is_a ? rows : columns),
-                       at.add_vector("step", depth, width)};
+                       at.add_vector("step", k, width)};
   kernel.reader(is_a ? "a" : "b", at, value(operand),
                 element(operand, loops[0], loops[1], loops[2]));
 }

@@ -11,18 +11,18 @@ bool is_one_matrix(Value operand);
 bool is_quantized(const Node& contraction);
 
 /// The element of a convolution's or a pool's input that `tap` meets for the result at `index`.
-Element under_window(const Step& step, const Index& index, const Index& tap);
+Element under_window(const GroupContext& context, const Index& index, const Index& tap);
 
 /// A matmul or a convolution as result[batch, row, column] = the sum over the depth of
 /// a[batch, row, depth] * b[batch, column, depth]. For a convolution the batch is the group, rows
 /// are pixels, columns are filters, and the depth runs over the taps and within each the channels.
 class Contraction {
  public:
-  explicit Contraction(const Step& step);
+  explicit Contraction(const GroupContext& context);
 
   enum class Operand : uint8_t { a, b };
 
-  const Step& step() const { return step_; }
+  const GroupContext& context() const { return context_; }
   /// The same product, with quantized operands as they are before their casts.
   Contraction in_stored_types() const;
 
@@ -31,11 +31,11 @@ class Contraction {
 
   /// A shallow product gains nothing by TF32, and is often positions times frequencies, which a
   /// sine then needs every digit of.
-  bool may_use_tf32() const { return step_.setting.tf32 && depth.range().high > 16; }
+  bool may_use_tf32() const { return context_.options.tf32 && k.range().high > 16; }
   /// Whether a sum of products of bytes is too shallow to overflow.
-  bool sums_fit_32_bits() const { return depth.range().high <= 1 << 15; }
+  bool sums_fit_32_bits() const { return k.range().high <= 1 << 15; }
 
-  Dim batch, rows, columns, depth;
+  Dim batch, rows, columns, k;
   Dim channels;  ///< The innermost part of the depth.
 
   /// `line` is a row of a, or a column of b.
@@ -45,7 +45,7 @@ class Contraction {
   /// An operand that is a strided view of a buffer.
   struct Strided {
     int buffer;
-    Dim offset, batch_stride, line_stride, depth_stride;
+    Dim offset, batch_stride, line_stride, k_stride;
   };
   std::optional<Strided> strided(Operand operand) const;
 
@@ -57,7 +57,7 @@ class Contraction {
   void add_epilogue(KernelWriter& kernel, int width) const;
 
  private:
-  const Step& step_;
+  const GroupContext& context_;
   Values operands_;
   bool is_matmul_;
   Shape outer_;   ///< The result's axes that the batch counts (matmul).

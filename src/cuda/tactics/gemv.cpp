@@ -12,11 +12,11 @@ using Operand = Contraction::Operand;
 
 /// Adds the norm that gives the one row of `a`, and what follows it.
 void add_prologue(KernelWriter& kernel, const Contraction& problem, int width) {
-  const Value norm = problem.step().group.absorbed.front();
+  const Value norm = problem.context().group.prologue.front();
   Coordinates at;
   Index index(norm.rank(), 0);
-  index.back() = at.add_vector("step", problem.depth, width);
-  kernel.integer("kSteps", problem.depth.value() / width);
+  index.back() = at.add_vector("step", problem.k, width);
+  kernel.integer("kSteps", problem.k.value() / width);
   kernel.real("kEpsilon", norm.attributes().real("epsilon"));
   kernel.flag("kCenter", norm.attributes().flag("center"));
   kernel.reader("x", at, norm.input(0), {index});
@@ -25,9 +25,9 @@ void add_prologue(KernelWriter& kernel, const Contraction& problem, int width) {
 
 Launch gemv(const Contraction& problem, int width, int team, int rows, int least_threads) {
   const int threads = std::max(team, least_threads);
-  const bool normalizes = !problem.step().group.absorbed.empty();
-  const int64_t steps = problem.depth.value() / width;
-  KernelWriter kernel(problem.step());
+  const bool normalizes = !problem.context().group.prologue.empty();
+  const int64_t steps = problem.k.value() / width;
+  KernelWriter kernel(problem.context());
   problem.describe(kernel, problem.dtype());
   kernel.integer("kWidth", width);
   kernel.integer("kTeam", team);
@@ -46,30 +46,29 @@ Launch gemv(const Contraction& problem, int width, int team, int rows, int least
 
 }  // namespace
 
-bool gemv_absorbs(const Node& matmul, const Group& producer, const Indexer& indexer) {
+bool gemv_takes_prologue(const Node& matmul, const Group& producer, const Indexer& indexer) {
   // Each block repeats the work, and holds the row in shared memory.
   constexpr int64_t kMostColumns = 16384;
   constexpr int64_t kMostDepth = 8192;
   const Value norm = producer.root();
   const Shape weights = indexer.shape(matmul.inputs[1]);
-  const Dim& depth = weights[weights.size() - 2];
+  const Dim& k = weights[weights.size() - 2];
   const auto keeps_order = [](Value member) { return !member.is(Op::transpose); };
   return norm.is(Op::normalize) && is_half(norm.dtype()) && is_half(matmul.types[0].dtype) &&
          is_one_matrix(matmul.inputs[1]) && known_or(weights.back(), INT64_MAX) <= kMostColumns &&
-         known_or(depth, 0) > 0 && depth.value() <= kMostDepth &&
-         indexer.shape(norm).back() == depth && indexer.count(norm) == depth &&
-         std::ranges::all_of(producer.members, keeps_order);
+         known_or(k, 0) > 0 && k.value() <= kMostDepth && indexer.shape(norm).back() == k &&
+         indexer.count(norm) == k && std::ranges::all_of(producer.members, keeps_order);
 }
 
 Candidates gemv_candidates(const Contraction& problem) {
-  if (known_or(problem.depth, 0) == 0) return {};
-  const int64_t rows = problem.step().estimate(problem.rows, INT64_MAX);
+  if (known_or(problem.k, 0) == 0) return {};
+  const int64_t rows = problem.context().estimate(problem.rows, INT64_MAX);
   // More rows are worth it only while the whole product is too small to keep tiles busy.
-  if (rows > 4 && (rows > 64 || problem.step().estimate(problem.columns * problem.depth * rows,
-                                                        INT64_MAX) > (8 << 20)))
+  if (rows > 4 && (rows > 64 || problem.context().estimate(problem.columns * problem.k * rows,
+                                                           INT64_MAX) > (8 << 20)))
     return {};
   const int width = vector_width(problem.channels, vector_limit(problem.in_stored_types().dtype()));
-  const int64_t steps = problem.depth.value() / width;
+  const int64_t steps = problem.k.value() / width;
   const int at_once = static_cast<int>(rows > 4 ? 2 : std::max<int64_t>(rows, 1));
   Candidates list;
   int previous = 0;
@@ -79,7 +78,7 @@ Candidates gemv_candidates(const Contraction& problem) {
     previous = team;
     // Larger blocks repeat a prologue less often.
     for (const int threads : {256, 128}) {
-      if (threads > 128 && (team >= threads || problem.step().group.absorbed.empty())) continue;
+      if (threads > 128 && (team >= threads || problem.context().group.prologue.empty())) continue;
       list.push_back({str("gemv {}{}", team, threads > 128 ? str(" of {}", threads) : ""),
                       [=] { return Tactic{gemv(problem, width, team, at_once, threads)}; }});
     }

@@ -15,46 +15,47 @@ constexpr size_t kShortlist = 9;
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int64_t tile_count(const HopperProblem& problem, const HopperSchedule& s) {
-  return ceil_div(problem.rows, int64_t{s.tile_m} * s.sharers) * s.sharers *
+  return ceil_div(problem.rows, int64_t{s.tile_m} * s.multicast) * s.multicast *
          ceil_div(problem.columns, s.tile_n);
 }
 
 /// Fills in the stages. False if the schedule does not fit the problem or the GPU.
 bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   const int64_t tiles = tile_count(problem, s);
-  const int64_t slots = int64_t{gpu.multiprocessors} * s.resident;
-  const int most_sums = s.resident == 1                    ? (s.groups == 3 ? 96 : 128)
-                        : s.resident == 2 && s.groups == 1 ? 96
-                        : s.groups * s.resident <= 4       ? 32
-                                                           : 0;
+  const int64_t slots = int64_t{gpu.multiprocessors} * s.blocks_per_sm;
+  const int most_sums = s.blocks_per_sm == 1                    ? (s.groups == 3 ? 96 : 128)
+                        : s.blocks_per_sm == 2 && s.groups == 1 ? 96
+                        : s.groups * s.blocks_per_sm <= 4       ? 32
+                                                                : 0;
   if (s.sums() > most_sums || s.tile_n >= problem.columns + 32 ||
       (s.tile_m > 64 && s.tile_m >= problem.rows + 64))
     return false;
-  if (s.teams > 1 && (tiles <= slots || s.splits > 1)) return false;
-  if (s.sharers > 1 && (s.splits > 1 || s.tile_n % 64 != 0 || s.resident > 1 || tiles < slots / 2 ||
-                        problem.steps < 4))
+  if (s.ping_pong > 1 && (tiles <= slots || s.split_k > 1)) return false;
+  if (s.multicast > 1 && (s.split_k > 1 || s.tile_n % 64 != 0 || s.blocks_per_sm > 1 ||
+                          tiles < slots / 2 || problem.steps < 4))
     return false;
-  if (s.splits > 1 && (tiles * s.splits > slots || problem.steps < 2 * s.splits || s.sums() > 64 ||
-                       s.splits > s.sums() / 8 || problem.ragged))
+  if (s.split_k > 1 && (tiles * s.split_k > slots || problem.steps < 2 * s.split_k ||
+                        s.sums() > 64 || s.split_k > s.sums() / 8 || problem.ragged))
     return false;
-  if (s.resident > 2 && tiles <= slots) return false;
+  if (s.blocks_per_sm > 2 && tiles <= slots) return false;
 
-  const int64_t blocks = s.splits > 1 ? tiles * s.splits : std::min(tiles, s.most_blocks(gpu));
+  const int64_t blocks = s.split_k > 1 ? tiles * s.split_k : std::min(tiles, s.most_blocks(gpu));
   int scratch = 256;
-  if (s.splits > 1) {
-    scratch += static_cast<int>(ceil_div(s.sums() / 8, s.splits)) * s.splits * 128 * s.groups * 32;
+  if (s.split_k > 1) {
+    scratch +=
+        static_cast<int>(ceil_div(s.sums() / 8, s.split_k)) * s.split_k * 128 * s.groups * 32;
   } else if (problem.ragged) {
     scratch += 4 * s.groups * 16 * 44 * 4;
   }
   const int stage_size = (s.tile_m + s.tile_n) * problem.row_size;
-  const int room = std::min(gpu.shared_per_multiprocessor / s.resident - kDriversSharedMemory,
+  const int room = std::min(gpu.shared_per_multiprocessor / s.blocks_per_sm - kDriversSharedMemory,
                             gpu.shared_per_block) -
                    scratch;
-  const int64_t needed = ceil_div(problem.steps, s.splits) * ceil_div(tiles * s.splits, blocks);
+  const int64_t needed = ceil_div(problem.steps, s.split_k) * ceil_div(tiles * s.split_k, blocks);
   s.stages = static_cast<int>(std::min<int64_t>({room / stage_size, needed, 12}));
   s.shared_size = s.stages * stage_size + scratch;
   // If all of it fits in half a multiprocessor, the schedule with two residents is the same.
-  if (s.resident == 1 && s.groups == 1 && s.sums() <= 96 && tiles * s.splits <= slots &&
+  if (s.blocks_per_sm == 1 && s.groups == 1 && s.sums() <= 96 && tiles * s.split_k <= slots &&
       s.shared_size + kDriversSharedMemory <= gpu.shared_per_multiprocessor / 2) {
     return false;
   }
@@ -63,64 +64,64 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
 
 /// In clock cycles. It only has to get the best few into the shortlist; timing does the rest.
 double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
-  constexpr double kCyclesPerPixel = 4;  // That the copy engine takes under a window.
+  constexpr double kCyclesPerPixel = 4;  // That TMA takes under a window.
   constexpr double kBytesPerCycle = 56;  // From the L2 cache into one multiprocessor.
   constexpr double kLatency = 900;
-  const int64_t units = tile_count(problem, s) * s.splits;
+  const int64_t units = tile_count(problem, s) * s.split_k;
   // Clusters cannot straddle the groups of multiprocessors, which leaves some of them out.
-  const int64_t usable = gpu.multiprocessors - (s.splits > 2 ? 12 : 0);
+  const int64_t usable = gpu.multiprocessors - (s.split_k > 2 ? 12 : 0);
   const auto rounds = static_cast<double>(ceil_div(units, usable));
-  const auto steps = static_cast<double>(ceil_div(problem.steps, s.splits));
-  const double together = std::min<double>(rounds, s.resident);
+  const auto steps = static_cast<double>(ceil_div(problem.steps, s.split_k));
+  const double together = std::min<double>(rounds, s.blocks_per_sm);
 
   // A narrow instruction is bound by reading its operands from shared memory.
   const double multiply =
       s.tile_m / 64.0 * problem.row_size / 32 * std::max(s.tile_n / 2.0, 16 + s.tile_n / 4.0);
   // Sharing relieves the L2 cache, but each block still receives the whole tile.
-  const double bytes = (s.tile_m + (s.sharers > 1 ? 0.8 : 1) * s.tile_n) * problem.row_size;
+  const double bytes = (s.tile_m + (s.multicast > 1 ? 0.8 : 1) * s.tile_n) * problem.row_size;
   const double load =
-      std::max(bytes / kBytesPerCycle, problem.sliding ? kCyclesPerPixel * s.tile_m : 0);
+      std::max(bytes / kBytesPerCycle, problem.im2col ? kCyclesPerPixel * s.tile_m : 0);
   const double loop = steps * std::max({multiply, load, kLatency / s.stages / together});
   const double per_element =
       (problem.epilogue_ops + (problem.ragged ? 8 : 3)) / (s.groups * together > 1 ? 100.0 : 64.0);
-  const double epilogue = 200 + per_element * s.tile_m * s.tile_n / s.splits +
-                          (s.splits > 1 ? 700 + s.tile_m * s.tile_n / 8.0 : 0);
+  const double epilogue = 200 + per_element * s.tile_m * s.tile_n / s.split_k +
+                          (s.split_k > 1 ? 700 + s.tile_m * s.tile_n / 8.0 : 0);
 
-  const bool overlaps = s.teams > 1 || together > 1;
+  const bool overlaps = s.ping_pong > 1 || together > 1;
   const double body = overlaps
                           ? rounds * std::max(loop, epilogue) + std::min(loop, epilogue) * together
                           : rounds * (loop + epilogue);
   // A block that leaves room for the next kernel's lets that one start early.
-  return kLatency + body + (s.resident == 1 ? 300 : 0) + (s.sharers > 1 ? 600 : 0);
+  return kLatency + body + (s.blocks_per_sm == 1 ? 300 : 0) + (s.multicast > 1 ? 600 : 0);
 }
 
 }  // namespace
 
 int64_t HopperSchedule::most_blocks(const Gpu& gpu) const {
-  return int64_t{gpu.multiprocessors} * resident / sharers * sharers;
+  return int64_t{gpu.multiprocessors} * blocks_per_sm / multicast * multicast;
 }
 
 std::string to_string(const HopperSchedule& s) {
   return str("wgmma {}x{}{}{}{} {}x{} stages", s.tile_m, s.tile_n,
-             s.teams > 1    ? " alternating"
-             : s.groups > 1 ? " joint"
-                            : "",
-             s.splits > 1 ? str(" split {}", s.splits) : "", s.sharers > 1 ? " multicast" : "",
-             s.resident, s.stages);
+             s.ping_pong > 1 ? " alternating"
+             : s.groups > 1  ? " joint"
+                             : "",
+             s.split_k > 1 ? str(" split {}", s.split_k) : "", s.multicast > 1 ? " multicast" : "",
+             s.blocks_per_sm, s.stages);
 }
 
 std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const Gpu& gpu) {
   struct Crew {
-    int tile_m, groups, teams;
+    int tile_m, groups, ping_pong;
   };
   std::vector<std::pair<double, HopperSchedule>> ranked;
-  for (const auto [tile_m, groups, teams] :
+  for (const auto [tile_m, groups, ping_pong] :
        {Crew{64, 1, 1}, {128, 2, 1}, {192, 3, 1}, {256, 2, 1}, {64, 2, 2}, {128, 2, 2}}) {
     for (int tile_n = 32; tile_n <= 256; tile_n += 32) {
-      for (const auto& [splits, sharers] :
+      for (const auto& [split_k, multicast] :
            {std::pair(1, 1), {1, 2}, {2, 1}, {3, 1}, {4, 1}, {6, 1}, {8, 1}}) {
-        for (const int resident : {1, 2, 4}) {
-          HopperSchedule s{tile_m, tile_n, groups, teams, splits, sharers, resident};
+        for (const int blocks_per_sm : {1, 2, 4}) {
+          HopperSchedule s{tile_m, tile_n, groups, ping_pong, split_k, multicast, blocks_per_sm};
           if (complete(s, problem, gpu)) ranked.emplace_back(cost(s, problem, gpu), s);
         }
       }
@@ -131,8 +132,9 @@ std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const
   std::stable_sort(ranked.begin(), ranked.end(), by_cost);
   std::map<std::array<int, 4>, int> seen;
   for (auto& [cycles, s] : ranked) {
-    const auto kind = s.splits > 1 ? std::array{0, 0, 0, 0}
-                                   : std::array{s.groups, s.teams, s.sharers, s.resident};
+    const auto kind = s.split_k > 1
+                          ? std::array{0, 0, 0, 0}
+                          : std::array{s.groups, s.ping_pong, s.multicast, s.blocks_per_sm};
     cycles *= 1 + 0.06 * seen[kind]++;
   }
   std::stable_sort(ranked.begin(), ranked.end(), by_cost);

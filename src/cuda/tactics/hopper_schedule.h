@@ -14,7 +14,7 @@ struct HopperProblem {
   int64_t rows, columns;
   int row_size;      ///< The bytes of depth in one step.
   int64_t steps;     ///< In the whole depth.
-  bool sliding;      ///< The left operand is an image under a window.
+  bool im2col;       ///< The left operand is an image under a window.
   bool ragged;       ///< The rows of the result are not whole runs of eight.
   int epilogue_ops;  ///< For each element.
 };
@@ -22,17 +22,17 @@ struct HopperProblem {
 struct HopperSchedule {
   int tile_m, tile_n;
   int groups = 1;
-  int teams = 1;
-  int splits = 1;
-  int sharers = 1;
-  int resident = 1;  ///< Blocks that a multiprocessor has room for.
+  int ping_pong = 1;
+  int split_k = 1;
+  int multicast = 1;
+  int blocks_per_sm = 1;  ///< Blocks that a multiprocessor has room for.
   int stages = 0;
   int shared_size = 0;
 
   /// Of a persistent grid.
   int64_t most_blocks(const Gpu& gpu) const;
   /// Sums in each thread's registers.
-  int sums() const { return tile_m * tile_n / (128 * groups / teams); }
+  int sums() const { return tile_m * tile_n / (128 * groups / ping_pong); }
   /// Warpgroups with many sums borrow the registers of one more, in which only one thread works.
   int threads() const { return 128 * groups + (groups > 1 && sums() > 64 ? 128 : 32); }
 };

@@ -18,22 +18,22 @@ Index row_element(Coordinates& at, const Shape& shape) {
 Dim row_count(const Shape& shape) { return product({shape.begin(), shape.end() - 1}); }
 
 /// arg_reduce, scan, sort and compact: each maps the rows of its input to rows of its result.
-Tactic along_rows(const Step& step) {
-  const Node& node = step.root();
+Tactic along_rows(const GroupContext& context) {
+  const Node& node = context.root();
   const Value x = node.inputs[0];
-  const Shape shape = step.shape(x);
-  KernelWriter kernel(step);
+  const Shape shape = context.shape(x);
+  KernelWriter kernel(context);
   kernel.type("Element", x.dtype());
   if (node.attributes.find("kind") != nullptr) kernel.reduction("kKind", node.attributes.kind());
   if (node.op == Op::arg_reduce) kernel.flag("kLast", node.attributes.flag("last"));
   if (node.op == Op::sort) kernel.flag("kDescending", node.attributes.flag("descending"));
   kernel.size("rows", row_count(shape));
   kernel.size("length", shape.back());
-  kernel.size("count", step.shape(node.result()).back());
+  kernel.size("count", context.shape(node.result()).back());
   Coordinates input;
   kernel.reader("x", input, x, {row_element(input, shape)});
   Coordinates result;
-  kernel.epilogue(result, row_element(result, step.shape(node.result())));
+  kernel.epilogue(result, row_element(result, context.shape(node.result())));
 
   const int threads =
       node.op == Op::sort ? kThreads : power_of_two(known_or(shape.back(), 1024) / 4, 32, 1024);
@@ -42,13 +42,13 @@ Tactic along_rows(const Step& step) {
   return {kernel.launch("ordering.cuh", to_string(node.op), {blocks, threads})};
 }
 
-Launch scatter(const Step& step, int buffer) {
-  const Node& node = step.root();
-  const Shape shape = step.shape(node.inputs[2]);
+Launch scatter(const GroupContext& context, int buffer) {
+  const Node& node = context.root();
+  const Shape shape = context.shape(node.inputs[2]);
   const Shape inner(shape.begin() + 1, shape.end());
-  KernelWriter kernel(step);
+  KernelWriter kernel(context);
   kernel.reduction("kKind", node.attributes.kind());
-  kernel.size("rows", step.shape(node.inputs[0])[0]);
+  kernel.size("rows", context.shape(node.inputs[0])[0]);
   kernel.size("updates", shape[0]);
   kernel.size("columns", product(inner));
   Coordinates at;
@@ -59,14 +59,14 @@ Launch scatter(const Step& step, int buffer) {
   index.insert(index.begin(), update);
   kernel.reader("update", at, node.inputs[2], {index});
   return kernel.launch("ordering.cuh", "scatter",
-                       {min(shape[0], 4 * step.gpu().multiprocessors), kThreads});
+                       {min(shape[0], 4 * context.gpu().multiprocessors), kThreads});
 }
 
-Launch suppress(const Step& step, int buffer) {
-  const Node& node = step.root();
-  const Shape shape = step.shape(node.inputs[1]);
-  const Dim boxes = step.shape(node.inputs[0])[1];
-  KernelWriter kernel(step);
+Launch suppress(const GroupContext& context, int buffer) {
+  const Node& node = context.root();
+  const Shape shape = context.shape(node.inputs[1]);
+  const Dim boxes = context.shape(node.inputs[0])[1];
+  KernelWriter kernel(context);
   kernel.size("length", shape[2]);
   kernel.size("boxes", boxes);
   Coordinates entry;
@@ -81,21 +81,22 @@ Launch suppress(const Step& step, int buffer) {
 }
 
 /// These work in place in their result, so they run once for each buffer that is to hold it.
-Tactic in_place(const Step& step) {
-  const bool is_scatter = step.root().op == Op::scatter;
+Tactic in_place(const GroupContext& context) {
+  const bool is_scatter = context.root().op == Op::scatter;
   Tactic tactic;
-  if (is_scatter) tactic.push_back(copy_launch(step, step.root().inputs[0]));
-  for (const int buffer : step.group.writes)
-    tactic.push_back(is_scatter ? scatter(step, buffer) : suppress(step, buffer));
+  if (is_scatter) tactic.push_back(copy_launch(context, context.root().inputs[0]));
+  for (const int buffer : context.group.writes)
+    tactic.push_back(is_scatter ? scatter(context, buffer) : suppress(context, buffer));
   return tactic;
 }
 
 }  // namespace
 
-Candidates ordering_candidates(const Step& step) {
-  const Op op = step.root().op;
-  return {{std::string(to_string(op)), [op, &step] {
-             return op == Op::scatter || op == Op::suppress ? in_place(step) : along_rows(step);
+Candidates ordering_candidates(const GroupContext& context) {
+  const Op op = context.root().op;
+  return {{std::string(to_string(op)), [op, &context] {
+             return op == Op::scatter || op == Op::suppress ? in_place(context)
+                                                            : along_rows(context);
            }}};
 }
 

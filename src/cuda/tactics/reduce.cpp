@@ -15,13 +15,13 @@ struct Axes {
   int width = 1;
 };
 
-Axes split_axes(const Step& step) {
-  const Value x = step.root().inputs[0];
-  const Shape shape = step.shape(x);
-  const Ints& axes = step.root().attributes.ints("axes");
+Axes split_axes(const GroupContext& context) {
+  const Value x = context.root().inputs[0];
+  const Shape shape = context.shape(x);
+  const Ints& axes = context.root().attributes.ints("axes");
   Axes split{shape, Shape(shape.size(), 1)};
   for (const int64_t axis : axes) std::swap(split.kept[axis], split.reduced[axis]);
-  for (const int64_t axis : step.group.order) {
+  for (const int64_t axis : context.group.order) {
     if (shape[axis] == 1) continue;
     split.across = split.kept[axis] != 1;
     split.width = vector_width(shape[axis], vector_limit(x.dtype()));
@@ -29,9 +29,9 @@ Axes split_axes(const Step& step) {
   return split;
 }
 
-Launch reduce(const Step& step, const Axes& axes, int team, int threads) {
-  const Value x = step.root().inputs[0];
-  const AxisOrder& order = step.group.order;
+Launch reduce(const GroupContext& context, const Axes& axes, int team, int threads) {
+  const Value x = context.root().inputs[0];
+  const AxisOrder& order = context.group.order;
   const Dim results = product(axes.kept);
   const Dim length = product(axes.reduced);
 
@@ -45,9 +45,9 @@ Launch reduce(const Step& step, const Axes& axes, int team, int threads) {
   Index index = unflatten(position, axes.reduced, order);
   for (size_t axis = 0; axis < index.size(); ++axis) index[axis] = index[axis] + kept[axis];
 
-  KernelWriter kernel(step);
+  KernelWriter kernel(context);
   kernel.type("Element", x.dtype());
-  kernel.reduction("kKind", step.root().attributes.kind());
+  kernel.reduction("kKind", context.root().attributes.kind());
   kernel.flag("kAcross", axes.across);
   kernel.integer("kWidth", axes.width);
   kernel.integer("kTeam", team);
@@ -59,11 +59,11 @@ Launch reduce(const Step& step, const Axes& axes, int team, int threads) {
                        {ceil_div(results / result_at.width(), threads / team), threads});
 }
 
-Launch rows(const Step& step, int width, int team) {
+Launch rows(const GroupContext& context, int width, int team) {
   constexpr int kMostHeld = 8;
-  const Node& node = step.root();
+  const Node& node = context.root();
   const Value x = node.inputs[0];
-  const Shape shape = step.shape(x);
+  const Shape shape = context.shape(x);
   const Shape outer(shape.begin(), shape.end() - 1);
   const Dim vectors = shape.back() / width;
   const int64_t held = known_or(ceil_div(vectors, team), 0);
@@ -72,7 +72,7 @@ Launch rows(const Step& step, int width, int team) {
   Coordinates at;
   Index index = unflatten(at.add("row", product(outer)), outer);
   index.push_back(at.add_vector("column", shape.back(), width));
-  KernelWriter kernel(step);
+  KernelWriter kernel(context);
   kernel.type("Element", x.dtype());
   kernel.integer("kTeam", team);
   kernel.integer("kHeld", held * threads <= kMostHeld * 256 && held <= kMostHeld ? held : 0);
@@ -90,13 +90,15 @@ Launch rows(const Step& step, int width, int team) {
 
 }  // namespace
 
-Candidates reduce_candidates(const Step& step) {
-  const Axes axes = split_axes(step);
-  const int64_t results = step.estimate(product(axes.kept) / (axes.across ? axes.width : 1), 1024);
-  const int64_t steps = step.estimate(product(axes.reduced) / (axes.across ? 1 : axes.width), 512);
+Candidates reduce_candidates(const GroupContext& context) {
+  const Axes axes = split_axes(context);
+  const int64_t results =
+      context.estimate(product(axes.kept) / (axes.across ? axes.width : 1), 1024);
+  const int64_t steps =
+      context.estimate(product(axes.reduced) / (axes.across ? 1 : axes.width), 512);
   // Few results get larger teams, to give each multiprocessor something to do.
   const int64_t for_all =
-      int64_t{step.gpu().multiprocessors} * 1024 / std::max<int64_t>(results, 1);
+      int64_t{context.gpu().multiprocessors} * 1024 / std::max<int64_t>(results, 1);
   Candidates list;
   for (const int64_t size :
        {std::min(steps / 4, for_all), std::min(steps, 2 * for_all), steps / 16}) {
@@ -108,21 +110,22 @@ Candidates reduce_candidates(const Step& step) {
                             ? std::max(team, 128)
                             : std::clamp(team * (team < 32 ? 32 : 4), 64, 1024);
     add_once(list, {str("reduce {} of {}", team, threads),
-                    [=, &step] { return Tactic{reduce(step, axes, team, threads)}; }});
+                    [=, &context] { return Tactic{reduce(context, axes, team, threads)}; }});
   }
   return list;
 }
 
-Candidates row_candidates(const Step& step) {
-  const Value x = step.root().inputs[0];
-  const Dim columns = step.shape(x).back();
+Candidates row_candidates(const GroupContext& context) {
+  const Value x = context.root().inputs[0];
+  const Dim columns = context.shape(x).back();
   const int width = vector_width(columns, vector_limit(x.dtype()));
-  const int64_t vectors = step.estimate(columns / width, 128);
+  const int64_t vectors = context.estimate(columns / width, 128);
   Candidates list;
   for (const int each : {4, 1}) {
     const int team = power_of_two(
         std::max((vectors + each - 1) / each, std::min<int64_t>(vectors, 32)), 1, 1024);
-    add_once(list, {str("rows {}", team), [=, &step] { return Tactic{rows(step, width, team)}; }});
+    add_once(list,
+             {str("rows {}", team), [=, &context] { return Tactic{rows(context, width, team)}; }});
   }
   return list;
 }

@@ -8,9 +8,9 @@
 namespace tk::cuda {
 namespace {
 
-Candidates contraction_candidates(const Step& step) {
-  const Contraction problem(step);
-  if (!step.group.absorbed.empty()) return gemv_candidates(problem);
+Candidates contraction_candidates(const GroupContext& context) {
+  const Contraction problem(context);
+  if (!context.group.prologue.empty()) return gemv_candidates(problem);
   Candidates all;
   for (const auto family : {gemv_candidates, hopper_candidates, pipelined_candidates,
                             tiled_candidates, vendor_candidates}) {
@@ -81,39 +81,40 @@ int power_of_two(int64_t value, int low, int high) {
       std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(value, low, high))));
 }
 
-int64_t Step::estimate(const Dim& size, int64_t otherwise) const {
-  if (size.is_constant() || !setting.typical) return known_or(size, otherwise);
-  return std::max<int64_t>(setting.typical->evaluate(size), 1);
+int64_t GroupContext::estimate(const Dim& size, int64_t otherwise) const {
+  if (size.is_constant() || !options.typical) return known_or(size, otherwise);
+  return std::max<int64_t>(options.typical->evaluate(size), 1);
 }
 
-bool Step::is_aligned(int buffer, const Dim& position, int width) const {
+bool GroupContext::is_aligned(int buffer, const Dim& position, int width) const {
   const Buffer& target = plan.buffers[buffer];
   const bool is_callers = target.home == Buffer::Home::input || target.home == Buffer::Home::output;
   const int bits = bit_width(target.value.dtype());
-  return (bits >= 8 || width * bits >= 32) && (setting.aligned || !is_callers) &&
+  return (bits >= 8 || width * bits >= 32) && (options.aligned || !is_callers) &&
          position % std::min(width, 128 / bits) == 0;
 }
 
-bool Step::is_fixed(Value value) const {
+bool GroupContext::is_fixed(Value value) const {
   if (const auto buffer = plan.buffer_read(group, value))
     return plan.buffers[*buffer].home == Buffer::Home::weight;
   const Values& inputs = value.node().inputs;
   return std::all_of(inputs.begin(), inputs.end(), [&](Value input) { return is_fixed(input); });
 }
 
-Candidates candidates(const Step& step) {
-  if (!step.group.heavy) return pointwise_candidates(step);
-  switch (step.root().op) {
-    case Op::reduce: return reduce_candidates(step);
+Candidates candidates(const GroupContext& context) {
+  if (!context.group.heavy) return pointwise_candidates(context);
+  switch (context.root().op) {
+    case Op::reduce: return reduce_candidates(context);
     case Op::softmax:
-    case Op::normalize: return row_candidates(step);
-    case Op::pool: return pool_candidates(step);
-    case Op::attention: return attention_candidates(step);
+    case Op::normalize: return row_candidates(context);
+    case Op::pool: return pool_candidates(context);
+    case Op::attention: return attention_candidates(context);
     case Op::conv:
-      return is_depthwise(step.root()) ? depthwise_candidates(step) : contraction_candidates(step);
+      return is_depthwise(context.root()) ? depthwise_candidates(context)
+                                          : contraction_candidates(context);
     case Op::conv_transpose:
-    case Op::matmul: return contraction_candidates(step);
-    default: return ordering_candidates(step);
+    case Op::matmul: return contraction_candidates(context);
+    default: return ordering_candidates(context);
   }
 }
 
@@ -127,17 +128,17 @@ Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
     result.before_cast = (node.op == Op::matmul || node.op == Op::conv) && is_quantized(node);
     return result;
   };
-  const auto absorbs = [=](const Node& node, size_t position, const Group& producer,
-                           bool is_output) {
+  const auto takes_prologue = [=](const Node& node, size_t position, const Group& producer,
+                                  bool is_output) {
     if (node.op == Op::attention)
       return (position == 1 || position == 2) && is_appending(producer) &&
              streams_keys(node, indexer, gpu);
     return node.op == Op::matmul && position == 0 && !is_output &&
-           gemv_absorbs(node, producer, indexer);
+           gemv_takes_prologue(node, producer, indexer);
   };
   return {need_in_stored_type,
           [](const Node& node) { return node.op != Op::scatter && node.op != Op::suppress; },
-          absorbs};
+          takes_prologue};
 }
 
 }  // namespace tk::cuda

@@ -2,28 +2,28 @@
 
 // The candidates of each family of kernels, best first. `candidates` puts them together.
 
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
 
 namespace tk::cuda {
 
 class Contraction;
 
-Candidates pointwise_candidates(const Step& step);
+Candidates pointwise_candidates(const GroupContext& context);
 /// A loop that runs the epilogue on `value` in place of the root.
-Launch copy_launch(const Step& step, Value value);
+Launch copy_launch(const GroupContext& context, Value value);
 /// A loop that runs the epilogue on a root that already lies in `buffer`.
-Launch epilogue_launch(const Step& step, int buffer);
+Launch epilogue_launch(const GroupContext& context, int buffer);
 
-Candidates reduce_candidates(const Step& step);
+Candidates reduce_candidates(const GroupContext& context);
 /// normalize and softmax.
-Candidates row_candidates(const Step& step);
+Candidates row_candidates(const GroupContext& context);
 /// arg_reduce, scan, sort, compact, scatter and suppress.
-Candidates ordering_candidates(const Step& step);
-Candidates pool_candidates(const Step& step);
+Candidates ordering_candidates(const GroupContext& context);
+Candidates pool_candidates(const GroupContext& context);
 
 /// A 2-D convolution with one small filter for each channel.
 bool is_depthwise(const Node& node);
-Candidates depthwise_candidates(const Step& step);
+Candidates depthwise_candidates(const GroupContext& context);
 
 /// Whether the attention kernels take this node. Any other is spelled out before planning.
 bool has_attention_kernel(const Node& node, const Gpu& gpu);
@@ -32,12 +32,12 @@ bool has_attention_kernel(const Node& node, const Gpu& gpu);
 bool streams_keys(const Node& attention, const Indexer& indexer, const Gpu& gpu);
 /// Whether a group only extends a cache of keys or values, and perhaps rounds it.
 bool is_appending(const Group& group);
-Candidates attention_candidates(const Step& step);
+Candidates attention_candidates(const GroupContext& context);
 
 // For matmul and both convolutions. Only the tiled kernel takes every case.
 Candidates gemv_candidates(const Contraction& problem);
 /// Whether `gemv` can take `producer`, which gives the left operand, as its prologue.
-bool gemv_absorbs(const Node& matmul, const Group& producer, const Indexer& indexer);
+bool gemv_takes_prologue(const Node& matmul, const Group& producer, const Indexer& indexer);
 Candidates hopper_candidates(const Contraction& problem);
 Candidates pipelined_candidates(const Contraction& problem);
 Candidates tiled_candidates(const Contraction& problem);

@@ -20,15 +20,15 @@ struct Tile {
 };
 
 bool uses_tensor_cores(const Contraction& problem, DType dtype) {
-  const Step& step = problem.step();
-  const bool is_byte = bit_width(dtype) == 8 && is_quantized(step.root());
-  return step.gpu().capability >= 80 &&
+  const GroupContext& context = problem.context();
+  const bool is_byte = bit_width(dtype) == 8 && is_quantized(context.root());
+  return context.gpu().capability >= 80 &&
          (is_half(dtype) || is_byte || (dtype == DType::f32 && problem.may_use_tf32()));
 }
 
 /// Completes a kernel that has its operands.
 Launch launch(KernelWriter& kernel, const std::string& entry, const Contraction& problem,
-              DType dtype, Tile tile, int resident = 1) {
+              DType dtype, Tile tile, int blocks_per_sm = 1) {
   const bool tensor_cores = uses_tensor_cores(problem, dtype);
   const int stored_size = is_half(dtype) && !tensor_cores ? 4 : bit_width(dtype) / 8;
   problem.describe(kernel, dtype);
@@ -44,18 +44,18 @@ Launch launch(KernelWriter& kernel, const std::string& entry, const Contraction&
       {.blocks = problem.batch * ceil_div(problem.rows, tile.m) * ceil_div(problem.columns, tile.n),
        .threads = tile.m / tile.warp_m * tile.n,
        .shared_size = tile.shared_size(),
-       .resident = resident});
+       .blocks_per_sm = blocks_per_sm});
 }
 
 Launch tiled(const Contraction& problem, Tile tile) {
   // float16 holds every 8-bit value exactly.
-  const DType dtype = is_quantized(problem.step().root()) ? DType::f16 : problem.dtype();
-  KernelWriter kernel(problem.step());
+  const DType dtype = is_quantized(problem.context().root()) ? DType::f16 : problem.dtype();
+  KernelWriter kernel(problem.context());
   for (const auto& [operand, suffix] : {std::pair(Operand::a, "A"), std::pair(Operand::b, "B")}) {
     const auto view = problem.strided(operand);
     const int width = vector_width(problem.channels, vector_limit(dtype));
     kernel.integer(str("kWidth{}", suffix), width);
-    kernel.flag(str("kDepthInnermost{}", suffix), !view || view->line_stride != 1);
+    kernel.flag(str("kKInnermost{}", suffix), !view || view->line_stride != 1);
     problem.add_reader(kernel, operand, width);
   }
   return launch(kernel, "tiled_matmul", problem, dtype, tile);
@@ -69,22 +69,22 @@ struct Run {
 };
 
 std::optional<Run> find_run(const Contraction& problem, Operand operand) {
-  const Step& step = problem.step();
+  const GroupContext& context = problem.context();
   const int width = 128 / bit_width(problem.dtype());
   if (problem.channels % width != 0) return std::nullopt;
   Coordinates at;
   const Dim batch = at.add("batch", problem.batch);
   const Dim line = at.add("line", operand == Operand::a ? problem.rows : problem.columns);
-  const Dim first = at.add("step", problem.depth / width) * width;
+  const Dim first = at.add("step", problem.k / width) * width;
   const Dim lane = Dim::index("lane", width);
   const Element element = problem.element(operand, batch, line, first);
   const auto find = [&](const Index& index) {
-    return locate(step.plan, step.group, step.indexer(), problem.value(operand), index);
+    return locate(context.plan, context.group, context.indexer(), problem.value(operand), index);
   };
   const auto start = find(element.index);
   const auto any = find(problem.element(operand, batch, line, first + lane).index);
   if (!start || !any || any->position != start->position + lane ||
-      !step.is_aligned(start->buffer, start->position, width)) {
+      !context.is_aligned(start->buffer, start->position, width)) {
     return std::nullopt;
   }
   Run run{at, *start};
@@ -93,16 +93,16 @@ std::optional<Run> find_run(const Contraction& problem, Operand operand) {
 }
 
 bool has_pipeline(const Contraction& problem) {
-  const int capability = problem.step().gpu().capability;
+  const int capability = problem.context().gpu().capability;
   const DType dtype = problem.dtype();
-  if (!is_quantized(problem.step().root()))
+  if (!is_quantized(problem.context().root()))
     return capability >= 80 && (is_half(dtype) || dtype == DType::f32);
-  return is_float(dtype) ? problem.step().gpu().has_float8_mma
+  return is_float(dtype) ? problem.context().gpu().has_float8_mma
                          : capability >= 80 && problem.sums_fit_32_bits();
 }
 
 Launch pipelined(const Contraction& problem, const Run& a, const Run& b, Tile tile) {
-  KernelWriter kernel(problem.step());
+  KernelWriter kernel(problem.context());
   kernel.type("ElementB", problem.value(Operand::b).dtype());
   kernel.pointer("a", a.at, a.start);
   kernel.function("has_a", a.at, a.exists);
@@ -113,14 +113,14 @@ Launch pipelined(const Contraction& problem, const Run& a, const Run& b, Tile ti
 /// The results that each multiprocessor gets.
 int64_t share_of(const Contraction& problem) {
   const Dim results = problem.batch * problem.rows * problem.columns;
-  return problem.step().estimate(results / problem.step().gpu().multiprocessors, 64 * 64);
+  return problem.context().estimate(results / problem.context().gpu().multiprocessors, 64 * 64);
 }
 
 /// With no more stages than the depth needs, and shallow enough for the GPU's shared memory.
 std::optional<Tile> fitted(Tile tile, const Contraction& problem) {
-  const int room = problem.step().gpu().shared_per_block;
+  const int room = problem.context().gpu().shared_per_block;
   if (tile.shared_size() > room) tile.row_size /= 2;
-  const Dim turns = ceil_div(problem.depth * byte_size(problem.dtype(), 1), tile.row_size);
+  const Dim turns = ceil_div(problem.k * byte_size(problem.dtype(), 1), tile.row_size);
   tile.stages =
       static_cast<int>(std::clamp<int64_t>(known_or(turns + 1, INT64_MAX), 2, tile.stages));
   return tile.shared_size() <= room ? std::optional(tile) : std::nullopt;
@@ -129,7 +129,7 @@ std::optional<Tile> fitted(Tile tile, const Contraction& problem) {
 }  // namespace
 
 Candidates pipelined_candidates(const Contraction& general) {
-  const Step& step = general.step();
+  const GroupContext& context = general.context();
   const Contraction problem = general.in_stored_types();
   if (!has_pipeline(problem)) return {};
   const auto a = find_run(problem, Operand::a);
@@ -144,7 +144,7 @@ Candidates pipelined_candidates(const Contraction& general) {
                                                {{64, 64, 32, 128, 3}, 4096},
                                                {{128, 64, 32, 128, 3}, 8192},
                                                {{128, 128, 64, 128, 3}, 12288}});
-  const int count = std::ssize(kTiles) - (step.estimate(problem.columns) > 64 ? 0 : 1);
+  const int count = std::ssize(kTiles) - (context.estimate(problem.columns) > 64 ? 0 : 1);
   int best = 0;
   while (best + 1 < count && kTiles.at(best + 1).second <= share_of(problem)) ++best;
 
@@ -167,7 +167,7 @@ Candidates tiled_candidates(const Contraction& problem) {
   const Tile small = {32, 32, 16};
   std::vector<Tile> tiles = {medium, small};
   if (share_of(problem) < 32 * 32) tiles = {small, medium};
-  if (share_of(problem) >= 128 * 128 && problem.step().estimate(problem.columns) > 64 &&
+  if (share_of(problem) >= 128 * 128 && problem.context().estimate(problem.columns) > 64 &&
       bit_width(problem.dtype()) < 64)
     tiles = {large, medium};
   Candidates list;

@@ -10,25 +10,25 @@ namespace {
 
 constexpr int kThreads = 128;
 
-Launch pool(const Step& step) {
-  const Node& node = step.root();
+Launch pool(const GroupContext& context) {
+  const Node& node = context.root();
   const Value x = node.inputs[0];
-  const Shape shape = step.shape(node.result());
+  const Shape shape = context.shape(node.result());
   const Shape filter(node.attributes.ints("kernel").begin(), node.attributes.ints("kernel").end());
   const int width =
-      step.group.order.back() == 1 ? vector_width(shape[1], vector_limit(x.dtype())) : 1;
+      context.group.order.back() == 1 ? vector_width(shape[1], vector_limit(x.dtype())) : 1;
   const Dim count = product(shape) / width;
 
   Coordinates result;
   const Index index =
-      unflatten(result.add_vector("i", product(shape), width), shape, step.group.order);
+      unflatten(result.add_vector("i", product(shape), width), shape, context.group.order);
   Coordinates at = result;
   const Element pixel =
-      under_window(step, index, unflatten(at.add("tap", product(filter)), filter));
+      under_window(context, index, unflatten(at.add("tap", product(filter)), filter));
   Dim inside = 1;
   for (const Dim& condition : pixel.conditions) inside = min(inside, condition);
 
-  KernelWriter kernel(step);
+  KernelWriter kernel(context);
   kernel.type("Element", x.dtype());
   kernel.reduction("kKind", node.attributes.kind());
   kernel.size("count", count);
@@ -40,12 +40,12 @@ Launch pool(const Step& step) {
   return kernel.launch("window.cuh", "pool", {ceil_div(count, kThreads), kThreads});
 }
 
-Launch depthwise(const Step& step, int width, int run) {
-  const Node& node = step.root();
+Launch depthwise(const GroupContext& context, int width, int run) {
+  const Node& node = context.root();
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
-  const Shape input = step.shape(x);
-  const Shape shape = step.shape(node.result());
+  const Shape input = context.shape(x);
+  const Shape shape = context.shape(node.result());
   const Shape filter = {weights.dim(2), weights.dim(3)};
   const Window window = Window::of(node.attributes);
   const auto pixel = [&](Coordinates& at, const Shape& of) -> Index {
@@ -53,7 +53,7 @@ Launch depthwise(const Step& step, int width, int run) {
     return {outer[0], at.add_vector("channel", of[1], width), outer[1], outer[2]};
   };
 
-  KernelWriter kernel(step);
+  KernelWriter kernel(context);
   kernel.type("Element", x.dtype());
   kernel.integer("kRun", run);
   kernel.integer("kFilterHeight", filter[0].value());
@@ -62,8 +62,8 @@ Launch depthwise(const Step& step, int width, int run) {
   kernel.integer("kStrideX", window.strides[1]);
   kernel.integer("kDilationY", window.dilations[0]);
   kernel.integer("kDilationX", window.dilations[1]);
-  kernel.size("top", step.indexer().size(window.before[0]));
-  kernel.size("left", step.indexer().size(window.before[1]));
+  kernel.size("top", context.indexer().size(window.before[0]));
+  kernel.size("left", context.indexer().size(window.before[1]));
   kernel.size("height", input[2]);
   kernel.size("width", input[3]);
   kernel.size("images", shape[0]);
@@ -77,9 +77,9 @@ Launch depthwise(const Step& step, int width, int run) {
   const Index tap = unflatten(at.add("tap", product(filter)), filter);
   const Dim channel = at.add_vector("channel", shape[1], width);
   kernel.reader("weight", at, weights, {{channel, 0, tap[0], tap[1]}});
-  const auto first = locate(step.plan, step.group, step.indexer(), weights,
+  const auto first = locate(context.plan, context.group, context.indexer(), weights,
                             {channel - Dim::index("lane", width), 0, tap[0], tap[1]});
-  kernel.flag("kFixedWeights", first && step.is_fixed(weights));
+  kernel.flag("kFixedWeights", first && context.is_fixed(weights));
   if (first) kernel.pointer("weight_address", at, *first);
   Coordinates to;
   kernel.epilogue(to, pixel(to, shape));
@@ -89,8 +89,8 @@ Launch depthwise(const Step& step, int width, int run) {
 
 }  // namespace
 
-Candidates pool_candidates(const Step& step) {
-  return {{"pool", [&step] { return Tactic{pool(step)}; }}};
+Candidates pool_candidates(const GroupContext& context) {
+  return {{"pool", [&context] { return Tactic{pool(context)}; }}};
 }
 
 bool is_depthwise(const Node& node) {
@@ -106,18 +106,19 @@ bool is_depthwise(const Node& node) {
          window.dilations[1] <= 4;
 }
 
-Candidates depthwise_candidates(const Step& step) {
-  const Shape shape = step.shape(step.group.root());
-  const int widest = vector_width(shape[1], vector_limit(step.group.root().dtype()));
+Candidates depthwise_candidates(const GroupContext& context) {
+  const Shape shape = context.shape(context.group.root());
+  const int widest = vector_width(shape[1], vector_limit(context.group.root().dtype()));
   const int narrow = std::max(widest / 2, 1);
   // Long runs save loads, and short ones give a small image enough threads.
-  const bool large = step.estimate(product(shape)) > int64_t{step.gpu().multiprocessors} * 8192;
+  const bool large =
+      context.estimate(product(shape)) > int64_t{context.gpu().multiprocessors} * 8192;
   std::vector<std::pair<int, int>> shapes = {{narrow, 2}, {narrow, 1}, {widest, 2}, {widest, 1}};
   if (large) shapes = {{narrow, 7}, {widest, 4}, {narrow, 4}, {widest, 7}, {widest, 2}};
   Candidates list;
   for (const auto& [width, run] : shapes) {
-    add_once(list, {str("depthwise {}x{}", run, width), [width = width, run = run, &step] {
-                      return Tactic{depthwise(step, width, run)};
+    add_once(list, {str("depthwise {}x{}", run, width), [width = width, run = run, &context] {
+                      return Tactic{depthwise(context, width, run)};
                     }});
   }
   return list;

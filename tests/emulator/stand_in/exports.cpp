@@ -4,8 +4,8 @@
 
 #include <nvrtc.h>
 
-#include "cuda/driver/compiler.h"
 #include "cuda/driver/driver.h"
+#include "cuda/jit/compiler.h"
 #include "emulator/emulator.h"
 #include "emulator/host_compiler.h"
 

@@ -1,0 +1,98 @@
+#include "cuda/jit/work_queue.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+namespace tk::cuda {
+namespace {
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+class WorkQueue {
+ public:
+  void submit(std::weak_ptr<Task> task, Urgency urgency, int threads) {
+    const std::scoped_lock lock(mutex_);
+    if (closed_) return;
+    (urgency == Urgency::urgent ? urgent_ : background_).push_back(std::move(task));
+    if (workers_ >= (threads > 0 ? threads : usable_cores())) return;
+    try {
+      std::thread([this] { work(); }).detach();
+      ++workers_;
+    } catch (const std::system_error&) {
+      return;  // Left to the other threads, or to whoever waits for it.
+    }
+  }
+
+  void close() {
+    if (getpid() != process_) return;  // A forked child has none of the threads.
+    std::unique_lock lock(mutex_);
+    closed_ = true;
+    idle_.wait(lock, [this] { return workers_ == 0; });
+  }
+
+ private:
+  void work() {
+    while (const std::shared_ptr<Task> task = next_or_retire()) task->run();
+  }
+
+  std::shared_ptr<Task> next_or_retire() {
+    const std::scoped_lock lock(mutex_);
+    for (auto* queue : {&urgent_, &background_}) {
+      while (!closed_ && !queue->empty()) {
+        std::shared_ptr<Task> task = queue->front().lock();
+        queue->pop_front();
+        if (task) return task;
+      }
+    }
+    if (--workers_ == 0) idle_.notify_all();
+    return nullptr;
+  }
+
+  const pid_t process_ = getpid();
+  std::mutex mutex_;
+  std::condition_variable idle_;
+  std::deque<std::weak_ptr<Task>> urgent_;
+  std::deque<std::weak_ptr<Task>> background_;
+  int workers_ = 0;
+  bool closed_ = false;
+};
+
+WorkQueue& work_queue() {
+  static WorkQueue* const queue = new WorkQueue;
+  return *queue;
+}
+
+// NVRTC makes static objects in the middle of a compilation, so they are destroyed before any exit
+// handler that we could have registered runs, under the feet of a thread that is still compiling.
+// Only the exiting thread's thread-local objects are destroyed earlier than that.
+struct CloseAtExit {
+  ~CloseAtExit() { work_queue().close(); }
+};
+
+bool watch_main_thread() {
+  if (gettid() != getpid()) return false;
+  thread_local const CloseAtExit guard;
+  return true;
+}
+
+// The main thread may never submit a task, but it is usually the one that loads the library.
+[[maybe_unused]] const bool watched_from_start = watch_main_thread();
+
+}  // namespace
+
+void submit(std::weak_ptr<Task> task, Urgency urgency, int threads) {
+  watch_main_thread();
+  static const CloseAtExit when_another_thread_exits;
+  work_queue().submit(std::move(task), urgency, threads);
+}
+
+}  // namespace tk::cuda
