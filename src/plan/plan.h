@@ -22,6 +22,11 @@ struct Buffer {
   int port = 0;    ///< Of an input or an output.
   int first = -1;  ///< The group that writes it.
   int last = -1;   ///< The last group that uses it.
+  /// Makes it this many bytes for the kernels of one group, and `value` only that group's root.
+  std::optional<Dim> scratch_size;
+
+  Type type() const { return scratch_size ? Type{DType::u8, {*scratch_size}} : value.type(); }
+  DType dtype() const { return scratch_size ? DType::u8 : value.dtype(); }
 };
 
 struct Group {
@@ -35,6 +40,8 @@ struct Group {
   /// The members of earlier groups that this one does the work of, as it reads its inputs.
   Values prologue;
   AxisOrder order;  ///< In which the root's elements are best visited.
+  /// A buffer in which its kernels pass partial results on. It starts with any contents.
+  std::optional<int> scratch;
 
   Value root() const { return members.front(); }
   bool has(Value value) const;
@@ -55,6 +62,8 @@ struct Need {
   bool before_cast = false;  ///< The input is a cast, and the need is for what it casts.
 };
 
+struct Plan;
+
 /// What a device's kernels ask of a plan.
 struct Demands {
   std::function<Need(const Node& heavy, size_t position)> need;
@@ -65,6 +74,9 @@ struct Demands {
   /// Optional.
   std::function<bool(const Node& heavy, size_t position, const Group& producer, bool is_output)>
       takes_prologue;
+  /// The most bytes of scratch memory that any of the group's tactics takes. The arena is sized
+  /// before they are chosen. Optional.
+  std::function<Dim(const Plan& plan, const Group& heavy)> scratch_size;
 };
 
 struct Plan {

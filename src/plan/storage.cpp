@@ -43,6 +43,7 @@ class Storer {
       }
     }
     for (Group& group : plan_.groups) follow_store(group);
+    for (int position = 0; position < std::ssize(plan_.groups); ++position) add_scratch(position);
   }
 
   Plan take() { return std::move(plan_); }
@@ -61,6 +62,15 @@ class Storer {
   int store(Value value, AxisOrder order) {
     if (value.is(Op::constant)) return add_buffer({value, std::move(order), Home::weight});
     return add_buffer({value, std::move(order), Home::arena, 0, producers_[value.id()]});
+  }
+
+  void add_scratch(int position) {
+    Group& group = plan_.groups[position];
+    if (!group.heavy || !demands_.scratch_size) return;
+    const Dim size = demands_.scratch_size(plan_, group);
+    if (size == 0) return;
+    group.scratch = static_cast<int>(plan_.buffers.size());
+    plan_.buffers.push_back({group.root(), {0}, Home::arena, 0, position, position, size});
   }
 
   bool is_produced(Value value) const { return producers_[value.id()] >= 0; }

@@ -49,7 +49,9 @@ void lengthen_lifetimes(Plan& plan, const StreamAssignment& streams,
   }
   for (int step = 0; step < steps; ++step) {
     const int horizon = horizons[streams.steps[step].stream][step];
-    for (const auto* ids : {&plan.groups[step].reads, &plan.groups[step].writes}) {
+    const Group& group = plan.groups[step];
+    if (group.scratch) plan.buffers[*group.scratch].last = horizon;
+    for (const auto* ids : {&group.reads, &group.writes}) {
       for (const int id : *ids) {
         Buffer& buffer = plan.buffers[id];
         if (buffer.home == Buffer::Home::arena) buffer.last = std::max(buffer.last, horizon);

@@ -77,6 +77,7 @@ struct Frame {
   void* arena = nullptr;  ///< `Program::arena_size()` bytes, aligned to 256, with any contents.
   Stream stream = nullptr;
   const LaunchOptions* launch = nullptr;  ///< If null, everything goes on `stream`.
+  void* status = nullptr;                 ///< Where kernels report a fault. May be null.
 };
 
 /// A layer's use of one tensor in memory.

@@ -113,7 +113,7 @@ std::string Arguments::atom(const Atom& atom) {
 std::string Arguments::declarations() const {
   std::string text;
   for (size_t i = 0; i < buffers_.size(); ++i) {
-    text += str("  {}* p{};\n", device_type(context_.plan.buffers[buffers_[i]].value.dtype()), i);
+    text += str("  {}* p{};\n", device_type(context_.plan.buffers[buffers_[i]].dtype()), i);
   }
   for (size_t i = 0; i < sizes_.size(); ++i) text += str("  i64 s{};\n", i);
   return text;

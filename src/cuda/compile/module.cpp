@@ -48,7 +48,7 @@ std::optional<ArenaPlan> CudaModule::plan_memory(
   std::vector<Lifetime> lifetimes;
   size_t largest = 0;
   for (const Buffer& buffer : plan_.buffers) {
-    const auto size = buffer.home == Buffer::Home::arena ? size_of(buffer.value.type()) : 0;
+    const auto size = buffer.home == Buffer::Home::arena ? size_of(buffer.type()) : 0;
     if (!size) return std::nullopt;
     lifetimes.push_back({*size, buffer.first, buffer.last});
     largest = std::max(largest, *size);
@@ -86,6 +86,7 @@ void CudaModule::place(const ArenaPlan& arena, const Frame& frame, Placement& pl
   auto* base = static_cast<std::byte*>(frame.arena);
   store_.settle({});
   placement.buffers = weights_.addresses;
+  placement.status = frame.status;
   placement.workspace = base + arena.offsets.back();
   for (const Transfer& transfer : streaming().transfers) {
     placement.buffers[transfer.buffer] =

@@ -135,8 +135,9 @@ void Executable::bind(const Placement& placement) {
       stale_ |= call.stale;
     };
     const auto resolve = [&](const Address& address) -> void* {
+      if (address.buffer == Address::kStatus) return placement.status;
       if (address.buffer < 0) return nullptr;
-      const DType dtype = plan_.buffers[address.buffer].value.dtype();
+      const DType dtype = plan_.buffers[address.buffer].dtype();
       return static_cast<std::byte*>(placement.buffers[address.buffer]) +
              byte_size(dtype, address.position);
     };

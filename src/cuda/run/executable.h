@@ -31,6 +31,7 @@ void await_tactics(const CompiledTactics& tactics, const Progress& progress);
 struct Placement {
   std::vector<void*> buffers;
   void* workspace = nullptr;
+  void* status = nullptr;
 };
 
 /// CompiledTactics bound to sizes and addresses, ready to launch. The GPU's context must be

@@ -97,7 +97,7 @@ Executable& CudaProgram::ready_for(const Frame& frame, bool capturing) {
   std::for_each(frame.inputs.begin(), frame.inputs.end(), see);
   std::for_each(frame.outputs.begin(), frame.outputs.end(), see);
   see(frame.arena);
-  if (moved) bound_ = nullptr;
+  if (moved || frame.status != placement_.status) bound_ = nullptr;
 
   std::unique_ptr<Executable>& chosen = low_bits == 0 ? executable_ : unaligned_;
   if (!chosen) chosen = generic_executable(low_bits == 0);

@@ -17,6 +17,8 @@ struct Gpu;
 
 /// An element of one of the plan's buffers. A buffer of -1 is the null pointer.
 struct Address {
+  static constexpr int kStatus = -2;  ///< In place of a buffer: `Frame::status`.
+
   int buffer = -1;
   int64_t position = 0;
 };
