@@ -135,7 +135,7 @@ class Bench {
   void* arena_ = nullptr;
 };
 
-std::string tactics(const CompiledTactics& tactics) {
+std::string names_of(const CompiledTactics& tactics) {
   std::string names;
   for (const auto& tactic : tactics) names += tactic ? tactic->name + "; " : "";
   return names;
@@ -181,8 +181,8 @@ class EveryCandidate : public OnTarget {
     EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "")
         << "generic";
     for (const CompiledTactics& tactics : rounds) {
-      ASSERT_EQ(error_of([&] { EXPECT_EQ(bench.check(tactics), "") << tactics(tactics); }), "")
-          << tactics(tactics);
+      ASSERT_EQ(error_of([&] { EXPECT_EQ(bench.check(tactics), "") << names_of(tactics); }), "")
+          << names_of(tactics);
     }
   }
 
@@ -213,7 +213,7 @@ TEST_P(CudaDevice, Tf32SparesPositionsTimesFrequencies) {
     setting.cublas = setting.cudnn = GetParam() == Target::gpu;
     EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "");
     for (const CompiledTactics& tactics : bench.rounds(setting, SIZE_MAX))
-      EXPECT_EQ(bench.check(tactics), "") << tactics(tactics);
+      EXPECT_EQ(bench.check(tactics), "") << names_of(tactics);
   }
 }
 
@@ -349,7 +349,7 @@ TEST_P(CudaDevice, ClustersSurviveManyLaunches) {
     Bench bench(*gpu, sample);
     for (const CompiledTactics& tactics :
          bench.rounds(bench.module.setting(bench.bindings), SIZE_MAX)) {
-      EXPECT_EQ(bench.check(tactics, 200), "") << tactics(tactics);
+      EXPECT_EQ(bench.check(tactics, 200), "") << names_of(tactics);
     }
   }
 }

@@ -3,6 +3,7 @@
 
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/contraction.h"
+#include "cuda/tactics/scratch.h"
 #include "cuda/tactics/tactics.h"
 
 namespace tk::cuda {
@@ -62,10 +63,7 @@ Need need(const Node& node, size_t position) {
       return {dense, order};
     }
     case Op::attention: return position < 3 ? Need{strided, row_major(rank)} : Need{repeatedly};
-    case Op::pool:
-    case Op::sort:
-    case Op::suppress: return {repeatedly};
-    default: return {once};
+    default: return general_need(node, position);
   }
 }
 
@@ -136,9 +134,10 @@ Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
     return node.op == Op::matmul && position == 0 && !is_output &&
            gemv_takes_prologue(node, producer, indexer);
   };
-  return {need_in_stored_type,
-          [](const Node& node) { return node.op != Op::scatter && node.op != Op::suppress; },
-          takes_prologue};
+  const auto scratch = [=](const Plan& plan, const Group& group) {
+    return scratch_size(plan, group, gpu, indexer);
+  };
+  return {need_in_stored_type, takes_epilogue, takes_prologue, scratch};
 }
 
 }  // namespace tk::cuda
