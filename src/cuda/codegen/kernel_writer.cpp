@@ -123,6 +123,13 @@ void KernelWriter::pointer(std::string_view name, const Coordinates& coordinates
                        str("    return {} + ({});\n", base, arguments_.index(location.position)));
 }
 
+void KernelWriter::scratch(std::string_view name, DType dtype, const Dim& byte_offset) {
+  const std::string base = arguments_.pointer(context_.group.scratch.value());
+  functions_ += method(str("{}* {}()", device_type(dtype), name),
+                       str("    return reinterpret_cast<{}*>({} + {});\n", device_type(dtype), base,
+                           arguments_.size(byte_offset)));
+}
+
 void KernelWriter::tensor_map(std::string_view name, TensorMap map) {
   map_members_ += str("  TensorMap {};\n", name);
   maps_.push_back(std::move(map));

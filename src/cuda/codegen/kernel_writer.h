@@ -75,6 +75,8 @@ class KernelWriter {
               const Index& index);
   /// `T* name(coordinates)`.
   void pointer(std::string_view name, const Coordinates& coordinates, const Location& location);
+  /// `T* name()`, which points into the group's scratch buffer.
+  void scratch(std::string_view name, DType dtype, const Dim& byte_offset);
   /// A member `TensorMap name`.
   void tensor_map(std::string_view name, TensorMap map);
 
