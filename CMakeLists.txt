@@ -6,7 +6,8 @@ option(KILN_ONEDNN "Use oneDNN and OpenMP in the CPU device" ON)
 
 include(cmake/Conventions.cmake)
 
-foreach(folder base ir eval network passes format builder plan runtime cpu cuda analysis api)
+foreach(folder base ir eval network passes format builder plan runtime cpu cuda analysis boundary
+               api/binary plugins session api)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(cli)

@@ -20,7 +20,12 @@ MAY_INCLUDE = {
     "src/cpu": ["src/runtime"],
     "src/cuda": ["src/runtime"],
     "src/analysis": ["src/builder", "src/plan"],
-    "src/api": ["include", "src/analysis", "src/cpu", "src/cuda"],
+    "src/boundary": ["include", "src/format"],
+    "src/api/binary": ["src/boundary"],
+    "src/plugins": ["src/api/binary", "src/network", "src/cuda"],
+    "src/session": ["src/plugins", "src/analysis", "src/cpu"],
+    "src/api/kiln": ["src/session"],
+    "src/api/tensorrt": ["src/session"],
     "cli": ["include"],
     "python": ["include"],
 }
@@ -34,8 +39,9 @@ def reachable(folder: str) -> set[str]:
 
 
 def folder_of(file: Path, root: Path) -> str:
-    parts = file.relative_to(root).parts
-    return "/".join(parts[:2]) if parts[0] == "src" else parts[0]
+    """The innermost folder that has a row, or else the file's own."""
+    folders = [folder.as_posix() for folder in file.relative_to(root).parents]
+    return next((folder for folder in folders if folder in MAY_INCLUDE), folders[0])
 
 
 def resolve(name: str, includer: Path, root: Path) -> Path | None:

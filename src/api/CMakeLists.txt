@@ -1,14 +1,14 @@
 find_package(nlohmann_json REQUIRED)
 
-kiln_library(api LINKS kiln_analysis kiln_builder kiln_runtime kiln_cpu kiln_cuda Threads::Threads)
-target_include_directories(kiln_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
+kiln_library(api FOLDERS kiln tensorrt tensorrt/layers LINKS kiln_session)
 target_link_libraries(kiln_api PRIVATE nlohmann_json::nlohmann_json)
-set_source_files_properties(session/version.cpp PROPERTIES
+set_source_files_properties(kiln/version.cpp PROPERTIES
                             COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 
-# The library that programs link.
+# The library that programs link. It takes all of each part that defines exported functions.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-add_library(tensorkiln SHARED $<TARGET_OBJECTS:kiln_api>)
+add_library(tensorkiln SHARED $<TARGET_OBJECTS:kiln_api> $<TARGET_OBJECTS:kiln_plugins>
+                              $<TARGET_OBJECTS:kiln_boundary>)
 add_library(Tensorkiln::tensorkiln ALIAS tensorkiln)
 target_include_directories(tensorkiln INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tensorkiln PRIVATE kiln_api)

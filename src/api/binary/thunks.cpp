@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "api/tensorrt/adapter.h"
+#include "boundary/reporter.h"
 
 namespace tk::api {
 namespace {

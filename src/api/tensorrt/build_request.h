@@ -1,7 +1,7 @@
 #pragma once
 
-#include "api/tensorrt/adapter.h"
 #include "api/tensorrt/build_timing.h"
+#include "boundary/reporter.h"
 #include "builder/builder.h"
 #include "kiln/trt/builder_config.h"
 

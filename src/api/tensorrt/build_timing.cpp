@@ -1,10 +1,10 @@
 #include "api/tensorrt/build_timing.h"
 
-#include "api/device_choice.h"
 #include "base/error.h"
 #include "cuda/driver/gpu.h"
 #include "runtime/context.h"
 #include "runtime/runtime_cache.h"
+#include "session/device_choice.h"
 
 namespace tk::api {
 namespace {

@@ -1,7 +1,5 @@
 #include "api/tensorrt/builder.h"
 
-#include "api/plugins/loggers.h"
-#include "api/plugins/registry.h"
 #include "api/tensorrt/build_request.h"
 #include "api/tensorrt/builder_config.h"
 #include "api/tensorrt/calibration.h"
@@ -11,6 +9,8 @@
 #include "api/tensorrt/optimization_profile.h"
 #include "api/tensorrt/serialization.h"
 #include "network/lower.h"
+#include "plugins/loggers.h"
+#include "plugins/registry.h"
 
 namespace tk::api {
 namespace {

@@ -3,9 +3,9 @@
 #include <array>
 #include <map>
 
-#include "api/tensorrt/adapter.h"
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/optimization_profile.h"
+#include "boundary/arguments.h"
+#include "boundary/reporter.h"
 #include "kiln/trt/builder_config.h"
 
 namespace tk {

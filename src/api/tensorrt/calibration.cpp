@@ -5,9 +5,9 @@
 
 #include "analysis/quantize.h"
 #include "analysis/tensor_scales.h"
-#include "api/session/sample_runs.h"
 #include "base/error.h"
 #include "builder/profiles.h"
+#include "session/sample_runs.h"
 
 namespace tk::api {
 namespace {

@@ -1,13 +1,13 @@
 #include "api/tensorrt/engine.h"
 
-#include "api/engine_summary.h"
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/execution_context.h"
 #include "api/tensorrt/inspector.h"
 #include "api/tensorrt/runtime_config.h"
 #include "api/tensorrt/serialization.h"
+#include "boundary/arguments.h"
 #include "runtime/debug_tensors.h"
 #include "runtime/engine_weights.h"
+#include "session/engine_summary.h"
 
 namespace tk::api {
 namespace {

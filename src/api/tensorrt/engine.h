@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/tensorrt/adapter.h"
+#include "boundary/reporter.h"
 #include "kiln/trt/engine.h"
 #include "runtime/engine.h"
 

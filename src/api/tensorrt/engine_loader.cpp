@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <thread>
 
-#include "api/device_choice.h"
 #include "api/tensorrt/engine.h"
 #include "cuda/driver/gpu.h"
+#include "session/device_choice.h"
 
 namespace tk::api {
 

@@ -2,10 +2,10 @@
 
 #include <atomic>
 
-#include "api/plugins/loading.h"
-#include "api/tensorrt/adapter.h"
+#include "boundary/reporter.h"
 #include "kiln/trt/allocators.h"
 #include "kiln/trt/engine.h"
+#include "plugins/loading.h"
 #include "runtime/device.h"
 
 namespace tk::api {

@@ -2,9 +2,9 @@
 
 #include <string_view>
 
-#include "api/device_choice.h"
-#include "api/tensorrt/adapter.h"
+#include "boundary/reporter.h"
 #include "kiln/trt/runtime.h"
+#include "session/device_choice.h"
 
 namespace tk::api {
 

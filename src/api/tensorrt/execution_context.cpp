@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "api/device_choice.h"
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/engine.h"
 #include "api/tensorrt/engine_loader.h"
 #include "api/tensorrt/inspector.h"
 #include "api/tensorrt/runtime_config.h"
+#include "boundary/arguments.h"
 #include "cuda/driver/nvtx.h"
 #include "runtime/debug_tensors.h"
+#include "session/device_choice.h"
 
 namespace tk::api {
 namespace {

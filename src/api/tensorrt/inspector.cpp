@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/engine_summary.h"
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/execution_context.h"
+#include "boundary/arguments.h"
 #include "runtime/schedule.h"
+#include "session/engine_summary.h"
 
 namespace tk::api {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/engine_summary.h"
 #include "api/tensorrt/layers/layer.h"
 #include "network/lower.h"
 #include "network/schedule.h"
+#include "session/engine_summary.h"
 
 namespace tk::api {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <set>
 
-#include "api/plugins/layers.h"
-#include "api/tensorrt/adapter.h"
+#include "api/tensorrt/layers/plugin.h"
+#include "boundary/reporter.h"
 #include "ir/graph.h"
 #include "kiln/trt/network.h"
 #include "network/layers/inference.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "api/tensorrt/arguments.h"
+#include "boundary/arguments.h"
 
 namespace tk::api {
 namespace {

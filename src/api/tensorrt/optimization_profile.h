@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "api/tensorrt/adapter.h"
+#include "boundary/reporter.h"
 #include "format/profile.h"
 #include "kiln/trt/optimization_profile.h"
 

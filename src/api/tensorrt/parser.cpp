@@ -3,14 +3,14 @@
 
 #include <deque>
 
-#include "api/model_source.h"
-#include "api/plugins/registry.h"
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/build_request.h"
 #include "api/tensorrt/network.h"
 #include "api/tensorrt/parser_error.h"
+#include "boundary/arguments.h"
 #include "kiln/trt/builder.h"
 #include "network/lower.h"
+#include "plugins/registry.h"
+#include "session/model_source.h"
 
 namespace tk::api {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "NvOnnxParser.h"
-#include "api/tensorrt/adapter.h"
+#include "boundary/reporter.h"
 
 namespace tk::api {
 

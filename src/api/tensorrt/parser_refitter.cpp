@@ -2,10 +2,10 @@
 
 #include <deque>
 
-#include "api/model_source.h"
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/parser_error.h"
 #include "api/tensorrt/refitter.h"
+#include "boundary/arguments.h"
+#include "session/model_source.h"
 
 namespace tk::api {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "api/new_weights.h"
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/engine.h"
+#include "boundary/arguments.h"
 #include "runtime/engine_weights.h"
+#include "session/new_weights.h"
 
 namespace tk::api {
 namespace {

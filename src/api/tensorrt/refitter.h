@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/tensorrt/adapter.h"
+#include "boundary/reporter.h"
 #include "kiln/trt/refitter.h"
 
 namespace tk {

@@ -2,13 +2,13 @@
 
 #include <dlfcn.h>
 
-#include "api/plugins/loggers.h"
-#include "api/plugins/registry.h"
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/engine_loader.h"
 #include "api/tensorrt/engine_validity.h"
 #include "api/tensorrt/serialization.h"
+#include "boundary/arguments.h"
 #include "format/engine_header.h"
+#include "plugins/loggers.h"
+#include "plugins/registry.h"
 
 namespace tk::api {
 namespace {

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <mutex>
 
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/serialization.h"
+#include "boundary/arguments.h"
 #include "runtime/runtime_cache.h"
 
 namespace tk::api {

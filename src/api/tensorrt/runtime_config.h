@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/tensorrt/adapter.h"
+#include "boundary/reporter.h"
 #include "kiln/trt/runtime_config.h"
 #include "runtime/context.h"
 

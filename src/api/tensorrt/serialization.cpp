@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "api/tensorrt/arguments.h"
+#include "boundary/arguments.h"
 #include "format/engine_header.h"
 
 namespace tk::api {

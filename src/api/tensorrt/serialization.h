@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "api/tensorrt/adapter.h"
 #include "base/bytes.h"
+#include "boundary/reporter.h"
 #include "kiln/trt/serialization.h"
 
 namespace tk::api {

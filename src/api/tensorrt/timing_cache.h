@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/tensorrt/adapter.h"
+#include "boundary/reporter.h"
 #include "kiln/trt/timing_cache.h"
 #include "runtime/runtime_cache.h"
 

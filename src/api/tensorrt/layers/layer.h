@@ -5,8 +5,8 @@
 
 #include <span>
 
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/network.h"
+#include "boundary/arguments.h"
 #include "network/layers/domain.h"
 
 namespace tk::api {

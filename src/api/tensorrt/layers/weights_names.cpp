@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "api/tensorrt/arguments.h"
 #include "api/tensorrt/network.h"
+#include "boundary/arguments.h"
 
 namespace tk::api {
 namespace {

@@ -1,0 +1,1 @@
+kiln_library(binary LINKS kiln_boundary)

@@ -1,0 +1,48 @@
+#include "kiln/enqueue.h"
+
+#include "boundary/failure.h"
+#include "session/session.h"
+
+namespace kiln {
+namespace {
+
+template <class Work>
+auto with_inputs(const Session& session, const std::vector<InputView>& inputs,
+                 std::optional<void*> stream, const Work& work) {
+  return tk::api::capture([&] {
+    SessionState& state = SessionState::of(session);
+    const std::lock_guard lock(state.turn);
+    state.runner.set_inputs(inputs, stream);
+    return work(state.runner);
+  });
+}
+
+}  // namespace
+
+std::optional<int> gpu_of(const Session& session) { return SessionState::of(session).runner.gpu(); }
+
+Status enqueue(const Session& session, const std::vector<InputView>& inputs,
+               const OutputMemory& outputs, void* stream) {
+  return with_inputs(session, inputs, stream, [&](tk::api::HostRunner& runner) {
+    runner.enqueue_into(outputs);
+    return std::monostate();
+  });
+}
+
+Result<Tensors> run(const Session& session, const std::vector<InputView>& inputs,
+                    std::optional<void*> stream) {
+  return with_inputs(session, inputs, stream, [](tk::api::HostRunner& runner) {
+    runner.enqueue();
+    return runner.read_outputs();
+  });
+}
+
+Status tune(const Session& session, const std::vector<InputView>& inputs,
+            std::optional<void*> stream) {
+  return with_inputs(session, inputs, stream, [](tk::api::HostRunner& runner) {
+    runner.tune();
+    return std::monostate();
+  });
+}
+
+}  // namespace kiln

@@ -1,0 +1,85 @@
+#include "session/session.h"
+
+#include "boundary/failure.h"
+
+namespace tk::api {
+namespace {
+
+kiln::Tensors zeroed_inputs(const kiln::SessionState& state,
+                            const std::vector<kiln::NamedShape>& shapes) {
+  kiln::Tensors zeros;
+  for (const auto& [name, shape] : shapes) {
+    const kiln::DataType type = state.inputs[input_named(*state.loaded.engine, name)].type;
+    zeros.push_back({name, *kiln::Tensor::zeros(type, shape)});
+  }
+  for (const kiln::TensorInfo& input : state.inputs) {
+    if (kiln::find(zeros, input.name)) continue;
+    if (std::count(input.shape.begin(), input.shape.end(), -1) > 0) {
+      fail(Fault::invalid_argument, "input '{}' has the dynamic shape {}, so it needs one given",
+           input.name, input.dimensions);
+    }
+    zeros.push_back({input.name, *kiln::Tensor::zeros(input.type, input.shape)});
+  }
+  return zeros;
+}
+
+kiln::Result<kiln::Tensors> run_in_turn(kiln::SessionState& state, const kiln::Tensors& inputs) {
+  return capture([&] {
+    const std::lock_guard lock(state.turn);
+    return state.run(inputs);
+  });
+}
+
+}  // namespace
+}  // namespace tk::api
+
+namespace kiln {
+
+using namespace tk::api;
+
+Result<Session> Session::open(const Model& model, const Options& options) {
+  return capture([&] { return Session(std::make_shared<SessionState>(model, options)); });
+}
+
+const std::vector<TensorInfo>& Session::inputs() const { return state_->inputs; }
+const std::vector<TensorInfo>& Session::outputs() const { return state_->outputs; }
+const std::string& Session::device_name() const { return state_->device_name; }
+bool Session::on_gpu() const { return !state_->loaded.engine->device().is_host(); }
+
+Result<Tensors> Session::run(const Tensors& inputs) const { return run_in_turn(*state_, inputs); }
+
+std::future<Result<Tensors>> Session::run_async(Tensors inputs) const {
+  const auto promise = std::make_shared<std::promise<Result<Tensors>>>();
+  std::future<Result<Tensors>> future = promise->get_future();
+  try {
+    state_->queue.push([state = state_.get(), promise, inputs = std::move(inputs)] {
+      promise->set_value(run_in_turn(*state, inputs));
+    });
+  } catch (...) {
+    promise->set_value(current_error());
+  }
+  return future;
+}
+
+Status Session::tune(const Tensors& inputs) const {
+  return capture([&] {
+    const std::lock_guard lock(state_->turn);
+    state_->runner.set_inputs(inputs);
+    state_->runner.tune();
+    return std::monostate();
+  });
+}
+
+Result<Tensors> run_onnx(const Model& model, const Tensors& inputs, const Options& options) {
+  return capture([&] { return SessionState(model, options).run(inputs); });
+}
+
+Result<Tensors> run_onnx_zeroed(const Model& model, const std::vector<NamedShape>& shapes,
+                                const Options& options) {
+  return capture([&] {
+    SessionState state(model, options);
+    return state.run(zeroed_inputs(state, shapes));
+  });
+}
+
+}  // namespace kiln

@@ -1,0 +1,1 @@
+kiln_library(plugins LINKS kiln_binary kiln_network kiln_cuda)

@@ -1,0 +1,1 @@
+kiln_library(session LINKS kiln_plugins kiln_analysis kiln_cpu Threads::Threads)

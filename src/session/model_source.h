@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+
+#include "network/network.h"
+#include "plugins/resolve.h"
+
+namespace tk::api {
+
+/// The bytes of an ONNX model or of an engine, and where they are from.
+class ModelSource {
+ public:
+  /// Maps the file.
+  explicit ModelSource(std::string path);
+  /// Borrows the bytes. The path only locates external data, and may be empty.
+  ModelSource(const void* data, size_t size, std::string path);
+
+  const std::string& path() const { return path_; }
+  const Bytes& bytes() const { return bytes_; }
+  /// Copies borrowed bytes, for what must outlive the caller's.
+  ModelSource& own();
+
+  /// Whether it starts as one of our engines or of NVIDIA's, sound or not.
+  bool is_engine() const;
+  /// Adds the ONNX model to `network`, whose weights point into any borrowed bytes.
+  void read_into(Network& network, const PluginLookup& plugins = {}) const;
+
+ private:
+  void read_nodes_into(Network& network) const;
+
+  std::string path_;
+  Bytes bytes_;
+  bool borrowed_ = false;
+  bool is_file_ = false;
+};
+
+}  // namespace tk::api
