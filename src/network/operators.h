@@ -43,6 +43,7 @@ OperatorGroup matrix_operators();
 OperatorGroup convolution_operators();
 OperatorGroup normalization_operators();
 OperatorGroup attention_operators();
+OperatorGroup linear_attention_operators();
 OperatorGroup resize_operators();
 OperatorGroup sampling_operators();
 OperatorGroup quantization_operators();

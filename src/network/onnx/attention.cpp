@@ -152,45 +152,12 @@ Value lower_tensor_scatter(const Call& c) {
   return overwrite(cache, c[1], offsets, axis);
 }
 
-Values lower_linear_attention(const Call& c) {
-  const int64_t heads = c.count("kv_num_heads");
-  const int64_t group = c.count("q_num_heads") / heads;
-  const std::string rule = c.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  // As [T, B, heads, rows, D].
-  const auto by_step = [&](size_t input, const Dim& count, int64_t rows) {
-    const Value x = widened(c.of_rank(input, 3));
-    return move_axis(split_axis(x, 2, {count, rows, x.dim(2) / (count * rows)}), 1, 0);
-  };
-  Value q = by_step(0, heads, group);
-  const Value k = by_step(1, heads, 1);
-  const Value v = by_step(2, heads, 1);
-  const Value decay = rule.starts_with("gated") ? unary(Op::exp, by_step(4, heads, 1)) : Value();
-  const Value beta = rule.ends_with("delta") ? by_step(5, c[5].dim(-1), 1) : Value();
-  const double scale = attention_scale(c, q);
-  const Shape shape = {k.dim(1), heads, k.dim(4), v.dim(4)};
-  const Value start = c.has(3) ? reshape(cast(c[3], q.dtype()), shape)  //
-                               : full(c.graph(), q.dtype(), shape, 0);
-
-  const Values results = repeat(c.region(), q.dim(0), {start}, [&](const Trip& trip) -> Values {
-    Value state = trip.carried[0];
-    const Value key = trip.row(k);
-    Value value = trip.row(v);
-    if (decay) state = state * transposed(trip.row(decay));
-    if (beta) value = (value - matmul(key, state)) * trip.row(beta);
-    state = state + transposed(key) * value;
-    return {state, matmul(trip.row(q), state)};
-  });
-  const Value y = merge_axes(move_axis(results[1] * scale, 0, 1), 2, 5);
-  return {cast(y, c[0].dtype()), cast(results[0], c[c.has(3) ? 3 : 0].dtype())};
-}
-
 }  // namespace
 
 OperatorGroup attention_operators() {
   std::vector<Operator> rows = {
       {"Attention", lower_attention,
        "The softmax is computed in float32, or in float64 for float64 inputs."},
-      {"LinearAttention", lower_linear_attention, "Runs one token at a time."},
       {"RotaryEmbedding", lower_rotary_embedding},
       {"TensorScatter", lower_tensor_scatter},
   };

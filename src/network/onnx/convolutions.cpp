@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "network/onnx/activations.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -98,17 +97,6 @@ Value lower_conv_transpose(const Call& c) {
     window.after[i] = window.after[i] - extra[i];
   }
   return add_channel_bias(conv_transpose(x, c[1], window, c.count("group", 1)), c.optional(2));
-}
-
-Values lower_causal_conv(const Call& c) {
-  const Value x = c.of_rank(0, 3);
-  const Dim history = c.of_rank(1, 3).dim(2) - 1;
-  const Value all = c.has(3) ? concat({c[3], x}, 2) : pad_axis(x, 2, history, 0);
-  const Value y = conv(widened(all), widened(c[1]), {{1}, {1}, {0}, {0}}, c[1].dim(0).value());
-  const Value biased = add_channel_bias(y, c.has(2) ? widened(c[2]) : Value());
-  const bool is_linear = c.choice("activation", {"none", "silu", "swish"}) == "none";
-  return {cast(is_linear ? biased : swish(biased), x.dtype()),
-          slice_axis(all, 2, x.dim(2), history)};
 }
 
 struct Pooling {
@@ -247,7 +235,6 @@ Value lower_global_pool(const Call& c) {
 OperatorGroup convolution_operators() {
   std::vector<Operator> rows = {
       {"AveragePool", lower_average_pool},
-      {"CausalConvWithState", lower_causal_conv},
       {"Col2Im", lower_col2im},
       {"Conv",
        [](const Call& c) { return add_channel_bias(convolve(c, c[0], c[1]), c.optional(2)); }},

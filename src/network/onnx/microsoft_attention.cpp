@@ -17,28 +17,42 @@ void refuse_flags(const Call& c, std::initializer_list<const char*> names) {
   }
 }
 
-/// From a mask of lengths [B], of ends and starts [2 * B], or of ones [B, T] or [B, S, T].
+/// From a mask of ones [B, T] or [B, S, T], or from a vector that starts with the lengths. One of
+/// [2 * B] goes on with the starts, and one of [3 * B + 2] with offsets that the lengths imply.
 Value visible_keys(Value mask, Value k) {
   mask = cast(mask, DType::i64);
   if (mask.rank() == 3) return unsqueeze(0 < mask, 1);
   if (mask.rank() == 2) return split_axis(0 < mask, 1, {1, 1, mask.dim(1)});
   if (mask.rank() != 1) fail(Fault::unsupported, "a mask of rank {} is not supported", mask.rank());
   const Dim& batch = k.dim(0);
+  const Dim& length = mask.dim(0);
+  const Dim has_starts = equal(length, 2 * batch);
+  k.graph().require(max(max(equal(length, batch), has_starts), equal(length, 3 * batch + 2)),
+                    "a mask of {} values does not fit a batch of {}", {length, batch});
   const Value key = arange(k.graph(), k.dim(2), 3, 4);
-  const auto part = [&](int which) {
-    return placed(slice_axis(mask, 0, which * batch, batch), 0, 4);
-  };
-  if (mask.dim(0) == 2 * batch) return (key < part(0)) & (part(1) <= key);
-  return key < placed(reshape(mask, {batch}), 0, 4);
+  const Value is_before_end = key < placed(slice_axis(mask, 0, 0, batch), 0, 4);
+  if (length == batch) return is_before_end;
+  const Value starts = gather(mask, positions(k, 0) + batch, 0) * has_starts;
+  return is_before_end & (starts <= key);
 }
 
-Value masked_attention(const Call& c, const Values& qkv, Value mask, Value extra_bias) {
+/// `past` is how many of the keys come before the first query.
+Value masked_attention(const Call& c, const Values& qkv, const Dim& past, Value mask,
+                       Value extra_bias) {
   Value q = qkv[0];
   ScoreBias bias{q.dtype()};
   if (mask) bias.hide_all_but(visible_keys(mask, qkv[1]), c.real("mask_filter_value", -10000));
   if (extra_bias) bias.add(extra_bias);
+  const bool is_causal = c.flag("unidirectional");
+  const bool ends_align = q.dim(2) == 1 || past + q.dim(2) == qkv[1].dim(2);
+  if (is_causal && !ends_align) {
+    // As in ONNX Runtime, the last query sees all keys, however many there are.
+    const Value query = positions(q, 2);
+    const Value is_last = equals(query, scalar_like(query, q.dim(2) - 1));
+    bias.hide_all_but(is_last | (arange(c.graph(), qkv[1].dim(2), 3, 4) <= query + past));
+  }
   const double scale = attention_scale(c, q);
-  return merge_heads(attention(q, qkv[1], qkv[2], {bias.value, scale, c.flag("unidirectional")}));
+  return merge_heads(attention(q, qkv[1], qkv[2], {bias.value, scale, is_causal && ends_align}));
 }
 
 /// Attention over the three projections side by side, with keys and values stacked in `past`.
@@ -54,7 +68,7 @@ Values projected_attention(const Call& c, Value projected, Value mask, Value pas
     if (past && i > 0) qkv[i] = concat({pick(past, 0, i - 1), qkv[i]}, 2);
     start = start + widths[i];
   }
-  const Value y = masked_attention(c, qkv, mask, bias);
+  const Value y = masked_attention(c, qkv, past ? past.dim(3) : 0, mask, bias);
   return {y, c.wants(1) ? stack({qkv[1], qkv[2]}, 0) : Value()};
 }
 
@@ -88,7 +102,8 @@ Values lower_multi_head_attention(const Call& c) {
     qkv[i] = split_heads(qkv[i], c.count("num_heads"));
     if (i > 0 && c.has(5 + i)) qkv[i] = concat({c[5 + i], qkv[i]}, 2);
   }
-  return {masked_attention(c, qkv, c.optional(4), c.optional(5)), qkv[1], qkv[2]};
+  const Dim past = c.has(6) ? c[6].dim(2) : 0;
+  return {masked_attention(c, qkv, past, c.optional(4), c.optional(5)), qkv[1], qkv[2]};
 }
 
 Value rotate_at(Value x, Value places, Value cos, Value sin, bool is_interleaved) {
@@ -107,19 +122,32 @@ Values split_query_key_value(const Call& c) {
           slice_axis(all, 1, heads + groups, groups)};
 }
 
+/// Of a first prompt only the first position counts, and the others follow it.
+Value listed_positions(const Call& c, const Dim& tokens) {
+  const Value listed = c.of_rank(9, 2);
+  const Value is_first_prompt = equals(c.scalar(6), scalar_like(c[6], tokens));
+  const Value first = slice(listed, {0, 0}, {1, 1}, {1, 1});
+  return select(is_first_prompt, first + arange(c.graph(), tokens, 1, 2), listed);
+}
+
 Values lower_group_query_attention(const Call& c) {
   refuse_inputs(c, 12, 14, "a quantized cache");
-  refuse_inputs(c, 14, 16, "normalizing queries and keys");
   refuse_inputs(c, 16, 17, "a packed batch");
   refuse_flags(c, {"sliding_window_cache", "qk_output"});
   Values qkv = split_query_key_value(c);
+  for (int i = 0; i < 2 && (c.has(14) || c.has(15)); ++i) {
+    const double epsilon =
+        c.real(i == 0 ? "q_norm_epsilon" : "k_norm_epsilon", c.real("qk_norm_epsilon", 1e-6));
+    qkv[i] = normalize(qkv[i], epsilon, false) * c[14 + i];
+  }
   Value q = qkv[0];
   // Each sequence has a length of its own. A first prompt is padded at its end.
   const Value lengths = reshape(cast(c[5], DType::i64), {q.dim(0), 1, 1, 1}) + 1;
   const Value past = maximum(lengths - q.dim(2), scalar_like(lengths, 0));
   const Value query = past + positions(q, 2);
   if (c.flag("do_rotary")) {
-    const Value places = c.has(9) ? c[9] : reshape(query, {q.dim(0), q.dim(2)});
+    const Value places =
+        c.has(9) ? listed_positions(c, q.dim(2)) : reshape(query, {q.dim(0), q.dim(2)});
     q = rotate_at(q, places, c[7], c[8], c.flag("rotary_interleaved"));
     qkv[1] = rotate_at(qkv[1], places, c[7], c[8], c.flag("rotary_interleaved"));
   }
@@ -171,8 +199,7 @@ OperatorGroup microsoft_attention_operators() {
   std::vector<Operator> rows = {
       {"Attention", lower_attention, kNoRotary},
       {"GroupQueryAttention", lower_group_query_attention,
-       "A quantized or sliding cache, query and key norms, packed batches and `qk_output` are "
-       "refused."},
+       "A quantized or sliding cache, packed batches and `qk_output` are refused."},
       {"MultiHeadAttention", lower_multi_head_attention,
        "A shared cache buffer, beam indirection and the output `qk` are refused."},
       {"QAttention", lower_quantized_attention, kNoRotary},
