@@ -45,6 +45,7 @@ class Call {
   size_t output_count() const { return node_.outputs.size(); }
   bool wants(size_t output) const;
 
+  const NetworkAttributes& attributes() const { return attributes_; }
   bool has_attribute(std::string_view name) const { return attributes_.contains(name); }
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
   /// An integer that must be at least 1.

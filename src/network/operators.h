@@ -31,6 +31,11 @@ const Operator* find_operator(const NetworkNode& node);
 /// Why `find_operator` has none.
 std::string explain_unsupported(const NetworkNode& node);
 
+/// Lowers the node of `c` as the standard operator `op_type` of the newest opset, with these inputs
+/// and attributes. Its outputs are wanted where the node's own are.
+Values lower_as(const Call& c, std::string_view op_type, const Values& inputs,
+                const NetworkAttributes& attributes = {});
+
 OperatorGroup elementwise_operators();
 OperatorGroup activation_operators();
 OperatorGroup generator_operators();
@@ -47,14 +52,28 @@ OperatorGroup linear_attention_operators();
 OperatorGroup resize_operators();
 OperatorGroup sampling_operators();
 OperatorGroup quantization_operators();
+OperatorGroup packing_operators();
+OperatorGroup expert_operators();
 OperatorGroup recurrent_operators();
 OperatorGroup control_flow_operators();
 OperatorGroup sequence_operators();
 OperatorGroup signal_operators();
 OperatorGroup random_operators();
+OperatorGroup experimental_operators();
 OperatorGroup microsoft_attention_operators();
+OperatorGroup microsoft_cache_operators();
+OperatorGroup microsoft_packed_operators();
+OperatorGroup microsoft_position_operators();
+OperatorGroup microsoft_expert_operators();
 OperatorGroup microsoft_fused_operators();
+OperatorGroup microsoft_image_operators();
 OperatorGroup microsoft_quantization_operators();
+OperatorGroup microsoft_qlinear_operators();
+OperatorGroup microsoft_tensor_operators();
+OperatorGroup trt_quantization_operators();
+OperatorGroup trt_attention_operators();
 OperatorGroup detection_operators();
+OperatorGroup region_operators();
+OperatorGroup plugin_operators();
 
 }  // namespace tk
