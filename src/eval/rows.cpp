@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <optional>
 
 #include "eval/arithmetic.h"
 #include "eval/primitives.h"
@@ -50,16 +51,27 @@ Kernel for_each_row(const Problem& problem, Function function) {
           .run = each_task(task)};
 }
 
+constexpr uint64_t kTop = uint64_t{1} << 63;
+
 /// An unsigned number in the order of `value`, with both zeros equal and NaN the greatest.
 template <class T>
 uint64_t rank_of(T value) {
-  constexpr uint64_t kTop = uint64_t{1} << 63;
   if constexpr (std::is_floating_point_v<T>) {
     if (is_nan(value)) return ~uint64_t{0};
     const auto bits = std::bit_cast<uint64_t>(value == 0 ? 0.0 : value);
     return (bits & kTop) != 0 ? ~bits : bits | kTop;
   } else {
     return static_cast<uint64_t>(value) ^ (std::is_signed_v<T> ? kTop : 0);
+  }
+}
+
+/// The converse.
+template <class T>
+T ranked(uint64_t rank) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::bit_cast<T>((rank & kTop) != 0 ? rank ^ kTop : ~rank);
+  } else {
+    return static_cast<T>(rank ^ (std::is_signed_v<T> ? kTop : 0));
   }
 }
 
@@ -95,25 +107,36 @@ struct Entry {
   auto operator<=>(const Entry&) const = default;
 };
 
-void write_first_positions(std::span<Entry> entries, int64_t count, std::byte* result) {
-  const auto end = entries.begin() + count;
-  std::nth_element(entries.begin(), end, entries.end());
-  std::sort(entries.begin(), end);
-  for (int64_t i = 0; i < count; ++i) store_one(DType::i64, result, i, entries[i].position);
-}
-
+/// Gathers entries in twice the room that the first `count` need. When that is full the worse half
+/// goes, and the last that stays turns away most of the rest of the row by one comparison.
 template <class T>
 Kernel sort_kernel(const Problem& problem) {
   const bool descending = problem.attributes.flag("descending");
   const int64_t count = problem.result.shape.back();
+  const int64_t room = std::min(problem.inputs[0].shape.back(), 2 * count + 64);
   Kernel kernel = for_each_row<T>(problem, [=](const Row<T>& row) {
-    const std::span entries(reinterpret_cast<Entry*>(row.call.scratch), row.length);
+    auto* const entries = reinterpret_cast<Entry*>(row.call.scratch);
+    int64_t held = 0;
+    std::optional<T> bar;
+    const auto keep_first = [&] {
+      std::nth_element(entries, entries + count - 1, entries + held);
+      held = count;
+    };
     row.read([&](T value, int64_t position) {
-      entries[position] = {descending ? ~rank_of(value) : rank_of(value), position};
+      if (bar && (descending ? value <= *bar : value >= *bar)) return;
+      if (held == room) {
+        keep_first();
+        const uint64_t rank = entries[count - 1].rank;
+        bar = ranked<T>(descending ? ~rank : rank);
+      }
+      entries[held++] = {descending ? ~rank_of(value) : rank_of(value), position};
     });
-    write_first_positions(entries, count, row.call.result + row.index * count * sizeof(int64_t));
+    keep_first();
+    std::sort(entries, entries + count);
+    for (int64_t i = 0; i < count; ++i)
+      store_one(DType::i64, row.call.result, row.index * count + i, entries[i].position);
   });
-  kernel.scratch_size = 2 * byte_size(DType::i64, problem.inputs[0].shape.back());
+  kernel.scratch_size = 2 * byte_size(DType::i64, room);
   return kernel;
 }
 
