@@ -50,6 +50,7 @@ class Fuser {
     int inlined = 0;        ///< The nodes that a reader would compute.
     int growth = 1;         ///< By how much following an index through them may lengthen it.
     bool costly = false;    ///< Whether arithmetic is among them.
+    Value unshaped;  ///< What it was before a reshape, if its elements have kept their places.
   };
 
   Facts& facts(Value value) { return facts_[value.id()]; }
@@ -70,9 +71,23 @@ class Fuser {
     }
   }
 
-  AxisOrder natural_order(const Node& node) const {
+  Value unshaped(const Node& node) {
+    const bool keeps_places = is_elementwise(node.op) || node.op == Op::normalize ||
+                              node.op == Op::softmax || node.op == Op::scan;
+    for (const Value input : node.inputs) {
+      const Value earlier = facts(input).unshaped;
+      if (node.op == Op::reshape) return earlier ? earlier : input;
+      if (keeps_places && earlier && input.shape() == node.result().shape()) return earlier;
+    }
+    return {};
+  }
+
+  AxisOrder natural_order(const Node& node) {
     const Value value = node.result();
     const auto order_of = [&](Value input) { return result_.orders[input.id()]; };
+    // The rows of a group norm have no order that says channels-last, but the image had one.
+    const Value earlier = facts(value).unshaped;
+    if (node.op == Op::reshape && earlier.shape() == value.shape()) return order_of(earlier);
     if (node.op == Op::conv || node.op == Op::conv_transpose) return channels_last(value.rank());
     if (is_view(node.op)) return indexer_.order_after(node, order_of(node.inputs[0]));
     if (is_elementwise(node.op) || node.op == Op::concat) {
@@ -82,6 +97,8 @@ class Fuser {
         if (full && order_of(input) != row_major(value.rank())) return order_of(input);
       }
     } else if (node.op == Op::pad || node.op == Op::pool || node.op == Op::reduce ||
+               ((node.op == Op::softmax || node.op == Op::scan) &&
+                node.inputs[0].is(Op::transpose)) ||
                (node.op == Op::gather && node.inputs[1].rank() == 1)) {
       return order_of(node.inputs[0]);
     }
@@ -90,8 +107,9 @@ class Fuser {
 
   void place(const Node& node) {
     const Value value = node.result();
-    result_.orders[value.id()] = natural_order(node);
     Facts& own = facts(value);
+    own.unshaped = unshaped(node);
+    result_.orders[value.id()] = natural_order(node);
     for (const Value input : node.inputs) own.ready = std::max(own.ready, facts(input).ready);
     if (node.op == Op::input || node.op == Op::constant) return;
     if (is_heavy(node.op)) {
@@ -119,7 +137,10 @@ class Fuser {
   void start_group(Value root, Turn turn) {
     groups_[turn] = {
         .members = {root}, .heavy = is_heavy(root.op()), .order = result_.orders[root.id()]};
-    facts(root) = {.ready = turn, .member = true, .index = variables(indexer_.shape(root))};
+    facts(root) = {.ready = turn,
+                   .member = true,
+                   .index = variables(indexer_.shape(root)),
+                   .unshaped = facts(root).unshaped};
   }
 
   /// A node joins the last group that it depends on, if it needs only that group's current element.

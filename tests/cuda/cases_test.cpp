@@ -7,6 +7,7 @@
 
 #include "cuda/compile/legalize.h"
 #include "cuda/driver/gpu.h"
+#include "cuda/spread_cases.h"
 #include "cuda/tactics/tactic.h"
 #include "cuda_driver/gpu_fixture.h"
 #include "plan/abbreviate.h"
@@ -397,7 +398,11 @@ TEST(Cases, CompileWithNvrtc) {
 }  // namespace
 
 const std::vector<Case>& cases() {
-  static const std::vector<Case> all = make_cases();
+  static const std::vector<Case> all = [] {
+    std::vector<Case> list = make_cases();
+    std::ranges::copy(spread_cases(), std::back_inserter(list));
+    return list;
+  }();
   return all;
 }
 

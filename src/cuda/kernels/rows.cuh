@@ -8,6 +8,7 @@ namespace kiln {
 
 /// One of `rows()` rows of `vectors()` vectors, shared by `kTeam` threads. Each keeps its `kHeld`
 /// vectors in registers; if that is 0 the row is too long, and is read again on every pass.
+/// If `kAcross`, rows lie side by side in memory, and so neighbouring threads take different ones.
 template <class K>
 class Row {
  public:
@@ -15,7 +16,8 @@ class Row {
   using Lanes = Vec<T, K::kResultWidth>;
 
   KILN_INLINE explicit Row(const K& kernel) : k_(kernel) {
-    const Index row = Index(blockIdx.x) * (K::kThreads / K::kTeam) + threadIdx.x / K::kTeam;
+    const Index row =
+        Index(blockIdx.x) * kRows + (K::kAcross ? threadIdx.x % kRows : threadIdx.x / K::kTeam);
     exists_ = row < k_.rows();
     row_ = least(row, k_.rows() - 1);
     if (!K::kFixedSide) await_inputs();
@@ -37,7 +39,7 @@ class Row {
       KILN_LANES(K::kResultWidth)
         total = combine<Kind>(total, term(x[lane], at * K::kResultWidth + lane));
     });
-    return reduce_one_among<Kind, K::kThreads, K::kTeam>(total);
+    return reduce_among<Kind, K::kThreads, K::kTeam, kStride>(Vec<Total, 1>{total})[0];
   }
 
   /// Hands `map(element)` to the epilogue.
@@ -51,7 +53,12 @@ class Row {
   }
 
  private:
-  KILN_INLINE Index column(Index i) const { return i * K::kTeam + threadIdx.x % K::kTeam; }
+  static constexpr int kRows = K::kThreads / K::kTeam;
+  static constexpr int kStride = K::kAcross && K::kTeam > 1 ? kRows : 1;
+
+  KILN_INLINE Index column(Index i) const {
+    return i * K::kTeam + threadIdx.x / kStride % K::kTeam;
+  }
 
   template <class Visit>
   KILN_INLINE void visit(Visit action) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Im2col windows that do too little arithmetic for a matrix product.
+// Sliding windows that do too little arithmetic for a matrix product.
 
 #include "reduction.cuh"
 
@@ -29,19 +29,37 @@ KILN_INLINE void pool(const K& k) {
   k.finish(i, values, side);
 }
 
-/// A 2-D convolution with one filter for each channel. A thread takes a vector of channels in a run
-/// of `kRun` pixels of a row, so that each pixel that it loads serves several taps.
+/// Adds `Taps` taps of row `r` of the filter, from column `first` on, to the sums of a run. `pixel`
+/// gives the image at an offset from the first window's edge.
+template <int Taps, class K, class Lanes, class Pixel>
+KILN_INLINE void add_taps(const K& k, Lanes (&sums)[K::kRun], int r, int first, Index channel,
+                          Pixel pixel) {
+  constexpr int kReach = (K::kRun - 1) * K::kStrideX + (Taps - 1) * K::kDilationX + 1;
+  Lanes weights[Taps];
+  KILN_LANES(Taps) weights[lane] = k.weight(r * K::kFilterWidth + first + lane, channel);
+  KILN_UNROLL for (int offset = 0; offset < kReach; ++offset) {
+    const Lanes x = pixel(first * K::kDilationX + offset);
+    KILN_UNROLL for (int s = 0; s < Taps; ++s) {
+      const int start = offset - s * K::kDilationX;
+      if (start < 0 || start % K::kStrideX != 0 || start / K::kStrideX >= K::kRun) continue;
+      KILN_LANES(K::kResultWidth) sums[start / K::kStrideX][lane] += x[lane] * weights[s][lane];
+    }
+  }
+}
+
+/// A convolution with one filter for each channel. A thread takes a vector of channels in a run of
+/// `kRun` pixels of a row, so that each pixel that it loads serves several taps. It holds `kTaps`
+/// taps in registers at a time. A filter that `kIsSmall` is unrolled whole.
 template <class K>
 KILN_INLINE void depthwise(const K& k) {
   using Lanes = Vec<Compute<typename K::Element>, K::kResultWidth>;
-  constexpr int kReach = (K::kRun - 1) * K::kStrideX + (K::kFilterWidth - 1) * K::kDilationX + 1;
   Index rest = Index(blockIdx.x) * K::kThreads + threadIdx.x;
   const Index channel = take_digit(rest, k.vectors());
   const Index column = take_digit(rest, ceil_div(k.columns(), K::kRun)) * K::kRun;
   const Index row = take_digit(rest, k.rows());
   const Index image = least(rest, k.images() - 1);
 
-  if constexpr (K::kFixedWeights) {
+  if constexpr (K::kFixedWeights && K::kIsSmall) {
     // Each weight is needed once, so a miss in the L2 cache would be the longest wait of all.
     KILN_UNROLL for (int tap = 0; tap < K::kFilterHeight * K::kFilterWidth; ++tap) {
       if (rest == 0 && row == 0 && column == 0) prefetch_l2(k.weight_address(tap, channel));
@@ -50,26 +68,34 @@ KILN_INLINE void depthwise(const K& k) {
   await_inputs();
   if (rest >= k.images()) return;
   typename K::Side sides[K::kRun];
-  KILN_UNROLL for (int i = 0; i < K::kRun; ++i) sides[i] =
-      k.fetch(image, row, least(column + i, k.columns() - 1), channel);
+  const auto fetch_sides = [&] {
+    KILN_LANES(K::kRun)
+      sides[lane] = k.fetch(image, row, least(column + lane, k.columns() - 1), channel);
+  };
+  const auto pixels_of = [&](int r) {
+    const Index y = row * K::kStrideY + r * K::kDilationY - k.top();
+    return [&, y](int offset) {
+      const Index x = column * K::kStrideX + offset - k.left();
+      return k.x(image, y, x, channel, (y >= 0) & (y < k.height()) & (x >= 0) & (x < k.width()));
+    };
+  };
 
   Lanes sums[K::kRun] = {};
-  KILN_UNROLL for (int r = 0; r < K::kFilterHeight; ++r) {
-    const Index y = row * K::kStrideY + r * K::kDilationY - k.top();
-    Lanes weights[K::kFilterWidth];
-    KILN_UNROLL for (int s = 0; s < K::kFilterWidth; ++s) weights[s] =
-        k.weight(r * K::kFilterWidth + s, channel);
-    KILN_UNROLL for (int offset = 0; offset < kReach; ++offset) {
-      const Index x = column * K::kStrideX + offset - k.left();
-      const Lanes pixel =
-          k.x(image, y, x, channel, (y >= 0) & (y < k.height()) & (x >= 0) & (x < k.width()));
-      KILN_UNROLL for (int s = 0; s < K::kFilterWidth; ++s) {
-        const int start = offset - s * K::kDilationX;
-        if (start < 0 || start % K::kStrideX != 0 || start / K::kStrideX >= K::kRun) continue;
-        KILN_LANES(K::kResultWidth)
-          sums[start / K::kStrideX][lane] += pixel[lane] * weights[s][lane];
-      }
+  if constexpr (K::kIsSmall) {
+    fetch_sides();
+    KILN_UNROLL for (int r = 0; r < K::kFilterHeight; ++r)
+        add_taps<K::kFilterWidth>(k, sums, r, 0, channel, pixels_of(r));
+  } else {
+    constexpr int kLeft = K::kFilterWidth % K::kTaps;
+#pragma unroll 1
+    for (int r = 0; r < K::kFilterHeight; ++r) {
+#pragma unroll 1
+      for (int first = 0; first + kLeft < K::kFilterWidth; first += K::kTaps)
+        add_taps<K::kTaps>(k, sums, r, first, channel, pixels_of(r));
+      if constexpr (kLeft > 0)
+        add_taps<kLeft>(k, sums, r, K::kFilterWidth - kLeft, channel, pixels_of(r));
     }
+    fetch_sides();
   }
   KILN_UNROLL for (int i = 0; i < K::kRun; ++i) {
     if (column + i < k.columns()) k.finish(image, row, column + i, channel, sums[i], sides[i]);

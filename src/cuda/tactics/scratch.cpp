@@ -9,6 +9,19 @@ Need general_need(const Node& node, size_t /*position*/) {
 
 bool takes_epilogue(const Node& node) { return node.op != Op::scatter && node.op != Op::suppress; }
 
-Dim scratch_size(const Plan&, const Group&, const Gpu&, const Indexer&) { return 0; }
+Dim scratch_size(const Plan& plan, const Group& group, const Gpu& gpu, const Indexer& indexer) {
+  const Node& node = group.root().node();
+  switch (node.op) {
+    case Op::reduce:
+    case Op::arg_reduce: return reduce_scratch(node, gpu, indexer);
+    case Op::normalize:
+    case Op::softmax: return row_scratch(plan, group, gpu, indexer);
+    case Op::scan:
+    case Op::compact: return scan_scratch(node, gpu, indexer);
+    case Op::sort: return sort_scratch(node, gpu, indexer);
+    case Op::scatter: return scatter_scratch(node, gpu, indexer);
+    default: return 0;
+  }
+}
 
 }  // namespace tk::cuda

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "cuda/codegen/kernel_writer.h"
 #include "cuda/driver/gpu.h"
@@ -40,50 +41,71 @@ Launch pool(const GroupContext& context) {
   return kernel.launch("window.cuh", "pool", {ceil_div(count, kThreads), kThreads});
 }
 
+/// The height and the width among the spatial axes. A 1-D convolution's height is `flat`.
+template <class T>
+std::array<T, 2> planar(const std::vector<T>& sizes, size_t first, const T& flat) {
+  return {sizes.size() == first + 2 ? sizes[first] : flat, sizes.back()};
+}
+
+/// Whether the whole window is worth unrolling.
+bool is_small(const Node& node) {
+  const auto [height, width] = planar<Dim>(node.inputs[1].shape(), 2, 1);
+  const Window window = Window::of(node.attributes);
+  return height.value() <= 11 && width.value() <= 11 && window.strides.back() <= 4 &&
+         window.dilations.back() <= 4;
+}
+
 Launch depthwise(const GroupContext& context, int width, int run) {
   const Node& node = context.root();
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
   const Shape input = context.shape(x);
   const Shape shape = context.shape(node.result());
-  const Shape filter = {weights.dim(2), weights.dim(3)};
+  const Shape filter(weights.shape().begin() + 2, weights.shape().end());
   const Window window = Window::of(node.attributes);
+  const auto [rows, columns] = planar<Dim>(shape, 2, 1);
   const auto pixel = [&](Coordinates& at, const Shape& of) -> Index {
-    const Index outer = {at.add("image", of[0]), at.add("row", of[2]), at.add("column", of[3])};
-    return {outer[0], at.add_vector("channel", of[1], width), outer[1], outer[2]};
+    Index index = {at.add("image", of[0]), at.add("row", planar<Dim>(of, 2, 1)[0]),
+                   at.add("column", of.back())};
+    if (filter.size() == 1) index.erase(index.begin() + 1);
+    index.insert(index.begin() + 1, at.add_vector("channel", of[1], width));
+    return index;
   };
 
   KernelWriter kernel(context);
   kernel.type("Element", x.dtype());
   kernel.integer("kRun", run);
-  kernel.integer("kFilterHeight", filter[0].value());
-  kernel.integer("kFilterWidth", filter[1].value());
-  kernel.integer("kStrideY", window.strides[0]);
-  kernel.integer("kStrideX", window.strides[1]);
-  kernel.integer("kDilationY", window.dilations[0]);
-  kernel.integer("kDilationX", window.dilations[1]);
-  kernel.size("top", context.indexer().size(window.before[0]));
-  kernel.size("left", context.indexer().size(window.before[1]));
-  kernel.size("height", input[2]);
-  kernel.size("width", input[3]);
+  kernel.flag("kIsSmall", is_small(node));
+  // The taps that are unrolled together reach over about 16 pixels.
+  kernel.integer("kTaps", std::max<int64_t>(16 / window.dilations.back(), 1));
+  kernel.integer("kFilterHeight", planar<Dim>(filter, 0, 1)[0].value());
+  kernel.integer("kFilterWidth", filter.back().value());
+  kernel.integer("kStrideY", planar<int64_t>(window.strides, 0, 1)[0]);
+  kernel.integer("kStrideX", window.strides.back());
+  kernel.integer("kDilationY", planar<int64_t>(window.dilations, 0, 1)[0]);
+  kernel.integer("kDilationX", window.dilations.back());
+  kernel.size("top", context.indexer().size(planar<Dim>(window.before, 0, 0)[0]));
+  kernel.size("left", context.indexer().size(window.before.back()));
+  kernel.size("height", planar<Dim>(input, 2, 1)[0]);
+  kernel.size("width", input.back());
   kernel.size("images", shape[0]);
   kernel.size("vectors", shape[1] / width);
-  kernel.size("rows", shape[2]);
-  kernel.size("columns", shape[3]);
+  kernel.size("rows", rows);
+  kernel.size("columns", columns);
 
   Coordinates from;
   kernel.reader("x", from, x, {pixel(from, input)});
   Coordinates at;
-  const Index tap = unflatten(at.add("tap", product(filter)), filter);
-  const Dim channel = at.add_vector("channel", shape[1], width);
-  kernel.reader("weight", at, weights, {{channel, 0, tap[0], tap[1]}});
-  const auto first = locate(context.plan, context.group, context.indexer(), weights,
-                            {channel - Dim::index("lane", width), 0, tap[0], tap[1]});
+  Index tap = unflatten(at.add("tap", product(filter)), filter);
+  tap.insert(tap.begin(), {at.add_vector("channel", shape[1], width), 0});
+  kernel.reader("weight", at, weights, {tap});
+  tap[0] = tap[0] - Dim::index("lane", width);
+  const auto first = locate(context.plan, context.group, context.indexer(), weights, tap);
   kernel.flag("kFixedWeights", first && context.is_fixed(weights));
   if (first) kernel.pointer("weight_address", at, *first);
   Coordinates to;
   kernel.epilogue(to, pixel(to, shape));
-  const Dim count = shape[0] * shape[2] * ceil_div(shape[3], run) * (shape[1] / width);
+  const Dim count = shape[0] * rows * ceil_div(columns, run) * (shape[1] / width);
   return kernel.launch("window.cuh", "depthwise", {ceil_div(count, kThreads), kThreads});
 }
 
@@ -95,15 +117,9 @@ Candidates pool_candidates(const GroupContext& context) {
 
 bool is_depthwise(const Node& node) {
   const Value weights = node.inputs[1];
-  if (weights.rank() != 4 || !is_float(weights.dtype()) || weights.dim(1) != 1 ||
-      weights.dim(0) != node.attributes.integer("groups")) {
-    return false;
-  }
-  // The kernel is unrolled over a row of the window.
-  const Window window = Window::of(node.attributes);
-  const auto is_small = [](const Dim& size) { return size.is_constant() && size.value() <= 11; };
-  return is_small(weights.dim(2)) && is_small(weights.dim(3)) && window.strides[1] <= 4 &&
-         window.dilations[1] <= 4;
+  return weights.rank() == 4 && is_float(weights.dtype()) && weights.dim(1) == 1 &&
+         weights.dim(0) == node.attributes.integer("groups") && weights.dim(2).is_constant() &&
+         weights.dim(-1).is_constant();
 }
 
 Candidates depthwise_candidates(const GroupContext& context) {
@@ -115,6 +131,15 @@ Candidates depthwise_candidates(const GroupContext& context) {
       context.estimate(product(shape)) > int64_t{context.gpu().multiprocessors} * 8192;
   std::vector<std::pair<int, int>> shapes = {{narrow, 2}, {narrow, 1}, {widest, 2}, {widest, 1}};
   if (large) shapes = {{narrow, 7}, {widest, 4}, {narrow, 4}, {widest, 7}, {widest, 2}};
+  if (!is_small(context.root())) {
+    // A large filter is bound by arithmetic, and few channels leave registers for the longest runs.
+    const int pair = std::min(widest, 2);
+    const int64_t size = context.estimate(product(shape), INT64_MAX);
+    shapes = {{pair, 7}, {pair, 14}, {std::min(widest, 4), 7}, {pair, 4}};
+    if (size > int64_t{context.gpu().multiprocessors} * 16384) std::swap(shapes[0], shapes[1]);
+    if (size < int64_t{context.gpu().multiprocessors} * 2048) std::swap(shapes[0], shapes[3]);
+    if (Window::of(context.root().attributes).strides.back() > 4) shapes = {{narrow, 1}};
+  }
   Candidates list;
   for (const auto& [width, run] : shapes) {
     add_once(list, {str("depthwise {}x{}", run, width), [width = width, run = run, &context] {

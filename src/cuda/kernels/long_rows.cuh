@@ -1,0 +1,98 @@
+#pragma once
+
+// Norms and softmax over rows that no one block should take: a fold finds each row's statistics,
+// and `rescale` applies them.
+
+#include "fold.cuh"
+
+namespace kiln {
+
+template <class T>
+struct alignas(2 * sizeof(T)) Statistics {
+  T shift, scale;
+};
+
+/// Of `normalize`. Squares are taken about the running mean (Welford; Chan, Golub and LeVeque), so
+/// that a mean far from 0 costs no precision.
+template <class K>
+struct Moments {
+  using T = Compute<typename K::Element>;
+  T count, mean, squares;
+
+  static KILN_INLINE Moments empty() { return {}; }
+  KILN_INLINE void add(T x, Index) {
+    const T distance = x - mean;
+    if (K::kCenter) mean += ratio(distance, ++count);
+    squares += distance * (x - mean);
+  }
+  KILN_INLINE void merge(Moments other) {
+    squares += other.squares;
+    if (!K::kCenter) return;
+    const T distance = other.mean - mean;
+    const T move = distance * ratio(other.count, op::max(count + other.count, T(1)));
+    squares += move * (distance * count);
+    mean += move;
+    count += other.count;
+  }
+  KILN_INLINE Statistics<T> result(Index length) const {
+    return {mean, T(1) / op::sqrt(squares / T(length) + T(K::kEpsilon))};
+  }
+  static KILN_INLINE T weigh(T shifted) { return shifted; }
+
+  static KILN_INLINE T ratio(T a, T b) {
+    if constexpr (is_same<T, f32>) return fast::div(a, b);
+    return a / b;
+  }
+};
+
+/// Of `softmax`: the sum of exp(x - peak).
+template <class K>
+struct Exponentials {
+  using T = Compute<typename K::Element>;
+  T peak, sum;
+
+  static KILN_INLINE Exponentials empty() { return {lowest<T>(), 0}; }
+  KILN_INLINE void add(T x, Index) { merge({x, 1}); }
+  KILN_INLINE void merge(Exponentials other) {
+    const T factor = weigh(other.peak == peak ? 0 : -op::abs(other.peak - peak));
+    sum = other.peak > peak ? sum * factor + other.sum : other.sum * factor + sum;
+    peak = op::max(peak, other.peak);
+  }
+  /// An infinite peak makes the whole row NaN.
+  KILN_INLINE Statistics<T> result(Index) const { return {peak, weigh(peak - peak) / sum}; }
+  static KILN_INLINE T weigh(T shifted) {
+    if constexpr (is_half<typename K::Element>) return fast::exp(shifted);
+    return op::exp(shifted);
+  }
+};
+
+/// A loop over `count()` vectors in the order of the stores: `columns()` side by side in each of
+/// `steps()`. A thread takes `kUnroll` of them, and loads all before it stores.
+template <class K>
+KILN_INLINE void rescale(const K& k) {
+  using Fold = typename K::Fold;
+  const auto* statistics = reinterpret_cast<const Statistics<typename Fold::T>*>(k.results());
+  const Index first = Index(blockIdx.x) * (K::kThreads * K::kUnroll) + threadIdx.x;
+  Index outer[K::kUnroll], column[K::kUnroll], step[K::kUnroll];
+  decltype(k.x(0, 0, 0)) x[K::kUnroll];
+  typename K::Side sides[K::kUnroll];
+  await_inputs();
+  KILN_UNROLL for (int u = 0; u < K::kUnroll; ++u) {
+    outer[u] = least(first + u * K::kThreads, k.count() - 1);
+    column[u] = take_digit(outer[u], k.columns());
+    step[u] = take_digit(outer[u], k.steps());
+    x[u] = k.x(outer[u], column[u], step[u]);
+    sides[u] = k.fetch(outer[u], column[u], step[u]);
+  }
+  KILN_UNROLL for (int u = 0; u < K::kUnroll; ++u) {
+    KILN_LANES(K::kResultWidth) {
+      const auto row = statistics[k.row(outer[u], column[u], step[u], lane)];
+      x[u][lane] = Fold::weigh(x[u][lane] - row.shift) * row.scale;
+    }
+  }
+  KILN_UNROLL for (int u = 0; u < K::kUnroll; ++u) {
+    if (first + u * K::kThreads < k.count()) k.finish(outer[u], column[u], step[u], x[u], sides[u]);
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,185 @@
+#include "cuda/tactics/lines.h"
+
+#include <algorithm>
+
+#include "cuda/driver/gpu.h"
+#include "cuda/tactics/launches.h"
+#include "cuda/tactics/tactics.h"
+
+namespace tk::cuda {
+namespace {
+
+/// How a value lies in memory. A reshape can merge axes that lie apart, which no order of its own
+/// can express, so this also has the shape and the order on the memory's side of the reshapes.
+struct Layout {
+  AxisOrder order;
+  Shape exact_shape;
+  AxisOrder exact_order;
+};
+
+Layout exactly(Shape shape, const AxisOrder& order) { return {order, std::move(shape), order}; }
+
+bool is_row_major(const AxisOrder& order) { return std::ranges::is_sorted(order); }
+
+Layout loaded_layout(const Plan& plan, const Group& group, const Indexer& indexer, Value value) {
+  const Shape shape = indexer.shape(value);
+  if (const auto buffer = plan.buffer_read(group, value))
+    return exactly(shape, plan.buffers[*buffer].order);
+  const Node& node = value.node();
+  const auto source = std::ranges::find_if(node.inputs, [&](Value input) {
+    return is_movement(node.op) || indexer.shape(input) == shape;
+  });
+  if (source == node.inputs.end() || node.op == Op::gather)
+    return exactly(shape, row_major(value.rank()));
+  Layout layout = loaded_layout(plan, group, indexer, *source);
+  if (node.op == Op::reshape) {
+    layout.order = is_row_major(layout.order) ? row_major(value.rank())
+                                              : indexer.order_after(node, layout.order);
+  } else if (is_movement(node.op)) {
+    layout = exactly(shape, indexer.order_after(node, layout.order));
+  }
+  return layout;
+}
+
+Lines rows_in(const Layout& layout, const Shape& shape, DType dtype, bool in_any_order) {
+  Lines lines = plain_rows(shape, dtype);
+  const Shape& exact = layout.exact_shape;
+  const auto innermost = std::find_if(layout.exact_order.rbegin(), layout.exact_order.rend(),
+                                      [&](int64_t axis) { return exact[axis] != 1; });
+  if (innermost == layout.exact_order.rend()) return lines;
+  const auto axis = exact.begin() + *innermost;
+  const Dim steps = product({axis + 1, exact.end()});
+  const Dim span = shape.back() / steps;
+  if (steps == 1 || span == 0 || !span.is_constant() || span * steps != shape.back() ||
+      *axis % span != 0 || (span != 1 && !in_any_order)) {
+    return lines;
+  }
+  return {.outer = product({exact.begin(), axis}),
+          .steps = steps,
+          .columns = *axis,
+          .span = span,
+          .width = vector_width(*axis, vector_limit(dtype)),
+          .element = [=, in_row = lines.element, rows = *axis / span](
+                         const Dim& outer, const Dim& column, const Dim& step) {
+            return in_row(outer * rows + column / span, 0, column % span * steps + step);
+          }};
+}
+
+}  // namespace
+
+Index Lines::add_line(Coordinates& at) const {
+  const Dim line = at.add("outer", outer);
+  return element(line, at.add_vector("column", columns, is_across() ? width : 1), 0);
+}
+
+Index Lines::add_element(Coordinates& at) const {
+  const Dim line = at.add("outer", outer);
+  const Dim column = at.add_vector("column", columns, is_across() ? width : 1);
+  return element(line, column,
+                 is_across() ? at.add("step", steps) : at.add_vector("step", steps, width));
+}
+
+Lines plain_rows(const Shape& shape, DType dtype) {
+  const Shape outer(shape.begin(), shape.end() - 1);
+  return {.outer = product(outer),
+          .steps = shape.back(),
+          .width = vector_width(shape.back(), vector_limit(dtype)),
+          .element = [outer](const Dim& row, const Dim&, const Dim& step) {
+            Index index = unflatten(row, outer);
+            index.push_back(step);
+            return index;
+          }};
+}
+
+Lines loaded_rows(const Plan& plan, const Group& group, const Indexer& indexer, bool in_any_order) {
+  const Value x = group.root().input(0);
+  return rows_in(loaded_layout(plan, group, indexer, x), indexer.shape(x), x.dtype(), in_any_order);
+}
+
+Lines stored_rows(const GroupContext& context) {
+  const Group& group = context.group;
+  const Value root = group.root();
+  if (group.writes.empty()) return plain_rows(context.shape(root), root.dtype());
+  const Buffer& buffer = context.plan.buffers[group.writes.front()];
+  Layout layout = exactly(context.shape(buffer.value), buffer.order);
+  for (Value value = buffer.value; value != root;) {
+    const Node& node = value.node();
+    value = *std::ranges::find_if(node.inputs, [&](Value input) { return group.has(input); });
+    if (is_rearrangement(node.op))
+      layout.order = context.indexer().order_before(node, layout.order);
+    if (node.op == Op::transpose) layout = exactly(context.shape(value), layout.order);
+  }
+  return rows_in(layout, context.shape(root), root.dtype(), true);
+}
+
+std::string Teams::name() const {
+  const auto known = [](const Dim& dim) { return dim.is_constant() ? to_string(dim) : "any"; };
+  return str("{} of {}{}", known(size), threads,
+             parts == 1 ? "" : str(" in {} parts", known(parts)));
+}
+
+Grid Teams::grid(const Lines& lines) const {
+  return {ceil_div(lines.outer * lines.column_vectors(), threads / size) * parts, threads};
+}
+
+void Teams::describe(KernelWriter& kernel, const Lines& lines) const {
+  const Dim steps = lines.step_vectors();
+  kernel.flag("kAcross", lines.is_across());
+  kernel.integer("kWidth", lines.width);
+  kernel.size("team", size);
+  kernel.size("lines", lines.outer * lines.column_vectors());
+  kernel.size("columns", lines.column_vectors());
+  kernel.size("steps", steps);
+  kernel.size("parts", parts);
+  // Parts start on whole cache lines.
+  kernel.size("chunk", parts == 1 ? steps : ceil_div(ceil_div(steps, parts), 32) * 32);
+}
+
+std::vector<Teams> teams_for(const GroupContext& context, const Lines& lines, DType dtype,
+                             const Dim& most_parts) {
+  constexpr int kThreads = 256;
+  const int64_t multiprocessors = context.gpu().multiprocessors;
+  const bool across = lines.is_across();
+  const Dim all_lines = max(lines.outer * lines.column_vectors(), 1);
+  const Dim count = likely(context, all_lines);
+  const Dim steps = likely(context, lines.step_vectors());
+  // Across, a block takes enough lines to read `bytes` bytes in a row.
+  const auto side_by_side = [&](int bytes) {
+    const int wanted = power_of_two(8 * bytes / (bit_width(dtype) * lines.width), 1, 32);
+    return across ? power_of_two(known_or(count, wanted), 1, wanted) : 1;
+  };
+  const auto team_of = [&](const Dim& size, int most) {
+    return power_of_two_from(across ? size : max(size, min(steps, 32)), most);
+  };
+  // Few lines get larger teams, to give each multiprocessor something to do.
+  const Dim for_all = multiprocessors * 1024 / count;
+  const Dim fitting = min(steps / 4, for_all);
+
+  const int largest = kThreads / side_by_side(128);
+  const auto in_parts = [&](int blocks_per_sm) {
+    const Dim for_all_blocks =
+        blocks_per_sm * multiprocessors / ceil_div(all_lines, kThreads / largest);
+    const Dim parts = min(min(for_all_blocks, lines.step_vectors() / (4 * largest)), most_parts);
+    return Teams{kThreads, team_of(fitting, largest), max(parts, 1)};
+  };
+  // One more launch takes about as long as the largest block does over this many steps.
+  const Dim is_long = less(64 * largest, steps);
+  Teams parted = in_parts(4);
+  if (!count.is_constant() || !steps.is_constant()) {
+    parted.parts = max(parted.parts * is_long, 1);
+    return {parted};
+  }
+
+  std::vector<Teams> all;
+  for (const Dim& size : {fitting, min(steps, 2 * for_all), steps / 16}) {
+    const int team =
+        static_cast<int>(team_of(size, across ? 512 / side_by_side(32) : 1024).value());
+    all.push_back({std::clamp(team * side_by_side(512), 128, across ? 512 : 1024), team});
+  }
+  if (likely(context, parted.parts) != 1) {
+    all.insert(is_long == 1 ? all.begin() : all.begin() + 1, {parted, in_parts(8)});
+  }
+  return all;
+}
+
+}  // namespace tk::cuda
