@@ -1,7 +1,6 @@
 #include "kiln/build.h"
 
 #include "commands.h"
-#include "files.h"
 #include "shapes.h"
 #include "terminal.h"
 #include "text.h"
@@ -9,9 +8,6 @@
 namespace cli {
 
 void build(const Request& request) {
-  if (same_file(request.model, request.engine_file)) {
-    fail("the engine would overwrite the model '{}'; name another file with -o", request.model);
-  }
   if (request.samples_folder) return build_from_samples(request);
   kiln::Options options = request.options;
   options.shapes = parse_ranges(request.shapes);

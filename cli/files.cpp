@@ -1,15 +1,14 @@
 #include "files.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 
+#include "kiln/files.h"
 #include "text.h"
 
 namespace cli {
@@ -19,24 +18,6 @@ struct CloseFile {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
-
-bool write_parts(const std::string& path, std::initializer_list<std::string_view> parts) {
-  File file(std::fopen(path.c_str(), "wb"));
-  if (!file) return false;
-  for (const std::string_view part : parts) {
-    if (!part.empty() && std::fwrite(part.data(), part.size(), 1, file.get()) != 1) return false;
-  }
-  return std::fclose(file.release()) == 0;
-}
-
-std::string resolve_links(const std::string& path) {
-  const std::unique_ptr<char, void (*)(void*)> real(realpath(path.c_str(), nullptr), std::free);
-  return real ? real.get() : path;
-}
-
-[[noreturn]] void fail_to_write(const std::string& path, int error) {
-  fail("cannot write '{}': {}", path, std::strerror(error));
-}
 
 }  // namespace
 
@@ -54,32 +35,11 @@ std::string read_file(const std::string& path, bool (*is_wanted)(std::string_vie
 }
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
-  struct stat old{};
-  const bool exists = stat(path.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) {
-    if (!write_parts(path, parts)) fail_to_write(path, errno);
-    return;
-  }
-  const std::string target = resolve_links(path);
-  const std::string draft = fmt::format("{}.{}.partial", target, getpid());
-  if (write_parts(draft, parts)) {
-    if (exists) chmod(draft.c_str(), old.st_mode & 0777);
-    if (std::rename(draft.c_str(), target.c_str()) == 0) return;
-  }
-  const int error = errno;
-  std::remove(draft.c_str());
-  fail_to_write(path, error);
+  kiln::write_file(path, parts).value();
 }
 
-void check_writable(const std::string& path) {
-  struct stat old{};
-  if (stat(path.c_str(), &old) == 0 && !S_ISREG(old.st_mode)) {
-    if (S_ISDIR(old.st_mode)) fail_to_write(path, EISDIR);
-    return;
-  }
-  const std::string target = resolve_links(path);
-  const std::string folder = target.substr(0, target.rfind('/') + 1) + ".";
-  if (access(folder.c_str(), W_OK) != 0) fail_to_write(path, errno);
+void check_writable(const std::string& path, const std::vector<kiln::Model>& sources) {
+  kiln::check_output_file(path, sources).value();
 }
 
 bool same_file(const std::string& a, const std::string& b) {

@@ -48,10 +48,7 @@ void print_layers(const kiln::Description& description) {
 /// A range's usual shape is the one that runs. An engine's ranges are fixed already.
 void write_page(const Request& request, kiln::Options options) {
   check_page_is_built_in();
-  if (same_file(request.model, request.html_file)) {
-    fail("the page would overwrite the model '{}'; name another file", request.model);
-  }
-  check_writable(request.html_file);
+  check_writable(request.html_file, {request.model});
   std::vector<kiln::NamedShape> shapes;
   for (const kiln::ShapeRange& range : options.shapes) shapes.push_back({range.name, range.opt});
   std::erase_if(options.shapes, [](const auto& range) { return range.min == range.max; });

@@ -1,5 +1,3 @@
-#include <filesystem>
-
 #include "commands.h"
 #include "kiln/build.h"
 #include "text.h"
@@ -8,10 +6,6 @@ namespace cli {
 
 void refit(const Request& request) {
   const std::string& target = request.engine_file;
-  std::error_code not_there;
-  if (std::filesystem::equivalent(request.model, target, not_there)) {
-    fail("the engine would overwrite the model '{}'; name another file with -o", request.model);
-  }
   const size_t bytes =
       kiln::refit_to_file(request.old_engine, request.model, target, request.options).value();
   fmt::print("Wrote {} ({})\n", printable(target), size_text(bytes));

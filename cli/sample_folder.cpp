@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <filesystem>
 #include <memory>
 
@@ -67,6 +68,11 @@ kiln::Tensors read_data_set(const fs::path& folder) {
   }
 }
 
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  return text;
+}
+
 }  // namespace
 
 std::vector<kiln::Sample> read_samples(const std::string& folder) {
@@ -78,9 +84,11 @@ std::vector<kiln::Sample> read_samples(const std::string& folder) {
 
   std::vector<kiln::Sample> samples;
   for (const fs::path& path : paths) {
-    if (path.extension() == ".npz") {
+    const std::string name = lower_case(path.filename());
+    if (name.starts_with("._")) continue;  // macOS keeps a file's attributes in one of these.
+    if (name.ends_with(".npz")) {
       samples.push_back({read_npz(path), path});
-    } else if (path.filename().string().starts_with("test_data_set_")) {
+    } else if (name.starts_with("test_data_set_")) {
       samples.push_back({read_data_set(path), path});
     }
   }

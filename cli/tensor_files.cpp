@@ -23,13 +23,23 @@ const char* foreign_kind(std::string_view start) {
   return nullptr;
 }
 
+/// From the type that stands in for `type` in a .npy file. Reals round, but integers must fit.
+kiln::Tensor narrowed(const kiln::Tensor& tensor, kiln::DataType type, const std::string& path) {
+  kiln::Tensor narrow = tensor.cast(type).value();
+  if (!kiln::is_float(type) && narrow.values<int>().value() != tensor.values<int>().value()) {
+    fail("'{}' has a value that is outside the range of {}", path, kiln::to_string(type));
+  }
+  return narrow;
+}
+
 kiln::NamedTensor read_tensor(const std::string& path, const kiln::TensorInfo* declared) {
   const std::string bytes =
       read_file(path, [](std::string_view start) { return start.starts_with(kNpyMagic); });
   if (bytes.starts_with(kNpyMagic)) {
     const kiln::Tensor tensor = parse_npy(bytes, path);
-    const bool stands_in = declared && tensor.type() == npy_type(declared->type);
-    return {"", stands_in ? tensor.cast(declared->type).value() : tensor};
+    const bool stands_in =
+        declared && tensor.type() != declared->type && tensor.type() == npy_type(declared->type);
+    return {"", stands_in ? narrowed(tensor, declared->type, path) : tensor};
   }
   constexpr const char* kRemedy = "an input is a file from numpy.save, or an ONNX .pb tensor";
   if (const char* kind = foreign_kind(bytes)) fail("'{}' is {}; {}", path, kind, kRemedy);

@@ -52,10 +52,7 @@ class Trace {
 }  // namespace
 
 void check_trace_file(const std::string& path, const std::string& model) {
-  if (same_file(model, path)) {
-    fail("the trace would overwrite the model '{}'; name another file", model);
-  }
-  check_writable(path);
+  check_writable(path, {model});
 }
 
 std::string trace_of(const std::string& model, const std::string& device,

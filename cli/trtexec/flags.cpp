@@ -374,7 +374,7 @@ void check_files(const Settings& s) {
       if (path != other_path && !same_file(path, other_path)) continue;
       fail("--{} would overwrite '{}', which --{} names", flag, other_path, other);
     }
-    check_writable(path);
+    check_writable(path, {s.onnx, s.refit_from});
     taken.push_back({flag, path});
   }
 }

@@ -12,8 +12,8 @@ namespace kiln {
 
 KILN_API Result<std::vector<std::byte>> build(const Model& model, const Options& options = {});
 
-/// Replaces the file by an atomic rename, so a build that fails or is killed leaves an existing
-/// one whole. Gives the engine's size in bytes.
+/// Refuses a path that is the model's or its external data's. A build that fails or is killed
+/// leaves an existing file whole. Gives the engine's size in bytes.
 KILN_API Result<size_t> build_to_file(const Model& model, const std::string& path,
                                       const Options& options = {});
 

@@ -17,13 +17,15 @@ class ModelSource {
 
   const std::string& path() const { return path_; }
   const Bytes& bytes() const { return bytes_; }
-  /// Copies borrowed bytes, for what must outlive the caller's.
+  /// Copies the bytes, and external data as it is read, for what outlives the present call.
   ModelSource& own();
 
   /// Whether it starts as one of our engines or of NVIDIA's, sound or not.
   bool is_engine() const;
   /// Adds the ONNX model to `network`, whose weights point into any borrowed bytes.
   void read_into(Network& network, const PluginLookup& plugins = {}) const;
+  /// Fails if `output` is the model's file or holds its external data, under whatever name.
+  void refuse_to_overwrite(const std::string& output) const;
 
  private:
   void read_nodes_into(Network& network) const;
@@ -32,6 +34,7 @@ class ModelSource {
   Bytes bytes_;
   bool borrowed_ = false;
   bool is_file_ = false;
+  bool is_owned_ = false;
 };
 
 }  // namespace tk::api

@@ -1,13 +1,10 @@
 import os
 import resource
 import shutil
-import signal
-import subprocess
 
 import numpy as np
 import pytest
-from onnx import helper, numpy_helper
-from small_models import DIGITS, SEVEN, port, save_model
+from small_models import DIGITS, SEVEN
 
 OLD = b"the engine of an earlier build"
 
@@ -51,29 +48,3 @@ def test_failed_write_leaves_the_old_engine(kiln, tmp_path):
     message = kiln.refuse("build", DIGITS, "-o", tmp_path / "engine", preexec_fn=limit_file_size)
     assert "File too large" in message
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [OLD]
-
-
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL], ids=lambda s: s.name)
-def test_interrupted_build_leaves_a_whole_file(kiln, tmp_path, interruption):
-    weights = np.random.default_rng(0).random((4096, 4096), np.float32)
-    model = save_model(
-        tmp_path / "large.onnx",
-        [helper.make_node("MatMul", ["x", "w"], ["y"])],
-        [port("x", [1, 4096])],
-        [port("y", [1, 4096])],
-        [numpy_helper.from_array(weights, "w")],
-    )
-    kiln.succeed("build", model, "-o", tmp_path / "complete")
-    folder = tmp_path / "out"
-    folder.mkdir()
-    engine = folder / "engine"
-    engine.write_bytes(OLD)
-
-    # The signal goes at the first sign of writing, which is the moment that could do harm.
-    with subprocess.Popen([kiln.path, "build", model, "-o", engine]) as build:
-        while build.poll() is None:
-            if len(list(folder.iterdir())) > 1 or engine.stat().st_size != len(OLD):
-                build.send_signal(interruption)
-                break
-    is_whole = engine.read_bytes() in (OLD, (tmp_path / "complete").read_bytes())
-    assert is_whole

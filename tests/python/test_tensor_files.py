@@ -127,6 +127,11 @@ def test_types_that_numpy_lacks_travel_in_wider_ones(kiln, tmp_path, element_typ
     assert_same(kiln.run(identity(tmp_path, [5], element_type), {"x": array})[0], array)
 
 
+def test_a_narrow_integer_must_fit(kiln, tmp_path):
+    model, inputs = identity(tmp_path, [2], TensorProto.INT4), {"x": np.array([7, 8], "i1")}
+    assert "outside the range of int4" in kiln.refuse("run", model, *kiln.input_flags(inputs))
+
+
 def test_pb_keeps_types_that_numpy_lacks(kiln, tmp_path):
     array = np.array([1.5, -3e38], ml_dtypes.bfloat16)
     onnx.save_tensor(numpy_helper.from_array(array), tmp_path / "x.pb")

@@ -5,6 +5,7 @@
 #include "analysis/sampled_build.h"
 #include "base/file.h"
 #include "boundary/failure.h"
+#include "kiln/files.h"
 #include "session/options.h"
 #include "session/sample_runs.h"
 
@@ -295,6 +296,7 @@ Result<BuildReport> build_from_samples_to_file(const Model& model, const std::st
                                                const Options& options,
                                                const SampledBuildOptions& how) {
   return capture([&] {
+    check_output_file(path, {model}).value();
     const auto [engine, report] = tk::api::build(model, samples, options, how);
     tk::write_file(path, engine.view());
     return report;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "boundary/failure.h"
+#include "kiln/files.h"
 #include "session/options.h"
 
 namespace kiln {
@@ -27,6 +28,7 @@ Result<std::vector<std::byte>> build(const Model& model, const Options& options)
 
 Result<size_t> build_to_file(const Model& model, const std::string& path, const Options& options) {
   return capture([&] {
+    check_output_file(path, {model}).value();
     const tk::Bytes engine = build_bytes(model, options);
     tk::write_file(path, engine.view());
     return engine.size();

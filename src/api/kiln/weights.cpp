@@ -6,6 +6,7 @@
 #include "boundary/failure.h"
 #include "boundary/tensor.h"
 #include "kiln/build.h"
+#include "kiln/files.h"
 #include "runtime/engine_weights.h"
 #include "session/new_weights.h"
 #include "session/options.h"
@@ -108,6 +109,7 @@ Result<std::vector<std::byte>> refit(const Model& engine, const Model& model,
 Result<size_t> refit_to_file(const Model& engine, const Model& model, const std::string& path,
                              const Options& options) {
   return capture([&] {
+    check_output_file(path, {model}).value();
     const tk::Bytes bytes = refit_bytes(engine, model, options);
     tk::write_file(path, bytes.view());
     return bytes.size();

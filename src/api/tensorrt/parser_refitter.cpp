@@ -24,7 +24,7 @@ class ParserRefitter : public nvonnxparser::IParserRefitter {
   bool refitFromFile(const char* file) noexcept override {
     return step([&] {
       path_ = checked_text(file, "the path");
-      refit_from(refitter_, read(ModelSource(path_)));
+      refit_from(refitter_, read(ModelSource(path_).own()));
     });
   }
 

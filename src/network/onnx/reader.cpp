@@ -124,8 +124,7 @@ struct Names {
 
 class ModelReader {
  public:
-  ModelReader(Network& network, ExternalData external)
-      : network_(network), external_(std::move(external)) {}
+  ModelReader(Network& network, ExternalData& external) : network_(network), external_(external) {}
 
   void read_model(const Bytes& message) {
     Opsets opsets;
@@ -329,15 +328,16 @@ class ModelReader {
   }
 
   Network& network_;
-  ExternalData external_;
+  ExternalData& external_;
   int64_t node_count_ = 0;
 };
 
-/// `subject` is how an error refers to the model.
-void read_model(const Bytes& model, ExternalData external, const std::string& subject,
-                Network& network) {
+}  // namespace
+
+void read_onnx(const Bytes& model, ExternalData& external, const std::string& subject,
+               Network& network) {
   try {
-    ModelReader(network, std::move(external)).read_model(model);
+    ModelReader(network, external).read_model(model);
   } catch (const Error& error) {
     if (const auto kind = identify_foreign_file(model.view())) {
       fail(Fault::invalid_model, "{} is not an ONNX model: it is {}", subject, *kind);
@@ -346,23 +346,14 @@ void read_model(const Bytes& model, ExternalData external, const std::string& su
   }
 }
 
-std::string folder_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "." : path.substr(0, std::max<size_t>(slash, 1));
-}
-
-}  // namespace
-
 void read_onnx(const Bytes& model, const std::optional<std::string>& folder, Network& network) {
-  read_model(model, folder ? ExternalData({*folder}) : ExternalData(), "the given model", network);
+  ExternalData external = folder ? ExternalData({*folder}) : ExternalData();
+  read_onnx(model, external, "the given model", network);
 }
 
 void read_onnx_file(const std::string& path, Network& network) {
-  // When the path is a link, the data may lie beside the link or beside the file itself.
-  std::vector<std::string> folders = {folder_of(path)};
-  const std::unique_ptr<char, void (*)(void*)> target(realpath(path.c_str(), nullptr), std::free);
-  if (target) folders.push_back(folder_of(target.get()));
-  read_model(read_file(path), ExternalData(std::move(folders)), str("'{}'", path), network);
+  ExternalData external = ExternalData::beside(path);
+  read_onnx(map_file(path), external, str("'{}'", path), network);
 }
 
 }  // namespace tk
