@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "builder/boundary.h"
+#include "builder/network_structure.h"
 #include "builder/profiles.h"
 #include "builder/unfused_tensors.h"
 #include "builder/weight_tracker.h"
@@ -67,7 +68,11 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
 
   report(2);
   const size_t primitives = graph->nodes().size();
-  if (tracker) file.refit = tracker->finish(*graph, config.log);
+  if (tracker) {
+    const std::shared_ptr<RefitTable> table = tracker->finish(*graph, config.log);
+    table->structure = config.structure ? *config.structure : structure_of(network);
+    file.refit = table;
+  }
   file.graph = std::move(graph);
   file.aliases = find_aliases(network);
   file.libraries = config.libraries;

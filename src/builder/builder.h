@@ -19,6 +19,8 @@ struct BuildConfig {
   PrecisionConstraints constraints = PrecisionConstraints::prefer;
   /// If set, it gives the graph to optimize in place of the lowered one, or null to keep that.
   std::function<std::shared_ptr<Graph>(const Graph&, const LoweredTensors&)> adapt;
+  /// What a refit checks a model against, if that is not the `structure_of` the network itself.
+  std::optional<std::vector<uint64_t>> structure;
 };
 
 /// The bytes of an engine file, which borrow nothing from the network. It needs no device.

@@ -86,7 +86,7 @@ const Tensor* WeightTracker::lower(const NetworkTensor& tensor) {
   return &value;
 }
 
-std::shared_ptr<const RefitTable> WeightTracker::finish(const Graph& graph, const Log& log) {
+std::shared_ptr<RefitTable> WeightTracker::finish(const Graph& graph, const Log& log) {
   const auto table = std::make_shared<RefitTable>();
   std::unordered_set<const Derivation*> seen;
   collect_derived(graph, seen, table->derived);
@@ -117,7 +117,10 @@ std::shared_ptr<const RefitTable> WeightTracker::finish(const Graph& graph, cons
     }
   }
   for (size_t i = 0; i < table->derived.size(); ++i) {
-    if (is_refittable(table->derived[i])) warn_of_overflow(*table, i, table->derived[i], log);
+    if (!is_refittable(table->derived[i])) continue;
+    if (const auto overflow = describe_overflow(*table, i, table->derived[i])) {
+      log(Severity::warning, *overflow);
+    }
   }
   return table;
 }

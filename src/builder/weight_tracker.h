@@ -15,7 +15,7 @@ class WeightTracker {
   /// What lowering is to use for a tensor, or null if it is not one of the weights.
   const Tensor* lower(const NetworkTensor& tensor);
   /// How the constants of the optimized graph follow from the weights.
-  std::shared_ptr<const RefitTable> finish(const Graph& graph, const Log& log);
+  std::shared_ptr<RefitTable> finish(const Graph& graph, const Log& log);
 
  private:
   RefitMode mode_;

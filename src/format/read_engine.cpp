@@ -194,6 +194,10 @@ class GraphReader {
       table->derived.push_back(
           as_source(read_tensor(*tensor, is_stripped), position, Freedom::full));
     }
+    if (const auto* structure = stored.structure()) {
+      table->structure.assign(structure->begin(), structure->end());
+      std::ranges::sort(table->structure);
+    }
     check_refit_table(*table);
     refit_ = table;
   }

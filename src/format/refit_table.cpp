@@ -69,17 +69,18 @@ int source_of(const RefitTable& table, const Node& input) {
                        inputs.begin()];
 }
 
-void warn_of_overflow(const RefitTable& table, size_t derived, const Tensor& value,
-                      const Log& log) {
-  if (!is_half(value.dtype()) || is_finite_half(value)) return;
+std::optional<std::string> describe_overflow(const RefitTable& table, size_t derived,
+                                             const Tensor& value) {
+  if (!is_half(value.dtype()) || is_finite_half(value)) return std::nullopt;
   std::vector<std::string> names;
   for (const Node* node : recipe_of(table, derived)) {
     if (node->op != Op::input) continue;
     names.push_back(str("'{}'", table.weights[source_of(table, *node)].name));
   }
-  log(Severity::warning, str("the weights {} give values that are not finite in {}; if the model "
-                             "does not mean that, build it in a wider type",
-                             join(names), value.dtype()));
+  return str(
+      "the weights {} give values that are not finite in {}; if the model "
+      "does not mean that, build it in a wider type",
+      join(names), value.dtype());
 }
 
 }  // namespace tk

@@ -41,6 +41,9 @@ struct RefitTable {
   std::vector<int> sources;
   /// The constants of the engine's graph that a refit writes, each known there by its derivation.
   std::vector<Tensor> derived;
+  /// The sorted digests of the parts of the ONNX model. Empty if the engine was not built from one,
+  /// or was built before they were kept.
+  std::vector<uint64_t> structure;
 };
 
 /// Fails unless the parts of a table that was read from a file fit together.
@@ -51,7 +54,8 @@ std::vector<const Node*> recipe_of(const RefitTable& table, size_t derived);
 /// The position in `weights` that an input of the recipes takes.
 int source_of(const RefitTable& table, const Node& input);
 
-/// Warns if `value`, which is one of the derived constants, has overflowed half precision.
-void warn_of_overflow(const RefitTable& table, size_t derived, const Tensor& value, const Log& log);
+/// Nothing unless `value`, which is one of the derived constants, has overflowed half precision.
+std::optional<std::string> describe_overflow(const RefitTable& table, size_t derived,
+                                             const Tensor& value);
 
 }  // namespace tk

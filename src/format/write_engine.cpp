@@ -221,7 +221,8 @@ class GraphWriter {
     const auto recipes = write_graph(*table.recipes, 0);
     const auto sources = list(table.sources, [](int source) { return uint32_t(source); });
     const auto derived = list(table.derived, [&](const auto& each) { return write_tensor(each); });
-    return stored::CreateRefit(out_, named, recipes, sources, derived);
+    const auto structure = table.structure.empty() ? 0 : out_.CreateVector(table.structure);
+    return stored::CreateRefit(out_, named, recipes, sources, derived, structure);
   }
 
   std::pair<stored::Data, Offset<void>> write_data(const Attribute::Data& data, int depth) {

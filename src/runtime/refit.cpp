@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <future>
 #include <numeric>
 #include <unordered_map>
@@ -78,14 +79,18 @@ void check_given(const RefitTable& table, const GivenWeights& given, const std::
        join(names));
 }
 
+Tensor given_tensor(const RefitTable& table, const Node& input, const GivenWeights& given) {
+  const Type& type = input.types[0];
+  return {type.dtype, *constant_shape(type.shape), given.at(source_of(table, input))};
+}
+
 Tensor follow_recipe(const RefitTable& table, size_t derived, const GivenWeights& given) {
   std::unordered_map<const Node*, Tensor> values;
   std::set<const std::byte*> borrowed;
   Tensor result;
   for (const Node* node : recipe_of(table, derived)) {
     if (node->op == Op::input) {
-      const Type& type = node->types[0];
-      result = {type.dtype, *constant_shape(type.shape), given.at(source_of(table, *node))};
+      result = given_tensor(table, *node, given);
       borrowed.insert(result.bytes().data());
     } else {
       std::vector<Tensor> inputs;
@@ -98,6 +103,27 @@ Tensor follow_recipe(const RefitTable& table, size_t derived, const GivenWeights
     result = {result.dtype(), result.shape(), Bytes::copy(bytes.data(), bytes.size())};
   }
   return result.with_derivation(table.derived[derived].derivation());
+}
+
+bool is_finite(const Tensor& tensor) {
+  for (int64_t i = 0; is_float(tensor.dtype()) && i < tensor.size(); ++i) {
+    if (!std::isfinite(tensor.real(i))) return false;
+  }
+  return true;
+}
+
+/// Weights that hold an infinity themselves may mean it. Finite ones never do.
+void check_range(const RefitTable& table, size_t derived, const Tensor& value,
+                 const GivenWeights& given, const Log& log) {
+  const std::optional<std::string> overflow = describe_overflow(table, derived, value);
+  if (!overflow) return;
+  const auto is_given_finite = [&](const Node* node) {
+    return node->op != Op::input || is_finite(given_tensor(table, *node, given).aligned());
+  };
+  if (std::ranges::all_of(recipe_of(table, derived), is_given_finite)) {
+    fail(Fault::invalid_argument, "{}", *overflow);
+  }
+  log(Severity::warning, *overflow);
 }
 
 void for_each_in_parallel(size_t count, int threads, const std::function<void(size_t)>& work) {
@@ -147,7 +173,7 @@ NewConstants rederive(const RefitTable& table, const std::vector<Tensor>* curren
     if (is_changed[i]) values[i] = follow_recipe(table, i, given);
   });
   for (size_t i = 0; options.validates && i < values.size(); ++i) {
-    if (is_changed[i]) warn_of_overflow(table, i, values[i], options.log);
+    if (is_changed[i]) check_range(table, i, values[i], given, options.log);
   }
   return {std::move(values), std::move(is_changed)};
 }

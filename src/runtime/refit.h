@@ -16,7 +16,7 @@ using GivenWeights = std::map<int, Bytes>;
 
 struct RefitOptions {
   int threads = 1;
-  bool validates = true;  ///< Warn of values that overflow half precision.
+  bool validates = true;  ///< Refuse values that overflow half precision.
   Log log;
 };
 

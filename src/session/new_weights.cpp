@@ -1,9 +1,32 @@
 #include "session/new_weights.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "builder/network_structure.h"
 #include "builder/network_weights.h"
 
 namespace tk::api {
+namespace {
+
+constexpr std::string_view kAdvice = "refit from an export of the same network, or build again";
+
+void check_structure(const Network& model, const std::vector<uint64_t>& structure) {
+  if (structure.empty()) return;
+  for (const NetworkPart& part : list_parts(model)) {
+    if (std::ranges::binary_search(structure, part.digest)) continue;
+    if (!part.node) {
+      fail(Fault::invalid_argument, "the engine's model does not compute '{}' as this one does; {}",
+           part.output, kAdvice);
+    }
+    fail(Fault::invalid_argument,
+         "node '{}' ({}) is not in the engine's model, with these inputs and attributes and in "
+         "opset {}; {}",
+         part.node->name, part.node->op_type, part.node->opset, kAdvice);
+  }
+}
+
+}  // namespace
 
 WeightsIndex::WeightsIndex(const EngineFile& file)
     : table_(refit_table(file)), is_individual_(file.settings.refit == RefitMode::individual) {
@@ -32,7 +55,6 @@ void WeightsIndex::check(int position, DType dtype, int64_t count) const {
 }
 
 GivenWeights WeightsIndex::take_from(const Network& model) const {
-  constexpr std::string_view kAdvice = "refit from an export of the same network, or build again";
   GivenWeights given;
   for (const NetworkWeights& offered : list_weights(model)) {
     const NamedWeights& theirs = offered.description;
@@ -57,6 +79,7 @@ GivenWeights WeightsIndex::take_from(const Network& model) const {
       fail(Fault::invalid_argument, "the model lacks the weights '{}'; {}", ours.name, kAdvice);
     }
   }
+  check_structure(model, table_.structure);
   return given;
 }
 

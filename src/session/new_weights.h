@@ -21,7 +21,7 @@ class WeightsIndex {
   /// Fails unless the weights at `position` have this type and as many elements.
   void check(int position, DType dtype, int64_t count) const;
 
-  /// All the weights of a model, which must have those of the engine's own model and no others.
+  /// All the weights of a model, which must have the nodes and weights of the engine's own.
   GivenWeights take_from(const Network& model) const;
 
  private:

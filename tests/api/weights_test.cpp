@@ -257,7 +257,7 @@ TEST_F(Refit, KeepsTheOldWeightsIfTheAllocatorFails) {
   EXPECT_EQ(text_of(engine->serialize()), plan);
 }
 
-TEST_F(Refit, WarnsOfOverflowUnlessValidationIsOff) {
+TEST_F(Refit, RefusesOverflowUnlessValidationIsOff) {
   open(plan_of(dense_model(), kRefit | bit(BuilderFlag::kFP16)));
   const Floats huge(6, 1e6);
   refitter->setNamedWeights("W", weights_of(huge));
@@ -265,6 +265,10 @@ TEST_F(Refit, WarnsOfOverflowUnlessValidationIsOff) {
   ASSERT_TRUE(refitter->refitCudaEngine());
   EXPECT_EQ(logger.warnings, "");
   refitter->setWeightsValidation(true);
+  EXPECT_FALSE(refitter->refitCudaEngine());
+  EXPECT_TRUE(logged({"'W'", "not finite in float16"}));
+  const Floats meant(6, -INFINITY);
+  refitter->setNamedWeights("W", weights_of(meant));
   ASSERT_TRUE(refitter->refitCudaEngine());
   EXPECT_TRUE(mentions(logger.warnings, {"'W'", "not finite in float16"}));
 }

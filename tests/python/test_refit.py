@@ -1,12 +1,15 @@
 """`kiln build --refit --strip`, `kiln refit` and `--weight-budget`, against ONNX Runtime."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from onnx import numpy_helper, parser
+
+import tensorkiln as trt
 
 # For each: the nodes, and the shape of each weight with its type unless that is float32.
 MODELS = {
@@ -119,3 +122,73 @@ def test_refusals(kiln, tmp_path):
     assert engine.read_bytes() == before
     for budget in ("-1", "101%", "nan", "1T", "%"):
         assert "weight budget" in kiln.refuse("run", engine, f"--weight-budget={budget}")
+
+
+TWO_LAYERS = "h = MatMul(x, A)  g = LeakyRelu<alpha=0.1>(h)  z = MatMul(g, B)  y = Neg(z)"
+
+
+def two_layers(nodes, seed=0, opset=17):
+    header = f'<ir_version: 8, opset_import: ["" : {opset}]>'
+    model = parser.parse_model(f"{header} g (float[2,32] x) => (float[2,32] y) {{ {nodes} }}")
+    random = np.random.default_rng(seed)
+    for name in "AB":
+        values = random.standard_normal((32, 32), np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(values, name))
+    for node in model.graph.node:
+        node.name = f"makes_{node.output[0]}"
+    return model
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        (two_layers(TWO_LAYERS.replace("LeakyRelu", "Elu")), r"'makes_g' \(Elu\)"),
+        (two_layers(TWO_LAYERS.replace("0.1", "0.5")), r"'makes_g' \(LeakyRelu\)"),
+        (two_layers(TWO_LAYERS.translate(str.maketrans("AB", "BA"))), "'makes_h'"),
+        (two_layers(TWO_LAYERS.replace("z = MatMul(g, B)  y = Neg(z)", "y = MatMul(g, B)")), "'y'"),
+        (two_layers(TWO_LAYERS, opset=12), "opset 12"),
+    ],
+    ids=["operator", "attribute", "connections", "shorter", "opset"],
+)
+def test_another_network_is_refused(other, cause):
+    session = trt.Session(two_layers(TWO_LAYERS), refit=True, device="cpu")
+    with pytest.raises(trt.Error, match=cause):
+        session.refit(other)
+
+
+def test_the_names_and_order_of_nodes_do_not_matter():
+    session = trt.Session(two_layers(TWO_LAYERS), refit=True, device="cpu")
+    new = two_layers(
+        "k = MatMul(x, A)  m = LeakyRelu<alpha=0.1>(k)  n = MatMul(m, B) y = Neg(n)", 1
+    )
+    [expected] = onnxruntime.InferenceSession(new.SerializeToString()).run(None, {"x": X})
+    new.graph.node.reverse()
+    session.refit(new)
+    np.testing.assert_allclose(session.run({"x": X})["y"], expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_network_that_was_edited_refits_from_the_model_as_it_was_parsed(monkeypatch):
+    monkeypatch.setenv("KILN_DEVICE", "cpu")
+    builder = trt.Builder(trt.Logger())
+    network, config = builder.create_network(), builder.create_builder_config()
+    assert trt.OnnxParser(network, builder.logger).parse(two_layers(TWO_LAYERS).SerializeToString())
+    network.get_input(0).name = "renamed"
+    network.get_layer(3).set_input(0, network.get_layer(1).get_output(0))
+    network.mark_output(network.get_layer(2).get_output(0))
+    config.set_flag(trt.BuilderFlag.REFIT)
+    refitter = trt.Refitter(builder.build_engine_with_config(network, config), builder.logger)
+    from_onnx = trt.OnnxParserRefitter(refitter, builder.logger)
+    assert from_onnx.refit_from_bytes(two_layers(TWO_LAYERS, 1).SerializeToString())
+    assert not from_onnx.refit_from_bytes(
+        two_layers(TWO_LAYERS.replace("Neg", "Abs")).SerializeToString()
+    )
+
+
+@pytest.mark.parametrize("name", ["without_structure", "with_structure"])
+def test_stored_engines_still_refit(name):
+    """Both are of `two_layers(TWO_LAYERS)`, stripped, and are never regenerated."""
+    session = trt.Session(Path(__file__).parent / f"refittable/{name}.kiln", device="cpu")
+    new = two_layers(TWO_LAYERS, 1)
+    session.refit(new)
+    [expected] = onnxruntime.InferenceSession(new.SerializeToString()).run(None, {"x": X})
+    np.testing.assert_allclose(session.run({"x": X})["y"], expected, rtol=1e-4, atol=1e-4)

@@ -132,6 +132,8 @@ class Builder final : public Adapter<nv::IBuilder> {
   Bytes build(const nv::INetworkDefinition& network, const nv::IBuilderConfig& config) const {
     BuildRequest request = build_request(config, log());
     request.config.libraries = read_libraries(request.plugin_libraries);
+    const auto& parsed = static_cast<const NetworkAdapter&>(network).parsed_structure();
+    request.config.structure.emplace(parsed.begin(), parsed.end());
     std::optional<MonitoredPhases> phases;
     if (request.monitor) {
       phases.emplace(*request.monitor);

@@ -26,6 +26,9 @@ class NetworkAdapter final : public Adapter<nv::INetworkDefinition> {
 
   Network& model() { return model_; }
   const Network& model() const { return model_; }
+  /// Of the models as they were parsed. A refit is given those, whatever edits have followed.
+  std::set<uint64_t>& parsed_structure() { return parsed_structure_; }
+  const std::set<uint64_t>& parsed_structure() const { return parsed_structure_; }
   /// The builder's, which may outlive it here.
   const Registry& registry() const { return *registry_; }
   /// The same for the same tensor, for as long as the network lives.
@@ -193,6 +196,7 @@ class NetworkAdapter final : public Adapter<nv::INetworkDefinition> {
   std::shared_ptr<const Registry> registry_;
   nv::NetworkDefinitionCreationFlags flags_;
   Network model_;
+  std::set<uint64_t> parsed_structure_;
   mutable std::map<const NetworkTensor*, std::unique_ptr<Handle>> handles_;
   mutable std::map<const NetworkNode*, std::unique_ptr<LayerCore>> layers_;
   std::vector<std::shared_ptr<void>> constructs_;  ///< Loops and conditionals.

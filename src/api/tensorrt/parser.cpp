@@ -7,6 +7,7 @@
 #include "api/tensorrt/network.h"
 #include "api/tensorrt/parser_error.h"
 #include "boundary/arguments.h"
+#include "builder/network_structure.h"
 #include "kiln/trt/builder.h"
 #include "network/lower.h"
 #include "plugins/registry.h"
@@ -51,7 +52,7 @@ class Parser final : public nvonnxparser::IParser {
   bool parseFromFile(const char* file, int /*verbosity*/) noexcept override {
     return step([&] {
       path_ = checked_text(file, "the path");
-      return read(ModelSource(path_));
+      return read(ModelSource(path_).own());
     });
   }
 
@@ -226,6 +227,9 @@ class Parser final : public nvonnxparser::IParser {
   bool read(const ModelSource& source) {
     source.read_into(model(), {&registry(), getFlag(Flag::kENABLE_PLUGIN_OVERRIDE)});
     const std::vector<UnsupportedNode> unsupported = find_unsupported(model());
+    for (const NetworkPart& part : list_parts(model())) {
+      network_.parsed_structure().insert(part.digest);
+    }
     for (const auto& [node, position, reason] : unsupported) {
       const std::string message = str("node '{}' ({}): {}", node->name, node->op_type, reason);
       ParserError& error = add_error({kiln::ErrorCode::unsupported, message}, Code::kINVALID_NODE);
