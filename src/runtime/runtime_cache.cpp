@@ -1,6 +1,11 @@
 #include "runtime/runtime_cache.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -83,7 +88,37 @@ void make_folders(const std::string& path) {
   }
 }
 
+/// Touches only files that are named as entries are, since the folder may be any of the user's.
+void trim(const std::string& folder, size_t limit) {
+  std::vector<std::tuple<time_t, size_t, std::string>> files;
+  size_t total = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.size() != 32 || name.find_first_not_of("0123456789abcdef") != name.npos) continue;
+    struct stat status{};
+    if (lstat(entry->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    files.emplace_back(std::max(status.st_atime, status.st_mtime), status.st_size, entry->path());
+    total += static_cast<size_t>(status.st_size);
+  }
+  std::ranges::sort(files);
+  for (const auto& [used, size, path] : files) {
+    if (total <= limit) return;
+    if (!map_file(path).view().starts_with(kMagic) || unlink(path.c_str()) == 0) total -= size;
+  }
+}
+
 }  // namespace
+
+std::string default_cache_folder() {
+  if (const char* const chosen = secure_getenv("KILN_CACHE_DIR")) return chosen;
+  // The XDG specification says to ignore a relative path.
+  const char* const cache = secure_getenv("XDG_CACHE_HOME");
+  if (cache && *cache == '/') return str("{}/tensorkiln", cache);
+  const char* const home = secure_getenv("HOME");
+  return home && *home == '/' ? str("{}/.cache/tensorkiln", home) : "";
+}
 
 std::optional<Bytes> RuntimeCache::find(const Digest& key) {
   {
@@ -156,8 +191,7 @@ size_t RuntimeCache::size() const {
 std::optional<Bytes> RuntimeCache::read_entry(const Digest& key) const {
   if (folder_.empty()) return std::nullopt;
   const std::string path = str("{}/{}", folder_, key);
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  if (!is_regular_file(path)) return std::nullopt;
   try {
     const Entries entries = decode(read_file(path).view());
     const auto found = entries.find(key);
@@ -172,6 +206,10 @@ void RuntimeCache::write_entry(const Digest& key, const Bytes& value) const {
   make_folders(folder_);
   try {
     write_file(str("{}/{}", folder_, key), encode({{key, value}}));
+    // At the first write, and then now and again.
+    const size_t left = until_trim_;
+    until_trim_ = left > value.size() ? left - value.size() : limit_ / 16;
+    if (left <= value.size()) trim(folder_, limit_);
   } catch (const Error&) {
     return;  // The next process computes it again.
   }

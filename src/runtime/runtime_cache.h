@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -11,6 +12,9 @@
 
 namespace tk {
 
+/// $KILN_CACHE_DIR, or else tensorkiln in the user's folder of caches. Empty if there is none.
+std::string default_cache_folder();
+
 /// What is specific to a machine and slow to find again: cubins and tactic choices. A key is the
 /// digest of everything that its value depends on, so no entry goes stale. Safe to share between
 /// threads, and its folder between processes.
@@ -18,8 +22,10 @@ class RuntimeCache {
  public:
   RuntimeCache() = default;
   /// Also keeps each entry as a file in `folder`, which is made when first needed. A damaged file
-  /// counts as absent, and a folder that cannot be written is left alone.
-  explicit RuntimeCache(std::string folder) : folder_(std::move(folder)) {}
+  /// counts as absent, and a folder that cannot be written is left alone. Once the files take more
+  /// than `limit` bytes, those that were used longest ago go.
+  explicit RuntimeCache(std::string folder, size_t limit = size_t{4} << 30)
+      : folder_(std::move(folder)), limit_(limit) {}
 
   std::optional<Bytes> find(const Digest& key);
   /// Replaces any earlier value.
@@ -47,6 +53,8 @@ class RuntimeCache {
   void write_entry(const Digest& key, const Bytes& value) const;
 
   std::string folder_;
+  size_t limit_ = 0;
+  mutable std::atomic<size_t> until_trim_ = 0;  ///< In bytes written.
   mutable std::mutex mutex_;
   std::map<Digest, Bytes> entries_;
 };

@@ -1,7 +1,6 @@
 #include "session/options.h"
 
 #include <cstdio>
-#include <cstdlib>
 
 #include "boundary/failure.h"
 #include "plugins/loading.h"
@@ -52,14 +51,6 @@ Profile profile_of(const std::vector<kiln::ShapeRange>& ranges) {
   return profile;
 }
 
-/// Empty if the user has none. The XDG specification says to ignore a relative path.
-std::string user_cache_folder() {
-  const char* const cache = std::getenv("XDG_CACHE_HOME");
-  if (cache && *cache == '/') return str("{}/tensorkiln", cache);
-  const char* const home = std::getenv("HOME");
-  return home && *home == '/' ? str("{}/.cache/tensorkiln", home) : "";
-}
-
 }  // namespace
 
 ModelSource source_of(const kiln::Model& model) {
@@ -103,12 +94,11 @@ DeviceOptions device_options_of(const kiln::Options& options) {
 }
 
 ContextOptions context_options_of(const kiln::Options& options) {
-  const std::string folder = options.cache_folder.value_or(user_cache_folder());
+  const std::string folder = options.cache_folder.value_or(default_cache_folder());
   ContextOptions context;
   context.arena = ArenaStrategy::on_demand;
   context.programs.cuda_graphs = options.cuda_graphs;
-  context.programs.cache =
-      folder.empty() ? std::make_shared<RuntimeCache>() : std::make_shared<RuntimeCache>(folder);
+  context.programs.cache = std::make_shared<RuntimeCache>(folder);
   context.programs.progress = progress_of(options);
   return context;
 }

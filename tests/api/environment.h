@@ -17,6 +17,7 @@
 namespace api_test {
 
 inline const bool kOnGpu = [] {
+  setenv("KILN_CACHE_DIR", "", 1);  // No test sees what another has compiled or chosen.
   const char* const device = std::getenv("KILN_DEVICE");
   if (device && std::string(device) == "cuda") return true;
   setenv("KILN_DEVICE", "cpu", 1);

@@ -255,7 +255,8 @@ TEST(Session, KeepsKernelsInTheUsersCacheFolder) {
   if (!kOnGpu) GTEST_SKIP() << "needs KILN_DEVICE=cuda";
   const TemporaryFile unique;
   const std::string folder = unique.path() + " cache";
-  const ScopedVariable variable("XDG_CACHE_HOME", folder);
+  const ScopedVariable variable("XDG_CACHE_HOME", folder), restored("KILN_CACHE_DIR", "");
+  unsetenv("KILN_CACHE_DIR");
   EXPECT_EQ(first_output(open(dense_model()).run(dense_inputs())), kDenseOutput);
   EXPECT_FALSE(std::filesystem::exists(folder));
   for (int visit = 0; visit < 2; ++visit) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 #include <set>
 #include <thread>
 
@@ -484,6 +485,27 @@ TEST_F(Context, SharesOneCacheBetweenThreads) {
   EXPECT_TRUE(logged({"IRuntimeCache::deserialize"}));
   EXPECT_TRUE(cache->deserialize(saved->data(), saved->size()));
   EXPECT_EQ(own(cache->serialize())->size(), saved->size());
+}
+
+TEST_F(Context, KeepsKernelsOnDiskUnlessItIsGivenACache) {
+  const TemporaryFile unique;
+  const std::string folder = unique.path() + " cache";
+  const ScopedVariable variable("KILN_CACHE_DIR", folder);
+  load(dense_model());
+  const auto settings = own(engine->createRuntimeConfig());
+  EXPECT_EQ(settings->getRuntimeCache(), nullptr);
+  EXPECT_EQ(settings->getCudaGraphStrategy(), CudaGraphStrategy::kDISABLED);
+  const auto cache = own(settings->createRuntimeCache());
+  settings->setRuntimeCache(*cache);
+  EXPECT_EQ(run(*own(engine->createExecutionContext(settings.get())), kDenseInput), kDenseOutput);
+  EXPECT_FALSE(std::filesystem::exists(folder));
+
+  load();
+  EXPECT_EQ(run(*context, kDenseInput), kDenseOutput);
+  EXPECT_EQ(std::filesystem::exists(folder), kOnGpu);  // Only a GPU compiles anything.
+  context.reset();
+  engine.reset();
+  std::filesystem::remove_all(folder);
 }
 
 TEST_F(Context, RunsInTheCallersCudaGraph) {

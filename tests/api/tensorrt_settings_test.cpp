@@ -412,6 +412,14 @@ TEST_F(Launching, NvtxRangesHaveTheDetailThatTheBuildAllows) {
   };
   config->setProfilingVerbosity(ProfilingVerbosity::kDETAILED);
   load();
+  // A context that is given no settings comes to replay a CUDA graph, which has no layers to show.
+  bool is_replayed = false;
+  for (int i = 0; i < 10 && !is_replayed; ++i) is_replayed = ranges() == "enqueue{}";
+  EXPECT_TRUE(is_replayed);
+
+  const auto settings = own(engine->createRuntimeConfig());
+  settings->setCudaGraphStrategy(CudaGraphStrategy::kDISABLED);
+  context = own(engine->createExecutionContext(settings.get()));
   context->setName("mine");
   EXPECT_TRUE(mentions(ranges(), {"mine{Name: ", "[float32[2, 2]], TacticName: tiled"}));
   EXPECT_TRUE(context->setNvtxVerbosity(ProfilingVerbosity::kLAYER_NAMES_ONLY));

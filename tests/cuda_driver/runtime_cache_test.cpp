@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 #include <unistd.h>
+#include <utime.h>
 
 #include <filesystem>
 #include <thread>
@@ -69,6 +70,21 @@ TEST_F(CacheFolder, ServesLaterCachesAndIgnoresDamage) {
   EXPECT_EQ(lookup(reader, "whole"), "whole");
   EXPECT_EQ(lookup(reader, "cut"), "absent");
   EXPECT_EQ(lookup(reader, "misplaced"), "absent");
+}
+
+TEST_F(CacheFolder, DropsItsOldestFilesPastTheLimit) {
+  const std::string kernel(1000, 'k');
+  RuntimeCache cache(folder, 3500);
+  for (const char* name : {"first", "unused", "third"}) cache.insert(digest(name), kernel);
+  write_file(file_of("foreign"), "no entry");
+  for (const char* name : {"unused", "foreign"}) {
+    const utimbuf long_ago{};
+    ASSERT_EQ(utime(file_of(name).c_str(), &long_ago), 0);
+  }
+  cache.insert(digest("fourth"), kernel);
+  for (const std::string_view name : {"first", "unused", "third", "fourth", "foreign"}) {
+    EXPECT_EQ(std::filesystem::exists(file_of(name)), name != "unused") << name;
+  }
 }
 
 TEST_F(CacheFolder, WorksInMemoryWhereItCannotWrite) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <optional>
 
 #include "api/tensorrt/serialization.h"
 #include "boundary/arguments.h"
@@ -55,9 +56,11 @@ class RuntimeConfig final : public nv::IRuntimeConfig {
     ContextOptions options;
     options.arena = kArenas[static_cast<size_t>(allocation_.load())];
     options.programs.specialization = kSpecializations[static_cast<size_t>(specialization_.load())];
-    options.programs.cuda_graphs = graphs_ == nv::CudaGraphStrategy::kWHOLE_GRAPH_CAPTURE;
     const std::lock_guard lock(mutex_);
-    options.programs.cache = cache_;
+    // What the caller has left unsaid is as fast as in kiln.h, whatever the getters say.
+    options.programs.cuda_graphs = graphs_ != nv::CudaGraphStrategy::kDISABLED;
+    options.programs.cache =
+        cache_ ? cache_ : std::make_shared<RuntimeCache>(default_cache_folder());
     return options;
   }
 
@@ -88,17 +91,23 @@ class RuntimeConfig final : public nv::IRuntimeConfig {
   }
 
   bool setCudaGraphStrategy(nv::CudaGraphStrategy strategy) noexcept override {
-    return reporter_.succeeds([&] { graphs_ = checked_enum(strategy); });
+    return reporter_.succeeds([&] {
+      const std::lock_guard lock(mutex_);
+      graphs_ = checked_enum(strategy);
+    });
   }
-  nv::CudaGraphStrategy getCudaGraphStrategy() const noexcept override { return graphs_; }
+  nv::CudaGraphStrategy getCudaGraphStrategy() const noexcept override {
+    const std::lock_guard lock(mutex_);
+    return graphs_.value_or(nv::CudaGraphStrategy::kDISABLED);
+  }
 
  private:
   Reporter reporter_;
   std::atomic<AllocationStrategy> allocation_;
   std::atomic<SpecializationStrategy> specialization_ = SpecializationStrategy::kLAZY;
-  std::atomic<nv::CudaGraphStrategy> graphs_ = nv::CudaGraphStrategy::kDISABLED;
   std::atomic<nv::IRuntimeCache*> cache_handle_ = nullptr;
   mutable std::mutex mutex_;
+  std::optional<nv::CudaGraphStrategy> graphs_;
   std::shared_ptr<RuntimeCache> cache_;  ///< Outlives its handle, should the caller delete that.
 };
 
