@@ -8,6 +8,7 @@
 #include "cpu/cpu_device.h"
 #include "cuda/cuda_device.h"
 #include "cuda/driver/gpu.h"
+#include "cuda/driver/presence.h"
 
 namespace tk::api {
 namespace {
@@ -29,16 +30,6 @@ DeviceChoice parse(std::string_view name, std::string_view source) {
 
 }  // namespace
 
-bool has_gpu() {
-  try {
-    int count = 0;
-    KILN_CUDA(cuDeviceGetCount, &count);
-    return count > 0;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 DeviceChoice choose_device(const std::string& name) {
   if (!name.empty()) return parse(name, "the device");
   const char* const variable = std::getenv("KILN_DEVICE");
@@ -52,7 +43,7 @@ std::shared_ptr<Device> open_device(const DeviceChoice& choice, const DeviceOpti
     return open_cuda_device(choice.ordinal, options);
   } catch (const Error& error) {
     if (choice.kind == Kind::cuda || error.fault() != Fault::device) throw;
-    if (buffers == Buffers::callers && has_gpu()) {
+    if (buffers == Buffers::callers && cuda::driver_sees_gpu()) {
       fail(Fault::device, "{}. To run on the CPU, with host addresses, set KILN_DEVICE=cpu",
            error.what());
     }

@@ -17,9 +17,6 @@ struct DeviceChoice {
 /// Reads "auto", "cpu", "cuda" or "cuda:N". An empty name stands for KILN_DEVICE, or else "auto".
 DeviceChoice choose_device(const std::string& name);
 
-/// Whether a driver works and sees one.
-bool has_gpu();
-
 /// Who allocates the inputs and outputs. A caller that has a GPU puts them there, where the CPU
 /// cannot read them, so for such a caller `auto` must not fall back.
 enum class Buffers { ours, callers };

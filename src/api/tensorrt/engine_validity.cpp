@@ -1,6 +1,7 @@
 #include "api/tensorrt/engine_validity.h"
 
 #include "cuda/driver/gpu.h"
+#include "cuda/driver/presence.h"
 #include "cuda/driver/shared_library.h"
 #include "cuda/jit/compiler.h"
 #include "format/engine_layout.h"
@@ -20,12 +21,11 @@ bool works(const Work& work) {
 }
 
 bool is_driver_old() {
-  constexpr int kOldest = 12'030;
   const auto library = cuda::SharedLibrary::open("libcuda.so.1");
   CUresult (*get_version)(int*) = nullptr;
-  int version = kOldest;
+  int version = cuda::kOldestDriver;
   return library && library->find("cuDriverGetVersion", get_version) &&
-         get_version(&version) == CUDA_SUCCESS && version < kOldest;
+         get_version(&version) == CUDA_SUCCESS && version < cuda::kOldestDriver;
 }
 
 /// Of the GPU that `open_gpu` takes.
@@ -79,7 +79,7 @@ Verdict judge_engine(std::string_view start, const DeviceChoice& choice) {
     found = bit(is_sound ? kVERSION_MISMATCH : kMALFORMED_ENGINE);
   }
 
-  const bool falls_back = choice.kind == DeviceChoice::Kind::automatic && !has_gpu();
+  const bool falls_back = choice.kind == DeviceChoice::Kind::automatic && !cuda::driver_sees_gpu();
   if (choice.kind != DeviceChoice::Kind::cpu && !falls_back) {
     found |= diagnose_gpu(choice.ordinal, weight_size);
   }

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/error.h"
+#include "cuda/driver/presence.h"
 #include "cuda/driver/shared_library.h"
 
 namespace tk::cuda {
@@ -25,6 +26,14 @@ Driver load_system_driver() {
   if (!library) fail(Fault::device, "no NVIDIA driver is installed: libcuda.so.1 was not found");
 
   Driver table;
+  library->find("cuDriverGetVersion", table.cuDriverGetVersion);
+  if (int version = 0; table.cuDriverGetVersion &&
+                       table.cuDriverGetVersion(&version) == CUDA_SUCCESS &&
+                       version < kOldestDriver) {
+    fail(Fault::device,
+         "the NVIDIA driver is for CUDA {}.{}: update it to release 545 or later, for CUDA 12.3",
+         version / 1000, version % 1000 / 10);
+  }
   const auto require = [&](const char* name, auto*& function) {
     if (function != nullptr || library->find(name, function)) return;
     fail(Fault::device, "the NVIDIA driver has no {}: update it to one for CUDA 12.3 or later",
@@ -48,6 +57,19 @@ const Driver& driver() {
   if (const Driver* table = installed.load(std::memory_order_acquire)) return *table;
   static const Driver system = load_system_driver();
   return system;
+}
+
+bool driver_sees_gpu() {
+  Driver table;
+  if (const Driver* stand_in = installed.load(std::memory_order_acquire)) {
+    table = *stand_in;
+  } else if (const auto library = SharedLibrary::open("libcuda.so.1")) {
+    library->find("cuInit", table.cuInit);
+    library->find("cuDeviceGetCount", table.cuDeviceGetCount);
+  }
+  int count = 0;
+  return table.cuInit && table.cuDeviceGetCount && table.cuInit(0) == CUDA_SUCCESS &&
+         table.cuDeviceGetCount(&count) == CUDA_SUCCESS && count > 0;
 }
 
 void install_driver(const Driver* table) { installed = table; }
