@@ -52,14 +52,14 @@ std::unique_ptr<Plugin> restore(PluginNode& stored, const std::string& name, boo
   return adopt(v2->deserializePlugin(name.c_str(), fields.fields->data, fields.fields->length), id);
 }
 
-PluginSite site_of(Device& device, const PluginPolicy& policy) {
+PluginSite site_of(Device& device, const PluginPolicy& policy, const LibrarySources& sources) {
   const auto gpu = device.is_host() ? nullptr : cuda::open_gpu(policy.ordinal);
   const auto enter = [gpu](const std::function<void()>& work) {
     std::optional<cuda::ContextScope> scope;
     if (gpu) scope.emplace(*gpu);
     work();
   };
-  return {device, enter, policy.recorder};
+  return {device, enter, policy.recorder, gpu ? sources : LibrarySources()};
 }
 
 }  // namespace
@@ -78,10 +78,11 @@ std::shared_ptr<Engine> load_engine(EngineFile file, std::shared_ptr<Device> dev
   }
 
   Device& target = *device;
+  const LibrarySources sources{file.settings.cublas, file.settings.cudnn};
   const auto load = [&](const Node& node) {
     try {
       PluginNode stored = PluginNode::read(node);
-      PluginSite site = site_of(target, policy);
+      PluginSite site = site_of(target, policy, sources);
       const std::string name = node.origin.empty() ? "" : node.origin[0]->name;
       std::unique_ptr<Plugin> plugin;
       site.enter([&] {

@@ -89,6 +89,7 @@ class PluginProgram final : public Program {
       : shared_(shared),
         instance_(instance),
         signature_(shared.inputs()),
+        given_(shared.inputs()),
         inputs_(shared.inputs()),
         is_eager_(is_eager) {
     const Node& node = shared.node;
@@ -198,12 +199,15 @@ class PluginProgram final : public Program {
 
   void enqueue(Frame frame) {
     Plugin& plugin = *instance_.plugin;
-    if (instance_.prepared_for != this) {
+    const bool is_new = instance_.prepared_for != this;
+    // TensorRT promises `onShapeChange` for a new address too, and plugins keep them.
+    if (is_new || (plugin.generation() == 3 && !std::ranges::equal(frame.inputs, given_))) {
       instance_.prepared_for = nullptr;
-      if (!shared_.stored.workspace) plugin.configure(signature_);
+      if (is_new && !shared_.stored.workspace) plugin.configure(signature_);
       plugin.prepare(signature_, tactic_);
       instance_.prepared_for = this;
     }
+    std::ranges::copy(frame.inputs, given_.begin());
     std::ranges::copy(frame.inputs, inputs_.begin());
     const Ints& aliases = shared_.stored.abilities.aliases;
     for (size_t output = 0; output < aliases.size(); ++output) {
@@ -224,6 +228,7 @@ class PluginProgram final : public Program {
   Instance& instance_;
   Signature signature_;
   std::vector<Access> tensors_;      ///< The inputs, then the outputs.
+  std::vector<const void*> given_;   ///< The addresses of the latest run's inputs.
   std::vector<const void*> inputs_;  ///< Kept only so that a run allocates nothing.
   size_t workspace_ = 0;
   int tactic_ = 0;
@@ -235,7 +240,8 @@ class AttachedModule final : public Module {
  public:
   AttachedModule(const Shared& shared, const Plugin& original)
       : shared_(shared), instance_{Resources(shared.site)} {
-    shared.run([&] { instance_.plugin = original.attach(instance_.resources); });
+    shared.run(
+        [&] { instance_.plugin = original.attach(instance_.resources, shared.site.sources); });
   }
 
   std::optional<size_t> arena_bound() const override { return shared_.stored.workspace; }

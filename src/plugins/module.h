@@ -11,6 +11,7 @@ struct PluginSite {
   /// Does its argument with the device's CUDA context current, as a plugin's own calls need.
   std::function<void(const std::function<void()>&)> enter;
   std::function<nv::IErrorRecorder*()> recorder;  ///< May be empty.
+  LibrarySources sources;
 };
 
 /// `plugin` is started, and was made from `stored`, which was read from `node`.

@@ -7,6 +7,7 @@
 
 #include "plugins/expressions.h"
 #include "plugins/fields.h"
+#include "plugins/library_handles.h"
 #include "plugins/registry.h"
 #include "runtime/device.h"
 
@@ -76,7 +77,8 @@ class Plugin {
   /// Readies the engine's own plugin, from which those of contexts are made.
   virtual void start() = 0;
   /// `resources` must outlive the result.
-  virtual std::unique_ptr<Plugin> attach(nv::IPluginResourceContext& resources) const = 0;
+  virtual std::unique_ptr<Plugin> attach(nv::IPluginResourceContext& resources,
+                                         const LibrarySources& sources) const = 0;
   virtual void prepare(const Signature& tensors, int tactic) = 0;
   /// The frame's arena is the workspace.
   virtual void enqueue(const Signature& tensors, const Frame& frame) = 0;

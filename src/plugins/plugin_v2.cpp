@@ -56,11 +56,13 @@ class PluginV2 : public Plugin {
     is_started_ = true;
   }
 
-  std::unique_ptr<Plugin> attach(nv::IPluginResourceContext& resources) const override {
+  std::unique_ptr<Plugin> attach(nv::IPluginResourceContext& resources,
+                                 const LibrarySources& sources) const override {
     std::unique_ptr<Plugin> copy = clone();
     auto& attached = static_cast<PluginV2&>(*copy);
     if (attached.kind_ != Kind::kV2) {
-      attached.as<nv::IPluginV2Ext>().attachToContext(nullptr, nullptr,
+      const LibraryHandles& handles = attached.handles_ = LibraryHandles::create(sources);
+      attached.as<nv::IPluginV2Ext>().attachToContext(handles.cudnn.get(), handles.cublas.get(),
                                                       resources.getGpuAllocator());
       attached.is_attached_ = true;
     }
@@ -75,6 +77,7 @@ class PluginV2 : public Plugin {
   }
 
  private:
+  LibraryHandles handles_;  ///< They outlive the plugin.
   Owned plugin_;
   Kind kind_;
   bool is_started_ = false;

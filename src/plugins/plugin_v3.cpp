@@ -72,7 +72,8 @@ class PluginV3 final : public Plugin {
 
   void start() override { runtime(); }
 
-  std::unique_ptr<Plugin> attach(nv::IPluginResourceContext& resources) const override {
+  std::unique_ptr<Plugin> attach(nv::IPluginResourceContext& resources,
+                                 const LibrarySources& /*sources*/) const override {
     nv::IPluginV3* const attached = runtime().attachToContext(&resources);
     if (attached == nullptr) fail(Fault::device, "{} gave null from attachToContext", id());
     return adopt(attached, id());

@@ -303,22 +303,21 @@ TEST_F(Builder, GivesTheEngineItsTacticSources) {
   EXPECT_EQ(run(*own(engine->createExecutionContext()), kDenseInput), kDenseOutput);
 }
 
-TEST_F(Builder, WritesToAStreamThatTakesLittleAtATime) {
+TEST_F(Builder, FailsIfAStreamTakesLessThanAll) {
   struct Writer : IStreamWriter {
     int64_t write(const void* data, int64_t size) override {
-      if (bytes.size() >= capacity) return -1;
-      bytes.append(static_cast<const char*>(data), size = std::min<int64_t>(size, 100));
+      bytes.append(static_cast<const char*>(data), size = std::min(size, capacity));
       return size;
     }
     std::string bytes;
-    size_t capacity = SIZE_MAX;
+    int64_t capacity = INT64_MAX;
   } roomy, full;
   ASSERT_TRUE(parse(dense_model()));
   EXPECT_TRUE(builder->buildSerializedNetworkToStream(*network, *config, roomy));
   EXPECT_EQ(roomy.bytes, build());
   full.capacity = 100;
   EXPECT_FALSE(builder->buildSerializedNetworkToStream(*network, *config, full));
-  EXPECT_TRUE(logged({"writer", "after 100"}));
+  EXPECT_TRUE(logged({"writer", "returned 100"}));
 }
 
 /// Checks the protocol as it goes.

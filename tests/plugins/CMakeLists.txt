@@ -11,8 +11,12 @@ target_compile_options(rotate_plugin PRIVATE -O0 -fno-rtti)
 target_link_libraries(soft_clip PRIVATE tensorkiln)
 target_link_libraries(rotate_plugin PRIVATE tensorkiln ${CMAKE_DL_LIBS})
 
-add_dependencies(test_plugins kiln_emulator_stand_in soft_clip rotate_plugin)
+add_library(counted_handles MODULE handles_library.cpp)
+target_link_options(counted_handles PRIVATE LINKER:-soname,libcublas.so.13)
+
+add_dependencies(test_plugins kiln_emulator_stand_in soft_clip rotate_plugin counted_handles)
 target_compile_definitions(test_plugins PRIVATE
                            SOFT_CLIP_LIBRARY="$<TARGET_FILE_NAME:soft_clip>"
                            ROTATE_LIBRARY="$<TARGET_FILE_NAME:rotate_plugin>"
+                           HANDLES_LIBRARY="$<TARGET_FILE:counted_handles>"
                            KILN_LIBRARY="$<TARGET_FILE_NAME:tensorkiln>")

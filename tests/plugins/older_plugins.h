@@ -8,6 +8,7 @@ namespace plugin_test {
 
 /// The calls of the life cycle, in order.
 inline std::string older_calls;
+inline cublasContext* older_cublas = nullptr;
 
 struct OlderState {
   int32_t shift = 1;
@@ -51,7 +52,9 @@ struct Typed : Base {
   DataType getOutputDataType(int32_t, const DataType* in, int32_t) const noexcept override {
     return in[0];
   }
-  void attachToContext(cudnnContext*, cublasContext*, IGpuAllocator* allocator) noexcept override {
+  void attachToContext(cudnnContext*, cublasContext* cublas,
+                       IGpuAllocator* allocator) noexcept override {
+    older_cublas = cublas;
     older_calls += allocator != nullptr ? "attach " : "attach without an allocator ";
   }
   void detachFromContext() noexcept override { older_calls += "detach "; }

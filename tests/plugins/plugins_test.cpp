@@ -34,6 +34,21 @@ TEST_F(Plugins, RunAnUnknownOperatorFromASerializedEngine) {
   EXPECT_EQ(run(*second, kRows), kByTwo);
 }
 
+TEST_F(Plugins, AreToldOfANewInputAddress) {
+  add_plugin(Dims2(2, 2));
+  load();
+  const Buffer first(kRows), second(kRows), y(kRows);
+  context->setTensorAddress("y", y.get());
+  std::vector<int> changes;
+  for (const Buffer* x : {&first, &first, &second, &second}) {
+    context->setTensorAddress("x", x->get());
+    ASSERT_TRUE(context->enqueueV3(nullptr));
+    changes.push_back(script.shape_changes);
+  }
+  EXPECT_EQ(y.read(4), (Floats{-2, 3, 4, 1}));
+  EXPECT_EQ(changes, (std::vector{1, 1, 2, 2}));
+}
+
 TEST_F(Plugins, AreConfiguredByEachRunWhereSizesHaveNoBound) {
   load(around("Rotate"));
   Floats many(20'000, 1);
@@ -305,6 +320,23 @@ TYPED_TEST(OlderPlugins, RunFromAModelOrAsALayer) {
   definition.markOutput(*layer->getOutput(0));
   this->load();
   EXPECT_EQ(this->run(*this->context, kRows), (Floats{-4, -1, 0, -3}));
+}
+
+using AttachedPlugins = OlderPlugins<V2Dynamic>;
+
+TEST_F(AttachedPlugins, GetAHandleOfALibraryThatIsLoaded) {
+  if (!kOnGpu) GTEST_SKIP() << "only a GPU has these libraries";
+  const auto count =
+      reinterpret_cast<int (*)()>(dlsym(dlopen(HANDLES_LIBRARY, RTLD_NOW), "live_handles"));
+  ASSERT_NE(count, nullptr);
+  load(around("Older"));
+  EXPECT_EQ(count(), 1);
+  EXPECT_NE(older_cublas, nullptr);
+
+  config->setTacticSources(bit(TacticSource::kCUDNN));
+  load();
+  EXPECT_EQ(count(), 0);
+  EXPECT_EQ(older_cublas, nullptr);
 }
 
 TEST_F(Plugins, ThatComeWithTensorRtAreOperators) {

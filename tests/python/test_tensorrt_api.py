@@ -246,20 +246,18 @@ def test_parser_errors_outlive_the_parser(tmp_path):
 
 
 class Stream(trt.IStreamWriter):
-    """Takes and gives a little at a time."""
-
-    def __init__(self):
-        self.file = io.BytesIO()
+    def __init__(self, room=None):
+        self.file, self.room = io.BytesIO(), room
 
     def write(self, data):
-        return self.file.write(data[:1000])
+        return self.file.write(data[: self.room])
 
 
 def test_engines_pass_through_streams():
     network, stream = digits_network(), Stream()
-    assert network.builder.build_serialized_network_to_stream(
-        network, network.builder.create_builder_config(), stream
-    )
+    config = network.builder.create_builder_config()
+    assert not network.builder.build_serialized_network_to_stream(network, config, Stream(1000))
+    assert network.builder.build_serialized_network_to_stream(network, config, stream)
     methods = {
         "read": lambda self, size, *_: stream.file.read(min(size, 1000)),
         "seek": lambda self, offset, where: stream.file.seek(offset, int(where)) >= 0,

@@ -88,14 +88,10 @@ Bytes read_engine_stream(const std::function<int64_t(void*, int64_t)>& read) {
 }
 
 void write_stream(nv::IStreamWriter& writer, const Bytes& bytes) {
-  for (size_t done = 0; done < bytes.size();) {
-    const auto offered = static_cast<int64_t>(bytes.size() - done);
-    const int64_t count = writer.write(bytes.data() + done, offered);
-    if (count <= 0 || count > offered) {
-      fail(Fault::io, "the stream writer returned {} after {} of the engine's {} bytes", count,
-           done, bytes.size());
-    }
-    done += static_cast<size_t>(count);
+  const int64_t count = writer.write(bytes.data(), std::ssize(bytes));
+  if (count != std::ssize(bytes)) {
+    fail(Fault::io, "the stream writer returned {} when given the engine's {} bytes", count,
+         bytes.size());
   }
 }
 
