@@ -23,7 +23,7 @@ size_t scratch_stride(const host::Kernel& kernel) { return (kernel.scratch_size 
 
 #ifdef _OPENMP
 int thread_count(int wanted) { return wanted > 0 ? wanted : omp_get_max_threads(); }
-ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
+ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()), watch_(threads) {
   // A forked child would wait for ever on a team that it has not inherited, so the team ends first.
   [[maybe_unused]] static const int registered =
       pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
@@ -32,7 +32,7 @@ ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
 ThreadScope::~ThreadScope() { omp_set_num_threads(previous_); }
 #else
 int thread_count(int /*wanted*/) { return 1; }
-ThreadScope::ThreadScope(int threads) : previous_(threads) {}
+ThreadScope::ThreadScope(int threads) : previous_(threads), watch_(1) {}
 ThreadScope::~ThreadScope() = default;
 #endif
 

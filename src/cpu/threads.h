@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/contention.h"
 #include "eval/kernel.h"
 
 namespace tk::cpu {
@@ -17,6 +18,7 @@ class ThreadScope {
 
  private:
   [[maybe_unused]] int previous_;
+  ContentionWatch watch_;
 };
 
 /// The scratch memory that `run_kernel` needs for all its threads.
