@@ -1,6 +1,8 @@
+import functools
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from tensorkiln import _native
 
@@ -30,8 +32,23 @@ class Options(TypedDict, total=False):
     allow_host_code: bool
 
 
-def native_options(**options: Unpack[Options]) -> _native.Options:
-    native = _native.Options()
+class NativeOptions(_native.Options):
+    """Its callbacks work for as long as it lives. The library's own references to them are weak,
+    since the garbage collector could not see a cycle that passed through those."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._callbacks: list[object] = []
+
+    def lend(self, callback: Any) -> Callable[..., Any]:
+        held = functools.partial(callback)  # Not every callable can have a weak reference.
+        self._callbacks.append(held)
+        reference = weakref.ref(held)
+        return lambda *arguments: (live := reference()) and live(*arguments)
+
+
+def native_options(**options: Unpack[Options]) -> NativeOptions:
+    native = NativeOptions()
     for name, value in options.items():
         if name not in Options.__annotations__:
             known = ", ".join(Options.__annotations__)
@@ -44,7 +61,9 @@ def native_options(**options: Unpack[Options]) -> _native.Options:
     return native
 
 
-def _set(native: _native.Options, name: str, value: object) -> None:
+def _set(native: NativeOptions, name: str, value: object) -> None:
+    if name in ("log", "progress"):
+        value = native.lend(value)
     if name == "shapes":
         if not isinstance(value, Mapping):
             raise TypeError

@@ -34,7 +34,8 @@ class Session:
     """
 
     def __init__(self, model: Model, **options: Unpack[Options]) -> None:
-        self._native = _native.Session.open(model, native_options(**options))
+        self._options = native_options(**options)
+        self._native = _native.Session.open(model, self._options)
         gpu = self._native.gpu()
         self._gpu = HOST if gpu is None else gpu
         self._allocators: dict[Library, list[Callable[[Sequence[int]], Any]]] = {}

@@ -188,7 +188,7 @@ void bind_builder_itself(nb::module_& module) {
   type.def(nb::new_([](ILogger& logger) {
              return required(Owned(createInferBuilder(logger)), "cannot make a builder");
            }),
-           "logger"_a, nb::keep_alive<0, 2>())
+           "logger"_a, kHolds<0, 2>)
       .def("reset", &B::reset)
       .def(
           "create_network",

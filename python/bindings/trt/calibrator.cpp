@@ -75,13 +75,7 @@ IInt8Calibrator* adapt(nb::handle instance) {
   if (!nb::isinstance(instance, from_package("calibrators", kName))) {
     nb::raise_type_error("a calibrator is an %s, not %s", kName, Py_TYPE(instance.ptr())->tp_name);
   }
-  const nb::dict held = held_by(instance);
-  if (!held.contains(kName)) {
-    held[kName] = nb::capsule(new Calibrator(instance), [](void* adapter) noexcept {
-      delete static_cast<Calibrator*>(adapter);
-    });
-  }
-  return static_cast<Calibrator*>(nb::cast<nb::capsule>(held[kName]).data());
+  return adapter_for<Calibrator>(instance, kName);
 }
 
 }  // namespace

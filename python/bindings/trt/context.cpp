@@ -35,7 +35,7 @@ std::vector<std::string> infer_shapes(C& context) {
 bool set_output_allocator(C& self, const char* name, IOutputAllocator* allocator) {
   const InUse use(self);
   if (!self.setOutputAllocator(name, allocator)) return false;
-  held_by(nb::find(self))[text(name)] = instance_of(allocator);
+  hold_as(nb::find(self), std::string("allocator of ") + name, instance_of(allocator));
   return true;
 }
 

@@ -37,7 +37,7 @@ void bind_runtime(nb::module_& module) {
   type.def(nb::new_([](ILogger& logger) {
              return required(Owned(createInferRuntime(logger)), "cannot make a runtime");
            }),
-           "logger"_a, nb::keep_alive<0, 2>())
+           "logger"_a, kHolds<0, 2>)
       .def(
           "deserialize_cuda_engine",
           [](R& self, const BytesLike& serialized) {
@@ -164,7 +164,7 @@ void bind_engine_itself(nb::module_& module) {
           [](E& self, IRuntimeConfig* config) {
             return created([&] { return self.createExecutionContext(config); });
           },
-          "runtime_config"_a.none(), kChild, nb::keep_alive<0, 2>())
+          "runtime_config"_a.none(), kChild, kHolds<0, 2>)
       .def(
           "create_execution_context_without_device_memory",
           [](E& self) {
@@ -225,7 +225,7 @@ void bind_inspector(nb::module_& module) {
           "execution_context", &I::getExecutionContext,
           [](I& self, const IExecutionContext* context) {
             if (self.setExecutionContext(context))
-              held_by(nb::find(self))["context"] = context ? nb::find(context) : nb::none();
+              hold_as(nb::find(self), "context", context ? nb::find(context) : nb::none());
           },
           nb::for_setter("value"_a.none()))
       .def("get_layer_information", &I::getLayerInformation, "layer_index"_a, "format"_a)

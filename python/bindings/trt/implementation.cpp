@@ -159,24 +159,24 @@ struct Adapter<IStreamWriter> : Face<IStreamWriter> {
   using Face::Face;
   int64_t write(const void* data, int64_t size) override {
     constexpr int64_t kMostCopied = int64_t{64} << 20;
-    int64_t count = -1;
-    with("write", [&](nb::handle call) {
-      count = as<int64_t>(call(nb::bytes(data, std::min(size, kMostCopied))), "write");
+    int64_t done = 0;
+    const bool has_run = with("write", [&](nb::handle call) {
+      for (bool took_all = true; took_all && done < size;) {
+        const int64_t offered = std::min(size - done, kMostCopied);
+        const nb::bytes part(static_cast<const char*>(data) + done, offered);
+        const auto count = as<int64_t>(call(part), "write");
+        took_all = count == offered;
+        done += count;
+      }
     });
-    return count;
+    return has_run ? done : -1;
   }
 };
 
 template <class Interface>
 Interface* find_or_adapt(nb::handle instance, const char* name) {
   if (!nb::isinstance(instance, from_package("interfaces", name))) return nullptr;
-  const nb::dict held = held_by(instance);
-  if (!held.contains(name)) {
-    held[name] = nb::capsule(new Adapter<Interface>(instance), [](void* adapter) noexcept {
-      delete static_cast<Adapter<Interface>*>(adapter);
-    });
-  }
-  return static_cast<Adapter<Interface>*>(nb::cast<nb::capsule>(held[name]).data());
+  return adapter_for<Adapter<Interface>>(instance, name);
 }
 
 }  // namespace

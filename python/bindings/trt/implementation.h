@@ -49,4 +49,14 @@ class Implementation {
   const IVersionedInterface* face_;
 };
 
+/// The one that `instance` has in this role, which is made at the first call.
+template <class Adapter>
+Adapter* adapter_for(nb::handle instance, const char* role) {
+  if (held_as(instance, role).is_none()) {
+    const auto drop = [](void* adapter) noexcept { delete static_cast<Adapter*>(adapter); };
+    hold_as(instance, role, nb::capsule(new Adapter(instance), drop));
+  }
+  return static_cast<Adapter*>(nb::cast<nb::capsule>(held_as(instance, role)).data());
+}
+
 }  // namespace kiln::python::trt

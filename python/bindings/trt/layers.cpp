@@ -69,7 +69,7 @@ class LayerClass {
                                             nb::handle given) {
       require(*layer.p, kind);
       (layer.p->*set)(read<Weights>(given));
-      nb::keep_alive_obj(parent_of(layer.h), given);
+      hold(parent_of(layer.h), given);
     };
     type_.def_prop_rw(name, getter(get), borrow, nb::for_setter("value"_a.none()));
     return *this;

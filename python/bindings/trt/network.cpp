@@ -89,21 +89,20 @@ void define_edits(nb::class_<N>& type) {
 /// Each layer knows its network, which must hold the weights that are set later too.
 void define_weighted_layers(nb::class_<N>& type) {
   const auto optional = [](const char* name) { return nb::arg(name).none() = nb::none(); };
-  using nb::keep_alive;
   type.def("add_constant", &N::addConstant, "shape"_a, "weights"_a, nb::rv_policy::reference,
-           kChild, keep_alive<1, 3>())
+           kChild, kHolds<1, 3>)
       .def("add_convolution_nd", &N::addConvolutionNd, "input"_a, "num_output_maps"_a,
            "kernel_shape"_a, "kernel"_a.none(), optional("bias"), nb::rv_policy::reference, kChild,
-           keep_alive<1, 5>(), keep_alive<1, 6>())
+           kHolds<1, 5>, kHolds<1, 6>)
       .def("add_deconvolution_nd", &N::addDeconvolutionNd, "input"_a, "num_output_maps"_a,
            "kernel_shape"_a, "kernel"_a.none(), optional("bias"), nb::rv_policy::reference, kChild,
-           keep_alive<1, 5>(), keep_alive<1, 6>())
+           kHolds<1, 5>, kHolds<1, 6>)
       .def("add_scale", &N::addScale, "input"_a, "mode"_a, optional("shift"), optional("scale"),
-           optional("power"), nb::rv_policy::reference, kChild, keep_alive<1, 4>(),
-           keep_alive<1, 5>(), keep_alive<1, 6>())
+           optional("power"), nb::rv_policy::reference, kChild, kHolds<1, 4>, kHolds<1, 5>,
+           kHolds<1, 6>)
       .def("add_scale_nd", &N::addScaleNd, "input"_a, "mode"_a, optional("shift"),
            optional("scale"), optional("power"), "channel_axis"_a = 1, nb::rv_policy::reference,
-           kChild, keep_alive<1, 4>(), keep_alive<1, 5>(), keep_alive<1, 6>());
+           kChild, kHolds<1, 4>, kHolds<1, 5>, kHolds<1, 6>);
 }
 
 /// Those that take a list, and those whose last parameter came with a later release.

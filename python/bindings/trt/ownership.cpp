@@ -6,24 +6,15 @@
 namespace kiln::python::trt {
 namespace {
 
-// The GIL guards both. They are never destroyed, as objects may outlast static destructors.
-auto& holdings = *new std::unordered_map<void*, nb::handle>;
+// The GIL guards it. It is never destroyed, as objects may outlast static destructors.
 auto& users = *new std::unordered_map<const INoCopy*, std::thread::id>;
 
 }  // namespace
 
-nb::dict held_by(nb::handle instance) {
-  nb::handle& held = holdings[instance.ptr()];
-  if (!held) {
-    const nb::dict fresh;
-    nb::keep_alive_obj(instance, fresh);
-    nb::keep_alive_cb(instance, instance.ptr(), [](void* key) noexcept { holdings.erase(key); });
-    held = fresh;
-  }
-  return nb::borrow<nb::dict>(held);
+nb::object parent_of(nb::handle instance) {
+  const nb::object parent = held_as(instance, "parent");
+  return parent.is_none() ? nb::borrow(instance) : parent;
 }
-
-nb::object parent_of(nb::handle instance) { return held_by(instance).get(nb::none(), instance); }
 
 InUse::InUse(const INoCopy& object) : object_(&object) {
   if (!users.emplace(object_, std::this_thread::get_id()).second) {

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "../values.h"
+#include "holdings.h"
 #include "kiln/trt/builder.h"
 #include "kiln/trt/engine.h"
 #include "kiln/trt/execution_context.h"
@@ -17,8 +18,6 @@ namespace kiln::python::trt {
 
 using namespace nvinfer1;
 
-/// Lives a little longer than `instance`. For what is borrowed only until it is replaced.
-nb::dict held_by(nb::handle instance);
 /// What `instance` was made from, or else itself.
 nb::object parent_of(nb::handle instance);
 
@@ -28,9 +27,21 @@ struct Parent {
   static void postcall(PyObject** arguments, size_t /*count*/, nb::handle made) {
     if (!made || made.is_none()) return;
     const nb::handle maker = arguments[kArgument];
-    held_by(made)[nb::none()] = kItsParent ? parent_of(maker) : nb::borrow(maker);
+    hold_as(made, "parent", kItsParent ? parent_of(maker) : nb::borrow(maker));
   }
 };
+
+/// Counted as in `nb::keep_alive`: 0 is the result, and 1 is `self`.
+template <int kHolder, int kHeld>
+struct Holding {
+  static void precall(PyObject** /*arguments*/, size_t /*count*/, nb::detail::cleanup_list*) {}
+  static void postcall(PyObject** arguments, size_t /*count*/, nb::handle made) {
+    const nb::handle holder = kHolder == 0 ? made : arguments[std::max(kHolder - 1, 0)];
+    if (made && !holder.is_none()) hold(holder, arguments[kHeld - 1]);
+  }
+};
+template <int kHolder, int kHeld>
+inline constexpr nb::call_policy<Holding<kHolder, kHeld>> kHolds;
 
 /// The result lies in `self`.
 inline constexpr auto kPart = nb::rv_policy::reference_internal;
@@ -39,7 +50,7 @@ inline constexpr nb::call_policy<Parent<0>> kChild;
 /// The result needs what `self` needs. `self` may come to borrow it, so it must not hold `self`.
 inline constexpr nb::call_policy<Parent<0, true>> kSibling;
 /// `self` needs the first argument.
-inline constexpr nb::keep_alive<1, 2> kBorrows;
+inline constexpr auto kBorrows = kHolds<1, 2>;
 
 /// An object that its Python instance is to delete. None if it is null.
 template <class T>
@@ -81,7 +92,7 @@ void allow_with(nb::handle type);
 
 template <class T>
 nb::class_<T> define(nb::module_& module, const char* name) {
-  nb::class_<T> type(module, name, nb::is_weak_referenceable());
+  nb::class_<T> type(module, name, nb::is_weak_referenceable(), collectable());
   allow_with(type);
   return type;
 }
@@ -104,7 +115,7 @@ struct type_caster<kiln::python::trt::Owned<T>> {
   static handle from_cpp(kiln::python::trt::Owned<T>&& owned, rv_policy, cleanup_list*) noexcept {
     if (!owned.object) return none().release();
     object instance = inst_reference(type<T>(), owned.object.get());
-    kiln::python::delete_with(instance, owned.object.release());
+    kiln::python::trt::give_to(instance, owned.object.release(), kiln::python::destroy<T>);
     return instance.release();
   }
 };

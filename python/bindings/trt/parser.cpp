@@ -79,7 +79,7 @@ void bind_network_parser(nb::module_& module) {
              return required(Owned(nvonnxparser::createParser(network, logger)),
                              "cannot make a parser");
            }),
-           "network"_a, "logger"_a, nb::call_policy<Parent<1>>(), nb::keep_alive<0, 3>())
+           "network"_a, "logger"_a, nb::call_policy<Parent<1>>(), kHolds<0, 3>)
       .def(
           "parse_from_file",
           [](Self self, nb::handle file) {
@@ -134,7 +134,7 @@ void bind_refitting_parser(nb::module_& module) {
              return required(Owned(nvonnxparser::createParserRefitter(refitter, logger)),
                              "cannot make a parser");
            }),
-           "refitter"_a, "logger"_a, nb::call_policy<Parent<1>>(), nb::keep_alive<0, 3>())
+           "refitter"_a, "logger"_a, nb::call_policy<Parent<1>>(), kHolds<0, 3>)
       .def(
           "refit_from_file",
           [](Self self, nb::handle file) {

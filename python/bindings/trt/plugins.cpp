@@ -270,7 +270,7 @@ void bind_plugin_layers(nb::module_& module) {
           [](N& self, const Tensors& inputs, IPluginV2& plugin) {
             return self.addPluginV2(inputs.data(), count_of(inputs), plugin);
           },
-          "inputs"_a, "plugin"_a, kPart, nb::keep_alive<1, 3>())
+          "inputs"_a, "plugin"_a, kPart, kHolds<1, 3>)
       .def("add_plugin_v3", add_plugin_v3, "inputs"_a, "shape_inputs"_a, "plugin"_a, kPart);
 }
 

@@ -27,7 +27,7 @@ std::vector<std::string> weights_names(R& refitter) {
 
 /// Weights are held only until others take their place, so that repeated refits do not pile up.
 bool hold_if(bool accepted, R& self, nb::handle key, nb::handle weights) {
-  if (accepted) held_by(nb::find(self))[key] = weights;
+  if (accepted) hold_as(nb::find(self), nb::repr(key).c_str(), weights);
   return accepted;
 }
 
@@ -44,7 +44,7 @@ void bind_refitter(nb::module_& module) {
              return required(Owned(createInferRefitter(engine, logger)),
                              "the engine is not refittable; build it with BuilderFlag.REFIT");
            }),
-           "engine"_a, "logger"_a, nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())
+           "engine"_a, "logger"_a, kHolds<0, 2>, kHolds<0, 3>)
       .def(
           "set_weights",
           [](R& self, const char* layer, WeightsRole role, nb::handle weights) {
