@@ -29,9 +29,12 @@ class Library:
 
     def export(self, tensor: Any) -> object:
         """A DLPack capsule, or what `to_bytes` gives, that can be read on `stream`."""
-        if self.gpu_of(tensor) == HOST:
-            return _arrays.to_bytes(np.from_dlpack(tensor))
-        return tensor.__dlpack__(stream=LEGACY_STREAM)
+        if self.gpu_of(tensor) != HOST:
+            return tensor.__dlpack__(stream=LEGACY_STREAM)
+        try:
+            return _arrays.to_bytes(np.from_dlpack(tensor))  # NumPy makes any strides dense.
+        except (BufferError, RuntimeError):
+            return tensor.__dlpack__()  # It lacks some of DLPack's types, such as bfloat16.
 
     def stream(self, gpu: int) -> int:
         return LEGACY_STREAM
