@@ -37,4 +37,9 @@ struct Description {
 KILN_API Result<Description> describe(const Session& session);
 KILN_API Result<Description> describe(const Model& model, const Options& options = {});
 
+/// Empty if the graph proves that requests may be joined along the first axis of every input, and
+/// the outputs split again, with no row's result depending on the others. Otherwise the reason,
+/// which names the node that mixes them.
+KILN_API Result<std::string> why_rows_mix(const Session& session);
+
 }  // namespace kiln

@@ -2,6 +2,7 @@
 
 #include "kiln/analysis.h"
 
+#include "kiln/describe.h"
 #include "kiln/tensor_file.h"
 #include "parts.h"
 #include "values.h"
@@ -93,6 +94,9 @@ void bind_analysis(nb::module_& module) {
              "reference_device"_a, "engine"_a.none(), "tune"_a);
   module.def("build_from_samples", run_build, "model"_a, "samples"_a, "options"_a, "quantization"_a,
              "tolerance"_a.none(), "path"_a.none());
+  module.def("why_rows_mix", [](const Session& session) {
+    return row(unlocked([&] { return why_rows_mix(session); }));
+  });
   module.def("read_onnx_tensor", read_tensor);
 }
 

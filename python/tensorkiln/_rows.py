@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tensorkiln import TensorInfo
+from tensorkiln import Session, TensorInfo, _native
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -28,6 +28,12 @@ def why_not_by_rows(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo])
         if tensor.shape[0] < 0 and rows in others:
             return f"{tensor.name!r} has {rows} as more than its first dimension"
     return None
+
+
+def why_not_joined(session: Session) -> str | None:
+    """None if the shapes have rows, and the graph proves that no row's result depends on others."""
+    reason = why_not_by_rows(session.inputs, session.outputs)
+    return reason or _native.why_rows_mix(session._native) or None
 
 
 def alike(items: Sequence[Arrays]) -> list[list[int]]:

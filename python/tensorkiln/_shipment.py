@@ -2,8 +2,11 @@
 
 import contextlib
 import hashlib
+import logging
 import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +16,7 @@ import numpy as np
 import ray
 
 from tensorkiln import Error, Options, Session, TensorInfo, build
-from tensorkiln._rows import Arrays
+from tensorkiln._rows import Arrays, why_not_joined
 from tensorkiln._session import Model
 
 ENGINE_MAGIC = b"\x89KILN\r\n\x1a"
@@ -28,6 +31,7 @@ class Shipment:
     inputs: list[TensorInfo] = field(default_factory=list)
     outputs: list[TensorInfo] = field(default_factory=list)
     device_name: str = ""
+    why_not_joined: str | None = None
     examples: Sequence[Arrays] = ()  # What the cache was tuned on.
     cache: dict[str, bytes] = field(default_factory=dict)  # The files of a cache folder.
 
@@ -46,20 +50,33 @@ class Shipment:
 
     def session(self, folder: Path) -> Session:
         options: Options = {**self.options, "cache_folder": folder}
-        return Session(ray.get(self.engine).data, **options)
+        session = Session(ray.get(self.engine).data, **options)
+        if folder.name != self.digest:  # A temporary one.
+            weakref.finalize(session, shutil.rmtree, folder, ignore_errors=True)
+        return session
 
     def cache_folder(self) -> Path:
         """One for each engine, so that a shipment holds no other model's kernels."""
         root = self.options.get("cache_folder")
         if root is None:
+            root = os.environ.get("KILN_CACHE_DIR")
+        if root is None:
             root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tensorkiln")
         if root:
             folder = Path(root, "ray", self.digest)
             with contextlib.suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
+                for level in Path(root), folder:  # What is in them gets executed.
+                    level.mkdir(0o700, parents=True, exist_ok=True)
             if os.access(folder, os.W_OK):
                 return folder
         return Path(tempfile.mkdtemp(prefix="tensorkiln-"))
+
+
+def warn(options: Options, message: str) -> None:
+    if log := options.get("log"):
+        log("warning", message)
+    else:
+        logging.getLogger("tensorkiln").warning(message)
 
 
 def read_engine(model: Model, options: Options) -> bytes:
@@ -121,6 +138,7 @@ def _warm(
         inputs=session.inputs,
         outputs=session.outputs,
         device_name=session.device_name,
+        why_not_joined=why_not_joined(session),
         examples=tuned,
         cache={file.name: file.read_bytes() for file in folder.iterdir() if not file.suffix},
     )

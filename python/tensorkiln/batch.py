@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ray.data import ActorPoolStrategy, Dataset
 
 from tensorkiln import Error, Options, Session, TensorInfo, _shipment, cluster
-from tensorkiln._rows import Arrays, alike, why_not_by_rows
+from tensorkiln._rows import Arrays, alike, why_not_by_rows, why_not_joined
 from tensorkiln._session import Model
 
 __all__ = ["infer"]
@@ -44,6 +44,8 @@ def infer(
     shipment = _shipment.prepare(engine, options, gpus, arrays, [batch_size])
     if reason := why_not_by_rows(shipment.inputs, shipment.outputs):
         raise Error(f"the model does not give a row for each row that it is given: {reason}")
+    if reason := shipment.why_not_joined:
+        _shipment.warn(options, f"rows run one at a time, since {reason}")
 
     names = {tensor.name: tensor.name for tensor in shipment.inputs + shipment.outputs}
     for name in columns or {}:
@@ -66,6 +68,7 @@ class Stage:
 
     def __init__(self, session: Session, columns: dict[str, str], keep_inputs: bool) -> None:
         self._session = session
+        self._joins = why_not_joined(session) is None
         self._columns = columns
         self._dropped = set() if keep_inputs else {columns[x.name] for x in self._session.inputs}
 
@@ -110,14 +113,17 @@ class Stage:
         session = self._session
         inputs = {tensor.name: _converted(inputs[tensor.name], tensor) for tensor in session.inputs}
         count, fixed = len(inputs[session.inputs[0].name]), session.inputs[0].shape[0]
-        if fixed < 1:
+        if fixed < 1 and (self._joins or count == 0):
             return session.run(inputs)
-        # The model takes only one batch size, so copies of the last row fill its last batch.
+        # If the model takes only one batch size, copies of a run's last row fill it.
+        step = fixed if self._joins else 1
         parts = []
-        for start in range(0, count, fixed):
-            rows = np.minimum(np.arange(start, start + fixed), count - 1)
-            parts.append(session.run({name: x[rows] for name, x in inputs.items()}))
-        return {name: np.concatenate([part[name] for part in parts])[:count] for name in parts[0]}
+        for start in range(0, count, step):
+            end = min(start + step, count)
+            rows = np.minimum(np.arange(start, start + max(fixed, 1)), end - 1)
+            outputs = session.run({name: x[rows] for name, x in inputs.items()})
+            parts.append({name: y[: end - start] for name, y in outputs.items()})
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 class Infer(Stage):
@@ -136,13 +142,15 @@ def _dense(value: Any) -> NDArray[Any]:
 
 
 def _converted(values: NDArray[Any], tensor: TensorInfo) -> NDArray[Any]:
-    """Datasets widen Python's numbers to 64 bits, so floats are rounded, and integers must fit."""
+    """Datasets widen Python's numbers to 64 bits, so floats are rounded. All must be in range."""
     if values.dtype == tensor.dtype:
         return values
     whole = tensor.dtype.kind in "biu"
     if values.dtype.kind in ("biu" if whole else "biuf"):
-        converted = values.astype(tensor.dtype)
-        if not whole or np.array_equal(converted, values):
+        with np.errstate(over="ignore"):
+            converted = values.astype(tensor.dtype)
+        kept = converted == values if whole else np.isfinite(converted) == np.isfinite(values)
+        if np.all(kept):
             return converted
     raise Error(
         f"input {tensor.name!r} is {tensor.dtype}, which cannot hold these {values.dtype} values"

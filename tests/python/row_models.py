@@ -29,3 +29,13 @@ def check(outputs, given):
     """Whole numbers this small are exact in float32 and in TF32."""
     np.testing.assert_array_equal(outputs["y"], given["x"] @ np.arange(1, 7).reshape(3, 2))
     np.testing.assert_array_equal(outputs["squares"], given["ids"] ** 2)
+
+
+def counter():
+    """Counts to `trips`, one at a time."""
+    return onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        counter (int64 trips) => (int64 count) <int64 zero = {0}, int64 one = {1}> {
+          count = Loop(trips, "", zero) <body = step (int64 i, bool go, int64 before)
+            => (bool on, int64 after) { on = Identity(go)  after = Add(before, one) }>
+        }""")

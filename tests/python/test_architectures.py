@@ -6,6 +6,8 @@ import pytest
 
 from bench.accuracy import relative_error
 from bench.workloads import GROUPS
+from tensorkiln import Session
+from tensorkiln._rows import why_not_joined
 
 MODELS = list(dict.fromkeys(workload.model for workload in GROUPS["all"]))
 
@@ -47,6 +49,12 @@ def test_two_shapes_from_one_engine(
     # The exporter saw a batch of 2. Language models get other lengths as well.
     for inputs in (model.inputs(1), (model.trace_inputs or model.inputs)(3)):
         assert error_on(kiln, tmp_path / "engine", device, model, inputs) < tolerance
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "script"])
+@pytest.mark.parametrize("name", ["bert", "resnet50"])
+def test_a_server_may_join_requests(exported, name, exporter):
+    assert why_not_joined(Session(exported(name, exporter)[1], device="cpu")) is None
 
 
 def test_same_bytes_twice(kiln, exported, tmp_path):

@@ -21,9 +21,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from bench.serving import server
+from tensorkiln.serve import codec
 
 INFER = "/v2/models/rows/infer"
-MAX_PENDING, MAX_BYTES = 48, 200_000
+MAX_PENDING, MAX_BYTES = 48, 2 * codec.MOST_JSON_BYTES
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +89,13 @@ def test_tritonclient_gets_right_answers(address, binary, rows, compression):
     given = row_models.inputs(rows, rows)
     options = {"request_id": "r1", "request_compression_algorithm": compression}
     row_models.check(infer(address, given, binary, **options), given)
+
+
+def test_large_json_is_answered_and_refused_as_small_json_is(address):
+    given = row_models.inputs(0, length=codec.MOST_JSON_BYTES // 3)
+    row_models.check(infer(address, given, binary=False), given)
+    status, text = call(address, INFER, b" " * codec.MOST_JSON_BYTES + b'{"inputs": []}')
+    assert status == 400 and "input 'x' is missing" in text
 
 
 def test_32_clients_get_their_own_results_beside_bad_requests(address):

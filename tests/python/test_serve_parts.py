@@ -1,4 +1,4 @@
-"""The protocol, the batcher and the Ray Data stage, without a cluster."""
+"""The protocol, the front and the Ray Data stage, without a cluster."""
 
 import asyncio
 import json
@@ -13,11 +13,9 @@ from ray.exceptions import RayActorError
 from tritonclient.utils import np_to_triton_dtype
 
 from tensorkiln import Error, Session, TensorInfo
-from tensorkiln._rows import why_not_by_rows
 from tensorkiln.batch import Stage
 from tensorkiln.serve import protocol
-from tensorkiln.serve.front import with_second_try
-from tensorkiln.serve.replica import Batcher
+from tensorkiln.serve.front import Waiting, while_wanted, with_second_try
 
 
 def tensor(dtype):
@@ -55,6 +53,53 @@ def test_bfloat16_is_the_top_half_of_a_float():
     body = json.dumps({"inputs": [entry], "parameters": {"binary_data_output": True}}).encode()
     request = protocol.parse_request(body, None, *2 * [tensor(ml_dtypes.bfloat16)])
     assert protocol.format_response("m", request, request.inputs)[0].endswith(b"\x80\x3f\x20\xc0")
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, ml_dtypes.bfloat16])
+def test_what_is_not_finite_is_still_json(dtype):
+    words = ["NaN", "-Infinity", "Infinity", 1.5]
+    datatype = protocol.DATATYPES[np.dtype(dtype).name]
+    entry = {"name": "t", "datatype": datatype, "shape": [2, 2], "data": words}
+    body = json.dumps({"inputs": [entry]}).encode()
+    request = protocol.parse_request(body, None, tensor(dtype), tensor(dtype))
+    expected = [[np.nan, -np.inf], [np.inf, 1.5]]
+    np.testing.assert_array_equal(request.inputs["t"].astype(float), expected)
+    body, _ = protocol.format_response("m", request, request.inputs)
+    assert json.loads(body, parse_constant=pytest.fail)["outputs"][0]["data"] == words
+    if dtype != ml_dtypes.bfloat16:
+        result = triton.InferenceServerClient.parse_response_body(body)
+        np.testing.assert_array_equal(result.as_numpy("t"), expected)
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape"), [((2, 3), (2, 3)), ((-1, 2), (3, 2)), ((-1, -1, 2), (1, 3, 2))]
+)
+def test_a_raw_request_is_one_tensor(declared, shape):
+    tensors = [TensorInfo("t", np.dtype("int16"), declared, tuple(map(str, declared)))]
+    values = np.arange(6, dtype=np.int16).reshape(shape)
+    request = protocol.parse_request(values.tobytes(), "0", tensors, tensors)
+    np.testing.assert_array_equal(request.inputs["t"], values, strict=True)
+    assert request.outputs == {"t": True}
+    with pytest.raises(protocol.Refusal, match="takes 12 bytes"):
+        protocol.parse_request(values.tobytes() + b"?", "0", tensors, tensors)
+    with pytest.raises(protocol.Refusal, match="the model has 2"):
+        protocol.parse_request(values.tobytes(), "0", 2 * tensors, tensors)
+
+
+def test_a_batch_is_cancelled_only_when_all_its_clients_have_left():
+    async def leave_one_by_one():
+        clients = [Waiting({}), Waiting({})]
+        work = asyncio.create_task(asyncio.Event().wait())
+        batch = asyncio.create_task(while_wanted(work, clients))
+        for client in reversed(clients):
+            await asyncio.sleep(0.01)
+            assert not work.done()
+            client.left.set()
+        assert [result.code for result in await batch] == ["cancelled", "cancelled"]
+        await asyncio.wait([work])
+        assert work.cancelled()
+
+    asyncio.run(leave_one_by_one())
 
 
 def test_an_empty_tensor_cannot_claim_a_huge_batch():
@@ -119,39 +164,6 @@ def test_a_malformed_message_is_refused(body):
         protocol.parse_request(body, None, tensor("int8"), tensor("int8"))
 
 
-def test_a_batch_that_the_engine_refuses_is_split():
-    shapes = {"x": ((1, 3), (4, 3), (4, 3)), "ids": ((1, 4), (4, 4), (4, 4))}
-    requests = [row_models.inputs(i, rows) for i, rows in enumerate([1, 2, 1, 5, 2, 2])]
-    answers = Batcher(Session(row_models.model(), device="cpu", shapes=shapes)).answer(requests)
-    assert isinstance(answers.results.pop(3), Error)
-    del requests[3]
-    for result, request in zip(answers.results, requests, strict=True):
-        row_models.check(result, request)
-    assert answers.runs == [3, 2]
-
-
-def test_a_model_that_mixes_its_rows_is_not_batched():
-    body = "top = ReduceMax<axes=[0]>(x) y = Add(x, top)"
-    batcher = Batcher(session_of("(float[n, 2] x) => (float[n, 2] y)", body))
-    # Equal requests agree either way, which must not count as proof.
-    for values in [1, 1], [1, 2, 3], [4, 5]:
-        answers = batcher.answer([{"x": np.full((1, 2), value, np.float32)} for value in values])
-        assert [result["y"][0, 0] for result in answers.results] == [2 * value for value in values]
-
-
-@pytest.mark.parametrize(
-    ("outputs", "body", "cause"),
-    [
-        ("float y", "y = ReduceSum<keepdims=0>(x)", "'y' is a scalar"),
-        ("float[2, n] y", "y = Transpose(x)", "first dimension of 'y' is 2"),
-        ("float[n, n] y", "y = Gemm<transB=1>(x, x)", "n as more than its first"),
-    ],
-)
-def test_shapes_that_rule_out_batching(outputs, body, cause):
-    session = session_of(f"(float[n, 2] x) => ({outputs})", body)
-    assert cause in why_not_by_rows(session.inputs, session.outputs)
-
-
 def stage(batch="batch", **columns):
     names = {name: name for name in ("x", "ids", "y", "squares")}
     return Stage(Session(row_models.model(batch), device="cpu"), names | columns, False)
@@ -164,6 +176,14 @@ def test_a_stage_keeps_other_columns_and_narrows_types(batch):
     result = stage(batch, x="image")(rows)
     assert list(result) == ["key", "y", "squares"]
     row_models.check(result, given)
+
+
+@pytest.mark.parametrize("batch", ["n", 1, 4])
+def test_a_stage_runs_rows_alone_if_the_model_mixes_them(batch):
+    body = "top = ReduceMax<axes=[0]>(x) y = Add(x, top)"
+    session = session_of(f"(float[{batch}, 2] x) => (float[{batch}, 2] y)", body)
+    x = np.arange(14, dtype=np.float32).reshape(7, 2)
+    np.testing.assert_array_equal(Stage(session, {"x": "x", "y": "y"}, False)({"x": x})["y"], 2 * x)
 
 
 def test_a_stage_takes_rows_of_different_lengths():
@@ -180,6 +200,7 @@ def test_a_stage_takes_rows_of_different_lengths():
         ({}, {"x": "image"}, "needs a column 'image', but the dataset has 'x', 'ids'"),
         ({"y": np.zeros(1)}, {}, "would replace the column 'y'"),
         ({"ids": np.array([[2**31]])}, {}, "int32, which cannot hold these int64"),
+        ({"x": np.array([[1, 2, 1e39]])}, {}, "float32, which cannot hold these float64"),
         ({"ids": np.array([[0.5]])}, {}, "int32, which cannot hold these float64"),
     ],
 )

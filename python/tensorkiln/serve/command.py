@@ -45,6 +45,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
         ("max_delay_ms", float, "How long a request waits for others to join it"),
         ("max_pending", int, "Requests beyond this many at once get a 503"),
         ("max_request_bytes", int, "A larger request gets a 413"),
+        ("max_run_seconds", float, "A run that takes longer is ended, and gets a 504"),
     ):
         flag, default = f"--{name.replace('_', '-')}", defaults[name].default
         add(flag, type=kind, default=default, metavar="N", help=f"{text}; by default {default}")

@@ -1,13 +1,11 @@
 """A model as a Ray Serve application: one front, and replicas of its engine."""
 
-import logging
 from typing import Any, Unpack
 
 import ray
 from ray import serve
 
 from tensorkiln import Error, Options, _shipment, cluster
-from tensorkiln._rows import why_not_by_rows
 from tensorkiln._session import Model
 from tensorkiln.serve.front import Front, Service
 from tensorkiln.serve.protocol import DATATYPES
@@ -29,6 +27,7 @@ def application(
     max_delay_ms: float = 2,
     max_pending: int = 256,
     max_request_bytes: int = 64 << 20,
+    max_run_seconds: float = 120,
     **options: Unpack[Options],
 ) -> Any:
     """For `ray.serve.run`. The keywords are the options of `kiln serve`, then a session's.
@@ -43,6 +42,7 @@ def application(
         ("max_delay_ms", max_delay_ms, 0),
         ("max_pending", max_pending, 1),
         ("max_request_bytes", max_request_bytes, 1),
+        ("max_run_seconds", max_run_seconds, 0.001),
     ):
         if not least <= value < 2**62:
             raise Error(f"{key} is {value}, but must be a number from {least} up")
@@ -58,11 +58,11 @@ def application(
             raise Error(
                 f"{tensor.name!r} is {tensor.dtype}, a type that the protocol lacks", "unsupported"
             )
-    reason = why_not_by_rows(shipment.inputs, shipment.outputs)
+    reason = shipment.why_not_joined
     if not reason and shipment.inputs[0].shape[0] >= 0:
         reason = f"the first dimension of {shipment.inputs[0].name!r} is fixed"
     if reason and max_batch > 1:
-        (options.get("log") or _log)("warning", f"requests are not batched, since {reason}")
+        _shipment.warn(options, f"requests are not batched, since {reason}")
         max_batch = 1
 
     quiet = {"enable_access_log": False, "log_level": "WARNING"}
@@ -88,7 +88,7 @@ def application(
         max_pending=max_pending,
         max_request_bytes=max_request_bytes,
     )
-    return front.bind(service, engines.bind(shipment))
+    return front.bind(service, engines.bind(shipment, max_run_seconds))
 
 
 def _cpus_for_each(replicas: int, threads: int | None) -> float:
@@ -98,7 +98,3 @@ def _cpus_for_each(replicas: int, threads: int | None) -> float:
         if sum(count // cpus for count in free) >= replicas:
             return cpus
     return 0
-
-
-def _log(_severity: str, message: str) -> None:
-    logging.getLogger("tensorkiln").warning(message)

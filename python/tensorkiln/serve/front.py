@@ -9,7 +9,7 @@ import contextlib
 import time
 import zlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -23,13 +23,21 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from tensorkiln import Error, TensorInfo, version
+from tensorkiln._replica import Answers
 from tensorkiln._rows import Arrays
 from tensorkiln.serve import protocol
+from tensorkiln.serve.codec import Codec
 from tensorkiln.serve.metrics import Metrics
 from tensorkiln.serve.protocol import HEADER_LENGTH, VERSION, Refusal
-from tensorkiln.serve.replica import Answers, Engine, keep_to_loopback
+from tensorkiln.serve.replica import Engine, keep_to_loopback
 
-STATUS_OF = {"invalid_argument": 400, "unsupported": 400, "out_of_memory": 413, "device": 503}
+STATUS_OF = {
+    "invalid_argument": 400,
+    "unsupported": 400,
+    "out_of_memory": 413,
+    "device": 503,
+    "cancelled": 504,
+}
 BODY_SECONDS = 120  # So that a client that has stalled gives up its place.
 
 
@@ -45,22 +53,32 @@ class Service:
     max_request_bytes: int
 
 
+@dataclass(frozen=True)
+class Waiting:
+    """A request on its way to a batch."""
+
+    inputs: Arrays
+    left: asyncio.Event = field(default_factory=asyncio.Event)  # Its client has.
+
+
 class Front:
     def __init__(self, service: Service, engines: Any) -> None:
         keep_to_loopback()
         self._service = service
         self._engines = engines
+        self._codec = Codec(service.name, service.inputs, service.outputs)
         self._metrics = Metrics()
         self._pending = 0
         self._application = serve.get_replica_context().app_name
 
-        def rows(request: Arrays) -> int:
+        def rows(request: Waiting) -> int:
             """A request that is larger than a batch is a batch by itself."""
-            count = len(next(iter(request.values()))) if service.max_batch > 1 else 1
+            count = len(next(iter(request.inputs.values()))) if service.max_batch > 1 else 1
             return min(max(count, 1), service.max_batch)
 
-        async def run(requests: list[Arrays]) -> list[Arrays | Error]:
-            return await with_second_try(self._send, requests)
+        async def run(requests: list[Waiting]) -> list[Arrays | Error]:
+            inputs = [request.inputs for request in requests]
+            return await while_wanted(with_second_try(self._send, inputs), requests)
 
         batched = serve.batch(
             max_batch_size=service.max_batch,
@@ -142,23 +160,51 @@ class Front:
         return response
 
     async def _answer(self, request: Request) -> Response:
-        service = self._service
-        body = await _read_body(request, service.max_request_bytes)
-        length = request.headers.get(HEADER_LENGTH)
-        parsed = protocol.parse_request(body, length, service.inputs, service.outputs)
-        result = await self._run(parsed.inputs)
+        body = await _read_body(request, self._service.max_request_bytes)
+        parsed = await self._codec.parse(body, request.headers.get(HEADER_LENGTH))
+        waiting = Waiting(parsed.inputs)
+        try:
+            result = await self._run(waiting)
+        except asyncio.CancelledError:  # How Ray Serve says that the connection has closed.
+            waiting.left.set()
+            raise
         if isinstance(result, Error):
             raise Refusal(str(result), STATUS_OF.get(result.code, 500))
-        content, header = protocol.format_response(service.name, parsed, result)
+        content, header = await self._codec.format(parsed, result)
         if header is None:
             return Response(content, media_type="application/json")
         return Response(content, 200, {HEADER_LENGTH: str(header)}, "application/octet-stream")
 
     async def _send(self, requests: list[Arrays]) -> list[Arrays | Error]:
-        answers: Answers = await self._engines.answer.remote(requests)
+        response = self._engines.answer.remote(requests)
+        try:
+            answers: Answers = await response
+        except asyncio.CancelledError:
+            response.cancel()
+            raise
         for size in answers.runs:
             self._metrics.batch.observe(size)
         return answers.results
+
+
+async def while_wanted(
+    work: Awaitable[list[Arrays | Error]], requests: list[Waiting]
+) -> list[Arrays | Error]:
+    """A batch is cancelled once all its clients have left."""
+
+    async def all_left() -> None:
+        for request in requests:
+            await request.left.wait()
+
+    results, unwanted = asyncio.ensure_future(work), asyncio.create_task(all_left())
+    try:
+        await asyncio.wait([results, unwanted], return_when=asyncio.FIRST_COMPLETED)
+        if results.done():
+            return results.result()
+        return [Error("the client has left", "cancelled") for _ in requests]
+    finally:
+        results.cancel()
+        unwanted.cancel()
 
 
 async def with_second_try(
@@ -203,7 +249,7 @@ async def _read_body(request: Request, limit: int) -> bytes:
         raise Refusal(f"the Content-Encoding is {encoding!r}, not gzip or deflate", 415)
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Either header.
     try:
-        inflated = inflater.decompress(body, limit + 1)
+        inflated = await asyncio.to_thread(inflater.decompress, body, limit + 1)
     except zlib.error as error:
         raise Refusal(f"the body is not valid {encoding}: {error}") from None
     if len(inflated) > limit:

@@ -27,6 +27,9 @@ DATATYPES = {
     "bfloat16": "BF16",
 }
 
+# JSON has no such numbers. These strings are Protobuf's, and both Python and JavaScript read them.
+NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
 
 class Refusal(Exception):
     """Why a request gets no result, and the HTTP status that says so."""
@@ -54,7 +57,10 @@ def parse_request(
     outputs: Sequence[TensorInfo],
 ) -> InferRequest:
     """Checks all that can be checked without running the model, or raises `Refusal`."""
-    message, binary = _split(body, header_length)
+    length = json_length(body, header_length)
+    is_raw = header_length is not None and length == 0
+    message = _describe_raw(len(body), inputs) if is_raw else _parse_json(body[:length])
+    binary = memoryview(body)[length:]
     arrays = {}
     for tensor, entry in _entries(message, "inputs", inputs):
         arrays[tensor.name], used = _parse_input(entry, tensor, binary)
@@ -95,7 +101,7 @@ def format_response(model: str, request: InferRequest, outputs: Arrays) -> tuple
             tensors.append(array.tobytes())
             entry["parameters"] = {"binary_data_size": array.nbytes}
         else:
-            entry["data"] = array.ravel().tolist()
+            entry["data"] = _json_values(array.ravel())
         entries.append(entry)
     message = {"model_name": model, "model_version": VERSION, "outputs": entries}
     if request.id is not None:
@@ -104,21 +110,51 @@ def format_response(model: str, request: InferRequest, outputs: Arrays) -> tuple
     return b"".join([header, *tensors]), len(header) if tensors else None
 
 
-def _split(body: bytes, header_length: str | None) -> tuple[dict[str, Any], memoryview]:
-    length = len(body)
-    if header_length is not None:
-        length = int(header_length) if header_length.isdecimal() and len(header_length) < 20 else -1
-        if not 0 <= length <= len(body):
-            raise Refusal(
-                f"{HEADER_LENGTH} is {_shown(header_length)}, but the body has {len(body)} bytes"
-            )
+def json_length(body: bytes, header_length: str | None) -> int:
+    """How many of the body's bytes are JSON. Binary tensors follow them."""
+    if header_length is None:
+        return len(body)
+    length = int(header_length) if header_length.isdecimal() and len(header_length) < 20 else -1
+    if not 0 <= length <= len(body):
+        raise Refusal(
+            f"{HEADER_LENGTH} is {_shown(header_length)}, but the body has {len(body)} bytes"
+        )
+    return length
+
+
+def _parse_json(text: bytes) -> dict[str, Any]:
     try:
-        message = json.loads(body[:length])
+        message = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Refusal(f"the request is not valid JSON: {error}") from None
     if not isinstance(message, dict):
         raise Refusal("the request must be a JSON object")
-    return message, memoryview(body)[length:]
+    return message
+
+
+def _describe_raw(size: int, inputs: Sequence[TensorInfo]) -> dict[str, Any]:
+    """The JSON that a raw request leaves out: its body is one tensor, and outputs are binary."""
+    if len(inputs) != 1:
+        raise Refusal(f"a request without JSON gives one input, but the model has {len(inputs)}")
+    tensor = inputs[0]
+    shape = list(tensor.shape)
+    if shape.count(-1) > 1 and shape[0] == -1:
+        shape[0] = 1  # A batch of one.
+    if shape.count(-1) > 1:
+        raise Refusal(
+            f"a request without JSON cannot tell the sizes of [{', '.join(tensor.dimensions)}]"
+        )
+    if -1 in shape:
+        shape[shape.index(-1)] = size // max(-math.prod(shape) * tensor.dtype.itemsize, 1)
+    entry = {**describe(tensor), "shape": shape, "parameters": {"binary_data_size": size}}
+    return {"inputs": [entry], "parameters": {"binary_data_output": True}}
+
+
+def _json_values(array: NDArray[Any]) -> list[Any]:
+    values: list[Any] = array.tolist()
+    for position in np.flatnonzero(~np.isfinite(array)):
+        values[position] = json.dumps(values[position])  # The words of NOT_FINITE.
+    return values
 
 
 def _shown(value: object) -> str:
@@ -227,6 +263,9 @@ def _parse_data(data: list[Any], dtype: np.dtype[Any], owner: str) -> NDArray[An
     whole: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}}
     allowed = whole.get(dtype.kind, {int, float})
     datatype = DATATYPES[dtype.name]
+    if float in allowed and str in kinds:
+        data = [NOT_FINITE.get(value, value) if type(value) is str else value for value in data]
+        kinds = set(map(type, data))
     if not kinds <= allowed:
         wrong = next(value for value in data if type(value) not in allowed)
         raise Refusal(f"{owner}: {_shown(wrong)} is not a value of type {datatype}")

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/rows.h"
 #include "base/file.h"
 #include "boundary/failure.h"
 #include "kiln/benchmark.h"
@@ -101,6 +102,13 @@ Result<Description> describe(const Session& session) {
 Result<Description> describe(const Model& model, const Options& options) {
   const Result<Session> session = Session::open(model, options);
   return session ? describe(*session) : session.error();
+}
+
+Result<std::string> why_rows_mix(const Session& session) {
+  return capture([&] {
+    const tk::Graph& graph = *SessionState::of(session).loaded.engine->file().graph;
+    return tk::analysis::why_rows_mix(graph).value_or("");
+  });
 }
 
 Result<Benchmark> benchmark(const Session& session, const Tensors& inputs,
