@@ -9,6 +9,7 @@
 #include "../files.h"
 #include "NvInferPlugin.h"
 #include "NvOnnxParser.h"
+#include "layer_types.h"
 #include "log.h"
 #include "values.h"
 
@@ -113,11 +114,27 @@ class CachedCalibration final : public IInt8EntropyCalibrator2 {
   std::string cache_;
 };
 
+ITensor& debug_tensor(INetworkDefinition& network, const std::string& name) {
+  for (int i = 0; i < network.getNbInputs(); ++i) {
+    if (network.getInput(i)->getName() == name) return *network.getInput(i);
+  }
+  for (int i = 0; i < network.getNbLayers(); ++i) {
+    const ILayer& layer = *network.getLayer(i);
+    for (int output = 0; output < layer.getNbOutputs(); ++output) {
+      ITensor* const tensor = layer.getOutput(output);
+      if (tensor != nullptr && tensor->getName() == name) return *tensor;
+    }
+  }
+  fail("--markDebug: the model has no tensor '{}'", name);
+}
+
 void configure(INetworkDefinition& network, IBuilderConfig& config, const Settings& settings) {
   set_formats("--inputIOFormats", settings.input_formats, network.getNbInputs(),
               [&](int i) { return network.getInput(i); });
   set_formats("--outputIOFormats", settings.output_formats, network.getNbOutputs(),
               [&](int i) { return network.getOutput(i); });
+  set_layer_types(network, settings);
+  if (settings.debugs_unfused) network.markUnfusedTensorsAsDebugTensors();
   for (const auto& ranges : settings.profiles) add_profile(network, config, ranges);
   for (const auto& step : settings.configure) step(config);
   if (settings.refittable) config.setFlag(BuilderFlag::kREFIT);
@@ -140,18 +157,28 @@ std::unique_ptr<ITimingCache> attach_timing_cache(IBuilderConfig& config, const 
   return cache;
 }
 
-Plan build_plan(const Settings& settings) {
+Plan build_plan(const Settings& settings, bool outputs_debug_tensors = false) {
   const auto builder = own(createInferBuilder(log()), "Creating a builder");
   const uint32_t flags =
       settings.strongly_typed ? 1U << uint32_t(NetworkDefinitionCreationFlag::kSTRONGLY_TYPED) : 0;
   const auto network = own(builder->createNetworkV2(flags), "Creating a network");
   const auto parser = own(nvonnxparser::createParser(*network, log()), "Creating a parser");
+  if (settings.plugins_override)
+    parser->setFlag(nvonnxparser::OnnxParserFlag::kENABLE_PLUGIN_OVERRIDE);
   Clock::time_point start = Clock::now();
   if (!parser->parseFromFile(settings.onnx.c_str(), 0)) fail("Failed to parse onnx file");
   log().info("Finished parsing network model. Parse time: {:g}", seconds_since(start));
 
   const auto config = own(builder->createBuilderConfig(), "Creating a config");
   configure(*network, *config, settings);
+  for (const std::string& name : settings.debug_tensors) {
+    ITensor& tensor = debug_tensor(*network, name);
+    if (!outputs_debug_tensors) {
+      network->markDebug(tensor);
+    } else if (!tensor.isNetworkOutput() && !tensor.isNetworkInput()) {
+      network->markOutput(tensor);
+    }
+  }
   std::optional<CachedCalibration> calibration;
   if (!settings.calibration.empty())
     config->setInt8Calibrator(&calibration.emplace(settings.calibration));
@@ -187,6 +214,23 @@ std::string refit_source(const Settings& settings) {
   return (may_be_stripped && !settings.skip_inference) || settings.time_refit ? settings.onnx : "";
 }
 
+/// Asking for the size of the stripped weights is an error where there are none.
+bool is_stripped(ICudaEngine& engine) {
+  const auto config = own(engine.createSerializationConfig(), "Inspecting the engine");
+  return config->getFlag(SerializationFlag::kEXCLUDE_WEIGHTS);
+}
+
+std::unique_ptr<IRuntime> new_runtime(const Settings& settings) {
+  auto runtime = own(createInferRuntime(log()), "Creating a runtime");
+  runtime->setEngineHostCodeAllowed(settings.session.allow_host_code);
+  return runtime;
+}
+
+std::unique_ptr<ICudaEngine> deserialize(IRuntime& runtime, const Plan& plan) {
+  return own(runtime.deserializeCudaEngine(plan.bytes.data(), plan.bytes.size()),
+             "Engine deserialization");
+}
+
 std::unique_ptr<IRefitter> refitter_of(ICudaEngine& engine) {
   if (!engine.isRefittable()) fail("the engine is not refittable; build it with --refit");
   return own(createInferRefitter(engine, log()), "Creating a refitter");
@@ -206,6 +250,7 @@ Plan refit(ICudaEngine& engine, const std::string& model) {
 }
 
 void print_refittable(ICudaEngine& engine) {
+  if (!engine.isRefittable()) return log().info("--dumpRefit has no effect without --refit");
   const auto refitter = refitter_of(engine);
   std::vector<const char*> names(refitter->getAllWeights(0, nullptr));
   refitter->getAllWeights(static_cast<int32_t>(names.size()), names.data());
@@ -279,6 +324,35 @@ Plan obtain_plan(const Settings& settings) {
   return plan;
 }
 
+Plan build_debugging_plan(Settings settings) {
+  settings.strip_weights = false;
+  settings.timing_cache.clear();
+  return build_plan(settings, true);
+}
+
+void report_version(const Plan& plan, const Settings& settings) {
+  deserialize(*new_runtime(settings), plan);  // Fails on anything but a sound engine.
+  log().info("Plan was created by Tensorkiln, and loads as one of TensorRT version {}.{}.{}",
+             NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR, NV_TENSORRT_PATCH);
+}
+
+void time_deserialization(const Plan& plan, const Settings& settings) {
+  constexpr int kRounds = 20;
+  const auto runtime = new_runtime(settings);
+  const auto once = [&] {
+    const Clock::time_point start = Clock::now();
+    const auto engine = deserialize(*runtime, plan);
+    return 1000 * seconds_since(start);
+  };
+  log().info("First deserialization time = {:g} milliseconds", once());
+  double total = 0;
+  for (int round = 0; round < kRounds; ++round) total += once();
+  log().info(
+      "Total deserialization time = {:g} milliseconds in {} iterations, average time = {:g} "
+      "milliseconds",
+      total, kRounds, total / kRounds);
+}
+
 std::vector<InputDefaults> prepare_engine(Plan& plan, const Settings& settings) {
   const std::string weights = refit_source(settings);
   const bool reports = settings.dump_refit || settings.dump_layers || settings.dump_shape_ranges ||
@@ -286,18 +360,15 @@ std::vector<InputDefaults> prepare_engine(Plan& plan, const Settings& settings) 
   const bool only_built = settings.skip_inference && settings.load_engine.empty();
   if (only_built && !reports && weights.empty()) return {};
 
-  const auto runtime = own(createInferRuntime(log()), "Creating a runtime");
-  runtime->setEngineHostCodeAllowed(settings.session.allow_host_code);
+  const auto runtime = new_runtime(settings);
   const Clock::time_point start = Clock::now();
-  const auto engine = own(runtime->deserializeCudaEngine(plan.bytes.data(), plan.bytes.size()),
-                          "Engine deserialization");
+  const auto engine = deserialize(*runtime, plan);
   log().info("Engine deserialized in {:g} sec.", seconds_since(start));
 
   if (settings.dump_refit) print_refittable(*engine);
   const bool is_asked =
       !settings.refit_from.empty() || settings.time_refit || settings.strip_weights;
-  const bool is_stripped = engine->getEngineStat(EngineStat::kSTRIPPED_WEIGHTS_SIZE) > 0;
-  if (!weights.empty() && (is_asked || is_stripped)) plan = refit(*engine, weights);
+  if (!weights.empty() && (is_asked || is_stripped(*engine))) plan = refit(*engine, weights);
   if (settings.dump_shape_ranges) print_profiles(*engine);
   if (settings.dump_layers) {
     log().info("Layer Information:\n{}",

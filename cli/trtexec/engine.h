@@ -22,6 +22,13 @@ void load_plugins(const Settings& settings);
 /// Loads the engine or builds it, and saves it. Neither needs a device.
 Plan obtain_plan(const Settings& settings);
 
+/// Builds an engine whose outputs are the tensors of --markDebug too.
+Plan build_debugging_plan(Settings settings);
+
+/// Prints what made the engine, or how long loading it takes.
+void report_version(const Plan& plan, const Settings& settings);
+void time_deserialization(const Plan& plan, const Settings& settings);
+
 /// What inference needs to know of an input beyond its type.
 struct InputDefaults {
   std::string name;

@@ -20,15 +20,18 @@ struct Draft : Settings {
   /// By profile: the smallest, usual and largest shapes.
   std::map<int, std::array<std::vector<kiln::NamedShape>, 3>> bounds;
   int open_profile = 0;
+  int open_pair = 0;
+  bool denies_tempfiles = false;
+  std::optional<std::string> constraints;
 };
 
 using Action = std::function<void(Draft&, Text value)>;
 
 struct Flag {
   std::string_view name;
-  std::string_view value;  ///< What follows the `=`, if it takes anything.
+  std::string_view value;  ///< What follows the `=`, if anything. In brackets, it is optional.
   std::string_view help;   ///< Empty for another name of the flag before it.
-  Action action;
+  Action action;           ///< None if it has no effect, for the reason that `help` gives.
 };
 
 struct Section {
@@ -36,17 +39,24 @@ struct Section {
   std::vector<Flag> flags;
 };
 
-/// The rest of trtexec's flags.
+/// The flags for hardware and runtimes that are NVIDIA's alone.
 constexpr std::string_view kUnsupported =
-    "adjustForDLA allocationStrategy asyncFileReader buildDLAStandalone calibProfile "
-    "consistency distributiveIndependence dumpKernelText enablePluginOverride exposeDMA "
-    "getPlanVersionOnly idleTime ignoreParsedPluginLibs l2LimitForTiling layerDeviceTypes "
-    "layerOutputTypes layerPrecisions leanDLLPath markDebug markUnfusedTensorsAsDebugTensors "
-    "maxShapesCalib minShapesCalib optShapesCalib persistentCacheRatio pluginInstanceNorm preview "
-    "remoteAutoTuningConfig reportCapabilityDLA restricted runtimePlatform safe safetyPlugins "
-    "saveAllDebugTensors saveDebugTensors sleepTime tempdir tempfileControls "
-    "tilingOptimizationLevel timeDeserialize uint8AsymmetricQuantizationDLA useDLACore "
-    "useManagedMemory useRuntime";
+    "adjustForDLA buildDLAStandalone consistency dumpKernelText layerDeviceTypes "
+    "remoteAutoTuningConfig reportCapabilityDLA restricted safe safetyPlugins "
+    "uint8AsymmetricQuantizationDLA useDLACore";
+
+void note_no_effect(Draft& draft, std::string_view flag, std::string_view why) {
+  const std::string note = fmt::format("--{} has no effect: {}", flag, why);
+  if (std::ranges::count(draft.notes, note) == 0) draft.notes.push_back(note);
+}
+
+/// For a flag that has no effect with the value `neutral`, and that cannot be obeyed with another.
+Action only_with(std::string_view flag, std::string_view neutral, std::string_view remedy) {
+  return [=](Draft& draft, Text value) {
+    if (value != neutral) fail("only {} is supported; {}", neutral, remedy);
+    note_no_effect(draft, flag, fmt::format("{} is the default", neutral));
+  };
+}
 
 Action turn_on(bool Settings::* field) {
   return [field](Draft& draft, Text) { draft.*field = true; };
@@ -88,14 +98,57 @@ Action build_choice(void (IBuilderConfig::*set)(Enum) noexcept, std::vector<std:
   };
 }
 
+void limit_pool(Draft& draft, MemoryPoolType pool, Text size) {
+  const size_t bytes = parse_bytes(size, 1 << 20);
+  draft.configure.emplace_back([=](IBuilderConfig& c) { c.setMemoryPoolLimit(pool, bytes); });
+}
+
 void limit_pools(Draft& draft, Text value) {
-  for (const NamedValue& limit : parse_named(value)) {
-    const auto pool = parse_choice(limit.name, {"workspace", "tacticSharedMem"}) == 0
-                          ? MemoryPoolType::kWORKSPACE
-                          : MemoryPoolType::kTACTIC_SHARED_MEMORY;
-    const size_t bytes = parse_bytes(limit.value, 1 << 20);
-    draft.configure.emplace_back([=](IBuilderConfig& c) { c.setMemoryPoolLimit(pool, bytes); });
+  for (const auto& [name, size] : parse_named(value)) {
+    parse_choice(name,
+                 {"workspace", "tacticSharedMem", "dlaSRAM", "dlaLocalDRAM", "dlaGlobalDRAM"});
+    if (name == "workspace") limit_pool(draft, MemoryPoolType::kWORKSPACE, size);
+    if (name == "tacticSharedMem") limit_pool(draft, MemoryPoolType::kTACTIC_SHARED_MEMORY, size);
+    if (name.starts_with("dla")) note_no_effect(draft, "memPoolSize=" + name, "there is no DLA");
   }
+}
+
+void limit_aux_streams(Draft& draft, Text value) {
+  const int count = parse_integer(value, -1, INT_MAX);
+  if (count >= 0) configure(draft, &IBuilderConfig::setMaxAuxStreams, count);
+}
+
+void set_verbosity(Draft& draft, Text value) {
+  // The last two are older names of the first and the third.
+  const int choice =
+      parse_choice(value, {"layer_names_only", "none", "detailed", "default", "verbose"});
+  const auto level = static_cast<ProfilingVerbosity>(choice < 3 ? choice : 2 * (choice - 3));
+  configure(draft, &IBuilderConfig::setProfilingVerbosity, level);
+}
+
+Action add_layer_types(std::vector<LayerTypes> Settings::* field) {
+  return [field](Draft& draft, Text value) {
+    for (LayerTypes& layer : parse_layer_types(value)) (draft.*field).push_back(std::move(layer));
+  };
+}
+
+void mark_debug(Draft& draft, Text value) {
+  for (const std::string_view name : split(value, ",")) draft.debug_tensors.emplace_back(name);
+}
+
+void choose_debug_formats(Draft& draft, Text value) {
+  for (const std::string_view format : split(value, ",")) {
+    parse_choice(format, {"numpy", "raw"});
+    draft.debug_formats.emplace_back(format);
+  }
+}
+
+void control_tempfiles(Draft& draft, Text value) {
+  for (const auto& [kind, rule] : parse_named(value)) {
+    parse_choice(kind, {"in_memory", "temporary"});
+    if (parse_choice(rule, {"allow", "deny"}) == 1) draft.denies_tempfiles = true;
+  }
+  note_no_effect(draft, "tempfileControls", "no code is put in files but an engine's own plugins");
 }
 
 void choose_tactic_sources(Draft& draft, Text value) {
@@ -104,14 +157,16 @@ void choose_tactic_sources(Draft& draft, Text value) {
 }
 
 void constrain_precisions(Draft& draft, Text value) {
-  const int choice = parse_choice(value, {"none", "obey", "prefer"});
-  if (choice == 0) return;
-  configure(draft, &IBuilderConfig::setFlag,
-            choice == 1 ? BuilderFlag::kOBEY_PRECISION_CONSTRAINTS
-                        : BuilderFlag::kPREFER_PRECISION_CONSTRAINTS);
+  parse_choice(value, {"none", "obey", "prefer"});
+  draft.constraints = value;
 }
 
 void allow_sparsity(Draft& draft, Text value) {
+  if (value == "force") {
+    fail(
+        "'force' is unsupported, as it overwrites weights with zeros; prune the model, or use "
+        "'enable'");
+  }
   if (parse_choice(value, {"disable", "enable"}) == 0) return;
   configure(draft, &IBuilderConfig::setFlag, BuilderFlag::kSPARSE_WEIGHTS);
 }
@@ -138,8 +193,16 @@ void set_percentiles(Draft& draft, Text value) {
   }
 }
 
-/// For a flag that asks for what happens anyway.
-void always(Draft& /*draft*/, Text /*value*/) {}
+void choose_loss(Draft& draft, Text value) {
+  draft.accuracy.loss =
+      static_cast<AccuracyCheck::Loss>(parse_choice(value, {"l0", "l1", "l2", "lInf", "cos"}));
+}
+
+void skip_route_search(Draft& draft, Text /*value*/) {
+  draft.notes.emplace_back(
+      "There are no build routes: every build of a model gives the same engine");
+  draft.stops_at_once = true;
+}
 
 Section model_flags() {
   using S = Settings;
@@ -160,6 +223,14 @@ Section model_flags() {
            append(&S::serialized_plugins)},
           {"allowHostCode", "", "Run the libraries that a loaded engine carries",
            [](Draft& d, Text) { d.session.allow_host_code = true; }},
+          {"enablePluginOverride", "", "Let a plugin replace a standard operator",
+           turn_on(&S::plugins_override)},
+          {"tempfileControls", "KIND:RULE,...", "With deny, such libraries are refused",
+           control_tempfiles},
+          {"timeDeserialize", "", "Time loading the engine, and stop",
+           turn_on(&S::time_deserialize)},
+          {"getPlanVersionOnly", "", "Say what made the engine, and stop",
+           turn_on(&S::only_version)},
       }};
 }
 
@@ -187,22 +258,30 @@ Section build_flags() {
            [](Draft& d, Text) { configure(d, &C::clearFlag, F::kTF32); }},
           {"stronglyTyped", "", "Make a strongly typed network", turn_on(&S::strongly_typed)},
           {"precisionConstraints", "MODE", "none, obey or prefer", constrain_precisions},
+          {"layerPrecisions", "NAME:TYPE,...", "What layers compute in, as in norm*:fp32",
+           add_layer_types(&S::layer_precisions)},
+          {"layerOutputTypes", "NAME:TYPE+TYPE,...", "What their outputs are rounded to",
+           add_layer_types(&S::layer_output_types)},
+          {"markDebug", "NAME,...", "Offer these tensors to a debug listener", mark_debug},
+          {"markUnfusedTensorsAsDebugTensors", "", "And those that fusion leaves",
+           turn_on(&S::debugs_unfused)},
           {"inputIOFormats", "TYPE:FORMAT,...", "As in fp16:chw; one for all inputs, or one each",
            [](Draft& d, Text v) { d.input_formats = parse_formats(v); }},
           {"outputIOFormats", "TYPE:FORMAT,...", "The same for the outputs",
            [](Draft& d, Text v) { d.output_formats = parse_formats(v); }},
           {"memPoolSize", "POOL:SIZE,...", "As in workspace:1G; without a unit, MiB", limit_pools},
+          {"workspace", "MIB", "That pool alone",
+           [](Draft& d, Text v) { limit_pool(d, MemoryPoolType::kWORKSPACE, v); }},
           {"tacticSources", "+NAME,-NAME", "As in -CUDNN,-CUBLAS,-CUBLAS_LT",
            choose_tactic_sources},
           {"builderOptimizationLevel", "N", "From 0 to 5",
            build_number(&C::setBuilderOptimizationLevel, 0, 5)},
-          {"maxAuxStreams", "N", "Further streams for independent layers",
-           build_number(&C::setMaxAuxStreams, 0, INT_MAX)},
+          {"maxAuxStreams", "N", "Further streams for independent layers", limit_aux_streams},
           {"maxTactics", "N", "The most that are timed for a layer",
            build_number(&C::setMaxNbTactics, -1, INT_MAX)},
           {"timingCacheFile", "FILE", "Read and update a timing cache", store(&S::timing_cache)},
-          {"profilingVerbosity", "MODE", "layer_names_only, none or detailed",
-           build_choice(&C::setProfilingVerbosity, {"layer_names_only", "none", "detailed"})},
+          {"profilingVerbosity", "MODE", "layer_names_only, none or detailed", set_verbosity},
+          {"nvtxMode", "MODE", "", set_verbosity},
           {"refit", "", "Let the weights be replaced", turn_on(&S::refittable)},
           {"stripWeights", "", "Leave the weights out", turn_on(&S::strip_weights)},
           {"weightless", "", "", turn_on(&S::strip_weights)},
@@ -216,6 +295,11 @@ Section build_flags() {
            build_choice(&C::setHardwareCompatibilityLevel,
                         {"none", "ampere+", "sameComputeCapability"})},
           {"sparsity", "MODE", "disable or enable", allow_sparsity},
+          {"runtimePlatform", "NAME", "Only SameAsBuild",
+           only_with("runtimePlatform", "SameAsBuild", "Tensorkiln runs on Linux")},
+          {"helpBuildRoute", "[KNOB]", "Say that there are no build routes, and stop",
+           skip_route_search},
+          {"dryRun", "", "", skip_route_search},
           {"versionCompatible", "", "kVERSION_COMPATIBLE", build_flag(F::kVERSION_COMPATIBLE)},
           {"vc", "", "", build_flag(F::kVERSION_COMPATIBLE)},
           {"excludeLeanRuntime", "", "kEXCLUDE_LEAN_RUNTIME", build_flag(F::kEXCLUDE_LEAN_RUNTIME)},
@@ -246,7 +330,7 @@ Section inference_flags() {
           {"useProfile", "N", "The profile whose usual shapes are the default",
            [](Draft& d, Text v) { d.profile = parse_integer(v, 0, INT_MAX); }},
           {"loadInputs", "NAME:FILE,...", "Raw bytes, or a .npy or .pb tensor",
-           [](Draft& d, Text v) { d.input_files = parse_named(v); }},
+           [](Draft& d, Text v) { d.pairs[d.open_pair].inputs = parse_named(v); }},
           {"warmUp", "MS", "Run this long first (200)",
            [](Draft& d, Text v) { d.benchmark.warmup_ms = parse_number(v, 0, kLongest); }},
           {"duration", "SECONDS", "Then time at least this long (3)",
@@ -257,16 +341,42 @@ Section inference_flags() {
           {"streams", "N", "", set_streams},
           {"noDataTransfers", "", "Leave inputs and outputs on the GPU",
            [](Draft& d, Text) { d.benchmark.transfers = false; }},
+          {"includeDataTransfers", "", "Copy them in each run, which is the default",
+           [](Draft& d, Text) { d.benchmark.transfers = true; }},
+          {"noCudaGraph", "", "Launch each kernel, which is the default",
+           [](Draft& d, Text) { d.session.cuda_graphs = false; }},
           {"useCudaGraph", "", "Replay each run as one CUDA graph",
            [](Draft& d, Text) { d.session.cuda_graphs = true; }},
           {"runtimeCacheFile", "FILE", "Read and update a cache of kernels and tactics",
            [](Draft& d, Text v) { d.benchmark.cache_file = v; }},
           {"weightStreamingBudget", "SIZE", "Bytes, N%, -1 for automatic or -2 for none",
            set_weight_budget},
-          {"useSpinWait", "", "No effect: no wait asks the driver to sleep", always},
-          {"threads", "", "No effect: each stream has a thread", always},
-          {"separateProfileRun", "", "No effect: layers are timed in runs of their own", always},
+          {"sleepTime", "MS", "Wait this long before the first run",
+           [](Draft& d, Text v) { d.sleep_ms = parse_number(v, 0, kLongest); }},
+          {"idleTime", "MS", "Only 0",
+           only_with("idleTime", "0", "runs follow each other at once")},
+          {"batch", "N", "Only 1", only_with("batch", "1", "give the batch in --shapes")},
+          {"useManagedMemory", "", "Refused",
+           [](Draft&, Text) { fail("it is unsupported; leave it out to time device memory"); }},
       }};
+}
+
+Section accuracy_flags() {
+  constexpr double kMost = 1e30;
+  return {"Accuracy",
+          {
+              {"loadRefOutputs", "NAME:FILE,...", "What --loadInputs should give, in its formats",
+               [](Draft& d, Text v) { d.pairs[d.open_pair].outputs = parse_named(v); }},
+              {"refPair", "N", "The pair that the next --loadInputs and --loadRefOutputs are",
+               [](Draft& d, Text v) { d.open_pair = parse_integer(v, 0, INT_MAX); }},
+              {"accuracyAlgorithm", "NAME", "The loss: l0, l1, l2, lInf or cos (l0)", choose_loss},
+              {"accuracyThreshold", "X", "The greatest loss that passes",
+               [](Draft& d, Text v) { d.accuracy.threshold = parse_number(v, 0, kMost); }},
+              {"atol", "X", "The absolute error that l0 lets pass (1e-5)",
+               [](Draft& d, Text v) { d.accuracy.atol = parse_number(v, 0, kMost); }},
+              {"rtol", "X", "The relative one (1e-5)",
+               [](Draft& d, Text v) { d.accuracy.rtol = parse_number(v, 0, kMost); }},
+          }};
 }
 
 Section report_flags() {
@@ -289,12 +399,67 @@ Section report_flags() {
               {"exportOutput", "FILE", "The same for the outputs", store(&S::export_output)},
               {"exportProfile", "FILE", "For each layer's time", store(&S::export_profile)},
               {"exportLayerInfo", "FILE", "For the layers", store(&S::export_layers)},
+              {"saveDebugTensors", "NAME:FILE,...", "Write tensors of --markDebug as raw bytes",
+               [](Draft& d, Text v) { d.debug_files = parse_named(v); }},
+              {"saveAllDebugTensors", "FORMAT,...", "Write them all here, as numpy or raw",
+               choose_debug_formats},
+          }};
+}
+
+Section idle_flags() {
+  constexpr std::string_view kOneRoute = "there are no build routes to choose from";
+  constexpr std::string_view kOwnTiming = "tactics are timed when the engine first runs";
+  constexpr std::string_view kCached = "--calib reads scales, and runs no batches";
+  constexpr std::string_view kOneRuntime = "one runtime loads every engine";
+  constexpr std::string_view kNoTiles = "no tiles span layers";
+  constexpr std::string_view kExplicit = "the batch is always an axis of the inputs";
+  constexpr std::string_view kOwnNorm = "instance normalization is no plugin here";
+  constexpr std::string_view kOneWait = "a run is awaited in one way";
+  return {"Accepted, and without effect",
+          {
+              {"allocationStrategy", "MODE", "memory follows the shapes that run"},
+              {"asyncFileReader", "", "the engine is read at once"},
+              {"calibProfile", "N", kCached},
+              {"continue", "", kOneRoute},
+              {"decomposableAttentions", "NAME,...", "any attention may be decomposed"},
+              {"distributiveIndependence", "", "no tactics are ruled out for it"},
+              {"explicitBatch", "", kExplicit},
+              {"exposeDMA", "", "transfers never overlap a stream's computing"},
+              {"heuristic", "", kOwnTiming},
+              {"ignoreParsedPluginLibs", "", "only --setPluginsToSerialize embeds libraries"},
+              {"l2LimitForTiling", "SIZE", kNoTiles},
+              {"leanDLLPath", "FILE", kOneRuntime},
+              {"maxBatch", "N", kExplicit},
+              {"maxShapesCalib", "NAME:DIMS,...", kCached},
+              {"minShapesCalib", "NAME:DIMS,...", kCached},
+              {"minTiming", "N", kOwnTiming},
+              {"noSpinWait", "", kOneWait},
+              {"optShapesCalib", "NAME:DIMS,...", kCached},
+              {"persistentCacheRatio", "X", "no kernel pins data in the L2 cache"},
+              {"pi", "", kOwnNorm},
+              {"pluginInstanceNorm", "", kOwnNorm},
+              {"preview", "+NAME,-NAME", "no feature waits behind a switch"},
+              {"saveAllEngines", "", kOneRoute},
+              {"separateProfileRun", "", "layers are always timed in runs of their own"},
+              {"setBuildRoute", "ROUTE", kOneRoute},
+              {"tempdir", "FOLDER", "an engine's own plugins are loaded from memory"},
+              {"threads", "", "each stream always has a thread"},
+              {"tilingOptimizationLevel", "N", kNoTiles},
+              {"tuneBuildRouteFile", "FILE", kOneRoute},
+              {"tuneBuildRoutes", "ROUTES", kOneRoute},
+              {"tuningCacheFile", "FILE", kOneRoute},
+              {"tuningResultFile", "FILE", kOneRoute},
+              {"tuningSearch", "MODE", kOneRoute},
+              {"tuningTimeOut", "SECONDS", kOneRoute},
+              {"useRuntime", "NAME", kOneRuntime},
+              {"useSpinWait", "", kOneWait},
           }};
 }
 
 const std::vector<Section>& sections() {
-  static const std::vector<Section> kSections = {model_flags(), build_flags(), inference_flags(),
-                                                 report_flags()};
+  static const std::vector<Section> kSections = {model_flags(),     build_flags(),
+                                                 inference_flags(), accuracy_flags(),
+                                                 report_flags(),    idle_flags()};
   return kSections;
 }
 
@@ -318,7 +483,9 @@ void read_flag(Draft& draft, const std::string& argument) {
   const std::string value = equals == std::string::npos ? "" : argument.substr(equals + 1);
   const Flag& flag = find_flag(name);
   if (flag.value.empty() && name != argument) fail("{} takes no value", name);
-  if (!flag.value.empty() && value.empty()) fail("{0} needs a value: {0}={1}", name, flag.value);
+  const bool needs_value = !flag.value.empty() && !flag.value.starts_with('[');
+  if (needs_value && value.empty()) fail("{0} needs a value: {0}={1}", name, flag.value);
+  if (!flag.action) return note_no_effect(draft, flag.name, flag.help);
   try {
     flag.action(draft, value);
   } catch (const std::runtime_error& error) {
@@ -356,18 +523,60 @@ void settle_profiles(Draft& draft) {
   }
 }
 
+/// Types that are given without a word on constraints are meant to count.
+void settle_precisions(Draft& draft) {
+  const bool has_types = !draft.layer_precisions.empty() || !draft.layer_output_types.empty();
+  if (has_types && draft.strongly_typed) {
+    fail("--layerPrecisions and --layerOutputTypes cannot change the types of --stronglyTyped");
+  }
+  const std::string mode = draft.constraints.value_or(has_types ? "prefer" : "none");
+  if (mode != "none") {
+    configure(draft, &IBuilderConfig::setFlag,
+              mode == "obey" ? BuilderFlag::kOBEY_PRECISION_CONSTRAINTS
+                             : BuilderFlag::kPREFER_PRECISION_CONSTRAINTS);
+  } else if (has_types) {
+    note_no_effect(draft, draft.layer_precisions.empty() ? "layerOutputTypes" : "layerPrecisions",
+                   "--precisionConstraints is none");
+  }
+}
+
+void check_references(const Settings& s) {
+  const auto has_outputs = [](const auto& entry) { return !entry.second.outputs.empty(); };
+  if (std::ranges::none_of(s.pairs, has_outputs)) return;
+  if (!s.accuracy.threshold) fail("--loadRefOutputs needs --accuracyThreshold");
+  if (s.skip_inference) fail("--loadRefOutputs needs a run, which --skipInference leaves out");
+}
+
+/// The tensors are saved by a build of their own, which has them as outputs.
+void check_debugging(const Settings& s) {
+  if (s.debug_files.empty() && s.debug_formats.empty()) return;
+  const char* const flag = s.debug_files.empty() ? "--saveAllDebugTensors" : "--saveDebugTensors";
+  if (s.onnx.empty() || s.debug_tensors.empty()) fail("{} needs --onnx and --markDebug", flag);
+  if (s.debugs_unfused && !s.debug_formats.empty()) {
+    fail("{} cannot save unfused tensors; name those that you want in --markDebug", flag);
+  }
+  for (const NamedValue& file : s.debug_files) {
+    if (std::ranges::count(s.debug_tensors, file.name) > 0) continue;
+    fail("{}: '{}' is not in --markDebug", flag, file.name);
+  }
+}
+
 /// Before any work, so that a wrong path costs neither a build nor a file.
 void check_files(const Settings& s) {
   std::vector<NamedValue> taken = {{"onnx", s.onnx},
                                    {"calib", s.calibration},
                                    {"loadEngine", s.load_engine},
                                    {"refitFromOnnx", s.refit_from}};
-  for (const NamedValue& input : s.input_files) taken.push_back({"loadInputs", input.value});
-  const std::vector<NamedValue> written = {
+  for (const auto& [number, pair] : s.pairs) {
+    for (const NamedValue& file : pair.inputs) taken.push_back({"loadInputs", file.value});
+    for (const NamedValue& file : pair.outputs) taken.push_back({"loadRefOutputs", file.value});
+  }
+  std::vector<NamedValue> written = {
       {"saveEngine", s.save_engine},       {"timingCacheFile", s.timing_cache},
       {"exportTimes", s.export_times},     {"runtimeCacheFile", s.benchmark.cache_file},
       {"exportOutput", s.export_output},   {"exportProfile", s.export_profile},
       {"exportLayerInfo", s.export_layers}};
+  for (const NamedValue& file : s.debug_files) written.push_back({"saveDebugTensors", file.value});
   for (const auto& [flag, path] : written) {
     if (path.empty() || path.starts_with("/dev/")) continue;
     for (const auto& [other, other_path] : taken) {
@@ -387,6 +596,7 @@ Settings parse_flags(const std::vector<std::string>& arguments) {
   for (const std::string& argument : arguments)
     read_flag(draft, argument == "-h" ? "--help" : argument);
   if (draft.help) return {.help = true};
+  if (draft.stops_at_once) return draft;
 
   if (draft.onnx.empty() && draft.load_engine.empty()) {
     fail("Model missing: give --onnx=FILE or --loadEngine=FILE");
@@ -394,7 +604,14 @@ Settings parse_flags(const std::vector<std::string>& arguments) {
   if (draft.time_refit && draft.onnx.empty() && draft.refit_from.empty()) {
     fail("--timeRefit needs the weights of --onnx or --refitFromOnnx");
   }
+  if (draft.denies_tempfiles &&
+      (draft.session.allow_host_code || !draft.serialized_plugins.empty())) {
+    fail("--tempfileControls cannot deny files to an engine's own plugins; use --dynamicPlugins");
+  }
   settle_profiles(draft);
+  settle_precisions(draft);
+  check_references(draft);
+  check_debugging(draft);
   check_files(draft);
   if (draft.load_engine.empty()) draft.session.allow_host_code = true;
   draft.benchmark.layers = draft.dump_profile || !draft.export_profile.empty();

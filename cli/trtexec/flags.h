@@ -3,6 +3,8 @@
 // trtexec's command line.
 
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,10 +14,27 @@
 
 namespace cli::trtexec {
 
+/// Files of inputs, and of the outputs that they should give.
+struct ReferencePair {
+  std::vector<NamedValue> inputs;
+  std::vector<NamedValue> outputs;
+};
+
+struct AccuracyCheck {
+  enum class Loss : uint8_t { l0, l1, l2, l_inf, cosine };
+  Loss loss = Loss::l0;
+  double atol = 1e-5;
+  double rtol = 1e-5;
+  std::optional<double> threshold;
+};
+
 /// What the flags asked for. An empty path is a flag that was not given.
 struct Settings {
   bool help = false;
   bool verbose = false;
+  /// Lines to log first: one for each flag that has no effect.
+  std::vector<std::string> notes;
+  bool stops_at_once = false;
   std::string device;
   std::vector<std::string> static_plugins;
   std::vector<std::string> dynamic_plugins;
@@ -29,6 +48,11 @@ struct Settings {
   std::vector<std::vector<kiln::ShapeRange>> profiles;
   std::vector<PortFormat> input_formats;
   std::vector<PortFormat> output_formats;
+  std::vector<LayerTypes> layer_precisions;
+  std::vector<LayerTypes> layer_output_types;
+  std::vector<std::string> debug_tensors;
+  bool debugs_unfused = false;
+  bool plugins_override = false;
   bool strongly_typed = false;
   bool refittable = false;
   bool strip_weights = false;
@@ -37,11 +61,16 @@ struct Settings {
 
   std::string refit_from;
   bool time_refit = false;
+  bool time_deserialize = false;
+  bool only_version = false;
 
   bool skip_inference = false;
   int profile = 0;
   std::vector<kiln::NamedShape> shapes;
-  std::vector<NamedValue> input_files;
+  /// By --refPair. The first one's inputs are timed.
+  std::map<int, ReferencePair> pairs;
+  AccuracyCheck accuracy;
+  double sleep_ms = 0;
   kiln::Options session{.cuda_graphs = false};
   kiln::BenchmarkOptions benchmark{
       .warmup = 0, .runs = 10, .warmup_ms = 200, .duration_ms = 3000, .transfers = true};
@@ -58,6 +87,8 @@ struct Settings {
   std::string export_output;
   std::string export_profile;
   std::string export_layers;
+  std::vector<NamedValue> debug_files;
+  std::vector<std::string> debug_formats;  ///< To write all of `debug_tensors` in.
 };
 
 /// Fails with the name of a flag that is unknown, unsupported, malformed or at odds with another.

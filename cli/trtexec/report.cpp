@@ -6,6 +6,7 @@
 #include "../files.h"
 #include "../json.h"
 #include "../latency.h"
+#include "../npy.h"
 #include "../tensor_files.h"
 #include "log.h"
 
@@ -151,15 +152,20 @@ std::string type_name(kiln::DataType type) {
   }
 }
 
-/// As NAME.ROLE.DIMS.TYPE.raw. A name cannot lead out of the folder, nor two into one file.
+/// A name cannot lead out of the folder, nor two into one file.
+std::string unique_stem(std::string name, std::set<std::string>& taken) {
+  for (char& letter : name) {
+    if (!std::isalnum(uint8_t(letter)) && letter != '.' && letter != '-') letter = '_';
+  }
+  while (!taken.insert(name).second) name += '_';
+  return name;
+}
+
+/// As NAME.ROLE.DIMS.TYPE.raw.
 void write_raw(const kiln::Tensors& tensors, const char* role) {
   std::set<std::string> stems;
   for (const auto& [name, tensor] : tensors) {
-    std::string stem = name;
-    for (char& letter : stem) {
-      if (!std::isalnum(uint8_t(letter)) && letter != '.' && letter != '-') letter = '_';
-    }
-    while (!stems.insert(stem).second) stem += '_';
+    const std::string stem = unique_stem(name, stems);
     std::vector<std::string> sizes;
     for (const int64_t size : tensor.shape()) sizes.push_back(std::to_string(size));
     const std::string path =
@@ -170,6 +176,24 @@ void write_raw(const kiln::Tensors& tensors, const char* role) {
 }
 
 }  // namespace
+
+void save_debug_tensors(const kiln::Tensors& tensors, const Settings& settings) {
+  std::set<std::string> stems;
+  for (const std::string& name : settings.debug_tensors) {
+    const kiln::Tensor& tensor = std::ranges::find(tensors, name, &kiln::NamedTensor::name)->tensor;
+    const auto file = std::ranges::find(settings.debug_files, name, &NamedValue::name);
+    if (file != settings.debug_files.end()) write_file(file->value, {bytes_of(tensor)});
+    const std::string stem = unique_stem(fmt::format("{:04}_{}", stems.size(), name), stems);
+    for (const std::string& format : settings.debug_formats) {
+      if (format == "raw") {
+        write_file(stem + ".raw", {bytes_of(tensor)});
+      } else {
+        const kiln::Tensor stored = tensor.cast(npy_type(tensor.type())).value();
+        write_file(stem + ".npy", {npy_header(stored), bytes_of(stored)});
+      }
+    }
+  }
+}
 
 void report(const kiln::Tensors& inputs, const kiln::Benchmark& result, const Settings& settings) {
   log().info("Warmup completed {} queries over {:g} ms", result.warmup_runs, result.warmup_ms);

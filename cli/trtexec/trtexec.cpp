@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <thread>
 
 #include "../files.h"
 #include "../sample_inputs.h"
 #include "../shapes.h"
 #include "../tensor_files.h"
+#include "accuracy.h"
 #include "engine.h"
 #include "log.h"
 #include "report.h"
@@ -30,16 +33,19 @@ const kiln::TensorInfo& input_named(const kiln::Session& session, const std::str
   fail("{}: the model has no input '{}'; it has {}", flag, name, join(names));
 }
 
-/// The elements, with nothing around them.
-kiln::Tensor read_raw(const std::string& path, const kiln::TensorInfo& input,
-                      const kiln::Shape& shape) {
+/// A .npy or .pb tensor, or else the elements with nothing around them.
+kiln::Tensor read_tensor(const std::string& path, const kiln::TensorInfo& port,
+                         const kiln::Shape& shape, const char* flag) {
+  if (path.ends_with(".npy") || path.ends_with(".pb")) {
+    return read_inputs({port.name + "=" + path}, {port})[0].tensor;
+  }
   if (std::count(shape.begin(), shape.end(), -1) > 0) {
-    fail("--loadInputs: '{}' is {}, so it needs --shapes", input.name, type_text(input));
+    fail("{}: '{}' is {}, so it needs --shapes", flag, port.name, type_text(port));
   }
   const std::string bytes = read_file(path);
   kiln::Result<kiln::Tensor> tensor =
-      kiln::Tensor::copy(input.type, shape, bytes.data(), bytes.size());
-  if (!tensor) fail("--loadInputs: '{}' for '{}': {}", path, input.name, tensor.error().message());
+      kiln::Tensor::copy(port.type, shape, bytes.data(), bytes.size());
+  if (!tensor) fail("{}: '{}' for '{}': {}", flag, path, port.name, tensor.error().message());
   return *tensor;
 }
 
@@ -49,12 +55,12 @@ kiln::Tensor shape_values(const kiln::TensorInfo& input, const std::vector<int64
 }
 
 kiln::Tensors make_inputs(const kiln::Session& session, const std::vector<InputDefaults>& defaults,
-                          const Settings& settings) {
+                          const std::vector<NamedValue>& files, const Settings& settings) {
   std::vector<std::string> names(defaults.size());
   std::ranges::transform(defaults, names.begin(), &InputDefaults::name);
   const std::vector<kiln::NamedShape> asked_shapes = expanded(settings.shapes, names);
   for (const auto& [name, shape] : asked_shapes) input_named(session, name, "--shapes");
-  for (const auto& [name, path] : settings.input_files) input_named(session, name, "--loadInputs");
+  for (const auto& [name, path] : files) input_named(session, name, "--loadInputs");
 
   kiln::Tensors given;
   std::vector<kiln::NamedShape> shapes;
@@ -64,13 +70,9 @@ kiln::Tensors make_inputs(const kiln::Session& session, const std::vector<InputD
     const kiln::Shape* const asked = find_shape(asked_shapes, name);
     const bool asks_shape = asked && !fallback.decides_shapes;
     const kiln::Shape& shape = asks_shape ? *asked : fallback.usual;
-    const auto file = std::find_if(settings.input_files.begin(), settings.input_files.end(),
-                                   [&](const NamedValue& item) { return item.name == name; });
-    if (file != settings.input_files.end()) {
-      const std::string& path = file->value;
-      const bool has_header = path.ends_with(".npy") || path.ends_with(".pb");
-      given.push_back(has_header ? read_inputs({name + "=" + path}, {input})[0]
-                                 : kiln::NamedTensor{name, read_raw(path, input, shape)});
+    const auto file = std::ranges::find(files, name, &NamedValue::name);
+    if (file != files.end()) {
+      given.push_back({name, read_tensor(file->value, input, shape, "--loadInputs")});
       if (asks_shape) shapes.push_back({name, shape});
     } else if (fallback.decides_shapes && (asked || !fallback.usual_values.empty())) {
       given.push_back({name, shape_values(input, asked ? *asked : fallback.usual_values)});
@@ -82,42 +84,91 @@ kiln::Tensors make_inputs(const kiln::Session& session, const std::vector<InputD
   return with_sample_inputs(std::move(given), shapes, session, {"--shapes", "=", ":"});
 }
 
-void infer(const Plan& plan, const std::vector<InputDefaults>& defaults, const Settings& settings) {
+/// Fails if an output is further from its reference than the threshold.
+void check_accuracy(const kiln::Session& session, const std::vector<InputDefaults>& defaults,
+                    const Settings& settings) {
+  std::vector<std::string> misses;
+  for (const auto& [number, pair] : settings.pairs) {
+    if (pair.outputs.empty()) continue;
+    const kiln::Tensors outputs =
+        session.run(make_inputs(session, defaults, pair.inputs, settings)).value();
+    for (const auto& [name, path] : pair.outputs) {
+      const auto port = std::ranges::find(session.outputs(), name, &kiln::TensorInfo::name);
+      if (port == session.outputs().end())
+        fail("--loadRefOutputs: the model has no output '{}'", name);
+      const kiln::Tensor& actual = outputs[port - session.outputs().begin()].tensor;
+      const kiln::Tensor expected = read_tensor(path, *port, actual.shape(), "--loadRefOutputs");
+      if (expected.shape() != actual.shape()) {
+        fail("--loadRefOutputs: '{}' is {}, but '{}' is {}", path, type_text(expected), name,
+             type_text(actual));
+      }
+      const double loss = accuracy_loss(actual, expected, settings.accuracy);
+      log().info("Accuracy loss for tensor {} of pair {}: {:g}", name, number, loss);
+      if (!(loss <= *settings.accuracy.threshold))
+        misses.push_back(fmt::format("'{}' of pair {}", name, number));
+    }
+  }
+  if (misses.empty()) return;
+  fail("Accuracy validation failed: the loss is above --accuracyThreshold={:g} for {}",
+       *settings.accuracy.threshold, join(misses));
+}
+
+kiln::Session open_session(const Plan& plan, const Settings& settings) {
   kiln::Options options = settings.session;
   options.log = [](kiln::Severity severity, const std::string& text) {
     constexpr std::array kLevels = {Severity::kERROR, Severity::kWARNING, Severity::kINFO,
                                     Severity::kVERBOSE};
     log().write(kLevels[static_cast<size_t>(severity)], text);
   };
-  const kiln::Session session =
-      kiln::Session::open({plan.bytes.data(), plan.bytes.size()}, options).value();
+  return kiln::Session::open({plan.bytes.data(), plan.bytes.size()}, options).value();
+}
+
+void save_debugged(kiln::Tensors inputs, const Settings& settings) {
+  const Plan plan = build_debugging_plan(settings);
+  kiln::Tensors tensors = open_session(plan, settings).run(inputs).value();
+  for (kiln::NamedTensor& input : inputs) tensors.push_back(std::move(input));
+  save_debug_tensors(tensors, settings);
+}
+
+void infer(const Plan& plan, const std::vector<InputDefaults>& defaults, const Settings& settings) {
+  const kiln::Session session = open_session(plan, settings);
   log().info("Selected Device: {}", session.device_name());
   if (const kiln::WeightStreaming weights = session.weight_streaming();
       weights.streamable_bytes > 0) {
     log().info("Weight streaming budget: {} of {} bytes", weights.budget_bytes,
                weights.streamable_bytes);
   }
-  const kiln::Tensors inputs = make_inputs(session, defaults, settings);
+  const ReferencePair timed =
+      settings.pairs.empty() ? ReferencePair() : settings.pairs.begin()->second;
+  const kiln::Tensors inputs = make_inputs(session, defaults, timed.inputs, settings);
   for (const auto& [name, tensor] : inputs) {
     log().info("Input binding for {} with dimensions {} is created.", name,
                shape_text(tensor.shape()));
   }
   log().info("Starting inference");
+  std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(settings.sleep_ms));
   const kiln::Benchmark result = kiln::benchmark(session, inputs, settings.benchmark).value();
   for (const auto& [name, tensor] : result.outputs) {
     log().info("Output binding for {} with dimensions {} is created.", name,
                shape_text(tensor.shape()));
   }
   report(inputs, result, settings);
+  if (!settings.debug_files.empty() || !settings.debug_formats.empty())
+    save_debugged(inputs, settings);
+  check_accuracy(session, defaults, settings);
 }
 
 void carry_out(const Settings& settings) {
   log().verbose = settings.verbose;
   log().info("Tensorkiln version: {}", kiln::version());
+  for (const std::string& note : settings.notes) log().info("{}", note);
+  if (settings.stops_at_once) return;
   // TensorRT's API has no other way to name a device.
   if (!settings.device.empty()) setenv("KILN_DEVICE", settings.device.c_str(), 1);
   load_plugins(settings);
   Plan plan = obtain_plan(settings);
+  if (settings.only_version) return report_version(plan, settings);
+  if (settings.time_deserialize) return time_deserialization(plan, settings);
   const std::vector<InputDefaults> defaults = prepare_engine(plan, settings);
   if (settings.skip_inference) {
     log().info("Skipped inference phase since --skipInference is added.");

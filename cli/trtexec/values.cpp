@@ -20,6 +20,12 @@ T parse_within(std::string_view text, T min, T max, const char* kind) {
   return value;
 }
 
+nvinfer1::DataType parse_type(std::string_view text) {
+  // In the order of their enum.
+  return static_cast<nvinfer1::DataType>(parse_choice(
+      text, {"fp32", "fp16", "int8", "int32", "bool", "uint8", "fp8", "bf16", "int64"}));
+}
+
 }  // namespace
 
 double parse_number(std::string_view text, double min, double max) {
@@ -82,10 +88,19 @@ std::vector<kiln::NamedShape> parse_shapes(std::string_view text) {
   return shapes;
 }
 
+std::vector<LayerTypes> parse_layer_types(std::string_view text) {
+  std::vector<LayerTypes> all;
+  for (const std::string_view item : split(text, ",")) {
+    const NamedValue named = parse_named(item).front();
+    LayerTypes& layer = all.emplace_back(LayerTypes{named.name});
+    for (const std::string_view type : split(named.value, "+"))
+      layer.types.push_back(parse_type(type));
+  }
+  return all;
+}
+
 std::vector<PortFormat> parse_formats(std::string_view text) {
-  // Both are in the order of their enums.
-  const std::vector<std::string> types = {"fp32",  "fp16", "int8", "int32", "bool",
-                                          "uint8", "fp8",  "bf16", "int64"};
+  // In the order of their enum.
   const std::vector<std::string> layouts = {"chw",      "chw2",  "hwc8",   "chw4", "chw16",
                                             "chw32",    "dhwc8", "cdhw32", "hwc",  "dla_linear",
                                             "dla_hwc4", "hwc16", "dhwc"};
@@ -93,7 +108,7 @@ std::vector<PortFormat> parse_formats(std::string_view text) {
   for (const std::string_view item : split(text, ",")) {
     const std::vector<std::string_view> parts = split(item, ":");
     if (parts.size() != 2) fail("'{}' is not of the form TYPE:FORMAT, as in fp16:chw", item);
-    PortFormat format{static_cast<nvinfer1::DataType>(parse_choice(parts[0], types))};
+    PortFormat format{parse_type(parts[0])};
     for (const std::string_view layout : split(parts[1], "+")) {
       format.layouts |= 1U << parse_choice(layout, layouts);
     }
@@ -109,6 +124,7 @@ nvinfer1::TacticSources edit_tactic_sources(std::string_view text,
     if (!on && !item.starts_with('-')) fail("'{}' must start with + or -", item);
     std::string name(item.substr(1));
     for (char& letter : name) letter = static_cast<char>(std::toupper(uint8_t(letter)));
+    if (name == "CUBLASLT") name = "CUBLAS_LT";
     const uint32_t bit = 1U << parse_choice(name, {"EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS",
                                                    "CUBLAS", "CUBLAS_LT", "CUDNN"});
     sources = on ? sources | bit : sources & ~bit;

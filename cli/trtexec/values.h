@@ -51,6 +51,14 @@ std::vector<Named> expanded(std::vector<Named> items, const std::vector<std::str
   return items;
 }
 
+struct LayerTypes {
+  std::string pattern;
+  std::vector<nvinfer1::DataType> types;
+};
+
+/// "conv1:fp16,block*:fp32+int32".
+std::vector<LayerTypes> parse_layer_types(std::string_view text);
+
 struct PortFormat {
   nvinfer1::DataType type;
   nvinfer1::TensorFormats layouts = 0;

@@ -1,5 +1,6 @@
 #include "format/engine_header.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -29,10 +30,27 @@ StoredHeader load(std::string_view start) {
   return header;
 }
 
+bool is_nvidias(std::string_view start) {
+  return start.starts_with("ftrt") || start.starts_with("ptrt");
+}
+
 }  // namespace
 
+size_t metadata_size(std::string_view start) {
+  uint32_t length = 0;
+  if (start.size() <= sizeof length || start[sizeof length] != '{') return 0;
+  std::memcpy(&length, start.data(), sizeof length);
+  return sizeof length + length;
+}
+
+std::string_view past_metadata(std::string_view file) {
+  const std::string_view rest = file.substr(std::min(metadata_size(file), file.size()));
+  return rest.starts_with(kMagic) || is_nvidias(rest) ? rest : file;
+}
+
 HeaderStatus check_header(std::string_view start) {
-  if (start.starts_with("ftrt") || start.starts_with("ptrt")) return HeaderStatus::nvidia;
+  start = past_metadata(start);
+  if (is_nvidias(start)) return HeaderStatus::nvidia;
   if (start.empty() || !kMagic.starts_with(start.substr(0, kMagic.size()))) {
     return HeaderStatus::foreign;
   }
@@ -52,6 +70,7 @@ HeaderStatus check_header(std::string_view start) {
 }
 
 EngineHeader read_header(std::string_view start) {
+  start = past_metadata(start);
   switch (check_header(start)) {
     case HeaderStatus::valid: return load(start).fields;
     case HeaderStatus::truncated:

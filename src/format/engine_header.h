@@ -37,7 +37,13 @@ enum class HeaderStatus {
   foreign,
 };
 
-/// Judges a file by its first `kEngineHeaderSize` bytes.
+/// Ultralytics puts a length of four bytes and that much JSON before an engine. This is the size of
+/// both, going by the first five bytes of a file, or else 0.
+size_t metadata_size(std::string_view start);
+/// The file from where its engine starts. All of it if it has no such metadata before one.
+std::string_view past_metadata(std::string_view file);
+
+/// Judges a file by its first `kEngineHeaderSize` bytes past any metadata.
 HeaderStatus check_header(std::string_view start);
 /// Fails with the cause and the remedy unless the status is `valid`.
 EngineHeader read_header(std::string_view start);

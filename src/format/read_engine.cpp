@@ -367,6 +367,10 @@ EngineFile read_contents(const Bytes& bytes, uint64_t graph_size) {
 }  // namespace
 
 EngineFile read_engine(const Bytes& bytes) {
+  // Weights are read where they lie, and metadata shifts them off their alignment.
+  if (const std::string_view engine = past_metadata(bytes.view()); engine.size() < bytes.size()) {
+    return read_engine(Bytes::copy(engine.data(), engine.size()));
+  }
   const EngineHeader header = read_header(bytes.view());
   if (bytes.size() != header.file_size) {
     fail(Fault::invalid_model, "the engine is {}: it has {} bytes, not {}; copy or build it again",

@@ -245,12 +245,93 @@ def test_layers_are_reported(trtexec, tmp_path):
     assert len(json.loads((tmp_path / "l").read_text())["Layers"]) == 1
 
 
+def overflowing(folder):
+    """x * 1e3 * 1e3 * 1e-3 by three products, the second of which passes float16's range."""
+    factors = {"first": 1e3, "second": 1e3, "third": 1e-3}
+    names = ["x", "a", "b", "y"]
+    nodes = []
+    for i, name in enumerate(factors):
+        nodes.append(helper.make_node("MatMul", [names[i], f"w_{name}"], [f"p{i}"], name=name))
+        nodes.append(helper.make_node("Abs", [f"p{i}"], [names[i + 1]], name=f"{name}_abs"))
+    weights = [
+        numpy_helper.from_array(np.eye(4, dtype=np.float32) * factor, f"w_{name}")
+        for name, factor in factors.items()
+    ]
+    np.float32([[1, 2, 3, 4]]).tofile(folder / "x")
+    return save_model(folder / "m.onnx", nodes, [port("x", [1, 4])], [port("y", [1, 4])], weights)
+
+
+def test_layers_get_their_own_precision(outputs, tmp_path):
+    def result(*flags):
+        y = outputs(f"--onnx={overflowing(tmp_path)}", "--loadInputs=x:x", *flags)["y"]
+        return y.astype(float).ravel()
+
+    right = pytest.approx([1e3, 2e3, 3e3, 4e3], rel=2e-3)
+    assert result("--layerPrecisions=*:fp16") != right
+    assert result("--layerOutputTypes=second:fp16", "--precisionConstraints=obey") != right
+    assert result("--fp16", "--layerPrecisions=*:fp16,second*:fp32,third:fp32") == right
+
+
+def test_outputs_are_checked_against_references(trtexec, refusal, tmp_path):
+    flags = (f"--onnx={overflowing(tmp_path)}", *QUICK, "--loadInputs=x:x")
+    np.float32([[1e3, 2e3, 3e3, 4e3]]).tofile(tmp_path / "right")
+    np.save(tmp_path / "wrong.npy", np.float32([[1e3, 2e3, 3e3, 4004]]))
+    trtexec(*flags, "--loadRefOutputs=y:right", "--accuracyThreshold=0.01", "--rtol=1e-3")
+    second = ("--refPair=1", "--loadInputs=x:x", "--loadRefOutputs=y:wrong.npy", "--noTF32")
+    for algorithm, loss in {"l0": 0.25, "l1": 1, "l2": 4, "lInf": 4, "cos": 1.24e-7}.items():
+        check = (*flags, "--loadRefOutputs=y:right", *second, f"--accuracyAlgorithm={algorithm}")
+        trtexec(*check, f"--accuracyThreshold={1.1 * loss}")
+        assert "'y' of pair 1" in refusal(*check, f"--accuracyThreshold={0.9 * loss}")
+
+
+def test_debug_tensors_are_saved(trtexec, tmp_path):
+    saving = ("--markDebug=a,x", "--saveDebugTensors=a:a.bin", "--saveAllDebugTensors=numpy")
+    trtexec(f"--onnx={overflowing(tmp_path)}", *QUICK, "--loadInputs=x:x", *saving)
+    assert np.fromfile(tmp_path / "a.bin", np.float32).tolist() == [1e3, 2e3, 3e3, 4e3]
+    assert np.load(tmp_path / "0001_x.npy").tolist() == [[1, 2, 3, 4]]
+
+
+def test_flags_of_other_releases_pass_without_an_error_line(kiln, tmp_path):
+    idle = "--explicitBatch --minTiming=1 --preview=+x --noSpinWait --setBuildRoute=-a=1 --batch=1"
+    idle += " --memPoolSize=dlaSRAM:1 --dumpRefit --allocationStrategy=runtime --pi"
+    others = "--workspace=64 --nvtxMode=verbose --tacticSources=-cublasLt --maxAuxStreams=-1"
+    others += " --noCudaGraph --includeDataTransfers --enablePluginOverride --sleepTime=1"
+    flags = (f"--onnx={difference(tmp_path)}", *QUICK, *idle.split(), *others.split())
+    done = kiln.call("trtexec", *flags)
+    assert done.returncode == 0 and "[E]" not in done.stderr, done.stderr
+    assert done.stdout.count("has no effect") == len(idle.split())
+
+
+def test_an_engine_may_follow_ultralytics_metadata(kiln, trtexec, outputs, tmp_path):
+    trtexec(f"--onnx={overflowing(tmp_path)}", "--saveEngine=plain", "--skipInference")
+    metadata = json.dumps({"task": "detect", "names": {"0": "person"}}).encode()
+    engine = tmp_path / "yolo.engine"
+    header = len(metadata).to_bytes(4, "little") + metadata
+    engine.write_bytes(header + (tmp_path / "plain").read_bytes())
+    right = pytest.approx(np.float32([[1e3, 2e3, 3e3, 4e3]]), rel=2e-3)
+    assert outputs("--loadEngine=yolo.engine", "--loadInputs=x:x")["y"] == right
+    assert kiln.run(engine, {"x": np.float32([[1, 2, 3, 4]])})[0] == right
+    assert "float32[1, 4]" in kiln.succeed("inspect", engine)
+    for flag, line in {"--timeDeserialize": "average", "--getPlanVersionOnly": "Plan was"}.items():
+        log = trtexec("--loadEngine=yolo.engine", flag)
+        assert line in log and "Throughput" not in log
+
+
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [
         ("--fp61", "Unknown option: --fp61"),
         ("model.onnx", "Unknown option: model.onnx"),
         ("--useDLACore=0", "Unsupported option: --useDLACore"),
+        ("--sparsity=force", "overwrites weights"),
+        ("--idleTime=5", "--idleTime: only 0"),
+        ("--batch=8", "--shapes"),
+        ("--useManagedMemory", "--useManagedMemory: it is unsupported"),
+        ("--runtimePlatform=WindowsAMD64", "Linux"),
+        ("--layerPrecisions=x:fp64", "--layerPrecisions: 'fp64'"),
+        ("--loadRefOutputs=y:file", "--accuracyThreshold"),
+        ("--markDebug=absent", "no tensor 'absent'"),
+        ("--saveDebugTensors=y:file", "--markDebug"),
         ("--fp16=no", "--fp16 takes no value"),
         ("--saveEngine", "--saveEngine needs a value"),
         ("--iterations=many", "--iterations: 'many'"),
