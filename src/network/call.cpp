@@ -1,12 +1,39 @@
 #include "network/call.h"
 
-#include "network/model_limits.h"
-
 #include <algorithm>
 
+#include "network/assumption.h"
+#include "network/model_limits.h"
 #include "network/onnx/tensor_proto.h"
 
 namespace tk {
+namespace {
+
+/// The length of a list that is cut from others where the data says, if no cut passes an end. That
+/// is its value where the tensors are long and the places small, or else its bound, or else its
+/// value where each part of unknown length is one number.
+int64_t intended_length(const Dim& length) {
+  constexpr int64_t kLong = 1000;
+  const auto supposing = [&](int64_t size) {
+    std::map<int, int64_t> places;
+    for_each_variable(length, [&](const Atom& symbol) {
+      if (symbol.range.low < 0) places.emplace(symbol.id, 0);
+    });
+    for (int64_t next = 0; auto& [id, place] : places) place = next++;
+    const auto value_of = [&](const Atom& symbol) -> std::optional<Dim> {
+      const auto place = places.find(symbol.id);
+      return std::clamp(place == places.end() ? size : place->second, symbol.range.low,
+                        symbol.range.high);
+    };
+    return substitute(length, value_of).value();
+  };
+  for (const int64_t guess : {supposing(kLong), length.range().high, supposing(1)}) {
+    if (guess >= 1 && guess <= 2 * int64_t{kMaxRank}) return guess;
+  }
+  return 1;
+}
+
+}  // namespace
 
 const Operand& Call::operand(size_t input) const {
   expect(has(input), "input {} is missing", input);
@@ -55,8 +82,14 @@ Dims Call::read(Value value) const {
       }
       const std::optional<bool> fits =
           count == range.high ? true : region().decide(equal(length, count));
-      if (!fits) break;
-      if (*fits) return region().arithmetic().read(reshape(value, {count}));
+      if (!fits) {
+        count = intended_length(length);
+        require_for_rank(graph(), equal(length, count),
+                         str("a list of sizes or axes must have {} values here, because inside a "
+                             "loop or a branch its length cannot change",
+                             count));
+      }
+      if (fits != false) return region().arithmetic().read(reshape(value, {count}));
     }
   }
   return region().arithmetic().read(value);

@@ -8,6 +8,7 @@
 #include "network/model_limits.h"
 #include "network/operators.h"
 #include "network/schedule.h"
+#include "network/shared_names.h"
 
 namespace tk {
 namespace {
@@ -15,7 +16,8 @@ namespace {
 /// The dimensions of a network's inputs, with one symbol for each name.
 class InputShapes {
  public:
-  InputShapes(const Network& network, const LowerOptions& options) : options_(options) {
+  InputShapes(const Network& network, const LowerOptions& options, const AxisNames& names)
+      : options_(options), names_(names) {
     for (const NetworkTensor* input : network.inputs()) {
       const Extents extents = extents_of(*input);
       for (size_t axis = 0; axis < extents.size(); ++axis) {
@@ -47,8 +49,19 @@ class InputShapes {
 
  private:
   Extents extents_of(const NetworkTensor& input) const {
+    Extents extents = declared_extents(input);
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      const auto renamed = names_.find({&input, axis});
+      if (renamed != names_.end()) extents[axis].name = renamed->second;
+    }
+    return extents;
+  }
+
+  Extents declared_extents(const NetworkTensor& input) const {
     if (!input.other_type.empty()) {
-      fail(Fault::unsupported, "input '{}' is a {}, and only numeric tensors can be inputs",
+      fail(Fault::unsupported,
+           "input '{}' is a {}, and only numeric tensors can be inputs; run this model with ONNX "
+           "Runtime",
            input.name, input.other_type);
     }
     expect(input.dtype.has_value(), "input '{}' has no element type", input.name);
@@ -82,9 +95,22 @@ class InputShapes {
   }
 
   const LowerOptions& options_;
+  const AxisNames& names_;
   std::map<std::string, Range> ranges_;
   std::map<std::string, Dim> dims_;
 };
+
+Operands add_inputs(const Network& network, const LowerOptions& options, const AxisNames& names,
+                    Graph& graph) {
+  InputShapes shapes(network, options, names);
+  Operands arguments;
+  for (const NetworkTensor* input : network.inputs()) {
+    const Shape shape = shapes.make(*input, graph);
+    const Type type = {input->io_dtype.value_or(*input->dtype), shape};
+    arguments.emplace_back(cast(graph.add_input(input->name, type), *input->dtype));
+  }
+  return arguments;
+}
 
 /// Looks through bodies, and through each function once.
 class UnsupportedSearch {
@@ -188,9 +214,9 @@ LoweredTensors list_tensors(const Network& network, const Scope& scope) {
 
 std::vector<Output> lower_tensors(const Network& network, const NestedBlock& main,
                                   const NetworkTensors& wanted, const LowerOptions& options,
-                                  Region& region, LoweredTensors* tensors) {
+                                  const AxisNames& names, Region& region, LoweredTensors* tensors) {
   region.substitute_weights(options.weights);
-  const Operands arguments = lower_inputs(network, options, region.graph());
+  const Operands arguments = add_inputs(network, options, names, region.graph());
   Scope scope(network, region, options.constraints);
   std::vector<Output> outputs = lower_by_cases(scope, main.block(), arguments, main.needed());
   if (tensors != nullptr) *tensors = list_tensors(network, scope);
@@ -202,6 +228,31 @@ std::vector<Output> lower_tensors(const Network& network, const NestedBlock& mai
   return outputs;
 }
 
+/// The axes that share a name in the model, but may differ.
+AxisNames axes_apart(const Network& network, const NestedBlock& main, const NetworkTensors& wanted,
+                     const LowerOptions& options) {
+  AxisNames doubtful = doubtful_axes(network);
+  const auto is_fixed = [&](const auto& entry) {
+    const auto& [input, axis] = entry.first;
+    const auto given = options.dimensions.find(input->name);
+    return given != options.dimensions.end() && axis < given->second.size() &&
+           given->second[axis].low == given->second[axis].high;
+  };
+  if (std::ranges::all_of(doubtful, is_fixed)) return doubtful;
+  // Whatever the profiles allow, each axis is a symbol here, and not 0.
+  LowerOptions open = options;
+  for (const NetworkTensor* input : network.inputs()) {
+    if (input->shape) open.dimensions[input->name].assign(input->shape->size(), Range{1});
+  }
+  try {
+    Region region(options.values);
+    lower_tensors(network, main, wanted, open, doubtful, region, nullptr);
+    return untied_axes(network, region.graph());
+  } catch (const Error&) {
+    return {};  // The model may well rest on their being equal.
+  }
+}
+
 /// A graph whose outputs are `wanted`.
 std::shared_ptr<Graph> lower_outputs(const Network& network, const NetworkTensors& wanted,
                                      const LowerOptions& options,
@@ -211,13 +262,15 @@ std::shared_ptr<Graph> lower_outputs(const Network& network, const NetworkTensor
   if (Expansion(network).count(network.main()) > kMaxNodes) {
     fail(Fault::unsupported, "the model expands to more nodes than the limit of {}", kMaxNodes);
   }
+  const AxisNames names = axes_apart(network, main, wanted, options);
   Region first(options.values);
-  std::vector<Output> outputs = lower_tensors(network, main, wanted, options, first, tensors);
+  std::vector<Output> outputs =
+      lower_tensors(network, main, wanted, options, names, first, tensors);
   std::shared_ptr<Graph> graph = first.shared_graph();
   if (first.clamped_ends().learn_from(*graph)) {
     Region second(options.values);
     second.clamped_ends() = first.clamped_ends();
-    outputs = lower_tensors(network, main, wanted, options, second, tensors);
+    outputs = lower_tensors(network, main, wanted, options, names, second, tensors);
     graph = second.shared_graph();
   }
   for (const auto& [name, value, rank] : outputs) graph->add_output(name, value, rank);
@@ -227,14 +280,7 @@ std::shared_ptr<Graph> lower_outputs(const Network& network, const NetworkTensor
 }  // namespace
 
 Operands lower_inputs(const Network& network, const LowerOptions& options, Graph& graph) {
-  InputShapes shapes(network, options);
-  Operands arguments;
-  for (const NetworkTensor* input : network.inputs()) {
-    const DType dtype = input->dtype.value();
-    const Type type = {input->io_dtype.value_or(dtype), shapes.make(*input, graph)};
-    arguments.emplace_back(cast(graph.add_input(input->name, type), dtype));
-  }
-  return arguments;
+  return add_inputs(network, options, {}, graph);
 }
 
 std::shared_ptr<Graph> lower(const Network& network, const LowerOptions& options,

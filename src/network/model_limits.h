@@ -18,6 +18,6 @@ constexpr int64_t kMaxUnrolled = 65'536;
 constexpr int kMaxOpenSplits = 24;
 /// A list of sizes or axes whose length is dynamic and has no smaller bound than the highest rank.
 constexpr int64_t kMaxUnboundedList = 8;
-constexpr int kNewestOpset = 28;
+constexpr int kNewestOpset = 29;
 
 }  // namespace tk

@@ -17,6 +17,7 @@ struct Operator {
 
 /// The domain of a group whose operators are known by their names alone.
 constexpr std::string_view kAnyDomain = "Any domain";
+constexpr std::string_view kMicrosoftDomain = "com.microsoft";
 
 /// The rows of one source file.
 struct OperatorGroup {
@@ -31,10 +32,13 @@ const Operator* find_operator(const NetworkNode& node);
 /// Why `find_operator` has none.
 std::string explain_unsupported(const NetworkNode& node);
 
-/// Lowers the node of `c` as the standard operator `op_type` of the newest opset, with these inputs
-/// and attributes. Its outputs are wanted where the node's own are.
+/// Whether TensorRT would look for a plugin where the table has a row. A registered one then wins.
+bool stands_in_for_plugin(const NetworkNode& node);
+
+/// Lowers the node of `c` as the newest version of another operator, whose outputs are wanted where
+/// the node's own are. Inputs that are none are left out.
 Values lower_as(const Call& c, std::string_view op_type, const Values& inputs,
-                const NetworkAttributes& attributes = {});
+                const NetworkAttributes& attributes = {}, std::string_view domain = "");
 
 OperatorGroup elementwise_operators();
 OperatorGroup activation_operators();
@@ -72,6 +76,7 @@ OperatorGroup microsoft_qlinear_operators();
 OperatorGroup microsoft_tensor_operators();
 OperatorGroup trt_quantization_operators();
 OperatorGroup trt_attention_operators();
+OperatorGroup trt_domain_operators();
 OperatorGroup detection_operators();
 OperatorGroup region_operators();
 OperatorGroup plugin_operators();

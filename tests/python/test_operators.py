@@ -1,82 +1,13 @@
 """What ONNX's node tests leave out, against ONNX Runtime: dynamic sizes, older opsets, control
 flow, sequences, functions and the com.microsoft operators.
-
-A case is a graph in ONNX's text syntax. It runs on one session at each of its sizes.
 """
 
-import dataclasses
-
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
-from backend_cases import run_cases, write_case
+from graph_cases import Cases, at, ints, scalars
 
-CASES = {}
-
-
-@dataclasses.dataclass
-class Case:
-    model: onnx.ModelProto
-    sizes: list
-    values: dict
-
-
-def case(name, inputs, outputs, body, *, sizes=({},), opset=21, functions="", weights=(), **values):
-    """An input is random unless it is named: as a value, or as a function of the sizes."""
-    model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "local": 1]>'
-        f"{name} ({inputs}) => ({outputs}) {{ {body} }} {functions}"
-    )
-    for constant in weights:
-        [port] = [port for port in model.graph.input if port.name == constant]
-        array = random_array(np.random.default_rng(1), port, {})
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array, constant))
-        model.graph.input.remove(port)
-    CASES[name] = Case(model, sizes, values)
-
-
-def at(**lists):
-    return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-
-
-def ints(**lists):
-    return " ".join(f"{n} = Constant<value_ints = {list(v)}>()" for n, v in lists.items()) + " "
-
-
-def scalars(**values):
-    kinds = {int: "value_int", float: "value_float"}
-    return " ".join(f"{n} = Constant<{kinds[type(v)]} = {v}>()" for n, v in values.items()) + " "
-
-
-def dtype_of(port):
-    return onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
-
-
-def random_array(rng, port, sizes):
-    dims = port.type.tensor_type.shape.dim
-    shape = [sizes[dim.dim_param] if dim.dim_param else dim.dim_value for dim in dims]
-    dtype = dtype_of(port)
-    if dtype.kind == "f":
-        return np.asarray(rng.standard_normal(shape), dtype)
-    high = {"uint8": 256, "int8": 64, "bool": 2}.get(dtype.name, 4)
-    return np.asarray(rng.integers(0, high, shape), dtype)
-
-
-def data_sets(spec):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(spec.model.SerializeToString(), options)
-    rng = np.random.default_rng(0)
-    for sizes in spec.sizes:
-        feed = {}
-        for port in spec.model.graph.input:
-            value = spec.values.get(port.name, random_array(rng, port, sizes))
-            feed[port.name] = np.asarray(value(sizes) if callable(value) else value, dtype_of(port))
-        yield list(feed.values()), session.run(None, feed)
-
+CASES = Cases()
+case = CASES.add
 
 # fmt: off
 IMAGE = "float[n, 4, h, w] x"
@@ -408,17 +339,8 @@ case("qlinear_layers", "uint8[b, 3, s, 2] x, uint8[b, 3, s, 2] v, float f, float
 
 
 @pytest.fixture(scope="module")
-def folders(tmp_path_factory):
-    root = tmp_path_factory.mktemp("operators")
-    return [
-        write_case(root / name, spec.model, data_sets(spec), rtol=1e-3, atol=5e-5)
-        for name, spec in CASES.items()
-    ]
-
-
-@pytest.fixture(scope="module")
-def verdicts(kiln, device, folders):
-    return run_cases(kiln, device, folders)
+def verdicts(kiln, device, tmp_path_factory):
+    return CASES.run(kiln, device, tmp_path_factory.mktemp("operators"))
 
 
 @pytest.mark.parametrize("name", CASES)

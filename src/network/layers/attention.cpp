@@ -4,6 +4,7 @@
 
 #include "network/layers/lowering.h"
 #include "network/onnx/activations.h"
+#include "network/onnx/experts.h"
 #include "network/onnx/quantization.h"
 
 namespace tk {
@@ -157,10 +158,9 @@ Value lower_cache_update(const Call& c) {
   return reshape(select(is_written, transpose(written, {0, 2, 1, 3}), cache), cache.shape());
 }
 
-/// What the last projection of the experts reads, [B, S, K, I], after its optional quantization.
+/// What the last projection of the experts reads, [B, S, K, I], after its quantization.
 Value requantized(const Call& c, Value x) {
   constexpr size_t kScale = 9;
-  if (!c.has_attribute("quantized")) return x;
   expect(c.has(kScale), "it has a type to quantize to, but no scale");
   const DType dtype = type_setting(c, "quantized");
   const Value scale = widened(c.scalar(kScale));
@@ -171,26 +171,18 @@ Value requantized(const Call& c, Value x) {
   return cast(quantize_blocks(x, c.ints("block"), dtype, scale_type, scale).restored, x.dtype());
 }
 
-/// Every expert works on every token, so that the weights are read once and never gathered.
 Value lower_experts(const Call& c) {
   const Value x = c.of_rank(0, 3);
   const Shape choices = c.of_rank(1, 3).shape();
   expect(c.has(3), "it has no weights; call setGatedWeights");
-  const Dim experts = c.of_rank(3, 3).dim(0);
-  const Value tokens = unsqueeze(merge_axes(x, 0, 2), 0);
-  const Value chosen = merge_axes(cast(c[1], DType::i64), 0, 2);  // [T, K]
-  const auto parameter = [&](size_t input, int rank) {
-    return cast(c.of_rank(input, rank), x.dtype());
+  const Routing routing(merge_axes(c[1], 0, 2), c.of_rank(3, 3).dim(0));
+  const auto project = [&](Value tiles, size_t weights, size_t bias) {
+    const Value biases = c.has(bias) ? c.of_rank(bias, 2) : Value();
+    return routing.project(tiles, routing.of_tiles(c.of_rank(weights, 3)), biases);
   };
-  // [T, K, I]
-  const auto project = [&](size_t weights, size_t bias) {
-    Value all = matmul(tokens, parameter(weights, 3));
-    if (c.has(bias)) all = all + unsqueeze(parameter(bias, 2), 1);
-    const Value rows = chosen * chosen.dim(0) + positions(chosen, 0);
-    return gather(merge_axes(all, 0, 2), rows, 0);
-  };
-  Value gate = project(3, 6);
-  Value up = project(4, 7);
+  const Value tokens = routing.dispatch(merge_axes(x, 0, 2));
+  Value gate = project(tokens, 3, 6);
+  Value up = project(tokens, 4, 7);
   if (c.flag("operation")) {
     if (const double limit = c.real("limit"); !std::isinf(limit)) {
       gate = minimum(gate, scalar_like(gate, limit));
@@ -199,15 +191,13 @@ Value lower_experts(const Call& c) {
     gate = swish(gate, c.real("alpha"));
     up = up + c.real("beta", 0);
   }
-  const Value hidden =
-      merge_axes(requantized(c, split_axis(gate * up, 0, {choices[0], choices[1]})), 0, 2);
-
-  // [T, E, K]: the score of a choice where it names the expert.
-  const Value scores = reshape(cast(c[2], x.dtype()), {chosen.dim(0), 1, chosen.dim(1)});
-  const Value routes =
-      select(equals(unsqueeze(chosen, 1), arange(c.graph(), experts, 1, 3)), scores, 0);
-  Value y = matmul(merge_axes(matmul(routes, hidden), 1, 3), merge_axes(parameter(5, 3), 0, 2));
-  if (c.has(8)) y = y + matmul(squeeze(reduce(Reduction::sum, routes, {2}), 2), parameter(8, 2));
+  Value hidden = gate * up;
+  if (c.has_attribute("quantized")) {
+    const Value by_token = split_axis(routing.collect(hidden), 0, {choices[0], choices[1]});
+    hidden = routing.dispatch(merge_axes(requantized(c, by_token), 0, 2));
+  }
+  const Value shares = reshape(c[2], {choices[0] * choices[1], choices[2]});
+  const Value y = routing.mix(project(hidden, 5, 8), shares);
   return reshape(y, x.shape());
 }
 

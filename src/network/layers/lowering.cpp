@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "network/model_limits.h"
-
 namespace tk {
 
 OperatorGroup layer_operators() {
@@ -63,24 +61,9 @@ Value shaped_weights(const Call& c, size_t input, std::string_view what, DType d
   return cast(reshape(c[input], shape), dtype);
 }
 
-Values onnx_results(const Call& c, std::string_view op_type, const Values& inputs,
-                    const NetworkAttributes& attributes) {
-  const NetworkNode node = {c.node().name, std::string(op_type), "", kNewestOpset};
-  Operands operands(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i]) operands[i] = inputs[i];
-  }
-  Values results;
-  for (const Operand& result :
-       find_operator(node)->lower(Call(c.scope(), node, attributes, operands))) {
-    results.push_back(std::get<Value>(result));
-  }
-  return results;
-}
-
 Value onnx(const Call& c, std::string_view op_type, const Values& inputs,
            const NetworkAttributes& attributes) {
-  return onnx_results(c, op_type, inputs, attributes).at(0);
+  return lower_as(c, op_type, inputs, attributes).at(0);
 }
 
 }  // namespace tk

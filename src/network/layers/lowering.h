@@ -26,9 +26,7 @@ void expect_one_rank(const Call& c, const Values& values);
 Value shaped_weights(const Call& c, size_t input, std::string_view what, DType dtype,
                      const Shape& shape);
 
-/// The results of ONNX's operator, in its newest version. Inputs that are none are left out.
-Values onnx_results(const Call& c, std::string_view op_type, const Values& inputs,
-                    const NetworkAttributes& attributes = {});
+/// The first result of `lower_as`.
 Value onnx(const Call& c, std::string_view op_type, const Values& inputs,
            const NetworkAttributes& attributes = {});
 

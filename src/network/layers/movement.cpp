@@ -174,10 +174,10 @@ Value lower_reverse_sequence(const Call& c) {
 Value as_indices(const Call& c, Value x) { return cast(x, type_setting(c, "indices", DType::i32)); }
 
 Values lower_top_k(const Call& c) {
-  const Values found = onnx_results(c, "TopK", {c[0], c.optional(1)},
-                                    {{"axis", c.integer("axis")},
-                                     {"k", c.integer("k", 0)},
-                                     {"largest", 1 - c.integer("operation", 0)}});
+  const Values found = lower_as(c, "TopK", {c[0], c.optional(1)},
+                                {{"axis", c.integer("axis")},
+                                 {"k", c.integer("k", 0)},
+                                 {"largest", 1 - c.integer("operation", 0)}});
   return {found[0], as_indices(c, found[1])};
 }
 

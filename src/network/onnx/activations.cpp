@@ -16,11 +16,29 @@ Value softplus(Value x) {
   return relu(x) + unary(Op::log1p, unary(Op::exp, -unary(Op::abs, x)));
 }
 
+Value logarithm(Value x) {
+  const auto reduces = [](Value y, Reduction kind) {
+    return y.is(Op::reduce) && y.attributes().kind() == kind;
+  };
+  if (!reduces(x, Reduction::sum) || !x.input(0).is(Op::exp)) return unary(Op::log, x);
+  const Value shifted = x.input(0).input(0);
+  if (!shifted.is(Op::sub) || !reduces(shifted.input(1), Reduction::max) ||
+      shifted.input(1).input(0) != shifted.input(0) || shifted.input(1).shape() != x.shape()) {
+    return unary(Op::log, x);
+  }
+  const Value wide = widened(shifted);
+  const Value is_greatest = equals(wide, 0);
+  const Ints axes = x.attributes().ints("axes");
+  const Value ties = reduce(Reduction::sum, cast(is_greatest, wide.dtype()), axes) - 1;
+  const Value rest = reduce(Reduction::sum, select(~is_greatest, unary(Op::exp, wide), 0), axes);
+  return cast(unary(Op::log1p, rest + ties), x.dtype());
+}
+
 Value log_softmax(Value x, int64_t axis) {
   const Value wide = widened(x);
   const Value shifted = wide - reduce(Reduction::max, wide, {axis});
   const Value total = reduce(Reduction::sum, unary(Op::exp, shifted), {axis});
-  return cast(shifted - unary(Op::log, total), x.dtype());
+  return cast(shifted - logarithm(total), x.dtype());
 }
 
 namespace {
@@ -73,6 +91,7 @@ OperatorGroup activation_operators() {
   std::vector<Operator> rows = {
       {"Celu", lower_celu},
       {"Elu", [](const Call& c) { return elu(c[0], c.real("alpha", 1)); }},
+      {"GeGLU", [](const Call& c) { return lower_gelu(c) * c[1]; }},
       {"Gelu", lower_gelu},
       {"HardSigmoid",
        [](const Call& c) { return hard_sigmoid(c[0], c.real("alpha", 0.2), c.real("beta", 0.5)); }},

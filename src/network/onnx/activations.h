@@ -14,6 +14,9 @@ Value softplus(Value x);
 Value softsign(Value x);
 /// x * sigmoid(alpha * x)
 Value swish(Value x, double alpha = 1);
+/// Of a sum of exponentials that were shifted by their greatest, it keeps the 1 apart from the
+/// other terms, which would vanish beside it.
+Value logarithm(Value x);
 Value log_softmax(Value x, int64_t axis);
 
 }  // namespace tk

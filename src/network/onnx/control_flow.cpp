@@ -191,26 +191,103 @@ Operands lower_if(const Call& c) {
 }
 
 /// Lowers a loop's body with the carried shapes of the first trip, and again with a symbol for each
-/// size that turns out to change, until none does.
+/// size that turns out to change, until none does. Trips that change a rank are spelled out first.
 class LoopLowering {
  public:
-  explicit LoopLowering(const Call& c) : c_(c), sizes_(c) {
+  explicit LoopLowering(const Call& c)
+      : c_(c),
+        sizes_(c),
+        limit_(c.has(0) ? c.scalar(0) : index_scalar(c.graph(), Range::kUnbounded)),
+        proceed_(c.has(1) ? c.scalar(1) : scalar(c.graph(), DType::boolean, 1)) {
     const size_t first = std::min<size_t>(2, c.operands().size());
-    carried_ = packed(c.graph(), {c.operands().begin() + first, c.operands().end()});
-    initial_ = to_tensors(c.graph(), carried_);
-    for (const Value value : initial_) varies_.emplace_back(value.rank(), false);
+    start_from({c.operands().begin() + first, c.operands().end()});
   }
 
   Operands run() {
     while (true) {
       Region body(&c_.region());
-      if (const std::optional<Values> outputs = try_body(body)) return add_loop(body, *outputs);
+      const Operands results = try_body(body);
+      if (!std::equal(carried_.begin(), carried_.end(), results.begin() + 1, have_one_rank)) {
+        if (!takes_next_trip()) return after_spelled_trips(without_trips(results));
+        spell_trip();
+      } else if (!widen(results, body.graph())) {
+        return after_spelled_trips(add_loop(body, results));
+      }
     }
   }
 
  private:
-  /// The body's outputs, or none if what was assumed about the carried values had to be widened.
-  std::optional<Values> try_body(Region& body) {
+  void start_from(Operands carried) {
+    carried_ = packed(c_.graph(), std::move(carried));
+    initial_ = to_tensors(c_.graph(), carried_);
+    varies_.clear();
+    for (const Value value : initial_) varies_.emplace_back(value.rank(), false);
+  }
+
+  /// Whether to go on as a scalar, the carried values, and the values to stack.
+  Operands lower_trip(Region& region, Value trip, Operands arguments) const {
+    const Block& body = c_.block("body");
+    const Value always = scalar(region.graph(), DType::boolean, 1);
+    const auto as_declared = [&](size_t input, Value x) {
+      const bool is_vector = input < body.inputs.size() && body.inputs[input]->shape &&
+                             body.inputs[input]->shape->size() == 1;
+      return is_vector ? with_rank(x, 1) : x;
+    };
+    arguments.insert(arguments.begin(), {as_declared(0, trip), as_declared(1, always)});
+    Operands results = packed(region.graph(), c_.scope().lower_inner(body, region, arguments));
+    expect(results.size() > carried_.size(), "its body gives too few results");
+    for (size_t i = carried_.size() + 1; i < results.size(); ++i) tensor_of(results[i]);
+    results[0] = c_.has(1) ? reshape(tensor_of(results[0]), {}) : always;
+    return results;
+  }
+
+  bool takes_next_trip() const {
+    if (spelled_.size() > kMaxRank) {
+      fail(Fault::unsupported, "a carried value still changes its rank or kind after {} trips",
+           kMaxRank);
+    }
+    const Value done = index_scalar(c_.graph(), std::ssize(spelled_));
+    const Dim is_taken = c_.read(proceed_ & (done < limit_))[0];
+    if (const std::optional<bool> known = c_.region().decide(is_taken)) return *known;
+    require_for_rank(c_.graph(), is_taken,
+                     "a carried value changes its rank in a trip, so inside another loop or a "
+                     "branch that trip must be taken");
+    return true;
+  }
+
+  void spell_trip() {
+    const Value trip = index_scalar(c_.graph(), std::ssize(spelled_));
+    const Operands results = lower_trip(c_.region(), trip, carried_);
+    const auto stacked = results.begin() + 1 + std::ssize(carried_);
+    proceed_ = tensor_of(results[0]);
+    spelled_.push_back(to_tensors(c_.graph(), {stacked, results.end()}));
+    start_from({results.begin() + 1, stacked});
+  }
+
+  /// The results of a loop that ends before a trip which would give `of_trip`.
+  Operands without_trips(const Operands& of_trip) const {
+    Operands results = carried_;
+    for (size_t i = carried_.size() + 1; i < of_trip.size(); ++i) {
+      const Value row = tensor_of(of_trip[i]);
+      Shape shape = {0};
+      for (const Dim& size : row.shape()) shape.push_back(size.is_constant() ? size : 0);
+      results.emplace_back(full(c_.graph(), row.dtype(), shape, 0));
+    }
+    return results;
+  }
+
+  Operands after_spelled_trips(Operands results) const {
+    for (size_t i = carried_.size(); i < results.size() && !spelled_.empty(); ++i) {
+      Values rows;
+      for (const Values& trip : spelled_) rows.push_back(unsqueeze(trip[i - carried_.size()], 0));
+      const Value rest = tensor_of(results[i]);
+      rows.push_back(reshape(rest, with_size(rows[0].shape(), 0, rest.dim(0))));
+      results[i] = concat(rows, 0);
+    }
+    return results;
+  }
+
+  Operands try_body(Region& body) const {
     Graph& graph = body.graph();
     const Value trip = graph.add_input("trip", {DType::i64});
     Values inputs;
@@ -221,45 +298,41 @@ class LoopLowering {
       }
       inputs.push_back(graph.add_input(str("carried {}", i), type));
     }
-    const Value always = scalar(graph, DType::boolean, 1);
-    Operands arguments = from_tensors(inputs, carried_);
-    arguments.insert(arguments.begin(), {trip, always});
-    const Operands results =
-        packed(graph, c_.scope().lower_inner(c_.block("body"), body, arguments));
-    expect(results.size() > carried_.size(), "its body gives too few results");
+    return lower_trip(body, trip + Dim(std::ssize(spelled_)), from_tensors(inputs, carried_));
+  }
 
+  /// Lets what is assumed about the carried values cover `results`. False if it already did.
+  bool widen(const Operands& results, Graph& body) {
     bool is_widened = false;
     for (size_t i = 0; i < carried_.size(); ++i) {
       is_widened = generalize(carried_[i], results[i + 1]) || is_widened;
     }
-    for (size_t i = carried_.size() + 1; i < results.size(); ++i) tensor_of(results[i]);
-    const Values outputs = to_tensors(graph, {results.begin() + 1, results.end()});
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      for (int axis = 0; axis < inputs[i].rank(); ++axis) {
-        if (varies_[i][axis] || inputs[i].dim(axis) == outputs[i].dim(axis)) continue;
+    const Values outputs = to_tensors(body, results);
+    for (size_t i = 0; i < initial_.size(); ++i) {
+      for (int axis = 0; axis < initial_[i].rank(); ++axis) {
+        if (varies_[i][axis] || initial_[i].dim(axis) == outputs[i + 1].dim(axis)) continue;
         varies_[i][axis] = is_widened = true;
       }
     }
-    if (is_widened) return std::nullopt;
-    return joined({c_.has(1) ? reshape(tensor_of(results[0]), {}) : always}, outputs);
+    return is_widened;
   }
 
   /// An expression if only the limit can end the loop and it follows from sizes.
-  Dim trip_count(Region& body, Value limit, Value proceed, Value proceeds_again) const {
+  Dim trip_count(Region& body, Value limit, Value proceeds_again) const {
     const Dims yes = {1};
     ShapeArithmetic& outer = c_.region().arithmetic();
     const std::optional<Dims> most = c_.has(0) ? outer.find(limit) : std::nullopt;
     if (!most) return sizes_.fresh();
     const Dim count = max(most->front(), 0);
     const bool is_counted =
-        outer.find(proceed) == yes && body.arithmetic().find(proceeds_again) == yes;
+        outer.find(proceed_) == yes && body.arithmetic().find(proceeds_again) == yes;
     return is_counted ? count : sizes_.fresh({0, count.range().high});
   }
 
-  Operands add_loop(Region& body, const Values& outputs) const {
+  Operands add_loop(Region& body, const Operands& results) const {
     Graph& graph = c_.graph();
-    const Value limit = c_.has(0) ? c_.scalar(0) : index_scalar(graph, Range::kUnbounded);
-    const Value proceed = c_.has(1) ? c_.scalar(1) : scalar(graph, DType::boolean, 1);
+    const Value limit = limit_ - Dim(std::ssize(spelled_));
+    const Values outputs = to_tensors(body.graph(), results);
     add_outputs(body.graph(), outputs);
     Dims shapes;
     for (size_t i = 0; i < initial_.size(); ++i) {
@@ -268,17 +341,20 @@ class LoopLowering {
       }
     }
     for (size_t i = initial_.size() + 1; i < outputs.size(); ++i) {
-      shapes.push_back(trip_count(body, limit, proceed, outputs[0]));
+      shapes.push_back(trip_count(body, limit, outputs[0]));
       for (const Dim& size : outputs[i].shape()) shapes.push_back(sizes_.either(size, size));
     }
     const Node& node = graph.add(
-        Op::loop, joined(joined({limit, proceed}, initial_), body.arguments()),
+        Op::loop, joined(joined({limit, proceed_}, initial_), body.arguments()),
         {{"body", body.shared_graph()}, {"carried", std::ssize(initial_)}, {"shapes", shapes}});
     return from_tensors(node.results(), carried_);
   }
 
   const Call& c_;
   OuterSizes sizes_;
+  Value limit_;
+  Value proceed_;
+  std::vector<Values> spelled_;  ///< For each trip that is spelled out, its values to stack.
   Operands carried_;
   Values initial_;
   std::vector<std::vector<bool>> varies_;
@@ -360,7 +436,7 @@ OperatorGroup control_flow_operators() {
   std::vector<Operator> rows = {
       {"If", lower_if, "The branches may give different sizes and ranks."},
       {"Loop", [](const Call& c) { return LoopLowering(c).run(); },
-       "Carried values may change their sizes from trip to trip, but not their ranks."},
+       "Carried values may change their sizes in any trip, and their ranks in the first 16."},
       {"Scan", lower_scan},
   };
   return {"Control flow", "", std::move(rows)};

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "network/onnx/fields.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -143,8 +144,15 @@ Value lower_average_pool(const Call& c) {
 
 Value power(Value x, double exponent) { return binary(Op::pow, x, scalar_like(x, exponent)); }
 
+/// Version 1 has a float, and the later ones an integer.
+double order_of_norm(const Call& c) {
+  const double p = number(c, "p", 2);
+  expect(p > 0, "attribute 'p' is {}, but must be positive", p);
+  return p;
+}
+
 Value lower_lp_pool(const Call& c) {
-  const auto p = static_cast<double>(c.count("p", 2));
+  const double p = order_of_norm(c);
   const Pooling pooling = pooling_of(c);
   const Value powers = power(unary(Op::abs, widened(c[0])), p);
   const Value sums =
@@ -153,7 +161,7 @@ Value lower_lp_pool(const Call& c) {
 }
 
 Value lower_global_lp_pool(const Call& c) {
-  const auto p = static_cast<double>(c.count("p", 2));
+  const double p = order_of_norm(c);
   const Value powers = power(unary(Op::abs, widened(c[0])), p);
   return cast(power(reduce(Reduction::sum, powers, axes_between(2, c[0].rank())), 1 / p),
               c[0].dtype());
@@ -198,14 +206,10 @@ Value lower_max_unpool(const Call& c) {
     shape[i + 2] =
         (shape[i + 2] - 1) * window.strides[i] + kernel[i] - window.before[i] - window.after[i];
   }
+  if (c.has(2)) shape = c.dims(2);
+  expect(std::ssize(shape) == x.rank(), "output_shape must have {} values", x.rank());
   const Value zeros = full(c.graph(), x.dtype(), {product(shape)}, 0);
-  const Value places = flatten(c[1]);
-  const Value y = reshape(scatter(Reduction::none, zeros, places, flatten(x)), shape);
-  if (!c.has(2)) return y;
-  Dims extra = c.dims(2);
-  expect(extra.size() == shape.size(), "output_shape must have {} values", shape.size());
-  for (size_t axis = 0; axis < shape.size(); ++axis) extra[axis] = extra[axis] - shape[axis];
-  return pad(y, scalar_like(y, 0), Dims(shape.size(), 0), extra);
+  return reshape(scatter(Reduction::none, zeros, flatten(c[1]), flatten(x)), shape);
 }
 
 Value lower_col2im(const Call& c) {

@@ -1,6 +1,9 @@
 // The nodes that end a detector exported for TensorRT, where they are plugins. Their results have a
-// fixed length, so nothing here makes the host wait.
+// fixed length, so the host need not wait for them.
 
+#include <cmath>
+
+#include "network/onnx/fields.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -8,27 +11,6 @@ namespace {
 
 /// As in TensorRT, the most scores of one image that EfficientNMS_TRT considers.
 constexpr int64_t kMostCandidates = 5000;
-
-/// Exporters write some numbers as integers and some as floats, alone or in a list of one.
-double number(const Call& c, std::string_view name, std::optional<double> fallback = {}) {
-  const auto found = c.node().attributes.find(name);
-  if (found != c.node().attributes.end()) {
-    if (std::holds_alternative<int64_t>(found->second)) return static_cast<double>(c.integer(name));
-    if (const auto* list = std::get_if<Ints>(&found->second); list && list->size() == 1) {
-      return static_cast<double>(list->front());
-    }
-    const auto* list = std::get_if<std::vector<double>>(&found->second);
-    if (list != nullptr && list->size() == 1) return list->front();
-  }
-  return c.real(name, fallback);
-}
-
-int64_t count(const Call& c, std::string_view name, std::optional<double> fallback = {}) {
-  const double value = number(c, name, fallback);
-  expect(value >= 1 && value <= INT32_MAX, "attribute '{}' is {}, but must be from 1 to {}", name,
-         value, INT32_MAX);
-  return static_cast<int64_t>(value);
-}
 
 /// Boxes as float32 [B, N, 1 or C, 4], and scores as float32 [B, N, C].
 struct Predictions {
@@ -121,7 +103,7 @@ Value survivors(Value boxes, Value is_found, Value classes, const Dim& class_cou
 
 Values lower_efficient_nms(const Call& c) {
   const auto [all_boxes, raw] = predictions_of(c);
-  const int64_t length = count(c, "max_output_boxes", 100);
+  const int64_t length = counting_number(c, "max_output_boxes", 100);
   const double coding = number(c, "box_coding", 0);
   expect(coding == 0 || coding == 1, "attribute 'box_coding' is {}, but must be 0 or 1", coding);
   const Value anchors = c.has(2) ? unsqueeze(cast(c.of_rank(2, 3), DType::f32), 2) : Value();
@@ -148,41 +130,142 @@ Values lower_efficient_nms(const Call& c) {
                     cast(labels, DType::i32), length, c[0].dtype(), 0);
 }
 
+/// The rows of an image, a class and a box, for all images together. The last row is repeated.
+Value lower_efficient_onnx_nms(const Call& c) {
+  const auto [all_boxes, scores] = predictions_of(c);
+  const int64_t length = counting_number(c, "max_output_boxes_per_class");
+  const Value is_eligible = number(c, "score_threshold", 0.5) <= scores;
+  const Ranking ranked =
+      rank_scores(merge_axes(scores, 1, 3), merge_axes(is_eligible, 1, 3), kMostCandidates);
+  const Value places = ranked.positions / scores.dim(2);
+  const Value classes = ranked.positions - places * scores.dim(2);
+  const Value corners = decode(all_boxes, Value(), number(c, "center_point_box", 0) != 0);
+  const Value kept = survivors(pick_boxes(corners, places, classes), ranked.is_found, classes,
+                               scores.dim(2), number(c, "iou_threshold", 0.5));
+  const Value is_allowed =
+      scan(Reduction::sum, cast(kept, DType::i64), 1) <= static_cast<double>(length);
+  const Value is_chosen = flatten(kept & is_allowed);
+  const Value last = reduce(Reduction::sum, cast(is_chosen, DType::i64), {0}) - 1;
+  const Dim count = scores.dim(0) * length;
+  const Value chosen =
+      gather(compact(is_chosen, count), minimum(arange(c.graph(), count), last), 0);
+  const Value rows = stack({iota(c.graph(), places.shape(), 0), classes, places}, 2);
+  return cast(select(0 <= last, gather(merge_axes(rows, 0, 2), chosen, 0), 0), DType::i32);
+}
+
+/// How boxes are measured. In pixels both ends of a side count, but only Caffe does so for the
+/// sides of an intersection too.
+enum class Measure : uint8_t { exact, pixels, pixels_but_exact_overlap };
+
+/// As `suppress`, for the one measure that no change of the boxes gives, and a box at a time.
+Value suppress_by_pixel_areas(const Call& c, Value corners, Value order, double threshold) {
+  const Value boxes =
+      gather(merge_axes(corners, 0, 2), positions(order, 0) * corners.dim(1) + order, 0);
+  const auto area = [](Value sides) { return pick(sides, -1, 0) * pick(sides, -1, 1); };
+  const Value areas = area(back_half(boxes) - front_half(boxes) + 1);
+  return repeat(c.region(), order.dim(2), {0 <= order}, [&](const Trip& trip) {
+    const Value is_alive = trip.carried[0];
+    const auto current = [&](Value all) { return gather(all, reshape(trip.index, {1}), 2); };
+    const Value box = current(trip[boxes]);
+    const Value low = maximum(front_half(box), front_half(trip[boxes]));
+    const Value high = minimum(back_half(box), back_half(trip[boxes]));
+    const Value shared = area(clamp(high - low, 0, INFINITY));
+    const Value overlaps = threshold < shared / (current(trip[areas]) + trip[areas] - shared);
+    const Value is_later = trip.index < positions(is_alive, 2);
+    return Values{is_alive & ~(current(is_alive) & is_later & overlaps)};
+  })[0];
+}
+
+struct ClassSuppression {
+  double least_score;
+  double background;
+  Dim candidates;  ///< Of each class.
+  double threshold;
+  Measure measure;
+  int64_t length;
+  bool clips;
+};
+
+/// The best survivors of each image.
+struct Survivors {
+  Ranking best;
+  Value boxes;
+  Value classes;
+  Value places;
+};
+
+Survivors suppress_by_class(const Call& c, const Predictions& predictions,
+                            const ClassSuppression& rules) {
+  const auto& [boxes, scores] = predictions;
+  const Value by_class = transpose(scores, {0, 2, 1});
+  const Value is_eligible = (rules.least_score < by_class) &
+                            ~equals(cast(positions(by_class, 1), DType::f32), rules.background);
+  const Ranking ranked = rank_scores(by_class, is_eligible, rules.candidates);
+  const Value extents = ordered(merge_axes(boxes, 1, 3), rules.measure == Measure::pixels ? 1 : 0);
+  const Value rows =
+      ranked.positions * boxes.dim(2) + clamp_index(positions(by_class, 1), boxes.dim(2));
+  const Value order = select(ranked.is_found, rows, -1);
+  const Value kept = rules.measure == Measure::pixels_but_exact_overlap
+                         ? suppress_by_pixel_areas(c, extents, order, rules.threshold)
+                         : suppress(extents, order, scalar_like(extents, rules.threshold));
+
+  const Ranking best =
+      rank_scores(merge_axes(ranked.scores, 1, 3), merge_axes(kept, 1, 3), rules.length);
+  const Value classes = best.positions / ranked.scores.dim(2);
+  const Value places = gather_elements(merge_axes(ranked.positions, 1, 3), best.positions, 1);
+  const Value chosen = pick_boxes(boxes, places, classes);
+  return {best, rules.clips ? clamp(chosen, 0, 1) : chosen, classes, places};
+}
+
 Values lower_batched_nms_dynamic(const Call& c) {
-  const auto [boxes, scores] = predictions_of(c);
-  const int64_t length = count(c, "keepTopK");
-  const Dim class_count = scores.dim(2);
-  const Dim declared = count(c, "numClasses");
+  const Predictions predictions = predictions_of(c);
+  const int64_t length = counting_number(c, "keepTopK");
+  const Dim class_count = predictions.scores.dim(2);
+  const Dim declared = counting_number(c, "numClasses");
   c.graph().require(equal(class_count, declared), "there are scores for {} classes, not {}",
                     {class_count, declared});
   if (c.has_attribute("shareLocation")) {
     const Dim sets = number(c, "shareLocation") != 0 ? 1 : class_count;
-    c.graph().require(equal(boxes.dim(2), sets),
+    c.graph().require(equal(predictions.boxes.dim(2), sets),
                       "there are {} boxes for each row of scores, but 'shareLocation' needs {}",
-                      {boxes.dim(2), sets});
+                      {predictions.boxes.dim(2), sets});
   }
+  const Measure measure = number(c, "isNormalized", 1) != 0     ? Measure::exact
+                          : number(c, "caffeSemantics", 1) != 0 ? Measure::pixels
+                                                                : Measure::pixels_but_exact_overlap;
+  const Survivors found = suppress_by_class(c, predictions,
+                                            {.least_score = number(c, "scoreThreshold"),
+                                             .background = number(c, "backgroundLabelId", -1),
+                                             .candidates = counting_number(c, "topK"),
+                                             .threshold = number(c, "iouThreshold"),
+                                             .measure = measure,
+                                             .length = length,
+                                             .clips = number(c, "clipBoxes", 1) != 0});
+  return detections(found.best, found.boxes, cast(found.classes, c[0].dtype()), length,
+                    c[0].dtype(), -1);
+}
 
-  const Value by_class = transpose(scores, {0, 2, 1});
-  const Value is_eligible =
-      (number(c, "scoreThreshold") < by_class) &
-      ~equals(cast(positions(by_class, 1), DType::f32), number(c, "backgroundLabelId", -1));
-  const Ranking ranked = rank_scores(by_class, is_eligible, count(c, "topK"));
-
-  // Caffe counts both ends of a side that is measured in pixels.
-  const bool is_inclusive =
-      number(c, "isNormalized", 1) == 0 && number(c, "caffeSemantics", 1) != 0;
-  const Value extents = ordered(merge_axes(boxes, 1, 3), is_inclusive ? 1 : 0);
-  const Value rows =
-      ranked.positions * boxes.dim(2) + clamp_index(positions(by_class, 1), boxes.dim(2));
-  const Value kept = suppress(extents, select(ranked.is_found, rows, -1),
-                              scalar_like(extents, number(c, "iouThreshold")));
-
-  const Ranking best = rank_scores(merge_axes(ranked.scores, 1, 3), merge_axes(kept, 1, 3), length);
-  const Value classes = best.positions / ranked.scores.dim(2);
-  const Value places = gather_elements(merge_axes(ranked.positions, 1, 3), best.positions, 1);
-  const Value chosen = pick_boxes(boxes, places, classes);
-  return detections(best, number(c, "clipBoxes", 1) != 0 ? clamp(chosen, 0, 1) : chosen,
-                    cast(classes, c[0].dtype()), length, c[0].dtype(), -1);
+/// MMDeploy's: boxes with their scores, their classes, and their places among the boxes.
+Values lower_mmdeploy_nms(const Call& c) {
+  const Predictions predictions = predictions_of(c);
+  const int64_t length = counting_number(c, "keep_topk");
+  const Dim count = predictions.boxes.dim(1);
+  const Dim candidates = number(c, "topk", -1) < 1 ? count : counting_number(c, "topk");
+  const Survivors found = suppress_by_class(c, predictions,
+                                            {.least_score = number(c, "score_threshold"),
+                                             .background = number(c, "background_label_id", -1),
+                                             .candidates = candidates,
+                                             .threshold = number(c, "iou_threshold"),
+                                             .measure = Measure::exact,
+                                             .length = length,
+                                             .clips = number(c, "clip_boxes", 1) != 0});
+  const auto padded = [&](Value labels) {
+    return detections(found.best, found.boxes, cast(labels, DType::i32), length, c[0].dtype(), -1);
+  };
+  const Values rows = padded(found.classes);
+  const Value set = clamp_index(found.classes, predictions.boxes.dim(2));
+  return {concat({rows[1], unsqueeze(rows[2], 2)}, 2), rows[3],
+          padded(set * count + found.places)[3]};
 }
 
 Values lower_batched_nms(const Call& c) {
@@ -197,10 +280,12 @@ OperatorGroup detection_operators() {
   std::vector<Operator> rows = {
       {"BatchedNMS_TRT", lower_batched_nms},
       {"BatchedNMSDynamic_TRT", lower_batched_nms_dynamic},
+      {"EfficientNMS_ONNX_TRT", lower_efficient_onnx_nms},
       {"EfficientNMS_TRT", lower_efficient_nms},
+      {"TRTBatchedNMS", lower_mmdeploy_nms},
   };
   return {"Detection", kAnyDomain, std::move(rows),
-          "TensorRT's plugins, in whichever domain the exporter put them. See "
+          "The plugins of TensorRT and MMDeploy, in whichever domain the exporter put them. See "
           "[Plugins](plugins.md#detection)."};
 }
 

@@ -1,5 +1,8 @@
+#include <algorithm>
 #include <cmath>
 
+#include "network/onnx/activations.h"
+#include "network/onnx/tensor_proto.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -37,6 +40,13 @@ Value lower_pow(const Call& c) {
   return cast(binary(Op::pow, cast(base, dtype), cast(exponent, dtype)), base.dtype());
 }
 
+/// exp(x) - 1 = tanh(x / 2) * (exp(x) + 1), in which nothing cancels.
+Value lower_expm1(const Call& c) {
+  const Value x = widened(c[0]);
+  const Value y = unary(Op::tanh, x * 0.5) * (unary(Op::exp, x) + 1);
+  return cast(select(unary(Op::abs, x) < 1e-20, x, y), c[0].dtype());
+}
+
 Value lower_clip(const Call& c) {
   const auto bound = [&](const char* attribute, size_t input) {
     if (c.has_attribute(attribute)) return scalar_like(c[0], c.real(attribute));
@@ -66,6 +76,19 @@ Value round_to_power_of_two(Value x, const std::string& mode) {
   const Value bits = bitcast(real, DType::u32) + (mode == "nearest" ? kHalf : 0.0);
   return select(unary(Op::is_nan, real), real,
                 bitcast(bits & scalar_like(bits, kExponent), DType::f32));
+}
+
+/// Before opset 6 the type is named by a text.
+DType cast_target(const Call& c) {
+  const auto to = c.attributes().find("to");
+  if (to == c.attributes().end() || !std::holds_alternative<std::string>(to->second)) {
+    return c.dtype("to");
+  }
+  const std::initializer_list<std::string_view> by_number = {
+      "FLOAT",  "UINT8", "INT8",    "UINT16", "INT16",  "INT32", "INT64",
+      "STRING", "BOOL",  "FLOAT16", "DOUBLE", "UINT32", "UINT64"};
+  return dtype_from_onnx(std::ranges::find(by_number, c.choice("to", by_number)) -
+                         by_number.begin() + 1);
 }
 
 Value convert(const Call& c, DType dtype) {
@@ -101,7 +124,7 @@ OperatorGroup elementwise_operators() {
       {"BitwiseNot", lower_unary<Op::bit_not>},
       {"BitwiseOr", lower_binary<Op::bit_or>},
       {"BitwiseXor", lower_binary<Op::bit_xor>},
-      {"Cast", [](const Call& c) { return convert(c, c.dtype("to")); }},
+      {"Cast", [](const Call& c) { return convert(c, cast_target(c)); }},
       {"CastLike", [](const Call& c) { return convert(c, c[1].dtype()); }},
       {"Ceil", lower_unary<Op::ceil>},
       {"Clip", lower_clip},
@@ -111,6 +134,7 @@ OperatorGroup elementwise_operators() {
       {"Equal", lower_binary<Op::equal>},
       {"Erf", lower_unary<Op::erf>},
       {"Exp", lower_unary<Op::exp>},
+      {"Expm1", lower_expm1},
       {"Floor", lower_unary<Op::floor>},
       {"Greater", [](const Call& c) { return second_operand(c) < c[0]; }},
       {"GreaterOrEqual", [](const Call& c) { return c[1] <= c[0]; }},
@@ -121,7 +145,8 @@ OperatorGroup elementwise_operators() {
        }},
       {"Less", lower_binary<Op::less>},
       {"LessOrEqual", lower_binary<Op::less_equal>},
-      {"Log", lower_unary<Op::log>},
+      {"Log", [](const Call& c) { return logarithm(c[0]); }},
+      {"Log1p", lower_unary<Op::log1p>},
       {"Max", lower_variadic<Op::max>},
       {"Mean",
        [](const Call& c) { return lower_variadic<Op::add>(c) / Dim(std::ssize(c.operands())); }},

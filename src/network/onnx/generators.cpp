@@ -23,7 +23,8 @@ Tensor constant_value(const Call& c) {
     return Tensor::of_reals(DType::f32, {std::ssize(values)}, values);
   }
   if (c.has_attribute("value_string") || c.has_attribute("value_strings")) {
-    fail(Fault::unsupported, "element type string is not supported");
+    fail(Fault::unsupported,
+         "element type string is not supported; run this model with ONNX Runtime");
   }
   return c.tensor(c.has_attribute("sparse_value") ? "sparse_value" : "value");
 }
@@ -55,9 +56,13 @@ Value lower_range(const Call& c) {
     graph.require(1 - equal(step, 0), "a range cannot have a step of 0");
     return cast(arange(graph, max(ceil_div(limit - start, step), 0)) * step + start, dtype);
   }
-  const Value start = widened(c.scalar(0));
-  const Value step = widened(c.scalar(2));
-  const Value steps = unary(Op::ceil, (widened(c.scalar(1)) - start) / step);
+  const bool is_double = c.dtype("stash_type", DType::f32) == DType::f64 && is_half(dtype);
+  const auto wide = [&](size_t input) {
+    return is_double ? cast(c.scalar(input), DType::f64) : widened(c.scalar(input));
+  };
+  const Value start = wide(0);
+  const Value step = wide(2);
+  const Value steps = unary(Op::ceil, (wide(1) - start) / step);
   const Dim count = max(c.read(cast(steps, DType::i64))[0], 0);
   return cast(cast(arange(graph, count), start.dtype()) * step + start, dtype);
 }

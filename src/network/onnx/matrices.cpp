@@ -16,15 +16,14 @@ Value transposed(Value x) { return move_axis(x, -1, -2); }
 namespace {
 
 Value lower_gemm(const Call& c) {
-  const auto operand = [&](size_t input, const char* flag) {
-    return c.flag(flag) ? transposed(c.of_rank(input, 2)) : c.of_rank(input, 2);
-  };
   const auto scaled = [](Value x, double factor) { return factor == 1 ? x : x * factor; };
-  const Value a = operand(0, "transA");
-  const Value y = scaled(matmul(a, operand(1, "transB")), c.real("alpha", 1));
+  Value a = c.opset() < 29 ? c.of_rank(0, 2) : c.of_rank_from(0, 1);
+  if (c.flag("transA") && a.rank() > 1) a = transposed(a);
+  const Value b = c.flag("transB") ? transposed(c.of_rank(1, 2)) : c.of_rank(1, 2);
+  const Value y = scaled(matrix_product(a, b), c.real("alpha", 1));
   const double beta = c.real("beta", 1);
   if (!c.has(2) || beta == 0) return y;
-  return reshape(y + scaled(with_rank(c[2], 2), beta), y.shape());
+  return reshape(y + scaled(with_rank(c[2], y.rank()), beta), y.shape());
 }
 
 /// One column of Gaussian elimination with partial pivoting, on matrices [B, n, n].

@@ -1,27 +1,10 @@
-#include "ir/derivation.h"
-#include "network/onnx/activations.h"
+#include "network/onnx/fields.h"
 #include "network/onnx/matrices.h"
 #include "network/onnx/quantization.h"
 #include "network/operators.h"
 
 namespace tk {
 namespace {
-
-/// The integers of `bits` bits that the bytes along the last axis hold, from the low bits up.
-Value unpack(Value bytes, int64_t bits) {
-  if (bits == 8) return bytes;
-  expect(bits == 2 || bits == 4, "weights of {} bits are not supported", bits);
-  expect(bytes.dtype() == DType::u8, "packed weights must be uint8, not {}", bytes.dtype());
-  const int64_t per_byte = 8 / bits;
-  const Shape shape = with_size(bytes.shape(), -1, bytes.dim(-1) * per_byte);
-  if (const Tensor* weights = bytes.constant()) {
-    const DType dtype = bits == 4 ? DType::u4 : DType::u2;
-    return constant(bytes.graph(), reinterpreted(*weights, dtype, constant_shape(shape).value()));
-  }
-  const Value shifts = cast(arange(bytes.graph(), per_byte) * Dim(bits), DType::u8);
-  const Value shifted = binary(Op::shift_right, unsqueeze(bytes, -1), shifts);
-  return reshape(shifted & scalar_like(shifted, (1 << bits) - 1), shape);
-}
 
 /// The zero point of unsigned weights that have none.
 Value middle_of(Graph& graph, int64_t bits) { return scalar(graph, DType::u8, 1 << (bits - 1)); }
@@ -38,9 +21,9 @@ Value lower_matmul_n_bits(const Call& c) {
   const auto by_column = [&](Value parameter) {
     return c.has(4) ? gather(parameter, c.of_rank(4, 1), 1) : per_block(parameter, 1, block, depth);
   };
-  const Value codes = slice_axis(by_row(unpack(c[1], bits)), 1, 0, depth);
+  const Value codes = slice_axis(by_row(unpack_bytes(c[1], bits)), 1, 0, depth);
   const Value zero_point =
-      c.has(3) ? by_column(by_row(is_float(c[3].dtype()) ? c[3] : unpack(c[3], bits)))
+      c.has(3) ? by_column(by_row(is_float(c[3].dtype()) ? c[3] : unpack_bytes(c[3], bits)))
                : middle_of(c.graph(), bits);
   const Value weights = cast(dequantize(codes, by_column(by_row(c[2])), zero_point), c[0].dtype());
   const Value y = matrix_product(c[0], transposed(weights));
@@ -74,13 +57,18 @@ Value lower_matmul_bnb4(const Call& c) {
 Value lower_gather_block_quantized(const Call& c) {
   const bool is_packed = c[0].dtype() == DType::u8;
   const int64_t bits = c.count("bits", 4);
-  const auto unpacked = [&](size_t input) { return is_packed ? unpack(c[input], bits) : c[input]; };
+  const auto unpacked = [&](size_t input) {
+    return is_packed ? unpack_bytes(c[input], bits) : c[input];
+  };
   const Value codes = unpacked(0);
   const int64_t along = normalize_axis(c.integer("gather_axis", 0), codes.rank());
   const int64_t blocked = normalize_axis(c.integer("quantize_axis", 1), codes.rank());
-  const int64_t block = c.count("block_size", 128);
+  const int64_t block =
+      c.integer("block_size", 128) == 0 ? codes.dim(blocked).value() : c.count("block_size", 128);
   // The rows are picked first, so that the table itself stays small.
   const auto parameter = [&](Value x) {
+    if (along != blocked && x.dim(along) == 1)
+      x = expand(x, with_size(x.shape(), along, codes.dim(along)));
     if (along == blocked) return gather(x, wrap_index(c[1], codes.dim(along)) / Dim(block), along);
     const int64_t axis = blocked < along ? blocked : blocked + c[1].rank() - 1;
     return per_block(gather(x, c[1], along), axis, block, codes.dim(blocked));
@@ -102,47 +90,29 @@ Value lower_dynamic_quantize_matmul(const Call& c) {
   return scaled_product(sums, a[1] * c[2], c.optional(4));
 }
 
+/// As in ONNX Runtime, a vector of scales for either operand runs along the columns of the result.
 Value lower_matmul_integer_to_float(const Call& c) {
   const Value sums = integer_product(c[0], c.optional(4), c[1], c.optional(5));
-  return scaled_product(sums, per_channel(c[2], 0, 2) * c[3], c.optional(6));
+  return scaled_product(sums, c[2] * c[3], c.optional(6));
 }
 
-/// Inputs come as a tensor, its scale and its zero point.
-Value real_input(const Call& c, size_t first) {
-  return dequantize(c[first], c.scalar(first + 1), per_channel(c.optional(first + 2), 0, 1));
-}
-
-Value quantized_output(const Call& c, Value y, size_t scale) {
-  const DType dtype = c[c.has(scale + 1) ? scale + 1 : 0].dtype();
-  return quantize(y, c.scalar(scale), per_channel(c.optional(scale + 1), 0, 1), dtype);
-}
-
-template <Op op>
-Value lower_qlinear_binary(const Call& c) {
-  const Value a = real_input(c, 0);
-  return quantized_output(c, binary(op, a, real_input(c, 3)), 6);
-}
-
-Value lower_qlinear_global_pool(const Call& c) {
-  const int64_t first = c.flag("channels_last") ? 1 : 2;
-  const Ints axes = axes_between(first, first + c[0].rank() - 2);
-  return quantized_output(c, reduce(Reduction::mean, real_input(c, 0), axes), 3);
-}
-
-Value lower_qlinear_concat(const Call& c) {
-  Values parts;
-  for (size_t first = 2; first < c.operands().size(); first += 3) {
-    parts.push_back(real_input(c, first));
+/// The weights are [directions, K, N], with a scale for each direction or for each of its columns.
+Values lower_dynamic_quantize_lstm(const Call& c) {
+  Values inputs = leading_inputs(c, 8);
+  for (const size_t i : {0, 1}) {
+    const Value codes = transposed(c.of_rank(1 + i, 3));
+    const Value scale = placed(c[8 + 2 * i], 0, 3);
+    inputs[1 + i] = dequantize(codes, scale, placed(c[9 + 2 * i], 0, 3));
   }
-  return quantized_output(c, concat(parts, c.integer("axis")), 0);
+  return lower_as(c, "LSTM", inputs, c.attributes());
 }
 
-Value lower_qgemm(const Call& c) {
-  const Value a = c.flag("transA") ? transposed(c[0]) : c[0];
-  Value sums = integer_product(a, c[2], c.flag("transB") ? transposed(c[3]) : c[3], c[5]);
-  if (c.has(6)) sums = sums + c[6];
-  const Value y = scaled_product(sums, c.scalar(1) * c[4] * c.real("alpha", 1), Value());
-  return c.has(7) ? quantized_output(c, y, 7) : y;
+Values lower_quantized_embed_norm(const Call& c) {
+  Values inputs = leading_inputs(c, 8);
+  for (size_t i = 2; i < 7; ++i) {
+    if (c.has(i)) inputs[i] = dequantize(c[i], c.scalar(i + 6), c.scalar(i + 11));
+  }
+  return lower_as(c, "EmbedLayerNormalization", inputs, c.attributes(), kMicrosoftDomain);
 }
 
 }  // namespace
@@ -150,23 +120,15 @@ Value lower_qgemm(const Call& c) {
 OperatorGroup microsoft_quantization_operators() {
   std::vector<Operator> rows = {
       {"DequantizeLinear", lower_dequantize_linear},
+      {"DynamicQuantizeLSTM", lower_dynamic_quantize_lstm, "The activations are not quantized."},
       {"DynamicQuantizeMatMul", lower_dynamic_quantize_matmul},
       {"GatherBlockQuantized", lower_gather_block_quantized},
       {"MatMulBnb4", lower_matmul_bnb4},
+      {"MatMulInteger16", [](const Call& c) { return integer_product(c[0], {}, c[1], {}); }},
       {"MatMulIntegerToFloat", lower_matmul_integer_to_float},
       {"MatMulNBits", lower_matmul_n_bits,
        "2, 4 or 8 bits. The input is not quantized, whatever `accuracy_level` allows."},
-      {"QGemm", lower_qgemm},
-      {"QLinearAdd", lower_qlinear_binary<Op::add>},
-      {"QLinearConcat", lower_qlinear_concat},
-      {"QLinearGlobalAveragePool", lower_qlinear_global_pool},
-      {"QLinearLeakyRelu",
-       [](const Call& c) {
-         return quantized_output(c, leaky_relu(real_input(c, 0), c.real("alpha", 0.01)), 3);
-       }},
-      {"QLinearMul", lower_qlinear_binary<Op::mul>},
-      {"QLinearSigmoid",
-       [](const Call& c) { return quantized_output(c, unary(Op::sigmoid, real_input(c, 0)), 3); }},
+      {"QEmbedLayerNormalization", lower_quantized_embed_norm},
       {"QuantizeLinear", lower_quantize_linear},
   };
   return {"Quantized layers", "com.microsoft", std::move(rows)};

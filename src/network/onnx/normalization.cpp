@@ -43,25 +43,30 @@ Values lower_rms_norm(const Call& c) {
 Values lower_batch_norm(const Call& c) {
   const Value x = c.of_rank_from(0, 2);
   const DType dtype = widened(x).dtype();
-  Value center = cast(c[3], dtype);
-  Value spread = cast(c[4], dtype);
+  // Without `spatial`, each place of a channel has statistics of its own.
+  const bool is_per_place = !c.flag("spatial", true) && product(c[3].shape()) != x.dim(1);
+  const auto parameter = [&](Value y) {
+    return cast(is_per_place ? reshape(y, sizes_between(x, 1, x.rank())) : y, dtype);
+  };
+  Value center = parameter(c[3]);
+  Value spread = parameter(c[4]);
   Values results(3);
-  if (c.flag("training_mode") || (c.opset() < 14 && c.wants(1))) {
-    Ints axes = axes_between(1, x.rank());
+  if (c.flag("training_mode") || (c.opset() < 14 && !c.flag("is_test") && c.wants(1))) {
+    Ints axes = axes_between(1, is_per_place ? 2 : x.rank());
     axes[0] = 0;
     const double momentum = c.real("momentum", 0.9);
     const auto blend = [&](Value running, Value current, size_t input) {
       return cast(running * momentum + current * (1 - momentum), c[input].dtype());
     };
-    const Value batch_center = flatten(mean(widened(x), axes));
-    const Value batch_spread = flatten(variance(widened(x), axes));
+    const Value batch_center = reshape(mean(widened(x), axes), center.shape());
+    const Value batch_spread = reshape(variance(widened(x), axes), spread.shape());
     results = {Value(), blend(center, batch_center, 3), blend(spread, batch_spread, 4),
                batch_center, batch_spread};
     center = batch_center;
     spread = batch_spread;
   }
-  const Value scale = cast(c[1], dtype) / unary(Op::sqrt, spread + epsilon_of(c));
-  const Value shift = cast(c[2], dtype) - center * scale;
+  const Value scale = parameter(c[1]) / unary(Op::sqrt, spread + epsilon_of(c));
+  const Value shift = parameter(c[2]) - center * scale;
   const Value scaled = x * placed(cast(scale, x.dtype()), 1, x.rank());
   results[0] = scaled + placed(cast(shift, x.dtype()), 1, x.rank());
   return results;
@@ -88,11 +93,14 @@ Value lower_lp_norm(const Call& c) {
 }
 
 Value lower_mean_variance_norm(const Call& c) {
-  constexpr double kEpsilon = 1e-9;
   const Value x = widened(c[0]);
-  const Ints axes = c.ints("axes", Ints{0, 2, 3});
+  Ints axes = c.ints("axes", Ints{0, 2, 3});
+  // `across_channels` and `normalize_variance` are from before opset 9.
+  if (axes.empty() || c.flag("across_channels")) axes = axes_between(0, x.rank());
   const Value centered = x - mean(x, axes);
-  return cast(centered / (unary(Op::sqrt, mean(square(centered), axes)) + kEpsilon), c[0].dtype());
+  if (!c.flag("normalize_variance", true)) return cast(centered, c[0].dtype());
+  const Value deviation = unary(Op::sqrt, mean(square(centered), axes));
+  return cast(centered / (deviation + c.real("epsilon", 1e-9)), c[0].dtype());
 }
 
 Value lower_lrn(const Call& c) {

@@ -1,7 +1,9 @@
 #include "network/onnx/quantization.h"
 
+#include "ir/derivation.h"
 #include "network/onnx/convolutions.h"
 #include "network/onnx/matrices.h"
+#include "network/onnx/numerics.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -34,6 +36,21 @@ Value per_block(Value parameter, int64_t axis, int64_t size, const Dim& length) 
   return parameter ? slice_axis(repeat_each(parameter, axis, size), axis, 0, length) : Value();
 }
 
+Value unpack_bytes(Value bytes, int64_t bits) {
+  if (bits == 8) return bytes;
+  expect(bits == 2 || bits == 4, "weights of {} bits are not supported", bits);
+  expect(bytes.dtype() == DType::u8, "packed weights must be uint8, not {}", bytes.dtype());
+  const int64_t per_byte = 8 / bits;
+  const Shape shape = with_size(bytes.shape(), -1, bytes.dim(-1) * per_byte);
+  if (const Tensor* weights = bytes.constant()) {
+    const DType dtype = bits == 4 ? DType::u4 : DType::u2;
+    return constant(bytes.graph(), reinterpreted(*weights, dtype, constant_shape(shape).value()));
+  }
+  const Value shifts = cast(arange(bytes.graph(), per_byte) * Dim(bits), DType::u8);
+  const Value shifted = binary(Op::shift_right, unsqueeze(bytes, -1), shifts);
+  return reshape(shifted & scalar_like(shifted, (1 << bits) - 1), shape);
+}
+
 Value integer_product(Value a, Value a_zero_point, Value b, Value b_zero_point) {
   const Value left = centered(a, per_channel(a_zero_point, 0, 2));
   return matrix_product(left, centered(b, per_channel(b_zero_point, 0, 1)));
@@ -62,7 +79,7 @@ DType arithmetic_type(Value scale) {
   return is_float(scale.dtype()) && !is_storage_only(scale.dtype()) ? scale.dtype() : DType::f32;
 }
 
-/// Takes an exact int32 result to the output's quantized type.
+/// Takes sums of products of steps to the output's quantized type.
 Value requantize(const Call& c, Value sums, Value a_scale, Value b_scale) {
   const Value factor = widened(a_scale) * widened(b_scale) / widened(c.scalar(6));
   const Value rounded = unary(Op::round, cast(sums, DType::f32) * factor);
@@ -80,13 +97,22 @@ Value lower_qlinear_matmul(const Call& c) {
   return quantize(y, widened(c.scalar(6)), c.scalar(7), c[7].dtype());
 }
 
-Value integer_conv(const Call& c, Value x_zero_point, Value weights, Value weights_zero_point) {
-  const Value x = centered(c[0], per_channel(x_zero_point, 1, c[0].rank()));
-  return convolve(c, x, centered(weights, per_channel(weights_zero_point, 0, weights.rank())));
+Value lower_conv_integer(const Call& c) {
+  const Value x = centered(c[0], per_channel(c.optional(2), 1, c[0].rank()));
+  return convolve(c, x, centered(c[1], per_channel(c.optional(3), 0, c[1].rank())));
 }
 
+/// The sums are taken in float32, for which devices have fast kernels. It holds them exactly up to
+/// 2^24, and the requantization rounds them to float32 in any case.
 Value lower_qlinear_conv(const Call& c) {
-  const Value sums = add_channel_bias(integer_conv(c, c[2], c[3], c[5]), c.optional(8));
+  keep_precision(c.graph());
+  const auto steps = [&](size_t input, int64_t axis) {
+    const Value zero_point = per_channel(c[input + 2], axis, c[input].rank());
+    return cast(c[input], DType::f32) - cast(zero_point, DType::f32);
+  };
+  const Value x = steps(0, 1);
+  const Value bias = c.has(8) ? cast(c[8], DType::f32) : Value();
+  const Value sums = add_channel_bias(convolve(c, x, steps(3, 0)), bias);
   return requantize(c, sums, c.scalar(1), per_channel(c[4], 1, sums.rank()));
 }
 
@@ -113,8 +139,7 @@ Value lower_dequantize_linear(const Call& c) {
 
 OperatorGroup quantization_operators() {
   std::vector<Operator> rows = {
-      {"ConvInteger",
-       [](const Call& c) { return integer_conv(c, c.optional(2), c[1], c.optional(3)); }},
+      {"ConvInteger", lower_conv_integer},
       {"DequantizeLinear", lower_dequantize_linear},
       {"DynamicQuantizeLinear", [](const Call& c) { return quantize_dynamically(c[0]); }},
       {"MatMulInteger",

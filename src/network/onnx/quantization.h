@@ -16,6 +16,9 @@ Value per_channel(Value parameter, int64_t axis, int rank);
 /// One for each block of `size` along `axis`, repeated to cover `length`.
 Value per_block(Value parameter, int64_t axis, int64_t size, const Dim& length);
 
+/// The integers of `bits` bits that the bytes along the last axis hold, from the low bits up.
+Value unpack_bytes(Value bytes, int64_t bits);
+
 /// The int32 product of matrices, with zero points for the rows of `a` and the columns of `b`.
 Value integer_product(Value a, Value a_zero_point, Value b, Value b_zero_point);
 /// uint8 values that span the range of `x` and 0, their scale, and their zero point.

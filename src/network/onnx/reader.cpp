@@ -14,6 +14,7 @@
 #include "network/onnx/foreign_file.h"
 #include "network/onnx/tensor_proto.h"
 #include "network/onnx/wire.h"
+#include "network/operators.h"
 
 namespace tk {
 namespace {
@@ -286,6 +287,8 @@ class ModelReader {
              node.op_type, name);
       }
     }
+    // A node that names a plugin's namespace is offered to the registry before the table.
+    if (stands_in_for_plugin(node)) node.attributes.try_emplace("plugin_namespace", std::string());
   }
 
   void read_attribute(const Bytes& message, const Names& names, NetworkAttributes& attributes) {

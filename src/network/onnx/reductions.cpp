@@ -2,6 +2,7 @@
 
 #include "network/onnx/activations.h"
 #include "network/onnx/axes.h"
+#include "network/onnx/numerics.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -16,6 +17,16 @@ Value plain(Value x, const Ints& axes) {
 }
 
 Value sum(Value x, const Ints& axes) { return reduce(Reduction::sum, x, axes); }
+
+/// ONNX leaves the mean of nothing open. Exporters count on ONNX Runtime's, which is 0.
+Value mean(Value x, const Ints& axes) {
+  const Value y = reduce(Reduction::mean, x, axes);
+  Dim is_empty = 0;
+  for (const int64_t axis : axes) is_empty = max(is_empty, equal(x.dim(axis), 0));
+  if (is_empty == 0) return y;
+  return select(cast(index_scalar(x.graph(), is_empty), DType::boolean), scalar_like(y, 0), y);
+}
+
 Value as_real(Value x) { return is_float(x.dtype()) ? widened(x) : cast(x, DType::f64); }
 Value l1_norm(Value x, const Ints& axes) { return sum(unary(Op::abs, x), axes); }
 Value sum_square(Value x, const Ints& axes) { return sum(widened(x) * widened(x), axes); }
@@ -77,6 +88,26 @@ Value lower_scan(const Call& c) {
   return reshape(c.flag("reverse") ? reverse(x, axis) : x, c[0].shape());
 }
 
+/// log(exp(a) + exp(b))
+Value log_add_exp(Value a, Value b) {
+  const Value greater = maximum(a, b);
+  const Value rest = unary(Op::log1p, unary(Op::exp, minimum(a, b) - greater));
+  return select(unary(Op::abs, greater) < INFINITY, greater + rest, greater);
+}
+
+/// No one shift suits all prefixes, so each step joins two of half the length instead.
+Value lower_log_cum_sum_exp(const Call& c) {
+  const Value x = widened(c.of_rank_from(0, 1));
+  const int64_t axis = c.axis(x.rank(), 0);
+  const Values sums = repeat(c.region(), doublings(x.dim(axis)), {x}, [&](const Trip& trip) {
+    const Value own = trip.carried[0];
+    const Value source = arange(own.graph(), own.dim(axis)) - power_of_two(trip.index);
+    const Value both = log_add_exp(own, gather(own, source, axis));
+    return Values{select(placed(source < 0, axis, own.rank()), own, both)};
+  });
+  return cast(sums[0], c[0].dtype());
+}
+
 Value negative_log_likelihood(const Call& c, Value log_probabilities) {
   const Value labels = cast(c[1], DType::i64);
   Value loss = -widened(squeeze(gather_elements(log_probabilities, unsqueeze(labels, 1), 1), 1));
@@ -107,13 +138,14 @@ OperatorGroup reduction_operators() {
       {"ArgMin", lower_arg_reduce<Reduction::min>},
       {"CumProd", lower_scan<Reduction::prod>},
       {"CumSum", lower_scan<Reduction::sum>},
+      {"LogCumSumExp", lower_log_cum_sum_exp},
       {"NegativeLogLikelihoodLoss", [](const Call& c) { return negative_log_likelihood(c, c[0]); }},
       {"ReduceL1", lower_reduce<l1_norm>},
       {"ReduceL2", lower_reduce<l2_norm>},
       {"ReduceLogSum", lower_reduce<log_sum>},
       {"ReduceLogSumExp", lower_reduce<log_sum_exp>},
       {"ReduceMax", lower_reduce<plain<Reduction::max>>},
-      {"ReduceMean", lower_reduce<plain<Reduction::mean>>},
+      {"ReduceMean", lower_reduce<mean>, "The mean of no elements is 0."},
       {"ReduceMin", lower_reduce<plain<Reduction::min>>},
       {"ReduceProd", lower_reduce<plain<Reduction::prod>>},
       {"ReduceSum", lower_reduce<sum>},

@@ -7,13 +7,24 @@
 namespace tk {
 namespace {
 
-/// Whether the value comes from the data, rather than from sizes. Only such a value is taken to be
-/// one of Reshape's two special numbers when it is not a constant: a size that happens to be 0
-/// means an empty tensor, and one that is -1 is an error.
+/// Whether the value comes from the data, rather than from sizes. Only such a value can be the -1
+/// of a Reshape without being a constant.
 bool is_from_data(const Dim& dim) {
   bool found = false;
   for_each_variable(dim, [&](const Atom& symbol) { found = found || symbol.range.low < 0; });
   return found && dim.range().low < 0;
+}
+
+/// Whether `size` can be 0 while `x` has elements. One that is computed from the sizes of `x` is
+/// taken to be 0 only where `x` is empty, and stays as short as it is.
+bool can_vanish_alone(const Dim& size, Value x) {
+  bool is_related = false;
+  for_each_variable(size, [&](const Atom& symbol) {
+    for (const Dim& own : x.shape()) {
+      for_each_variable(own, [&](const Atom& other) { is_related |= other.id == symbol.id; });
+    }
+  });
+  return !is_related && equal(size, 0) != 0;
 }
 
 /// The size that stands for -1. Sizes on both sides cancel first, so that it is right even where
@@ -38,11 +49,12 @@ Value lower_reshape(const Call& c) {
   Dim inferred_count = 0;
   for (int i = 0; i < std::ssize(shape); ++i) {
     const Dim given = shape[i];
-    if (!given.is_constant() && !is_from_data(given)) continue;
-    if (!c.flag("allowzero")) {
+    const bool can_be_special = given.is_constant() || is_from_data(given);
+    if (!c.flag("allowzero") && (can_be_special || can_vanish_alone(given, x))) {
       expect(i < x.rank() || given != 0, "a 0 copies axis {}, which the input does not have", i);
       if (i < x.rank()) shape[i] = given + equal(given, 0) * x.dim(i);
     }
+    if (!can_be_special) continue;
     c.graph().require(less_equal(-1, given), "a size of {} is negative", {given});
     is_inferred[i] = less(given, 0);
     inferred_count = inferred_count + is_inferred[i];
@@ -130,7 +142,9 @@ Value lower_expand(const Call& c) {
 
 Value lower_tile(const Call& c) {
   Value x = c[0];
-  const Dims repeats = c.dims(1);
+  // Version 1 repeats one axis.
+  const Dims repeats =
+      c.opset() < 6 && c.has(2) ? spread(c.graph(), c.dims(2), c.dims(1), x.rank(), 1) : c.dims(1);
   expect(std::ssize(repeats) == x.rank(), "there are {} repeats for {} axes", repeats.size(),
          x.rank());
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -170,7 +184,7 @@ OperatorGroup reshaping_operators() {
       {"Flatten", lower_flatten},
       {"Identity", [](const Call& c) { return c.operands(); }},
       {"Reshape", lower_reshape,
-       "A 0 that is computed from other shapes means an empty axis, as with `allowzero`."},
+       "A 0 that is computed from the sizes of the input itself means an empty axis."},
       {"SpaceToDepth", lower_space_to_depth},
       {"Squeeze", lower_squeeze},
       {"Tile", lower_tile},

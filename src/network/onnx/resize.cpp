@@ -70,7 +70,11 @@ class Resizer {
 
   /// None if the node gives sizes instead.
   Value scales() const {
-    if (const std::vector<double> listed = c_.reals("scales"); !listed.empty()) {
+    std::vector<double> listed = c_.reals("scales");
+    if (c_.has_attribute("height_scale") || c_.has_attribute("width_scale")) {
+      listed = {1, 1, c_.real("height_scale"), c_.real("width_scale")};
+    }
+    if (!listed.empty()) {
       return constant(c_.graph(), Tensor::of_reals(DType::f32, {std::ssize(listed)}, listed));
     }
     if (is_legacy_) return cast(c_.of_rank(1, 1), DType::f32);
@@ -141,13 +145,13 @@ class Resizer {
   Value source_coordinates(const Stretch& s) const {
     const Value i = cast(arange(c_.graph(), s.to), DType::f32);
     const Value last = real(s.from - 1);
-    const Value has_several = 1 < s.length;
+    const Value steps = real(s.to - 1);
+    const Value has_several = 0 < steps;
     if (transform_ == "asymmetric") return i / s.scale;
     if (transform_ == "tf_half_pixel_for_nn") return (i + 0.5) / s.scale;
-    if (transform_ == "align_corners") return select(has_several, i * last / (s.length - 1), 0);
+    if (transform_ == "align_corners") return select(has_several, i * last / steps, 0);
     if (crops()) {
-      const Value stepped =
-          s.roi_start * last + i * (s.roi_end - s.roi_start) * last / (s.length - 1);
+      const Value stepped = s.roi_start * last + i * (s.roi_end - s.roi_start) * last / steps;
       return select(has_several, stepped, (s.roi_start + s.roi_end) * 0.5 * last);
     }
     const Value centered = (i + 0.5) / s.scale - 0.5;
@@ -209,9 +213,7 @@ Value lower_resize(const Call& c) { return Resizer(c).run(); }
 
 OperatorGroup resize_operators() {
   std::vector<Operator> rows = {
-      {"Resize", lower_resize,
-       "With `scales` and `align_corners`, the output length is not rounded before coordinates are "
-       "computed, as in ONNX's own tests; ONNX Runtime rounds it."},
+      {"Resize", lower_resize},
       {"Upsample", lower_resize},
   };
   return {"Resizing", "", std::move(rows)};

@@ -5,6 +5,7 @@
 #include "network/onnx/convolutions.h"
 #include "network/onnx/interpolation.h"
 #include "network/onnx/matrices.h"
+#include "network/onnx/regions.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -16,7 +17,6 @@ enum class Border : uint8_t { zeros, edge, mirror_on_sample, mirror_on_edge };
 struct Sampler {
   Border border = Border::zeros;
   std::optional<Filter> filter = Filter();  ///< None takes the nearest sample.
-  Op combine = Op::add;                     ///< Of the weighted samples.
 };
 
 struct Tap {
@@ -66,7 +66,7 @@ Value sample(Value x, Value images, const Values& coordinates, const Sampler& sa
   for (const Tap& tap : taps) {
     Value term = gather(rows, flat_index(tap.coordinates, sizes_between(pixels, 0, -1)), 0);
     if (tap.weight) term = cast(term, tap.weight.dtype()) * unsqueeze(tap.weight, -1);
-    result = result ? binary(sampler.combine, result, term) : term;
+    result = result ? result + term : term;
   }
   return result;
 }
@@ -88,7 +88,11 @@ Value lower_grid_sample(const Call& c) {
   }
   Values coordinates;
   for (int axis = 0; axis < axes; ++axis) {
-    const Value shifted = pick(grid, -1, axes - 1 - axis) + 1;
+    // Far points are brought to where they read the same, and floats can tell their taps apart.
+    const Value given = pick(grid, -1, axes - 1 - axis);
+    const Value near = padding == "reflection" ? binary(Op::rem, given, scalar_like(given, 4))
+                                               : clamp(given, -8, 8);
+    const Value shifted = near + 1;
     const Dim& size = x.dim(axis + 2);
     coordinates.push_back(aligns ? shifted / 2 * (size - 1) : (shifted * size - 1) / 2);
   }
@@ -116,57 +120,18 @@ Value lower_affine_grid(const Call& c) {
   return cast(grid + column(axes), c[0].dtype());
 }
 
-/// The greatest element, but at least 1.
-Dim greatest(const Call& c, Value counts) {
-  const Value most = reduce(Reduction::max, flatten(cast(counts, DType::i64)), {0});
-  return max(c.read(select(0 < most, most, 1))[0], 1);
-}
-
-/// The points of one axis of RoiAlign, in [regions, bins down, bins across, down, across].
-struct RoiPoints {
-  Value coordinates;
-  Value counts;   ///< Of the points in a bin.
-  Value is_used;  ///< False for the padding of regions that have fewer points than others.
-  Value is_near;  ///< Whether it lies in the image, or within a pixel of it.
-};
-
-RoiPoints roi_points(const Call& c, int axis, int64_t bins) {
+Value lower_roi_align(const Call& c) {
   const bool is_centered =
       c.opset() >= 16 && c.choice("coordinate_transformation_mode",
                                   {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const auto edge = [&](int column) {
-    const Value scaled = widened(pick(c.of_rank(1, 2), 1, column)) * c.real("spatial_scale", 1);
-    return placed(is_centered ? scaled - 0.5 : scaled, 0, 5);
-  };
-  const Value start = edge(1 - axis);
-  Value extent = edge(3 - axis) - start;
-  if (!is_centered) extent = maximum(extent, scalar_like(extent, 1));
-  const Value bin = extent / Dim(bins);
-
-  const int64_t ratio = c.integer("sampling_ratio", 0);
-  const Value counts = ratio > 0 ? scalar_like(bin, Dim(ratio)) : unary(Op::ceil, bin);
-  const Dim most = greatest(c, counts);
-  const Value bin_index = cast(arange(c.graph(), bins, 1 + axis, 5), bin.dtype());
-  const Value point = cast(arange(c.graph(), most, 3 + axis, 5), bin.dtype());
-  const Value place = start + bin_index * bin + (point + 0.5) * bin / counts;
-  const Value size = scalar_like(place, c[0].dim(2 + axis));
-  return {clamp_index(place, c[0].dim(2 + axis)), counts, point < counts,
-          (-1 <= place) & (place <= size)};
-}
-
-Value lower_roi_align(const Call& c) {
+  const Value boxes = widened(c.of_rank(1, 2)) * c.real("spatial_scale", 1);
   const bool is_max = c.choice("mode", {"avg", "max"}) == "max";
-  const RoiPoints down = roi_points(c, 0, c.count("output_height", 1));
-  const RoiPoints across = roi_points(c, 1, c.count("output_width", 1));
-  const Value images = placed(cast(c.of_rank(2, 1), DType::i64), 0, 5);
-  Value points = sample(c.of_rank(0, 4), images, {down.coordinates, across.coordinates},
-                        {.border = Border::edge, .combine = is_max ? Op::max : Op::add});
-  points = select(unsqueeze(down.is_near & across.is_near, -1), points, 0);
-  points = select(unsqueeze(down.is_used & across.is_used, -1), points, is_max ? -INFINITY : 0);
-  const Value count = unsqueeze(down.counts * across.counts, -1);
-  const Value y = is_max ? select(0 < count, reduce(Reduction::max, points, {3, 4}), 0)
-                         : reduce(Reduction::sum, points, {3, 4}) / clamp(count, 1, INFINITY);
-  return cast(move_axis(merge_axes(y, 3, 6), 3, 1), c[0].dtype());
+  return align_regions(c, {c.of_rank(0, 4)},
+                       {.corners = is_centered ? boxes - 0.5 : boxes, .images = c.of_rank(2, 1)},
+                       {.bins = {c.count("output_height", 1), c.count("output_width", 1)},
+                        .points = c.integer("sampling_ratio", 0),
+                        .least_extent = is_centered ? -INFINITY : 1,
+                        .summary = is_max ? BinSummary::greatest_term : BinSummary::mean});
 }
 
 Value lower_max_roi_pool(const Call& c) {
@@ -187,7 +152,7 @@ Value lower_max_roi_pool(const Call& c) {
     };
     const Value first = inside(unary(Op::floor, i * bin));
     const Value end = inside(unary(Op::ceil, (i + 1) * bin));
-    const Dim most = greatest(c, end - first);
+    const Dim most = greatest_count(c, end - first);
     coordinates.push_back(first + arange(c.graph(), most, 3 + axis, 5));
     is_used = is_used ? is_used & (coordinates.back() < end) : coordinates.back() < end;
   }
@@ -211,8 +176,8 @@ Value lower_deform_conv(const Call& c) {
 
   // Each offset group becomes an image of its own, sampled at [images, kernel, places].
   const Shape points = {x.dim(0) * offset_groups, product(kernel), product(places)};
-  const Value offsets =
-      reshape(widened(c[2]), {points[0], points[1], std::ssize(image), points[2]});
+  const Value offsets = reshape(clamp(widened(c[2]), -0x1p30, 0x1p30),
+                                {points[0], points[1], std::ssize(image), points[2]});
   Values coordinates = window_coordinates(c.graph(), window, places, kernel);
   for (int axis = 0; axis < std::ssize(image); ++axis) {
     const Value regular =

@@ -1,5 +1,6 @@
 // Operators that choose elements, most of them a number that only the data decides.
 
+#include "network/onnx/numerics.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -50,21 +51,34 @@ Values lower_top_k(const Call& c) {
   return {move_axis(gather_elements(x, order, -1), -1, axis), move_axis(order, -1, axis)};
 }
 
-/// For each row, how many rows come before it in lexicographic order.
-Value rank_rows(Value rows) {
-  const Value mine = unsqueeze(rows, 1);
-  const Value others = unsqueeze(rows, 0);
-  const Value first_difference =
-      arg_reduce(Reduction::max, cast(~equals(others, mine), DType::u8), 2);
-  const Value is_before = gather_elements(others < mine, first_difference, 2);
-  return flatten(reduce(Reduction::sum, cast(is_before, DType::i64), {1}));
+/// Along the last axis: how many distinct values are less than each element.
+Value dense_ranks(Value x) {
+  const Value order = ascending_order(x);
+  const Value sorted = gather_elements(x, order, -1);
+  const Value place = arange(x.graph(), x.dim(-1));
+  const Value is_new = (0 < place) & ~equals(sorted, gather(sorted, place - 1, -1));
+  const Value ranks = scan(Reduction::sum, cast(is_new, DType::i64), -1);
+  return gather_elements(ranks, ascending_order(order), -1);
+}
+
+/// Numbers that order the rows lexicographically. Each step ranks runs of columns by the ranks of
+/// their two halves.
+Value rank_rows(const Call& c, Value rows) {
+  const Value by_column = dense_ranks(transpose(rows, {1, 0}));
+  const Values ranks =
+      repeat(c.region(), doublings(rows.dim(1)), {by_column}, [](const Trip& trip) {
+        const Value front = trip.carried[0];
+        const Value later = arange(front.graph(), front.dim(0)) + power_of_two(trip.index);
+        return Values{dense_ranks(front * front.dim(1) + gather(front, later, 0))};
+      });
+  return gather(ranks[0], index_scalar(c.graph(), 0), 0);
 }
 
 Values lower_unique(const Call& c) {
   const Value x = c.has_attribute("axis") ? c[0] : flatten(c[0]);
   const int64_t axis = c.axis(x.rank(), 0);
   Value keys = x.dtype() == DType::boolean ? cast(x, DType::u8) : x;
-  if (x.rank() > 1) keys = rank_rows(merge_axes(move_axis(keys, axis, 0), 1, x.rank()));
+  if (x.rank() > 1) keys = rank_rows(c, merge_axes(move_axis(keys, axis, 0), 1, x.rank()));
 
   const Value order = ascending_order(keys);
   const Value sorted = gather(keys, order, 0);
@@ -119,11 +133,9 @@ Value lower_non_max_suppression(const Call& c) {
 
 OperatorGroup selection_operators() {
   std::vector<Operator> rows = {
-      {"Compress", lower_compress},
-      {"NonMaxSuppression", lower_non_max_suppression},
-      {"NonZero", lower_non_zero},
-      {"TopK", lower_top_k},
-      {"Unique", lower_unique, "With `axis`, the work is quadratic in the length of that axis."},
+      {"Compress", lower_compress}, {"NonMaxSuppression", lower_non_max_suppression},
+      {"NonZero", lower_non_zero},  {"TopK", lower_top_k},
+      {"Unique", lower_unique},
   };
   return {"Selection", "", std::move(rows)};
 }

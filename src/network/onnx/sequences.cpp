@@ -159,6 +159,12 @@ PackedSequence split_packed(Value x, int64_t axis, Value lengths, const Dim& com
   return {scatter(Reduction::none, flatten(x), places, flatten(x)), shapes, sizes};
 }
 
+/// What all of `lengths` are if they repeat one constant, and otherwise -1.
+Dim common_length_of(const Call& c, Value lengths) {
+  if (!lengths.is(Op::expand)) return -1;
+  return c.region().arithmetic().find(lengths.input(0)).value_or(Dims{-1}).at(0);
+}
+
 Operands lower_split_to_sequence(const Call& c) {
   Value x = c[0];
   const int64_t axis = c.axis(x.rank(), 0);
@@ -190,7 +196,7 @@ Operands lower_split_to_sequence(const Call& c) {
     rows.sizes->erase(rows.sizes->begin());
     return {rows};
   }
-  if (is_listed) return {split_packed(x, axis, cast(c[1], DType::i64), -1)};
+  if (is_listed) return {split_packed(x, axis, cast(c[1], DType::i64), common_length_of(c, c[1]))};
   const Value left = index_scalar(c.graph(), size) - arange(c.graph(), count) * each;
   return {split_packed(x, axis, minimum(left, scalar_like(left, each)), each == 1 ? 1 : -1)};
 }

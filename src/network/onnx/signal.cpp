@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "network/onnx/axes.h"
+#include "network/onnx/fourier.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -21,41 +22,43 @@ Value cosine_window(const Call& c, double a0, double a1, double a2) {
   return cast(y, c.dtype("output_datatype", DType::f32));
 }
 
+Value lower_hamming_window(const Call& c) {
+  if (c.opset() < 29) return cosine_window(c, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(c, c.real("alpha", 0.54), c.real("beta", 0.46), 0);
+}
+
 struct Transform {
   Dim length;
   bool is_inverse;
   bool is_onesided;
 };
 
-/// Of `x` [..., points, 1 or 2], as a product with a table of roots of unity. That is in float64,
-/// where its long sums lose no more than a fast transform in float32 would.
-Value fourier(Value x, const Transform& transform) {
-  Graph& graph = x.graph();
+/// All frequencies [2, n, signals] of a real signal, from those up to the middle.
+Value mirrored(Value half, const Dim& n) {
+  const Value bin = arange(half.graph(), n);
+  const Value is_upper = scalar_like(bin, n) < bin * 2;
+  const Value all = gather(half, select(is_upper, scalar_like(bin, n) - bin, bin), 1);
+  return select(equals(positions(all, 0), 1) & placed(is_upper, 1, 3), -all, all);
+}
+
+/// Of `x` [before, points, after, 1 or 2], along the points.
+Value transformed(const Call& c, Value x, const Transform& transform) {
   const Dim& n = transform.length;
-  const int64_t parts = x.dim(-1).value();
+  const Dim parts = x.dim(3);
   expect(parts == 1 || parts == 2, "the last axis must have size 1 or 2, not {}", parts);
+  c.graph().require(less(0, n), "a transform cannot have a length of {}", {n});
   const bool from_half = transform.is_onesided && transform.is_inverse;
-  const Dim points = min(x.dim(-2), from_half ? n / 2 + 1 : n);
-  const Dim bins = transform.is_onesided && !transform.is_inverse ? n / 2 + 1 : n;
+  const Dim used = from_half ? n / 2 + 1 : n;
+  const Dim points = min(x.dim(1), used);
+  Value signal = merge_axes(transpose(widened(x), {3, 1, 0, 2}), 2, 4);
+  signal = pad_axis(slice_axis(signal, 1, 0, points), 1, 0, used - points);
+  if (from_half) signal = mirrored(signal, n);
 
-  const Value point = arange(graph, points, 0, 2);
-  const Value phase = binary(Op::rem, point * arange(graph, bins, 1, 2), scalar_like(point, n));
-  const Value angle = cast(phase, DType::f64) * (transform.is_inverse ? kTurn : -kTurn) / n;
-  const Value cos = unary(Op::cos, angle);
-  const Value sin = unary(Op::sin, angle);
-
-  Value signal = cast(slice_axis(x, -2, 0, points), DType::f64);
-  if (from_half) {
-    // Each frequency also stands for its mirror image, but for those that are their own.
-    const Value is_own = equals(point, 0) | equals(point * 2, scalar_like(point, n));
-    signal = select(is_own, signal, signal * 2);
-  }
-  const Value re = pick(signal, -1, 0);
-  const Value im = parts == 2 ? pick(signal, -1, 1) : Value();
-  Values results = {im ? matmul(re, cos) - matmul(im, sin) : matmul(re, cos)};
-  if (!from_half) results.push_back(im ? matmul(re, sin) + matmul(im, cos) : matmul(re, sin));
-  const Value y = stack(results, -1);
-  return cast(transform.is_inverse ? y / n : y, x.dtype());
+  Value y = fourier_transform(c.region(), signal, transform.is_inverse);
+  if (from_half) y = slice_axis(y, 0, 0, 1);
+  if (transform.is_onesided && !from_half) y = slice_axis(y, 1, 0, n / 2 + 1);
+  if (transform.is_inverse) y = y / n;
+  return cast(transpose(split_axis(y, 2, {x.dim(0), x.dim(2)}), {2, 1, 3, 0}), x.dtype());
 }
 
 Value lower_dft(const Call& c) {
@@ -68,11 +71,11 @@ Value lower_dft(const Call& c) {
   Transform transform{parts[1], c.flag("inverse"), c.flag("onesided")};
   if (transform.is_inverse && transform.is_onesided) transform.length = 2 * (parts[1] - 1);
   if (c.has(1)) transform.length = c.dim(1);
-  const Value y = fourier(move_axis(reshape(x, joined(parts, {x.dim(-1)})), 1, 2), transform);
+  const Value y = transformed(c, reshape(x, joined(parts, {x.dim(-1)})), transform);
   for (int i = 0; i < std::ssize(shape); ++i) {
-    shape[i] = choose_size(equal(axis, i), y.dim(2), shape[i]);
+    shape[i] = choose_size(equal(axis, i), y.dim(1), shape[i]);
   }
-  return reshape(move_axis(y, 2, 1), joined(shape, {y.dim(-1)}));
+  return reshape(y, joined(shape, {y.dim(-1)}));
 }
 
 Value lower_stft(const Call& c) {
@@ -83,7 +86,9 @@ Value lower_stft(const Call& c) {
   const Value starts = arange(c.graph(), (x.dim(1) - length) / step + 1, 0, 2) * step;
   Value frames = gather(x, starts + arange(c.graph(), length, 1, 2), 1);
   if (c.has(2)) frames = frames * unsqueeze(c[2], 1);
-  return fourier(frames, {length, false, c.flag("onesided", true)});
+  const Value y = transformed(c, unsqueeze(merge_axes(frames, 0, 2), 2),
+                              {length, false, c.flag("onesided", true)});
+  return split_axis(squeeze(y, 2), 0, sizes_between(frames, 0, 2));
 }
 
 Value lower_mel_weight_matrix(const Call& c) {
@@ -111,14 +116,13 @@ Value lower_mel_weight_matrix(const Call& c) {
 }  // namespace
 
 OperatorGroup signal_operators() {
-  constexpr std::string_view kQuadratic = "A matrix product in float64: quadratic in the length.";
   std::vector<Operator> rows = {
       {"BlackmanWindow", [](const Call& c) { return cosine_window(c, 0.42, 0.5, 0.08); }},
-      {"DFT", lower_dft, kQuadratic},
-      {"HammingWindow", [](const Call& c) { return cosine_window(c, 25.0 / 46, 21.0 / 46, 0); }},
+      {"DFT", lower_dft},
+      {"HammingWindow", lower_hamming_window},
       {"HannWindow", [](const Call& c) { return cosine_window(c, 0.5, 0.5, 0); }},
       {"MelWeightMatrix", lower_mel_weight_matrix},
-      {"STFT", lower_stft, kQuadratic},
+      {"STFT", lower_stft},
   };
   return {"Signals", "", std::move(rows)};
 }

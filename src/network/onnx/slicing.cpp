@@ -77,6 +77,8 @@ Values lower_split(const Call& c) {
   const int64_t axis = c.axis(x.rank(), 0);
   const auto count = static_cast<int64_t>(c.output_count());
   Dims sizes = c.find_dims("split", 1).value_or(Dims());
+  expect(c.integer("num_outputs", count) == count, "'num_outputs' is {}, but there are {} outputs",
+         c.integer("num_outputs", count), count);
   if (sizes.empty() && count > 0) {
     const Dim each = c.opset() >= 18 ? ceil_div(x.dim(axis), count) : x.dim(axis) / count;
     sizes.assign(count, each);

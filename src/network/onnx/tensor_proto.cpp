@@ -122,7 +122,9 @@ DType dtype_from_onnx(int64_t data_type) {
   if (data_type > 0 && data_type < std::ssize(kTypeNames)) {
     if (const auto dtype = parse_dtype(kTypeNames[data_type])) return *dtype;
   }
-  fail(Fault::unsupported, "element type {} is not supported", unsupported_onnx_type(data_type));
+  const std::string name = unsupported_onnx_type(data_type);
+  fail(Fault::unsupported, "element type {} is not supported{}", name,
+       name == "string" ? "; run this model with ONNX Runtime" : "");
 }
 
 NamedTensor read_tensor_proto(const Bytes& message, ExternalData& external) {
