@@ -30,16 +30,26 @@ KILN_API std::optional<int> gpu_of(const Session& session);
 
 /// Reads the inputs and writes the outputs in the order of `stream`, a `cudaStream_t`, and waits
 /// only where the host needs a value. A session's runs never overlap, whatever their streams.
+/// What goes wrong on the GPU afterwards fails a later call, once.
 KILN_API Status enqueue(const Session& session, const std::vector<InputView>& inputs,
                         const OutputMemory& outputs, void* stream);
+KILN_API Status enqueue(const Session& session, const std::vector<InputView>& inputs,
+                        const OutputMemory& outputs, void* stream, const RunLimits& limits);
+
+/// Waits for the runs that were enqueued, and fails if one of them went wrong on the GPU.
+KILN_API Status synchronize(const Session& session);
 
 /// Reads the inputs in the same way, but waits, and gives the outputs on the host. Without a stream
 /// it uses the session's own.
 KILN_API Result<Tensors> run(const Session& session, const std::vector<InputView>& inputs,
                              std::optional<void*> stream);
+KILN_API Result<Tensors> run(const Session& session, const std::vector<InputView>& inputs,
+                             std::optional<void*> stream, const RunLimits& limits);
 
 /// `Session::tune` for such inputs.
 KILN_API Status tune(const Session& session, const std::vector<InputView>& inputs,
                      std::optional<void*> stream);
+KILN_API Status tune(const Session& session, const std::vector<InputView>& inputs,
+                     std::optional<void*> stream, const RunLimits& limits);
 
 }  // namespace kiln

@@ -102,6 +102,15 @@ struct WeightStreaming {
   size_t scratch_bytes = 0;     ///< What the others pass through.
 };
 
+/// What ends a call early, with `ErrorCode::cancelled`. A run is ended between two kernels on the
+/// CPU, and on a GPU wherever the host waits, as it does on each trip of a loop.
+struct RunLimits {
+  /// In seconds from the call, the wait for its turn included.
+  std::optional<double> timeout;
+  /// Asked on the calling thread about 20 times a second. It must not run the session.
+  std::function<bool()> is_cancelled;
+};
+
 struct SessionState;
 
 /// A model that is loaded on a device, to be run many times. Calls may come from several threads,
@@ -123,9 +132,13 @@ class KILN_API Session {
   /// Takes every input once, in any order, with the type that the model declares. Gives every
   /// output in the model's order. An engine with several profiles uses one that fits the inputs.
   Result<Tensors> run(const Tensors& inputs) const;
+  Result<Tensors> run(const Tensors& inputs, const RunLimits& limits) const;
   /// The same, on the session's own thread and in the order of the calls. The last copy of a
   /// session waits for these runs as it goes.
   std::future<Result<Tensors>> run_async(Tensors inputs) const;
+  /// Ends the run in progress, if there is one, with `ErrorCode::cancelled`. It returns at once,
+  /// and any thread may call it. The calls that wait for their turn go on.
+  void cancel() const;
   /// Compiles and times kernels for these inputs' shapes now, so that later runs are the fastest.
   Status tune(const Tensors& inputs) const;
 

@@ -16,7 +16,7 @@ enum class ErrorCode {
   io,
   out_of_memory,
   device,
-  cancelled,  ///< The progress callback returned false.
+  cancelled,  ///< By the progress callback, `Session::cancel` or `RunLimits`.
   internal,   ///< A bug in Tensorkiln.
 };
 

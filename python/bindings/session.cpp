@@ -1,4 +1,5 @@
 #include <nanobind/ndarray.h>
+#include <unistd.h>
 
 #include "kiln/build.h"
 #include "kiln/enqueue.h"
@@ -96,18 +97,32 @@ std::optional<void*> as_stream(Stream handle) {
   return handle ? std::optional(reinterpret_cast<void*>(*handle)) : std::nullopt;
 }
 
-nb::dict run_to_host(const Session& session, const nb::dict& given, Stream stream) {
+using Timeout = std::optional<double>;
+
+/// Signal handlers run during the call, and an exception of theirs, as from Ctrl-C, ends it. Python
+/// runs them only on the main thread, so no other stops to take the GIL.
+RunLimits limits_of(Timeout timeout) {
+  const auto has_raised = [] {
+    return gettid() == getpid() && !call_back("a signal handler", [] {
+             if (PyErr_CheckSignals() != 0) throw nb::python_error();
+           });
+  };
+  return {timeout, has_raised};
+}
+
+nb::dict run_to_host(const Session& session, const nb::dict& given, Stream stream,
+                     Timeout timeout) {
   const Inputs inputs(given);
   nb::dict outputs;
-  for (const auto& [name, tensor] :
-       unlocked([&] { return run(session, inputs.views(), as_stream(stream)); })) {
+  for (const auto& [name, tensor] : unlocked(
+           [&] { return run(session, inputs.views(), as_stream(stream), limits_of(timeout)); })) {
     outputs[text(name.c_str())] = to_numpy(tensor);
   }
   return outputs;
 }
 
 void run_into(const Session& session, const nb::dict& given, const nb::callable& allocate,
-              Stream stream) {
+              Stream stream, Timeout timeout) {
   const Inputs inputs(given);
   const OutputMemory memory = [&](size_t output, const Shape& shape) {
     uintptr_t address = 0;
@@ -115,13 +130,14 @@ void run_into(const Session& session, const nb::dict& given, const nb::callable&
     return reinterpret_cast<void*>(address);
   };
   unlocked([&] {
-    return enqueue(session, inputs.views(), memory, as_stream(stream).value_or(nullptr));
+    return enqueue(session, inputs.views(), memory, as_stream(stream).value_or(nullptr),
+                   limits_of(timeout));
   });
 }
 
 void tune_for(const Session& session, const nb::dict& given, Stream stream) {
   const Inputs inputs(given);
-  unlocked([&] { return tune(session, inputs.views(), as_stream(stream)); });
+  unlocked([&] { return tune(session, inputs.views(), as_stream(stream), limits_of({})); });
 }
 
 void refit_weights(const Session& session, const nb::dict& given) {
@@ -164,8 +180,11 @@ void bind_session(nb::module_& module) {
            [](const Session& session, const Model& model) {
              unlocked([&] { return session.refit_from(model); });
            })
-      .def("run", run_to_host, "inputs"_a, "stream"_a.none())
-      .def("enqueue", run_into, "inputs"_a, "allocate"_a, "stream"_a.none())
+      .def("run", run_to_host, "inputs"_a, "stream"_a.none(), "timeout"_a.none())
+      .def("enqueue", run_into, "inputs"_a, "allocate"_a, "stream"_a.none(), "timeout"_a.none())
+      .def("cancel", &Session::cancel)
+      .def("synchronize",
+           [](const Session& session) { unlocked([&] { return synchronize(session); }); })
       .def("tune", tune_for, "inputs"_a, "stream"_a.none());
 
   module.def("version", version, "Tensorkiln's release, as in '0.1.0'.");

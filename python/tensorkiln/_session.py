@@ -44,16 +44,20 @@ class Session:
         self.device_name: str = self._native.device_name()
         self.on_gpu = gpu is not None
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], *, timeout: float | None = None) -> dict[str, Any]:
         """The outputs in the model's order, as tensors of the inputs' library.
 
         PyTorch's and CuPy's tensors on the GPU are not copied, and the run is enqueued on that
-        library's current stream like one of its own operators.
+        library's current stream like one of its own operators. What goes wrong on the GPU in
+        such a run fails a later call, or `synchronize`.
+
+        After `timeout` seconds, the wait for its turn included, it raises an `Error` whose code is
+        "cancelled".
         """
         tensors, library, on_gpu = self._export(inputs)
         stream = library.stream(self._gpu) if on_gpu else None
         if not isinstance(library, Framework) or on_gpu != self.on_gpu:
-            arrays = self._native.run(tensors, stream)
+            arrays = self._native.run(tensors, stream, timeout)
             return {name: library.from_numpy(array) for name, array in arrays.items()}
 
         if (allocators := self._allocators.get(library)) is None:
@@ -65,8 +69,19 @@ class Session:
             tensor = outputs[self._output_names[position]] = allocators[position](shape)
             return library.address(tensor)
 
-        self._native.enqueue(tensors, allocate, stream)
+        self._native.enqueue(tensors, allocate, stream, timeout)
         return outputs
+
+    def cancel(self) -> None:
+        """Ends the run in progress, if any, with an `Error` whose code is "cancelled".
+
+        It returns at once, and any thread may call it. Calls that wait for their turn go on.
+        """
+        self._native.cancel()
+
+    def synchronize(self) -> None:
+        """Waits for the runs that were only enqueued, and raises what went wrong in them."""
+        self._native.synchronize()
 
     def tune(self, inputs: Mapping[str, Any]) -> None:
         """Compiles and times kernels for these inputs' shapes, so that later runs are fastest."""

@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "cpu/kernels.h"
 #include "cpu/vector_math.h"
 #include "eval/arithmetic.h"
 #include "eval/loops.h"
 #include "eval/wide.h"
+#include "runtime/fault_sites.h"
 
 namespace tk::cpu {
 namespace {
@@ -26,6 +28,7 @@ struct Instruction {
   DType dtype;
   bool flag = false;  ///< A cast's `saturate`, or a normalization's `center`.
   double epsilon = 0;
+  int site = 0;  ///< Of a cast that is watched for overflow.
 };
 
 struct Code {
@@ -36,10 +39,16 @@ struct Code {
   bool saturate = true;
   Reduction reduction = Reduction::none;
   bool whole_rows = false;
+  int site = 0;  ///< If the store is watched for overflow.
+  void* const* status = nullptr;
 };
 
-Code compile(const Group& group) {
-  Code code{.dtype = group.result().dtype()};
+Code compile(const Problem& problem) {
+  const Group& group = problem.step.group;
+  Code code{.dtype = group.result().dtype(), .status = problem.status};
+  const auto computes = [&](Value x) { return std::ranges::count(group.nodes, &x.node()) > 0; };
+  code.site = group.result().is(Op::cast) ? overflow_site(group.result().node())
+                                          : store_site(group.result(), computes);
   std::vector<std::pair<Value, size_t>> registers;
   for (const Value input : group.inputs) {
     registers.emplace_back(input, code.inputs.size());
@@ -52,7 +61,10 @@ Code compile(const Group& group) {
         if (value == node->inputs[i]) next.operands[i] = number;
       }
     }
-    if (node->op == Op::cast) next.flag = node->attributes.flag("saturate");
+    if (node->op == Op::cast) {
+      next.flag = node->attributes.flag("saturate");
+      next.site = overflow_site(*node);
+    }
     if (node->op == Op::normalize) {
       next.flag = node->attributes.flag("center");
       next.epsilon = node->attributes.real("epsilon");
@@ -174,6 +186,7 @@ class Machine {
     const int64_t first = offset(code_.inputs.size(), whole);
     float* direct = code_.dtype == DType::f32 ? floats(call_.result) + first : nullptr;
     const float* answer = compute(whole, direct);
+    watch(code_.site, answer, whole.size());
     if (has_vector_cast(code_.dtype, code_.saturate)) {
       cast_floats(code_.dtype, answer, reinterpret_cast<uint8_t*>(call_.result) + first,
                   whole.size());
@@ -197,6 +210,12 @@ class Machine {
     return tiling_.kept.offset(operand, tile.kept) + tiling_.reduced.offset(operand, tile.reduced) +
            tile.row * tiling_.rows.axis.strides[operand] +
            tile.column * tiling_.columns.axis.strides[operand];
+  }
+
+  void watch(int site, const float* values, int64_t count) const {
+    if (site == 0 || *code_.status == nullptr || !overflows_f16(values, count)) return;
+    for (const int record : {site, 0})
+      std::atomic_ref(static_cast<FaultRecord*>(*code_.status)[record].is_set).store(1);
   }
 
   const float* load(size_t input, const Tile& tile) {
@@ -232,6 +251,7 @@ class Machine {
       return narrow_floats(instruction.dtype, operands[0], result, tile.size());
     }
     if (instruction.op == Op::cast) {
+      watch(instruction.site, operands[0], tile.size());
       auto* rounded = reinterpret_cast<std::byte*>(spare());
       host::store(instruction.dtype, rounded, {0, tile.size()}, operands[0], instruction.flag);
       return host::load(instruction.dtype, rounded, {0, tile.size()}, result);
@@ -294,6 +314,10 @@ class Machine {
     }
     const int64_t terms = trips * whole.size() / count;
     for (int64_t i = 0; i < count; ++i) totals[i] = host::finish(code_.reduction, totals[i], terms);
+    if (code_.site != 0) {
+      std::copy_n(totals, count, spare());
+      watch(code_.site, spare(), count);
+    }
     host::store(code_.dtype, call_.result, {offset(code_.inputs.size(), whole), count}, totals);
   }
 
@@ -308,7 +332,7 @@ class Machine {
 }  // namespace
 
 host::Kernel chain_kernel(const Problem& problem) {
-  const Code code = compile(problem.step.group);
+  const Code code = compile(problem);
   const Tiling tiling = cut(problem, code);
   int64_t cost = tiling.reduced.count() * std::ssize(problem.step.group.nodes);
   for (const Side* side : {&tiling.rows, &tiling.columns}) cost *= side->span(0).second;

@@ -13,6 +13,7 @@ struct Problem {
   const Bindings& bindings;
   std::vector<Operand> inputs;
   Operand result;
+  void* const* status = nullptr;  ///< Where the program keeps `Frame::status` during a run.
 
   const Node& node() const { return *step.group.nodes.front(); }
 };

@@ -282,7 +282,7 @@ class CpuProgram final : public Program {
   }
 
   Launch prepare(const Step& step) const {
-    Problem problem{step, bindings_, {}, step.result.at(bindings_)};
+    Problem problem{step, bindings_, {}, step.result.at(bindings_), &status_};
     Launch launch{.result = locate(step.result, problem.result)};
     for (const View& input : step.inputs) {
       launch.inputs.push_back(locate(input, problem.inputs.emplace_back(input.at(bindings_))));
@@ -300,6 +300,8 @@ class CpuProgram final : public Program {
   }
 
   void execute(const Launch& launch, const Frame& frame) {
+    if (frame.poll != nullptr) (*frame.poll)();
+    status_ = frame.status;
     for (size_t i = 0; i < launch.inputs.size(); ++i)
       addresses_[i] = address(launch.inputs[i], frame);
     const host::Call call{std::span(addresses_).first(launch.inputs.size()),
@@ -316,6 +318,7 @@ class CpuProgram final : public Program {
   std::vector<Launch> launches_;
   std::vector<const std::byte*> addresses_;
   Bytes scratch_;
+  void* status_ = nullptr;
 };
 
 std::unique_ptr<Program> CpuModule::program(const Bindings& bindings,

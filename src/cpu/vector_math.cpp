@@ -243,4 +243,15 @@ KILN_VECTORIZED void normalize_floats(const float* x, float* result, int64_t cou
   fill(result, count, [=](int64_t i) { return (x[i] - mean) * scale; });
 }
 
+KILN_VECTORIZED bool overflows_f16(const float* x, int64_t count) {
+  constexpr float kRoundsToInfinity = 65520;
+  int found = 0;
+#pragma omp simd reduction(| : found)
+  for (int64_t i = 0; i < count; ++i) {
+    const float magnitude = std::fabs(x[i]);
+    found |= int{magnitude >= kRoundsToInfinity} & int{magnitude < kInfinity};
+  }
+  return found != 0;
+}
+
 }  // namespace tk::cpu

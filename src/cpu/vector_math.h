@@ -21,6 +21,8 @@ constexpr bool has_vector_cast(DType type, bool saturate) {
 void cast_floats(DType type, const float* x, uint8_t* result, int64_t count);
 /// The same cast, and back to float32.
 void narrow_floats(DType type, const float* x, float* result, int64_t count);
+/// Whether an element is finite, but infinite in float16.
+bool overflows_f16(const float* x, int64_t count);
 
 /// The sum, for `sum` and `mean`, or the extreme.
 double fold_floats(Reduction kind, const float* x, int64_t count);

@@ -4,6 +4,7 @@
 
 #include "ir/ops.h"
 #include "ir/rewrite.h"
+#include "runtime/fault_sites.h"
 
 namespace tk::cpu {
 namespace {
@@ -24,7 +25,13 @@ bool needs_widening(const Node* node) {
 std::shared_ptr<const Graph> widen_halves(std::shared_ptr<const Graph> graph) {
   if (std::none_of(graph->nodes().begin(), graph->nodes().end(), needs_widening)) return graph;
   Values widened(graph->value_count());
+  Values sums(graph->value_count());
   return rewrite(*graph, [&](const Node& old, Rewriter& into) {
+    // As on a GPU, a cast takes the sums of a contraction that the build lowered as they are.
+    if (old.op == Op::cast && old.types[0].dtype == DType::f32 &&
+        needs_widening(&old.inputs[0].node()) && overflow_site(old.inputs[0].node()) != 0) {
+      return sums[old.inputs[0].id()];
+    }
     if (!needs_widening(&old)) return Value();
     Values inputs;
     for (const Value input : old.inputs) {
@@ -32,7 +39,8 @@ std::shared_ptr<const Graph> widen_halves(std::shared_ptr<const Graph> graph) {
       if (!wide) wide = is_narrow(input.dtype()) ? cast(into[input], DType::f32) : into[input];
       inputs.push_back(wide);
     }
-    return cast(into.graph().add(old.op, inputs, old.attributes).result(), old.types[0].dtype);
+    sums[old.first_value] = into.graph().add(old.op, inputs, old.attributes).result();
+    return cast(sums[old.first_value], old.types[0].dtype);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "cuda/compile/decoding.h"
+#include "cuda/driver/resources.h"
 #include "cuda/run/timing.h"
 
 namespace tk {
@@ -43,6 +44,10 @@ class CudaDevice final : public Device, DeviceWeights {
     const ContextScope scope(*environment_.gpu);
     // Types under 8 bits are written a word at a time.
     return size == 0 ? nullptr : environment_.options.allocator((size + 3) / 4 * 4);
+  }
+
+  std::shared_ptr<void> allocate_shared(size_t size) override {
+    return allocate_pinned(environment_.gpu, size);
   }
 
   void copy(void* to, const void* from, size_t size, Direction direction, Stream stream) override {

@@ -8,6 +8,7 @@
 #include "eval/copy.h"
 #include "eval/primitives.h"
 #include "eval/wide.h"
+#include "ir/index_check.h"
 
 namespace tk::host {
 namespace {
@@ -85,6 +86,24 @@ float intersection_over_union(const Box& a, const Box& b) {
 }
 
 }  // namespace
+
+Kernels check_kernels(const Problem& problem, const Origin& origin) {
+  const DType type = problem.result.dtype;
+  const int64_t count = problem.result.size();
+  // One task, which no device hands to another thread.
+  const auto verify = [=, check = problem.attributes](const Call& call, int64_t, int64_t) {
+    const auto size = load_one<int64_t>(DType::i64, call.inputs[1], 0);
+    const int64_t lowest = check.flag("from_end") ? -std::max<int64_t>(size, 0) : 0;
+    for_each_block<int64_t>(type, call.inputs[0], {0, count},
+                            [&](const int64_t* indices, int64_t, int64_t length) {
+                              for (const int64_t index : std::span(indices, length)) {
+                                if (index < lowest || index >= size)
+                                  throw index_error(origin, check, index, size);
+                              }
+                            });
+  };
+  return {{.run = verify}, copy_kernel(type, {count}, 0, {0, {1}}, {0, {1}})};
+}
 
 Kernel gather_kernel(const Problem& problem) {
   const Ints& shape = problem.inputs[0].shape;

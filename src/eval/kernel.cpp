@@ -51,7 +51,8 @@ Kernels prepare(const Node& node, const Bindings& bindings) {
   if (size == 0) return {};
   for (const Value input : node.inputs) problem.inputs.push_back(array_of(input.type()));
 
-  Kernels kernels = choose_kernels(problem);
+  Kernels kernels =
+      node.op == Op::check_index ? check_kernels(problem, node.origin) : choose_kernels(problem);
   std::erase_if(kernels, [](const Kernel& kernel) { return kernel.tasks == 0; });
   if (bit_width(problem.result.dtype) < 8) {
     // Elements are merged into bytes, and the last byte may have bits that none of them sets.

@@ -32,6 +32,8 @@ Kernel source_kernel(const Problem& problem);
 /// For all movement but `gather`, and for `bitcast`.
 Kernels movement_kernels(const Problem& problem);
 
+/// The first throws what is wrong.
+Kernels check_kernels(const Problem& problem, const Origin& origin);
 Kernel gather_kernel(const Problem& problem);
 Kernels scatter_kernels(const Problem& problem);
 Kernel compact_kernel(const Problem& problem);

@@ -28,6 +28,9 @@ struct Source {
   std::string metadata;  ///< The user's text about it.
   /// Lowering the precision leaves its primitives as they are. An engine file does not store this.
   bool keeps_precision = false;
+  /// Under which kernels report that its float16 results overflow, or 0 if they do not. Only a
+  /// loaded engine sets this (`runtime/fault_sites.h`).
+  int overflow_site = 0;
 };
 /// The user's nodes that a primitive came from.
 using Origin = std::vector<std::shared_ptr<const Source>>;

@@ -10,12 +10,12 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "input", "constant", "dims", "iota", "neg", "abs", "sign", "floor", "ceil", "round", "exp",
     "log", "log1p", "sqrt", "erf", "tanh", "sigmoid", "gelu", "gelu_tanh", "sin", "cos", "tan",
     "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "is_nan", "bit_not", "add",
-    "sub", "mul", "div", "rem", "pow", "min", "max", "equal", "less", "less_equal", "bit_and",
-    "bit_or", "bit_xor", "shift_left", "shift_right", "select", "cast", "bitcast", "reshape",
-    "transpose", "expand", "slice", "concat", "pad", "gather", "reduce", "arg_reduce", "scan",
-    "softmax", "normalize", "sort", "scatter", "compact", "suppress", "matmul", "conv",
+    "sub", "mul", "div", "rem", "pow", "min", "max", "equal", "less", "less_equal", "check_index",
+    "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right", "select", "cast", "bitcast",
+    "reshape", "transpose", "expand", "slice", "concat", "pad", "gather", "reduce", "arg_reduce",
+    "scan", "softmax", "normalize", "sort", "scatter", "compact", "suppress", "matmul", "conv",
     "conv_transpose", "pool", "attention", "read_dims", "plugin", "debug",
-    "branch", "loop",
+    "draw", "branch", "loop",
 });
 // clang-format on
 static_assert(kNames.size() == static_cast<size_t>(Op::loop) + 1);

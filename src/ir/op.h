@@ -35,6 +35,10 @@ enum class Op : uint8_t {
   pow,       ///< Integers: a negative exponent gives the truncated real result, and 0 for base 0.
   min, max,  ///< NaN if either is.
   equal, less, less_equal,  ///< Give bool.
+  /// (int32 or int64 x, size of one element) {what, from_end}: x itself, but the run fails unless
+  /// each element is from 0, or from -size if `from_end` is 1, to size - 1. `what` names an element
+  /// for the message.
+  check_index,
   bit_and, bit_or, bit_xor,
   shift_left, shift_right,  ///< A count that is negative or past the width shifts everything out.
   select,  ///< (bool condition, a, b)
@@ -111,6 +115,9 @@ enum class Op : uint8_t {
   /// (x) {name, unfused}: offers x to a debug listener, and gives no tensor. It is never removed.
   /// `unfused` is 1 if the builder chose the tensor, and 0 if the caller did.
   debug,
+  /// {optional seed}: a rank-0 uint64 that is new each time its graph is entered. With a seed, every
+  /// context gives the same sequence. It does not split the graph.
+  draw,
   /// (rank-0 bool, arguments...) {then, else: graphs that take the arguments; shapes: Dims}.
   /// `shapes` lists the dimensions of all results in order; one that is a fresh symbol is bound
   /// from the tensor that the branch gave.

@@ -31,6 +31,7 @@ class Rules {
   Type single() const {
     const Op op = node_.op;
     if (is_source(op)) return source();
+    if (op == Op::check_index) return check_index();
     if (is_elementwise(op)) return elementwise();
     switch (op) {
       case Op::reshape: return reshape();
@@ -49,6 +50,7 @@ class Rules {
       case Op::conv_transpose: return conv();
       case Op::pool: return pool();
       case Op::attention: return attention();
+      case Op::draw: return draw();
       default: return along_last_axis();
     }
   }
@@ -175,6 +177,21 @@ class Rules {
     }
     if (op == Op::is_nan || is_comparison(op)) dtype = DType::boolean;
     return {dtype, broadcast_shapes(x.rank())};
+  }
+
+  Type check_index() const {
+    const Value x = take(2);
+    if (x.dtype() != DType::i32) expect_dtype(x, DType::i64);
+    expect(inputs_[1].type() == Type{DType::i64, Shape(x.rank(), 1)}, "it takes one int64 size");
+    attributes_.flag("from_end");
+    attributes_.text("what");
+    return x.type();
+  }
+
+  Type draw() const {
+    take(0);
+    if (attributes_.find("seed") != nullptr) attributes_.integer("seed");
+    return {DType::u64, {}};
   }
 
   Type reshape() const {

@@ -15,6 +15,8 @@ namespace {
 
 /// A scale that is everywhere below this could take the weights out of half precision's range.
 constexpr double kSmallestScale = 0x1p-10;
+/// One that is everywhere above this is a change of units, which `lower_precision` has to see.
+constexpr double kLargestScale = 0x1p10;
 
 /// product * scale + bias. The product is in the old graph; the others are in the new one, or none.
 struct Affine {
@@ -32,15 +34,18 @@ bool is_per_channel(Value x, Value product) {
   return x.is(Op::constant);
 }
 
-bool is_moderate_scale(const Tensor& values, bool divides, double smallest) {
+/// Any finite scale suits a quantized product, which takes it in float32.
+bool is_moderate_scale(const Tensor& values, bool divides, bool quantized) {
   if (!may_read(values)) return true;
   double largest = 0;
+  double smallest = INFINITY;
   for (int64_t i = 0; i < values.size(); ++i) {
     const double scale = divides ? 1 / values.real(i) : values.real(i);
     if (!std::isfinite(static_cast<float>(scale))) return false;
     largest = std::max(largest, std::abs(scale));
+    smallest = std::min(smallest, std::abs(scale));
   }
-  return largest >= smallest;
+  return quantized || (largest >= kSmallestScale && smallest <= kLargestScale);
 }
 
 Value scaled_weights(Value product, Value weights, Value scale) {
@@ -85,8 +90,7 @@ class Folder {
     if (x.is(Op::add) || x.is(Op::sub)) {
       chain.bias = chain.bias ? binary(x.op(), chain.bias, k) : x.is(Op::add) ? k : -k;
     } else if ((quantized || is_replaceable_constant(chain.product.input(1), uses_)) &&
-               is_moderate_scale(*x.input(1).constant(), x.is(Op::div),
-                                 quantized ? 0 : kSmallestScale)) {
+               is_moderate_scale(*x.input(1).constant(), x.is(Op::div), quantized)) {
       chain.scale = binary(x.op(), chain.scale ? chain.scale : scalar_like(k, 1), k);
       if (chain.bias) chain.bias = binary(x.op(), chain.bias, k);
     } else {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "eval/eval.h"
+#include "ir/index_check.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -115,7 +116,7 @@ class Folder {
       read += size;
       footprint += std::min(size, plans_[input.id()].footprint);
     }
-    if (has_symbols(node)) return;
+    if (has_symbols(node) || !can_fold(node)) return;
     const double size = element_total(node.types[0].shape).value_or(0);
     if (node.op == Op::constant) footprint = size;
     if (size > std::max(footprint, kAlwaysComputed) || read > footprint + 4 * kAlwaysComputed ||

@@ -2,6 +2,10 @@
 // nothing calls for float32. Each lowered value also has a float32 form, a cast, which stays in the
 // graph only if something reads it: so casts appear at the borders of half regions and nowhere
 // else.
+//
+// What only the data can show is left to the run. The float16 nodes that are made here have the
+// attribute "lowered", by which the runtime tells them from those that the model declares, and
+// watches them for overflow (`runtime/fault_sites.h`).
 
 #include <algorithm>
 #include <bit>
@@ -30,6 +34,7 @@ enum class Need : uint8_t {
 
 /// A scalar further from 1 than this is an epsilon, a mask or a change of units.
 constexpr double kModerateScalar = 1024;
+constexpr double kLargestF16 = 65504;
 /// A matmul this shallow that feeds a sine is an outer product of positions and frequencies.
 constexpr int64_t kOuterProductDepth = 4;
 
@@ -66,6 +71,72 @@ float largest_magnitude(const Tensor& tensor) {
   return std::bit_cast<float>(largest);
 }
 
+/// The scalar constant `x`, unless a refit may change it. This only steers a precision, so it does
+/// not `fix` the value.
+std::optional<double> magnitude_of(Value x) {
+  const Tensor* tensor = under_views(x).constant();
+  if (!is_uniform(x) || !may_read(*tensor)) return std::nullopt;
+  return std::abs(tensor->real(0));
+}
+
+/// Whether `x` is a product or a quotient that makes its other operand far larger.
+bool magnifies(Value x) {
+  if (x.is(Op::div)) return magnitude_of(x.input(1)).value_or(1) < 1 / kModerateScalar;
+  return std::ranges::any_of(x.node().inputs, [](Value factor) {
+    return magnitude_of(factor).value_or(1) > kModerateScalar;
+  });
+}
+
+/// Whether `x` is the middle term of |a|^2 - 2 a.b + |b|^2: within a few steps it is added to a sum
+/// along an axis, or to a constant that float16 cannot hold.
+bool is_in_distance(Value x, const Uses& uses, int steps = 3) {
+  const auto is_square = [](Value term) {
+    const Tensor* tensor = under_views(term).constant();
+    return tensor == nullptr ? under_views(term).is(Op::reduce)
+                             : may_read(*tensor) && largest_magnitude(*tensor) > kLargestF16;
+  };
+  return steps > 0 && std::ranges::any_of(uses.readers(x), [&](const Node* reader) {
+           const bool adds = reader->op == Op::add || reader->op == Op::sub;
+           if (adds && std::ranges::any_of(reader->inputs, is_square)) return true;
+           return (adds || reader->op == Op::mul) &&
+                  is_in_distance(reader->result(), uses, steps - 1);
+         });
+}
+
+/// Whether `depth` products of these weights with data of their own size, as a distance has, add up
+/// to more than float16 holds.
+bool products_overflow(const Tensor& weights, int64_t depth) {
+  if (!may_read(weights) || weights.dtype() != DType::f32) return false;
+  const auto overflows = [&](double square) {
+    return square * static_cast<double>(depth) > kLargestF16;
+  };
+  const double largest = largest_magnitude(weights);
+  if (!overflows(largest * largest)) return false;
+  double sum = 0;
+  for (int64_t i = 0; i < weights.size(); ++i) sum += weights.real(i) * weights.real(i);
+  return overflows(sum / static_cast<double>(weights.size()));
+}
+
+/// For each value id, whether it goes into a running sum that becomes the argument of a periodic
+/// function. Such a phase reaches thousands of turns, so no error before it is small.
+std::vector<bool> find_phase_sources(const Graph& graph) {
+  std::vector<bool> is_angle(graph.value_count());
+  std::vector<bool> is_source(graph.value_count());
+  for (size_t i = graph.nodes().size(); i-- > 0;) {
+    const Node& node = *graph.nodes()[i];
+    if (is_host_step(node.op)) continue;
+    const int result = node.result().id();
+    const bool is_periodic = node.op == Op::sin || node.op == Op::cos || node.op == Op::tan;
+    const bool passes_on = is_angle[result] && (is_elementwise(node.op) || is_movement(node.op));
+    const bool accumulates = is_source[result] || (is_angle[result] && node.op == Op::scan);
+    for (const Value input : operands(node)) {
+      if (is_periodic || passes_on) is_angle[input.id()] = true;
+      if (accumulates) is_source[input.id()] = true;
+    }
+  }
+  return is_source;
+}
+
 /// Whether `x` is codes times constant scales that half precision holds, as it does their products.
 bool dequantizes_within(Value x, DType half) {
   const std::optional<Dequantization> real = as_dequantization(x);
@@ -81,22 +152,30 @@ class Analysis {
  public:
   Analysis(const Graph& graph, DType half)
       : half_(half),
+        uses_(graph),
         sensitive_(find_error_sensitive(graph, false)),
         feeds_contraction_(graph.value_count()),
+        is_score_(graph.value_count()),
         needs_(graph.value_count(), Need::either) {
     for (size_t i = graph.nodes().size(); i-- > 0;) {
       const Node& node = *graph.nodes()[i];
       if (is_host_step(node.op)) continue;
+      const bool passes_scores = node.op == Op::add || node.op == Op::select || is_view(node.op);
+      if (node.op == Op::softmax || (passes_scores && is_score_[node.result().id()])) {
+        for (const Value input : node.inputs) is_score_[input.id()] = true;
+      }
       if (!is_contraction(node.op) && !feeds_contraction_[node.result().id()]) continue;
       for (const Value input : operands(node)) feeds_contraction_[input.id()] = true;
       for (const Value input : node.inputs) {
         if (is_code(input.dtype())) feeds_contraction_[input.id()] = true;
       }
     }
+    const std::vector<bool> feeds_phase = find_phase_sources(graph);
     for (const Node* node : graph.nodes()) {
       if (node->op == Op::input || is_host_step(node->op)) continue;
       if (node->types[0].dtype != DType::f32) continue;
-      const Need least = keeps_precision(*node) ? Need::either : Need::none;
+      const bool is_kept = keeps_precision(*node) || feeds_phase[node->result().id()];
+      const Need least = is_kept ? Need::either : Need::none;
       needs_[node->result().id()] = std::max(classify(*node), least);
     }
   }
@@ -117,6 +196,8 @@ class Analysis {
     if (is_contraction(node.op)) return of_contraction(node);
     if (node.op == Op::mul && is_quantized_contraction(result.input(0))) return Need::epilogue;
     if (dequantizes_within(result, half_)) return Need::either;
+    const bool scales = node.op == Op::mul || node.op == Op::div;
+    if (scales && half_ == DType::f16 && magnifies(result)) return Need::range;
     const Need inherited = inherit(node);
     switch (node.op) {
       case Op::erf:
@@ -154,7 +235,7 @@ class Analysis {
     if (!may_read(tensor)) return Need::either;
     const bool f16 = half_ == DType::f16;
     const double largest = largest_magnitude(tensor);
-    if (largest > (f16 ? 65504.0 : 0x1.fep127)) return Need::range;
+    if (largest > (f16 ? kLargestF16 : 0x1.fep127)) return Need::range;
     if (largest == 0) return Need::either;
     if (tensor.size() == 1 && (largest > kModerateScalar || largest < 1 / kModerateScalar)) {
       return Need::digits;
@@ -169,6 +250,13 @@ class Analysis {
       if (need(input) > (is_weight(input) ? Need::either : Need::digits)) return Need::digits;
     }
     const Dim& depth = node.inputs[0].dim(-1);
+    if (node.op == Op::matmul && half_ == DType::f16 && depth.is_constant() &&
+        is_in_distance(node.result(), uses_)) {
+      for (const Value input : node.inputs) {
+        const Tensor* weights = under_views(input).constant();
+        if (weights != nullptr && products_overflow(*weights, depth.value())) return Need::range;
+      }
+    }
     const bool outer_product =
         node.op == Op::matmul && depth.is_constant() && depth.value() <= kOuterProductDepth;
     return outer_product && sensitive_[node.result().id()] ? Need::digits : Need::none;
@@ -203,14 +291,19 @@ class Analysis {
     if (reads_epilogue && !reads_half && is_elementwise(node.op)) return Need::epilogue;
     if (!(reads_half || reads_epilogue) || sensitive_[result]) return Need::either;
     // Data that is only moved, as a key-value cache is, stays exact; so does what is added to a
-    // result after the last contraction.
-    const bool rounds_data = is_elementwise(node.op) && feeds_contraction_[result];
+    // result after the last contraction, and to scores: that is a mask, and may be float32's
+    // lowest.
+    const bool is_masking =
+        half_ == DType::f16 && is_score_[result] && (node.op == Op::add || node.op == Op::select);
+    const bool rounds_data = is_elementwise(node.op) && feeds_contraction_[result] && !is_masking;
     return reads_full && !rounds_data ? Need::either : Need::none;
   }
 
   DType half_;
+  Uses uses_;
   std::vector<bool> sensitive_;
   std::vector<bool> feeds_contraction_;
+  std::vector<bool> is_score_;  ///< It reaches a softmax through sums, choices and views alone.
   std::vector<Need> needs_;
 };
 
@@ -230,12 +323,18 @@ class Lowering {
       const bool keeps_type = old.op == Op::attention && i == 3 && !halves_[input.id()];
       if (input.dtype() == DType::f32 && !keeps_type) inputs[i] = as_half(input, into);
     }
-    const Value result = with_inputs(old.result(), std::move(inputs));
+    const Value result = add_lowered(old.op, std::move(inputs), old.attributes);
     halves_[old.result().id()] = reshape(result, old.types[0].shape);
     return cast(result, DType::f32);
   }
 
  private:
+  Value add_lowered(Op op, Values inputs, Attributes attributes) const {
+    if (half_ == DType::f16 && !is_movement(op)) attributes.set("lowered", int64_t{1});
+    Graph& graph = inputs.at(0).graph();
+    return graph.add(op, std::move(inputs), std::move(attributes)).result();
+  }
+
   bool is_packed_weight(Value x) const {
     x = under_views(x);
     const std::optional<Dequantization> real = as_dequantization(x);
@@ -260,7 +359,10 @@ class Lowering {
       return centered * as_half(real->scale, into);
     }
     const bool widens = is_decoding(old) || is_real_cast(old);
-    return cast(into[widens ? old.input(0) : old], half_);
+    const Value source = into[widens ? old.input(0) : old];
+    if (source.dtype() == half_) return source;
+    return add_lowered(Op::cast, {source},
+                       {{"dtype", std::string(to_string(half_))}, {"saturate", int64_t{1}}});
   }
 
   Analysis analysis_;

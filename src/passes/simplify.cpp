@@ -5,6 +5,7 @@
 #include "base/flat_map.h"
 #include "eval/eval.h"
 #include "ir/derivation.h"
+#include "ir/index_check.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -75,7 +76,7 @@ struct SameNode {
 
 /// f(constants) = constant, where it is small: the other rules look for constants as they go.
 Value fold_small(Value x) {
-  if (is_source(x.op()) || x.is(Op::expand) || decodes_matrix(x)) return {};
+  if (is_source(x.op()) || x.is(Op::expand) || decodes_matrix(x) || !can_fold(x.node())) return {};
   std::vector<Tensor> inputs;
   for (const Value input : x.node().inputs) {
     if (input.constant() == nullptr) return {};

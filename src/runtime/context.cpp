@@ -7,6 +7,7 @@
 #include "runtime/engine_weights.h"
 #include "runtime/executor.h"
 #include "runtime/input_shapes.h"
+#include "runtime/widen.h"
 
 namespace tk {
 namespace {
@@ -40,7 +41,8 @@ struct Context::State {
         weights_lease(engine->weights().lease()),
         endpoints(engine->ports().size()),
         inputs(*engine),
-        executor(*engine, options) {}
+        executor(*engine, options),
+        log(options.log) {}
 
   const Port& port(int position) const {
     if (position < 0 || position >= std::ssize(endpoints)) {
@@ -78,13 +80,86 @@ struct Context::State {
     }
   }
 
-  void run(Stream stream, std::vector<LayerTime>* times) {
+  const Origin& first_overflow(const Faults& faults) const {
+    return engine->fault_sites()[faults.overflows.front()].origin;
+  }
+
+  void widen(const Faults& faults, const Schedule& ran) const {
+    const std::shared_ptr<const Graph> graph = engine->widen(ran, faults.overflows);
+    if (!graph) return;
+    log(Severity::warning,
+        str("{} overflowed float16, so its result and what follows from it are float32 from now "
+            "on; {:.0f}% of the products stay in float16. A build with samples settles this before "
+            "the first run (kiln build --fp16 --samples DIR)",
+            first_overflow(faults), 100 * f16_share(*graph, executor.bindings())));
+  }
+
+  /// Fails if the runs that nothing has waited for have faults. Without `waits`, only if one has
+  /// shown by now.
+  void report_earlier_runs(Stream stream, bool waits) {
+    RunStatus& status = executor.status();
+    if (!status.is_raised() && !(waits && unchecked)) return;
+    if (engine->device().is_capturing(stream)) return;
+    engine->device().synchronize(stream);
+    const Schedule* ran = std::exchange(unchecked, nullptr);
+    if (!status.collect()) return;
+    const Faults faults = status.take();
+    // An overflow comes first, since it can be what made an index wrong.
+    if (faults.overflows.empty())
+      fail(faults.error->fault(), "an earlier run failed: {}", faults.error->what());
+    // A graph that the caller captured runs without a call.
+    widen(faults, ran != nullptr ? *ran : executor.schedule());
+    fail(Fault::invalid_argument,
+         "an earlier run gave wrong results: {} overflowed float16. That part now runs in float32, "
+         "so repeat the run, and capture again any CUDA graph that holds it",
+         first_overflow(faults));
+  }
+
+  /// Says whether the results stand, which they do not if the engine had to be widened. If it
+  /// `is_alone`, the status holds nothing from earlier runs.
+  bool attempt(const Bindings& bindings, Stream stream, bool waits, bool is_alone,
+               std::vector<LayerTime>* times) {
+    RunStatus& status = executor.status();
+    std::exception_ptr failure;
+    bool is_ours = false;
+    try {
+      executor.run(bindings, endpoints, stream, times);
+    } catch (const Error&) {
+      failure = std::current_exception();
+      is_ours = true;
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    Faults faults;
+    if (status.address() == nullptr) {
+      if (waits && !failure) engine->device().synchronize(stream);
+    } else if (waits || (failure && is_alone && !engine->device().is_capturing(stream))) {
+      engine->device().synchronize(stream);
+      status.collect();
+      faults = status.take();
+    } else {
+      unchecked = &executor.schedule();
+    }
+    // A fault on the device explains an error that followed it, but not a cancellation.
+    if (failure && (faults.empty() || !is_ours)) std::rethrow_exception(failure);
+    if (faults.overflows.empty() && faults.error) throw Error(*faults.error);
+    if (!faults.overflows.empty()) widen(faults, executor.schedule());
+    return faults.empty();
+  }
+
+  void run(Stream stream, bool waits, std::vector<LayerTime>* times = nullptr) {
     finished_revision.reset();
+    waits = waits || engine->device().is_host();
+    // A run with host steps waits for the earlier ones anyway.
+    const bool is_alone = waits || !engine->is_capturable();
+    report_earlier_runs(stream, is_alone);
     engine->weights().expect_weights();
     const Bindings& bindings = bind();
     check_endpoints(bindings);
     write_shape_outputs(bindings);
-    executor.run(bindings, endpoints, stream, times);
+    while (!attempt(bindings, stream, waits, is_alone, times)) {
+      if (times != nullptr) times->clear();
+    }
     finished_revision = inputs.revision();
 
     for (size_t i = engine->input_count(); i < endpoints.size(); ++i) {
@@ -103,6 +178,8 @@ struct Context::State {
   std::vector<Endpoint> endpoints;
   InputShapes inputs;
   Executor executor;
+  Log log;
+  const Schedule* unchecked = nullptr;  ///< Of the latest run, if its status has not been read.
   std::optional<uint64_t> finished_revision;  ///< Of the inputs, if the latest run succeeded.
   Ints notified_shape;                        ///< Kept only so that a run allocates nothing.
 };
@@ -110,7 +187,19 @@ struct Context::State {
 Context::Context(std::shared_ptr<const Engine> engine, const ContextOptions& options)
     : state_(std::make_unique<State>(std::move(engine), options)) {}
 
-Context::~Context() = default;
+Context::~Context() try {
+  RunStatus& status = state_->executor.status();
+  if (!status.collect()) return;
+  const Faults faults = status.take();
+  state_->log(Severity::error,
+              faults.overflows.empty()
+                  ? str("a run failed, and no later call reported it: {}", faults.error->what())
+                  : str("a run gave wrong results, and no later call reported it: {} overflowed "
+                        "float16",
+                        state_->first_overflow(faults)));
+} catch (const std::exception&) {
+  return;  // There is no one left to tell.
+}
 
 const Engine& Context::engine() const { return *state_->engine; }
 
@@ -207,12 +296,20 @@ DebugTensors& Context::debug_tensors() const { return state_->executor.debug_ten
 
 LaunchOptions& Context::launch_options() { return state_->executor.launch_options(); }
 
-void Context::enqueue(Stream stream) { state_->run(stream, nullptr); }
+void Context::set_poll(std::function<void()> poll) { state_->executor.set_poll(std::move(poll)); }
+
+void Context::enqueue(Stream stream) { state_->run(stream, false); }
+
+void Context::run(Stream stream) { state_->run(stream, true); }
+
+void Context::synchronize(Stream stream) {
+  engine().device().synchronize(stream);
+  state_->report_earlier_runs(stream, true);
+}
 
 std::vector<LayerTime> Context::profile(Stream stream) {
   std::vector<LayerTime> times;
-  state_->run(stream, &times);
-  engine().device().synchronize(stream);
+  state_->run(stream, true, &times);
   return times;
 }
 

@@ -23,10 +23,15 @@ struct ContextOptions {
   ProgramOptions programs;
   /// How many sets of sizes keep their programs. The least recently used goes first.
   size_t cached_shapes = 128;
+  /// Told of a widening, and of a fault that is still unreported as the context goes.
+  Log log;
+  /// For an analysis, which compares runs: an overflow is left as it is, and every run draws the
+  /// same random numbers.
+  bool is_probe = false;
 };
 
-/// Supplies an output's memory once its size is known. Both are called once in each run, before
-/// `enqueue` returns.
+/// Supplies an output's memory once its size is known. Both are called in each run, before
+/// `enqueue` returns: once, but for `allocate` if an overflow makes the run start again.
 struct OutputAllocator {
   /// Gives device memory, or null on failure. `size` is never 0.
   std::function<void*(size_t size, Stream stream)> allocate;
@@ -82,17 +87,27 @@ class Context {
   size_t arena_size();
   /// The caller's memory, aligned to 256, replaces the context's own. Null unsets it.
   void set_arena(void* memory, size_t size);
-  /// For what the engine's arena size leaves out. If it is empty, the device allocates. No run may
-  /// be in flight.
+  /// For what the engine's arena size leaves out. A run that uses it waits, and frees all of it. If
+  /// it is empty, the device allocates.
   void set_temporary_allocator(Allocator allocator);
 
   DebugTensors& debug_tensors() const;
   /// The context supplies the auxiliary streams that these lack.
   LaunchOptions& launch_options();
 
+  /// Called before each subgraph runs, and between the CPU's kernels. It throws to end the run.
+  void set_poll(std::function<void()> poll);
+
   /// For an engine that `is_capturable` and shapes that it has seen, this allocates nothing, takes
-  /// no shared lock and does not wait.
+  /// no shared lock and does not wait. On the CPU it is `run`.
+  ///
+  /// A fault that a kernel reports afterwards fails the first call that sees it, which then does
+  /// not run. If it is an overflow, the engine has been widened by then.
   void enqueue(Stream stream);
+  /// Waits, and so fails by its own faults. After an overflow it widens the engine and runs again.
+  void run(Stream stream);
+  /// Waits, and fails by the faults of the runs that were only enqueued.
+  void synchronize(Stream stream);
   /// Runs, waits, and gives the layers that ran.
   std::vector<LayerTime> profile(Stream stream);
   /// Chooses the fastest kernels for these input shapes. Where there are host steps, the work after

@@ -1,6 +1,7 @@
 #include "runtime/context_memory.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -41,9 +42,21 @@ void ContextMemory::lend(void* arena, size_t size) {
 }
 
 void ContextMemory::set_temporary_allocator(Allocator allocator) {
+  for (const std::shared_ptr<Block>& block : temporaries_) retired_.push_back(block->memory);
   temporaries_.clear();
-  if (!is_reserved_) arena_ = {};
+  if (!is_reserved_ && arena_.memory) retired_.push_back(std::exchange(arena_, {}).memory);
   temporary_allocator_ = std::move(allocator);
+}
+
+void ContextMemory::end_run(Stream stream) {
+  const auto is_borrowed = [](const std::shared_ptr<Block>& block) { return block->is_borrowed; };
+  if (retired_.empty() && !arena_.is_borrowed && std::ranges::none_of(temporaries_, is_borrowed))
+    return;
+  if (device_.is_capturing(stream)) return;
+  device_.synchronize(stream);
+  retired_.clear();
+  if (arena_.is_borrowed) arena_ = {};
+  std::erase_if(temporaries_, is_borrowed);
 }
 
 void ContextMemory::grow(Block& block, size_t size, Stream stream) {
@@ -51,7 +64,8 @@ void ContextMemory::grow(Block& block, size_t size, Stream stream) {
   size = std::max({size, block.size + block.size / 2, kAlignment});
   if (block.memory.use_count() == 1) device_.synchronize(stream);
   block = {};
-  block = {temporary_allocator_ ? temporary_allocator_(size) : device_.allocate(size), size};
+  const bool borrows = temporary_allocator_ && !device_.is_capturing(stream);
+  block = {borrows ? temporary_allocator_(size) : device_.allocate(size), size, borrows};
 }
 
 void* ContextMemory::arena(size_t size, bool is_promised, Stream stream) {

@@ -14,7 +14,8 @@ struct HeldBuffer {
 };
 
 /// The device memory of one context: an arena for the stage that is running, and temporary buffers
-/// for the values that pass between stages. Both are kept from run to run.
+/// for the values that pass between stages. Both are kept from run to run, unless they come from
+/// the caller's temporary allocator.
 ///
 /// Memory is reused in stream order. It goes back to an allocator, which may hand it to anyone,
 /// only once the stream has finished with it.
@@ -27,9 +28,11 @@ class ContextMemory {
   void select_profile(int index, Stream stream);
   /// The caller's arena, which is used in place of its own. Null takes it back.
   void lend(void* arena, size_t size);
-  /// Releases the temporary memory, and takes it from `allocator` from now on, unless that is
-  /// empty.
+  /// Temporary memory comes from `allocator` from now on, unless that is empty. A run that is being
+  /// captured never uses it, as its memory must outlast the call.
   void set_temporary_allocator(Allocator allocator);
+  /// If the run took memory from that allocator, waits for `stream` and gives it all back.
+  void end_run(Stream stream);
 
   /// `is_promised` says that the size reported to the caller covers this need, so that a lent arena
   /// which is too small is an error.
@@ -44,6 +47,7 @@ class ContextMemory {
   struct Block {
     DeviceMemory memory;
     size_t size = 0;
+    bool is_borrowed = false;  ///< From the temporary allocator.
   };
 
   /// If it fails, the block is left empty.
@@ -58,6 +62,7 @@ class ContextMemory {
   Block arena_;
   bool is_reserved_ = false;  ///< `arena_` was allocated for a profile, or for all.
   std::vector<DeviceMemory> pinned_;
+  std::vector<DeviceMemory> retired_;  ///< No longer used, but perhaps by a run in flight.
   std::vector<std::shared_ptr<Block>> temporaries_;  ///< One is idle while it has no other owner.
 };
 

@@ -77,7 +77,9 @@ struct Frame {
   void* arena = nullptr;  ///< `Program::arena_size()` bytes, aligned to 256, with any contents.
   Stream stream = nullptr;
   const LaunchOptions* launch = nullptr;  ///< If null, everything goes on `stream`.
-  void* status = nullptr;                 ///< Where kernels report a fault. May be null.
+  void* status = nullptr;  ///< The `FaultRecord`s of `runtime/fault_sites.h`. May be null.
+  /// A program that keeps the calling thread calls it between kernels. It throws to end the run.
+  const std::function<void()>* poll = nullptr;
 };
 
 /// A layer's use of one tensor in memory.
@@ -159,6 +161,10 @@ class Device {
   virtual bool is_host() const = 0;
 
   virtual DeviceMemory allocate(size_t size) = 0;
+  /// Host memory that kernels can write too.
+  virtual std::shared_ptr<void> allocate_shared(size_t size) {
+    return std::make_shared<int64_t[]>(size / sizeof(int64_t) + 1);
+  }
   /// In stream order. Host memory may be read or reused as soon as this returns.
   virtual void copy(void* to, const void* from, size_t size, Direction direction,
                     Stream stream) = 0;

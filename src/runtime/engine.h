@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -8,6 +10,7 @@
 #include "format/engine_file.h"
 #include "format/ports.h"
 #include "runtime/device.h"
+#include "runtime/fault_sites.h"
 #include "runtime/plugin_module.h"
 
 namespace tk {
@@ -15,10 +18,12 @@ namespace tk {
 class EngineWeights;
 struct Schedule;
 
-/// `options` without what the build ruled out. Open the engine's device with these.
+/// `options` without what the build or NVIDIA_TF32_OVERRIDE=0 rules out. Open the engine's device
+/// with these.
 DeviceOptions device_options(const EngineSettings& settings, DeviceOptions options);
 
-/// An engine file on a device. Only its weights ever change. It is safe to share between threads.
+/// An engine file on a device. Only its weights change, and the precision of what overflows. It is
+/// safe to share between threads.
 class Engine {
  public:
   /// Plans the graph and puts its weights on the device, which serves no other engine.
@@ -55,14 +60,27 @@ class Engine {
   /// Whether a run only enqueues, so that the caller can capture it in a CUDA graph.
   bool is_capturable() const;
 
+  /// The latest. Every earlier one stays valid, since other contexts may still be running it.
   const Schedule& schedule() const { return *schedule_; }
 
+  /// By number.
+  const std::vector<FaultSite>& fault_sites() const { return fault_sites_; }
+  /// Makes a new schedule in which these sites, which overflowed under `ran`, have float32's range.
+  /// Gives its graph, or null if another context has replaced `ran` already.
+  std::shared_ptr<const Graph> widen(const Schedule& ran, std::span<const int> sites) const;
+
  private:
+  struct Version;
+
   EngineFile file_;
   std::shared_ptr<Device> device_;
   std::vector<Port> ports_;
-  std::shared_ptr<const Graph> adapted_;  ///< What the schedule points into.
-  std::unique_ptr<Schedule> schedule_;
+  std::vector<FaultSite> fault_sites_;
+
+  mutable std::mutex mutex_;  ///< Guards the next two.
+  mutable std::vector<std::unique_ptr<Version>> versions_;
+  mutable std::map<int, int> times_widened_;  ///< By site.
+  mutable std::atomic<const Schedule*> schedule_;
   std::unique_ptr<EngineWeights> weights_;
 };
 

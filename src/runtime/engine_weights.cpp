@@ -3,9 +3,24 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/ops.h"
+#include "ir/rewrite.h"
 #include "runtime/schedule.h"
 
 namespace tk {
+namespace {
+
+std::shared_ptr<Graph> with_constants(const Graph& graph, const NewConstants& constants) {
+  const std::shared_ptr<Graph> outer = rewrite(graph, [&](const Node& old, Rewriter& into) {
+    const Tensor* tensor = old.result().constant();
+    if (tensor == nullptr || !constants.changes(*tensor)) return Value();
+    return constant(into.graph(), constants.value_of(*tensor));
+  });
+  return map_subgraphs(*outer,
+                       [&](const Graph& inner) { return with_constants(inner, constants); });
+}
+
+}  // namespace
 
 EngineWeights::EngineWeights(const EngineFile& file, Device& device, Schedule& schedule)
     : file_(file),
@@ -57,6 +72,17 @@ Bytes EngineWeights::serialize(FileContents contents) const {
   const std::scoped_lock lock(mutex_);
   if (contents != FileContents::stripped) expect_weights();
   return write_refitted(file_, refitted_.value_or(table.derived), contents);
+}
+
+std::shared_ptr<const Graph> EngineWeights::refitted(std::shared_ptr<const Graph> graph) const {
+  const std::scoped_lock lock(mutex_);
+  if (!refitted_) return graph;
+  return with_constants(*graph, {*refitted_, std::vector<bool>(refitted_->size(), true)});
+}
+
+void EngineWeights::place_added() {
+  const std::scoped_lock lock(mutex_);
+  if (streaming(0).streamable != 0) place(budget_);
 }
 
 StreamingSizes EngineWeights::streaming(size_t budget) const {

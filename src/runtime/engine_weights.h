@@ -29,6 +29,13 @@ class EngineWeights {
   Bytes serialize() const;
   Bytes serialize(FileContents contents) const;
 
+  /// A graph of this engine with the present weights in place of those that it was made with.
+  std::shared_ptr<const Graph> refitted(std::shared_ptr<const Graph> graph) const;
+  /// Whether a context can have further modules loaded. Streamed weights are then placed anew,
+  /// which would take them from under any other context.
+  bool can_add() const { return leases_ <= 1 || streaming(0).streamable == 0; }
+  void place_added();
+
   /// As they would be under that budget.
   StreamingSizes streaming(size_t budget) const;
   /// No more than the streamable weights take, which is the default.

@@ -1,8 +1,10 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <random>
 
 #include "base/error.h"
+#include "base/hash.h"
 
 namespace tk {
 namespace {
@@ -30,19 +32,49 @@ struct Executor::Stack {
 
 Executor::Executor(const Engine& engine, const ContextOptions& options)
     : engine_(engine),
-      schedule_(engine.schedule()),
       device_(engine.device()),
       options_(options.programs),
+      cached_shapes_(options.cached_shapes),
+      is_probe_(options.is_probe),
       memory_(engine, options.arena),
-      debug_tensors_(schedule_, device_),
-      slots_(schedule_.slot_count) {
-  for (const Stage& stage : schedule_.stages) {
-    if (stage.plugin) attached_.push_back({stage.plugin->attach(), stage.symbols, stage.outputs});
-    programs_.emplace_back(stage.plugin ? attached_.back() : stage, options.cached_shapes);
+      debug_tensors_(engine.schedule(), device_),
+      status_(engine, options.is_probe) {
+  follow_engine();
+  if (const size_t count = schedule_->generators.size()) {
+    generator_states_ = device_.allocate(count * sizeof(uint64_t));
+    seed_generators(device_.create_stream().get());
   }
-  for (int i = engine.aux_stream_count(); i > 0; --i)
-    aux_streams_.push_back(device_.create_stream());
   select_profile(0, nullptr);
+}
+
+void Executor::follow_engine() {
+  const Schedule& latest = engine_.schedule();
+  if (schedule_ == &latest) return;
+  std::vector<ProgramCache> programs;
+  size_t plugins = 0;
+  for (const Stage& stage : latest.stages) {
+    if (stage.plugin && plugins == attached_.size())
+      attached_.push_back({stage.plugin->attach(), stage.symbols, stage.outputs});
+    programs.emplace_back(stage.plugin ? attached_[plugins++] : stage, cached_shapes_);
+  }
+  while (std::ssize(aux_streams_) < engine_.aux_stream_count())
+    aux_streams_.push_back(device_.create_stream());
+  std::ranges::move(programs_, std::back_inserter(retired_));
+  programs_ = std::move(programs);
+  slots_.assign(latest.slot_count, {});
+  schedule_ = &latest;
+}
+
+void Executor::seed_generators(Stream stream) {
+  std::random_device entropy;
+  std::vector<uint64_t> states;
+  for (const Generator& generator : schedule_->generators) {
+    const uint64_t fresh = is_probe_ ? 0 : uint64_t{entropy()} << 32 | entropy();
+    // Each copy of a loop's body that was spelled out has the same seed.
+    states.push_back(digest(str("{} {}", generator.seed.value_or(fresh), states.size())).low);
+  }
+  device_.copy(generator_states_.get(), states.data(), states.size() * sizeof(uint64_t),
+               Direction::to_device, stream);
 }
 
 void Executor::select_profile(int index, Stream stream) {
@@ -53,30 +85,37 @@ void Executor::select_profile(int index, Stream stream) {
 
 void Executor::run(const Bindings& inputs, std::span<const Endpoint> endpoints, Stream stream,
                    std::vector<LayerTime>* times) {
+  follow_engine();
   bindings_ = inputs;
   endpoints_ = endpoints;
   stream_ = stream;
   times_ = times;
-  if (times != nullptr) time_positions_.assign(schedule_.stages.size(), {});
+  if (times != nullptr) time_positions_.assign(schedule_->stages.size(), {});
 
   std::vector<Stream>& aux_streams = launch_options_.aux_streams;
   while (aux_streams.size() < aux_streams_.size()) {
     aux_streams.push_back(aux_streams_[aux_streams.size()].get());
   }
 
-  const Subgraph& main = schedule_.main;
+  const Subgraph& main = schedule_->main;
   for (size_t i = 0; i < main.inputs.size(); ++i) {
     if (const auto slot = main.inputs[i]) slots_[*slot] = {endpoints[i].address};
   }
+  auto* state = static_cast<uint64_t*>(generator_states_.get());
+  if (state != nullptr && is_probe_) seed_generators(stream);
+  for (const Generator& generator : schedule_->generators) slots_[generator.state] = {state++};
   try {
     run_steps(main);
   } catch (...) {
     std::ranges::fill(slots_, HeldBuffer());
+    memory_.end_run(stream);
     throw;
   }
+  memory_.end_run(stream);
 }
 
 void Executor::run_steps(const Subgraph& subgraph) {
+  if (poll_) poll_();
   for (const Step& step : subgraph.steps) {
     std::visit([&](const auto& action) { perform(action, step); }, step.action);
     check_requirements(step.requirements, bindings_);
@@ -102,12 +141,14 @@ void Executor::perform(const Launch& launch, const Step& /*step*/) {
     frame_outputs_.push_back(slots_[slot].address);
   }
 
-  const bool is_promised = schedule_.stages[launch.stage].arena_bound.has_value();
+  const bool is_promised = schedule_->stages[launch.stage].arena_bound && !schedule_->is_widened;
   const Frame frame{.inputs = frame_inputs_,
                     .outputs = frame_outputs_,
                     .arena = memory_.arena(program.arena_size(), is_promised, stream_),
                     .stream = stream_,
-                    .launch = &launch_options_};
+                    .launch = &launch_options_,
+                    .status = status_.address(),
+                    .poll = poll_ ? &poll_ : nullptr};
   if (is_capturing) {
     memory_.pin_arena();
     cached.is_pinned = true;
@@ -124,8 +165,7 @@ void Executor::perform(const Launch& launch, const Step& /*step*/) {
 void Executor::perform(const Read& read, const Step& step) {
   if (read.values.empty()) return;
   Ints values(read.values.size());
-  device_.copy(values.data(), slots_[read.slot].address, values.size() * sizeof(int64_t),
-               Direction::to_host, stream_);
+  this->read(values.data(), read.slot, values.size() * sizeof(int64_t));
   for (size_t i = 0; i < values.size(); ++i) accept(read.values[i], values[i], *step.node);
 }
 
@@ -195,7 +235,7 @@ void Executor::perform(const Loop& loop, const Step& step) {
 }
 
 void Executor::perform(const Deliver& deliver, const Step& /*step*/) {
-  const Type& type = schedule_.main.output_types[deliver.output];
+  const Type& type = schedule_->main.output_types[deliver.output];
   const size_t size = byte_size(type.dtype, element_count(bindings_.evaluate(type.shape)));
   void* to = output_address(deliver.output, size);
   if (size != 0) {
@@ -205,6 +245,11 @@ void Executor::perform(const Deliver& deliver, const Step& /*step*/) {
 
 void Executor::perform(const Show& show, const Step& /*step*/) {
   debug_tensors_.offer(*show.node, slots_[show.slot].address, bindings_, stream_);
+}
+
+void Executor::perform(const Remember& remember, const Step& /*step*/) {
+  device_.copy(slots_[remember.state].address, slots_[remember.drawn].address, sizeof(uint64_t),
+               Direction::within_device, stream_);
 }
 
 Executor::Bundle Executor::arguments_of(const Invocation& call) const {
@@ -272,9 +317,13 @@ void Executor::accept(const Expected& expected, int64_t actual, const Node& node
 int64_t Executor::read(const Scalar& scalar) {
   if (scalar.known) return bindings_.evaluate(*scalar.known);
   int64_t value = 0;  // A bool lands in its low byte.
-  device_.copy(&value, slots_[scalar.slot].address, byte_size(scalar.dtype, 1), Direction::to_host,
-               stream_);
+  read(&value, scalar.slot, byte_size(scalar.dtype, 1));
   return value;
+}
+
+void Executor::read(void* to, Slot slot, size_t size) {
+  device_.copy(to, slots_[slot].address, size, Direction::to_host, stream_);
+  if (status_.collect()) fail(Fault::internal, "the run has a fault that nothing reported");
 }
 
 void* Executor::output_address(int output, size_t size) {
@@ -313,9 +362,10 @@ void Executor::record(int stage, const std::vector<Layer>& layers,
 }
 
 size_t Executor::arena_size(const Bindings& inputs) {
+  follow_engine();
   size_t size = 0;
   for (size_t i = 0; i < programs_.size(); ++i) {
-    const Stage& stage = schedule_.stages[i];
+    const Stage& stage = schedule_->stages[i];
     size =
         std::max(size, stage.is_certain ? programs_[i].get(inputs, options_).program->arena_size()
                                         : stage.arena_bound.value_or(0));
@@ -324,14 +374,16 @@ size_t Executor::arena_size(const Bindings& inputs) {
 }
 
 void Executor::tune(const Bindings& inputs) {
+  follow_engine();
   for (size_t i = 0; i < programs_.size(); ++i) {
-    if (schedule_.stages[i].is_certain) programs_[i].get(inputs, options_);
+    if (schedule_->stages[i].is_certain) programs_[i].get(inputs, options_);
     if (Program* program = programs_[i].latest()) program->tune();
   }
 }
 
-std::vector<Layer> Executor::layers() const {
-  return list_layers(schedule_.main, [&](int stage) { return programs_[stage].layers(); });
+std::vector<Layer> Executor::layers() {
+  follow_engine();
+  return list_layers(schedule_->main, [&](int stage) { return programs_[stage].layers(); });
 }
 
 }  // namespace tk

@@ -8,6 +8,7 @@
 #include "runtime/context_memory.h"
 #include "runtime/debug_tensors.h"
 #include "runtime/program_cache.h"
+#include "runtime/run_status.h"
 #include "runtime/schedule.h"
 
 namespace tk {
@@ -26,11 +27,16 @@ class Executor {
   ContextMemory& memory() { return memory_; }
   DebugTensors& debug_tensors() { return debug_tensors_; }
   LaunchOptions& launch_options() { return launch_options_; }
+  RunStatus& status() { return status_; }
+  void set_poll(std::function<void()> poll) { poll_ = std::move(poll); }
+  /// The one that it last took up, which the engine may have replaced since.
+  const Schedule& schedule() const { return *schedule_; }
   /// Programs are planned, and the arena is sized, for this profile from now on.
   void select_profile(int index, Stream stream);
 
   /// `inputs` binds what the engine's inputs give, and meets the requirements on that. There is one
   /// endpoint for each port. With `times`, it waits for each stage and records its layers there.
+  /// It fails at a host step if the status has faults, since what it reads then means nothing.
   void run(const Bindings& inputs, std::span<const Endpoint> endpoints, Stream stream,
            std::vector<LayerTime>* times = nullptr);
   /// As the latest run left them, with the sizes that depended on data.
@@ -38,7 +44,7 @@ class Executor {
 
   size_t arena_size(const Bindings& inputs);
   void tune(const Bindings& inputs);
-  std::vector<Layer> layers() const;
+  std::vector<Layer> layers();
 
  private:
   /// Tensors on their way into or out of a subgraph.
@@ -48,6 +54,9 @@ class Executor {
   };
   struct Stack;
 
+  /// Takes up the engine's latest schedule.
+  void follow_engine();
+  void seed_generators(Stream stream);
   void run_steps(const Subgraph& subgraph);
   void perform(const Launch& launch, const Step& step);
   void perform(const Read& read, const Step& step);
@@ -55,25 +64,34 @@ class Executor {
   void perform(const Loop& loop, const Step& step);
   void perform(const Deliver& deliver, const Step& step);
   void perform(const Show& show, const Step& step);
+  void perform(const Remember& remember, const Step& step);
 
   Bundle arguments_of(const Invocation& call) const;
   Bundle call(const Subgraph& subgraph, Bundle arguments, const Node& node);
   void push(Stack& stack, const HeldBuffer& item, std::span<const int64_t> shape, const Node& node);
   void accept(const Expected& expected, int64_t actual, const Node& node);
   int64_t read(const Scalar& scalar);
+  void read(void* to, Slot slot, size_t size);
   void* output_address(int output, size_t size);
   void record(int stage, const std::vector<Layer>& layers, const std::vector<float>& milliseconds);
 
   const Engine& engine_;
-  const Schedule& schedule_;
+  const Schedule* schedule_ = nullptr;
   Device& device_;
   ProgramOptions options_;
+  size_t cached_shapes_;
+  bool is_probe_;
+  std::function<void()> poll_;
   LaunchOptions launch_options_;
   std::vector<std::shared_ptr<void>> aux_streams_;  ///< For those that the caller does not give.
   ContextMemory memory_;
   DebugTensors debug_tensors_;
+  RunStatus status_;
+  DeviceMemory generator_states_;
   std::deque<Stage> attached_;          ///< This context's own instances of the plugins.
   std::vector<ProgramCache> programs_;  ///< For each stage.
+  /// Of earlier schedules. A graph that the caller captured may refer to them.
+  std::vector<ProgramCache> retired_;
   std::vector<HeldBuffer> slots_;
   Bindings bindings_;
 

@@ -16,7 +16,8 @@ namespace {
 /// What the subgraphs of one schedule share while they are made.
 struct Scheduling {
   Device& device;
-  const PluginLoader& plugins;
+  /// Called for each plugin, in the order of the stages.
+  std::function<std::shared_ptr<PluginModule>(const Node&)> plugins;
   Schedule schedule;
   std::vector<bool> is_bound;  ///< For each symbol, at the step that is being added.
   std::vector<bool> is_given;  ///< Whether the engine's inputs bind it.
@@ -96,6 +97,9 @@ class RoutineMaker {
       shared_.is_given = shared_.is_bound;
     }
 
+    for (const Node* node : graph_.nodes()) {
+      if (node->op == Op::draw) add_draw(*node);
+    }
     const Placement placement(graph_, known_, shared_.is_bound);
     const std::vector<std::vector<Export>> exports = find_exports(placement);
     for (size_t round = 0; round < exports.size(); ++round) {
@@ -344,7 +348,7 @@ class RoutineMaker {
   void add_plugin(const Node& node) {
     if (!shared_.plugins) fail(Fault::unsupported, "{}: no plugins are loaded", node.origin);
     Stage stage = stage_of(std::array{&node}, node.types);
-    std::unique_ptr<PluginModule> module = shared_.plugins(node);
+    std::shared_ptr<PluginModule> module = shared_.plugins(node);
     stage.plugin = module.get();
     stage.module = std::move(module);
     Launch launch{};
@@ -353,6 +357,22 @@ class RoutineMaker {
       launch.results.push_back({slot_of(result), output_written_by_plugin(result)});
     }
     add_stage(std::move(stage), std::move(launch));
+  }
+
+  void add_draw(const Node& node) {
+    // Odd, so that the period is 2^64, and unrelated to the step between the elements of one draw.
+    constexpr auto kStep = static_cast<int64_t>(0xd1342543de82ef95);
+    const std::shared_ptr<Graph> next = graph_.relative();
+    const Value last = next->add_input("state", node.types[0]);
+    next->set_origin(node.origin);
+    next->add_output("key", last + constant(*next, Tensor::of_integers(DType::u64, {}, {kStep})));
+
+    Generator generator{.state = shared_.schedule.slot_count++};
+    if (node.attributes.find("seed") != nullptr) generator.seed = node.attributes.integer("seed");
+    shared_.schedule.generators.push_back(generator);
+    add_stage({.module = shared_.device.load(next), .outputs = node.types},
+              {.inputs = {generator.state}, .results = {{slot_of(node.result())}}});
+    subgraph_.steps.push_back({.action = Remember{slot_of(node.result()), generator.state}});
   }
 
   // Host steps.
@@ -432,14 +452,30 @@ class RoutineMaker {
   std::unordered_map<int, int> binders_;     ///< The step that binds each symbol of this subgraph.
 };
 
+Schedule schedule_of(const Graph& graph, const Values& inputs, Scheduling shared) {
+  shared.is_bound.resize(graph.symbols().size());
+  shared.schedule.main = RoutineMaker(shared, graph, RoutineMaker::Role::main).make(inputs);
+  return std::move(shared.schedule);
+}
+
 }  // namespace
 
 Schedule make_schedule(const Graph& graph, const Values& inputs, Device& device,
                        const PluginLoader& plugins) {
-  Scheduling shared{
-      .device = device, .plugins = plugins, .is_bound = std::vector<bool>(graph.symbols().size())};
-  shared.schedule.main = RoutineMaker(shared, graph, RoutineMaker::Role::main).make(inputs);
-  return std::move(shared.schedule);
+  Scheduling shared{.device = device};
+  if (plugins) shared.plugins = std::cref(plugins);
+  return schedule_of(graph, inputs, std::move(shared));
+}
+
+Schedule make_schedule(const Graph& graph, const Values& inputs, Device& device,
+                       const Schedule& earlier) {
+  auto stage = earlier.stages.begin();
+  const auto next_plugin = [&](const Node&) {
+    stage = std::ranges::find_if(stage, earlier.stages.end(), &Stage::plugin);
+    KILN_ASSERT(stage != earlier.stages.end());
+    return std::static_pointer_cast<PluginModule>((stage++)->module);
+  };
+  return schedule_of(graph, inputs, {device, next_plugin, {.is_widened = true}});
 }
 
 }  // namespace tk

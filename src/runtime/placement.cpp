@@ -39,6 +39,7 @@ Placement::Placement(const Graph& graph, const KnownInputs& known,
       repeat_depth_[node->id] = known.contains(node->first_value) ? 1 : 0;
       continue;
     }
+    if (node->op == Op::draw) continue;  // It is there on entry, as an input is.
     if (const Value input = input_read_by(*node)) {
       const auto found = known.find(input.id());
       if (found != known.end() && std::holds_alternative<Dims>(found->second)) continue;

@@ -39,7 +39,7 @@ struct Scalar {
 
 /// A straight run of primitives, or one plugin.
 struct Stage {
-  std::unique_ptr<Module> module;
+  std::shared_ptr<Module> module;
   std::vector<int> symbols;  ///< Those that its sizes depend on.
   std::vector<Type> outputs;
   /// It always runs, with sizes that follow from the inputs, so it can be prepared before a run.
@@ -112,8 +112,14 @@ struct Show {
   const Node* node;
 };
 
+/// Makes the value that a `draw` has just given the one that its next follows from.
+struct Remember {
+  Slot drawn;
+  Slot state;
+};
+
 struct Step {
-  std::variant<Launch, Read, Branch, Loop, Deliver, Show> action;
+  std::variant<Launch, Read, Branch, Loop, Deliver, Show, Remember> action;
   const Node* node = nullptr;                    ///< Of a step at which the host waits.
   std::vector<const Requirement*> requirements;  ///< Those whose last symbol it binds.
   Slots releases;                                ///< Those that no later step reads.
@@ -126,12 +132,20 @@ struct ShapeRead {
   const Node* node;
 };
 
+/// A `draw` goes from one value to the next on the device, so that a captured graph does too.
+struct Generator {
+  Slot state;  ///< Of one uint64 that lasts as long as the context.
+  std::optional<int64_t> seed;
+};
+
 struct Schedule {
   Subgraph main;
   std::vector<ShapeRead> shape_reads;
   std::vector<Stage> stages;
   std::vector<const Node*> debug_nodes;
+  std::vector<Generator> generators;
   int slot_count = 0;
+  bool is_widened = false;  ///< It has replaced the schedule whose arena size the caller was told.
 };
 
 /// Loads the stages onto the device. A graph without host steps gives one. The schedule points into
@@ -139,6 +153,9 @@ struct Schedule {
 /// of `inputs`, which are the graph's own unless a format has changed those.
 Schedule make_schedule(const Graph& graph, const Values& inputs, Device& device,
                        const PluginLoader& plugins = {});
+/// The same for a widened form of the graph of `earlier`, whose plugins it shares.
+Schedule make_schedule(const Graph& graph, const Values& inputs, Device& device,
+                       const Schedule& earlier);
 
 /// The host steps, and between them what `layers_of` gives for each stage.
 std::vector<Layer> list_layers(const Subgraph& subgraph,

@@ -176,6 +176,21 @@ void HostRunner::place(std::vector<Tensor> inputs) {
   }
 }
 
+kiln::Tensors HostRunner::run() {
+  try {
+    context_.run(stream_);
+  } catch (...) {
+    order_.leave(stream_);  // A run that is cancelled leaves work in flight.
+    throw;
+  }
+  return read_outputs();
+}
+
+void HostRunner::synchronize() {
+  begin(own_stream_.get());
+  context_.synchronize(stream_);
+}
+
 void HostRunner::enqueue_into(const kiln::OutputMemory& memory) {
   const int first = engine_.input_count();
   const auto size_of = [&](int port) {
@@ -231,8 +246,7 @@ kiln::Tensors HostRunner::rerun_afresh() {
   context_.set_arena(arena.get(), size);
   const auto take_back = [](Context* context) { context->set_arena(nullptr, 0); };
   const std::unique_ptr<Context, decltype(take_back)> until_the_end(&context_);
-  enqueue();
-  return read_outputs();
+  return run();
 }
 
 kiln::Tensors HostRunner::read_outputs() {
@@ -252,7 +266,7 @@ kiln::Tensors HostRunner::read_outputs() {
 
 void HostRunner::tune() {
   // Only a run tells the sizes that depend on data.
-  if (!engine_.is_capturable()) enqueue();
+  if (!engine_.is_capturable()) context_.run(stream());
   device_.synchronize(stream());
   context_.tune();
 }

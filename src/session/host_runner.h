@@ -26,6 +26,10 @@ class HostRunner {
   /// The same for inputs that may be on the device. What follows happens on `stream`, if given.
   void set_inputs(const std::vector<kiln::InputView>& inputs, std::optional<Stream> stream);
   void enqueue() { context_.enqueue(stream()); }
+  /// Waits, and gives the outputs.
+  kiln::Tensors run();
+  /// Waits for the runs that were only enqueued, and fails by their faults.
+  void synchronize();
   /// Writes the outputs to the caller's device memory.
   void enqueue_into(const kiln::OutputMemory& memory);
   /// Those of the latest run, once it has finished.

@@ -14,9 +14,8 @@ analysis::Tensors run(HostRunner& runner, const analysis::Sample& sample) {
   for (const auto& [name, tensor] : sample.inputs) inputs.push_back({name, to_public(tensor)});
   try {
     runner.set_inputs(inputs);
-    runner.enqueue();
     analysis::Tensors outputs;
-    for (const kiln::NamedTensor& output : runner.read_outputs()) {
+    for (const kiln::NamedTensor& output : runner.run()) {
       outputs.push_back(shared_from_public(output.tensor));
     }
     return outputs;
@@ -37,6 +36,7 @@ Tensor shared_from_public(const kiln::Tensor& tensor) {
 analysis::Loader make_loader(const DeviceChoice& choice, const DeviceOptions& options,
                              ContextOptions context, bool allows_host_code) {
   context.arena = ArenaStrategy::on_demand;
+  context.is_probe = true;
   // An engine runs a few times, and gives the same results only if its kernels stay the same.
   if (context.programs.specialization == Specialization::lazy) {
     context.programs.specialization = Specialization::none;

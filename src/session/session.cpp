@@ -1,5 +1,7 @@
 #include "session/session.h"
 
+#include <unistd.h>
+
 #include "boundary/failure.h"
 #include "boundary/tensor.h"
 #include "plugins/loading.h"
@@ -70,6 +72,11 @@ LoadedEngine load(const kiln::Model& model, const kiln::Options& options) {
   return loaded;
 }
 
+ContextOptions with_log(ContextOptions options, Log log) {
+  options.log = std::move(log);
+  return options;
+}
+
 std::vector<kiln::TensorInfo> infos_of(const Engine& engine, bool inputs) {
   std::vector<kiln::TensorInfo> infos;
   for (const Port& port : engine.ports()) {
@@ -94,14 +101,14 @@ SessionState::SessionState(const Model& model, const Options& options)
       inputs(infos_of(*loaded.engine, true)),
       outputs(infos_of(*loaded.engine, false)),
       device_name(loaded.engine->device().name()),
-      context_options(context_options_of(options)),
-      runner(loaded.engine, context_options, choose_device(options.device).ordinal) {}
+      context_options(with_log(context_options_of(options), loaded.options.log)),
+      runner(loaded.engine, context_options, choose_device(options.device).ordinal),
+      process(getpid()) {}
 
 Tensors SessionState::run(const Tensors& given) {
   Stopwatch watch;
   runner.set_inputs(given);
-  runner.enqueue();
-  Tensors results = runner.read_outputs();
+  Tensors results = runner.run();
   if (!first_run_ms) first_run_ms = watch.lap();
   return results;
 }

@@ -5,6 +5,7 @@
 
 #include "kiln/kiln.h"
 #include "session/host_runner.h"
+#include "session/turn.h"
 #include "session/work_queue.h"
 
 namespace tk::api {
@@ -37,10 +38,11 @@ struct SessionState {
   const std::string device_name;
   const tk::ContextOptions context_options;
 
-  std::mutex turn;  ///< Guards the two below.
+  tk::api::Turn turn;  ///< Guards the two below.
   tk::api::HostRunner runner;
   std::optional<double> first_run_ms;
 
+  const pid_t process;  ///< That opened it. A forked child lacks the queue's thread.
   /// Last, so that its jobs finish before anything that they use goes.
   tk::api::WorkQueue queue;
 };

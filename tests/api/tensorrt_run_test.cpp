@@ -434,6 +434,7 @@ TEST_F(Context, TakesUnboundedMemoryFromTheTemporaryAllocator) {
   ASSERT_TRUE(unbounded->setTemporaryStorageAllocator(&allocator));
   EXPECT_EQ(run(*unbounded, Floats(200, 1)), Floats(200, 200));
   EXPECT_GE(allocator.largest, 100 * 100 * 4);
+  EXPECT_TRUE(allocator.live.empty());
 }
 
 TEST_F(Context, ReportsLayerTimesAtOnceOrOnRequest) {

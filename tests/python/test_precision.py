@@ -116,7 +116,8 @@ def test_compare_runs_cuda_against_the_cpu(kiln, emulator, tmp_path):
 
 def test_samples_mend_an_overflow(kiln, device, tmp_path, samples):
     model, held_out = models.overflowing(tmp_path), rows(99, 40)
-    assert not np.isfinite(kiln.run(model, held_out, "--fp16", "--device", device)[0]).all()
+    plain = kiln.call("run", model, "--fp16", "--device", device, *kiln.input_flags(held_out))
+    assert "overflowed float16" in plain.stderr
     built = Built(kiln, device, model, samples, "--fp16")
     assert built.error(held_out) < 1e-2
     assert share(built.report, "float16") == 87.5  # Seven of eight equal products.

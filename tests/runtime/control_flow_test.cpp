@@ -234,15 +234,14 @@ TEST_F(Loops, ReuseTheirMemory) {
   EXPECT_LT(device->bytes_in_use, 16000U);
 }
 
-TEST_F(Loops, TakeTemporaryMemoryFromTheCaller) {
+TEST_F(Loops, BorrowTemporaryMemoryForOneRun) {
   define_growing();
   Context context(load(), {.arena = ArenaStrategy::on_demand});
   const auto other = std::make_shared<CountingDevice>();
   context.set_temporary_allocator([&](size_t size) { return other->allocate(size); });
   EXPECT_EQ(values_of(grow(context, 2, true, 1000)[0]), (Reals{1, 2, 3, 6}));
   EXPECT_EQ(device->allocations, 0);
-  EXPECT_GT(other->bytes_in_use, 0U);
-  context.set_temporary_allocator({});
+  EXPECT_GT(other->allocations, 0);
   EXPECT_EQ(other->bytes_in_use, 0U);
 }
 

@@ -8,10 +8,10 @@ namespace {
 
 template <class Work>
 auto with_inputs(const Session& session, const std::vector<InputView>& inputs,
-                 std::optional<void*> stream, const Work& work) {
+                 std::optional<void*> stream, const RunLimits& limits, const Work& work) {
   return tk::api::capture([&] {
     SessionState& state = SessionState::of(session);
-    const std::lock_guard lock(state.turn);
+    const tk::api::LimitedTurn turn(state.turn, state.runner.context(), limits);
     state.runner.set_inputs(inputs, stream);
     return work(state.runner);
   });
@@ -23,23 +23,45 @@ std::optional<int> gpu_of(const Session& session) { return SessionState::of(sess
 
 Status enqueue(const Session& session, const std::vector<InputView>& inputs,
                const OutputMemory& outputs, void* stream) {
-  return with_inputs(session, inputs, stream, [&](tk::api::HostRunner& runner) {
+  return enqueue(session, inputs, outputs, stream, {});
+}
+
+Status enqueue(const Session& session, const std::vector<InputView>& inputs,
+               const OutputMemory& outputs, void* stream, const RunLimits& limits) {
+  return with_inputs(session, inputs, stream, limits, [&](tk::api::HostRunner& runner) {
     runner.enqueue_into(outputs);
+    return std::monostate();
+  });
+}
+
+Status synchronize(const Session& session) {
+  return tk::api::capture([&] {
+    SessionState& state = SessionState::of(session);
+    const std::lock_guard lock(state.turn);
+    state.runner.synchronize();
     return std::monostate();
   });
 }
 
 Result<Tensors> run(const Session& session, const std::vector<InputView>& inputs,
                     std::optional<void*> stream) {
-  return with_inputs(session, inputs, stream, [](tk::api::HostRunner& runner) {
-    runner.enqueue();
-    return runner.read_outputs();
-  });
+  return run(session, inputs, stream, {});
+}
+
+Result<Tensors> run(const Session& session, const std::vector<InputView>& inputs,
+                    std::optional<void*> stream, const RunLimits& limits) {
+  return with_inputs(session, inputs, stream, limits,
+                     [](tk::api::HostRunner& runner) { return runner.run(); });
 }
 
 Status tune(const Session& session, const std::vector<InputView>& inputs,
             std::optional<void*> stream) {
-  return with_inputs(session, inputs, stream, [](tk::api::HostRunner& runner) {
+  return tune(session, inputs, stream, {});
+}
+
+Status tune(const Session& session, const std::vector<InputView>& inputs,
+            std::optional<void*> stream, const RunLimits& limits) {
+  return with_inputs(session, inputs, stream, limits, [](tk::api::HostRunner& runner) {
     runner.tune();
     return std::monostate();
   });

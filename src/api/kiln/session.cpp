@@ -1,5 +1,7 @@
 #include "session/session.h"
 
+#include <unistd.h>
+
 #include "boundary/failure.h"
 
 namespace tk::api {
@@ -23,9 +25,10 @@ kiln::Tensors zeroed_inputs(const kiln::SessionState& state,
   return zeros;
 }
 
-kiln::Result<kiln::Tensors> run_in_turn(kiln::SessionState& state, const kiln::Tensors& inputs) {
+kiln::Result<kiln::Tensors> run_in_turn(kiln::SessionState& state, const kiln::Tensors& inputs,
+                                        const kiln::RunLimits& limits = {}) {
   return capture([&] {
-    const std::lock_guard lock(state.turn);
+    const LimitedTurn turn(state.turn, state.runner.context(), limits);
     return state.run(inputs);
   });
 }
@@ -46,11 +49,21 @@ const std::vector<TensorInfo>& Session::outputs() const { return state_->outputs
 const std::string& Session::device_name() const { return state_->device_name; }
 bool Session::on_gpu() const { return !state_->loaded.engine->device().is_host(); }
 
-Result<Tensors> Session::run(const Tensors& inputs) const { return run_in_turn(*state_, inputs); }
+Result<Tensors> Session::run(const Tensors& inputs) const { return run(inputs, {}); }
+
+Result<Tensors> Session::run(const Tensors& inputs, const RunLimits& limits) const {
+  return run_in_turn(*state_, inputs, limits);
+}
+
+void Session::cancel() const { state_->turn.cancel(); }
 
 std::future<Result<Tensors>> Session::run_async(Tensors inputs) const {
   const auto promise = std::make_shared<std::promise<Result<Tensors>>>();
   std::future<Result<Tensors>> future = promise->get_future();
+  if (getpid() != state_->process) {
+    promise->set_value(run(inputs));
+    return future;
+  }
   try {
     state_->queue.push([state = state_.get(), promise, inputs = std::move(inputs)] {
       promise->set_value(run_in_turn(*state, inputs));
@@ -63,7 +76,8 @@ std::future<Result<Tensors>> Session::run_async(Tensors inputs) const {
 
 Status Session::tune(const Tensors& inputs) const {
   return capture([&] {
-    const std::lock_guard lock(state_->turn);
+    const RunLimits none;
+    const LimitedTurn turn(state_->turn, state_->runner.context(), none);
     state_->runner.set_inputs(inputs);
     state_->runner.tune();
     return std::monostate();

@@ -9,6 +9,7 @@
 #include "boundary/arguments.h"
 #include "cuda/driver/nvtx.h"
 #include "runtime/debug_tensors.h"
+#include "runtime/schedule.h"
 #include "session/device_choice.h"
 
 namespace tk::api {
@@ -25,6 +26,12 @@ int detail_of(Verbosity verbosity) {
   return verbosity == Verbosity::kDETAILED ? 2 : 1;
 }
 
+ContextOptions options_for(const nv::IRuntimeConfig& config, Log log) {
+  ContextOptions options = context_options_of(config);
+  options.log = std::move(log);
+  return options;
+}
+
 class ContextAdapter final : public Adapter<nv::IExecutionContext> {
  public:
   ContextAdapter(const nv::ICudaEngine& parent, std::shared_ptr<const Engine> engine,
@@ -32,7 +39,7 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
       : Adapter("IExecutionContext", creator),
         parent_(parent),
         config_(std::move(config)),
-        context_(std::move(engine), context_options_of(*config_)),
+        context_(std::move(engine), options_for(*config_, log())),
         output_allocators_(ports().size()) {
     use_nvtx_verbosity(verbosity_of(context_.engine()));
   }
@@ -41,8 +48,7 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
 
   bool enqueueV3(cudaStream_t stream) noexcept override {
     return succeeds([&] {
-      run(stream);
-      if (debug_sync_) device().synchronize(stream);
+      run(stream, &Context::enqueue);
       if (emits_profile_) emit_profile();
     });
   }
@@ -52,14 +58,13 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
       if (!bindings) fail(Fault::invalid_argument, "the bindings are null");
       for (int i = 0; i < std::ssize(ports()); ++i) context_.set_address(i, bindings[i]);
       // The default stream puts the run after the caller's plain cudaMemcpy.
-      run(nullptr);
-      device().synchronize(nullptr);
+      run(nullptr, &Context::run);
       emit_profile();
     });
   }
 
   bool isStreamCapturable(cudaStream_t /*stream*/) const noexcept override {
-    return !device().is_host() && context_.engine().is_capturable() && !profiler_ && !debug_sync_ &&
+    return !device().is_host() && context_.engine().is_capturable() && !profiler_ &&
            !debug_tensors().is_active();
   }
 
@@ -171,8 +176,7 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
 
   bool setTemporaryStorageAllocator(nv::IGpuAllocator* allocator) noexcept override {
     return succeeds([&] {
-      context_.set_temporary_allocator(
-          allocator_of(allocator, [stream = run_stream_] { return *stream; }));
+      context_.set_temporary_allocator(allocator_of(allocator, [this] { return run_stream_; }));
       temporary_allocator_ = allocator;
     });
   }
@@ -204,6 +208,7 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
     });
   }
 
+  // It concerns only `executeV2`, which waits in any case.
   void setDebugSync(bool sync) noexcept override { debug_sync_ = sync; }
   bool getDebugSync() const noexcept override { return debug_sync_; }
 
@@ -325,19 +330,19 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
     nvtx_verbosity_ = verbosity;
   }
 
-  void run(Stream stream) {
+  void run(Stream stream, void (Context::*start)(Stream)) {
     const char* const run_name = name_.empty() ? "enqueue" : name_.c_str();
     const cuda::NvtxRange range(nvtx_verbosity_ == Verbosity::kNONE ? nullptr : run_name);
-    // The caller vouches only for what these shapes need, so no more of it may be used.
-    if (unsized_memory_) context_.set_arena(unsized_memory_, context_.arena_size());
-    // What an allocator does on a captured stream would become part of the caller's graph.
-    if (temporary_allocator_ && !device().is_capturing(stream)) *run_stream_ = stream;
-    const auto forget = [](Stream* current) { *current = nullptr; };
-    const std::unique_ptr<Stream, decltype(forget)> until_the_end(run_stream_.get());
+    // The caller vouches only for what these shapes need, and may have asked before a widening.
+    if (unsized_memory_) {
+      const size_t size = context_.arena_size();
+      context_.set_arena(unsized_memory_, context_.engine().schedule().is_widened ? 0 : size);
+    }
+    run_stream_ = stream;
     if (profiler_) {
       times_ = context_.profile(stream);
     } else {
-      context_.enqueue(stream);
+      (context_.*start)(stream);
     }
     // The CPU device has finished by now, and an event that was never recorded counts as reached.
     if (input_consumed_ && !device().is_host()) record_event(input_consumed_, stream);
@@ -357,8 +362,7 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
   mutable Context context_;
   std::vector<nv::IOutputAllocator*> output_allocators_;
   nv::IGpuAllocator* temporary_allocator_ = nullptr;
-  /// For that allocator, which is also called as `context_` goes. Null outside a run.
-  std::shared_ptr<Stream> run_stream_ = std::make_shared<Stream>();
+  Stream run_stream_ = nullptr;  ///< For that allocator, which only a run calls.
   void* unsized_memory_ = nullptr;
   cudaEvent_t input_consumed_ = nullptr;
   bool debug_sync_ = false;

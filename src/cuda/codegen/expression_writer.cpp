@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "runtime/fault_sites.h"
 
 namespace tk::cuda {
 namespace {
@@ -110,10 +111,17 @@ std::string Arguments::atom(const Atom& atom) {
              atom.kind == Atom::Kind::div ? "div" : "mod", a, index(max(b, 1)));
 }
 
+std::string Arguments::fault_site(int64_t site) {
+  return str("{}, s{}", pointer(Address::kStatus), position_in(sizes_, Dim(site)));
+}
+
 std::string Arguments::declarations() const {
   std::string text;
   for (size_t i = 0; i < buffers_.size(); ++i) {
-    text += str("  {}* p{};\n", device_type(context_.plan.buffers[buffers_[i]].dtype()), i);
+    const bool is_status = buffers_[i] == Address::kStatus;
+    text +=
+        str("  {}* p{};\n",
+            is_status ? "FaultRecord" : device_type(context_.plan.buffers[buffers_[i]].dtype()), i);
   }
   for (size_t i = 0; i < sizes_.size(); ++i) text += str("  i64 s{};\n", i);
   return text;
@@ -180,7 +188,30 @@ Variable ExpressionWriter::load(const Location& location, const Variable& guard)
                 str("load_one({}, {}{})", pointer, arguments_.index(location.position), condition));
 }
 
+void ExpressionWriter::check_f16(int site, const Variable& value) {
+  const std::string lanes = value.varying ? value.name : str("Vec<f32, 1>{{{}}}", value.name);
+  line(str("check_f16({}, {});", lanes, arguments_.fault_site(site)));
+}
+
+void ExpressionWriter::check_store(Value value, const Variable& lanes) {
+  const auto computes = [&](Value x) { return !context_.plan.buffer_read(context_.group, x); };
+  if (const int site = lanes.packed.empty() ? store_site(value, computes) : 0)
+    check_f16(site, lanes);
+}
+
+Variable ExpressionWriter::check_index(const Node& node, const std::vector<Variable>& inputs,
+                                       const Variable& guard) {
+  // A graph that no engine has loaded has no status either.
+  if (node.attributes.find("site") == nullptr) return inputs[0];
+  return define(
+      node.types[0].dtype, inputs[0].varying || inputs[1].varying || guard.varying,
+      str("check_index<{}>({}, {}, {}, {})", node.attributes.flag("from_end"), inputs[0].at_lane(),
+          inputs[1].at_lane(), guard.name.empty() ? "true" : guard.at_lane(),
+          arguments_.fault_site(node.attributes.integer("site"))));
+}
+
 void ExpressionWriter::store(const Location& location, const Variable& value) {
+  check_store(context_.plan.buffers[location.buffer].value, value);
   const std::string pointer = arguments_.pointer(location.buffer);
   const DType dtype = context_.plan.buffers[location.buffer].value.dtype();
   const auto first = bit_width(dtype) >= 8 ? contiguous(location) : std::nullopt;
@@ -214,9 +245,11 @@ std::optional<Variable> ExpressionWriter::convert_packed(const Node& cast, const
       str("quantized<{}>({})", device_type(to), to_float8 ? input.name : input.unrounded));
 }
 
-Variable ExpressionWriter::apply(const Node& node, const std::vector<Variable>& inputs) {
+Variable ExpressionWriter::apply(const Node& node, const std::vector<Variable>& inputs,
+                                 const Variable& guard) {
   const DType dtype = node.types[0].dtype;
   if (node.op == Op::select) return choose(dtype, inputs[0], inputs[1], inputs[2]);
+  if (node.op == Op::check_index) return check_index(node, inputs, guard);
   std::vector<std::string> operands;
   bool varying = false;
   for (const Variable& input : inputs) {
@@ -226,6 +259,8 @@ Variable ExpressionWriter::apply(const Node& node, const std::vector<Variable>& 
   std::string function = str("{}::{}", may_approximate(node) ? "fast" : "op", node.op);
   if (node.op == Op::cast) {
     if (const auto converted = convert_packed(node, inputs[0])) return *converted;
+    if (const int site = overflow_site(node))
+      check_f16(site, choose(DType::f32, guard, inputs[0], zero(DType::f32)));
     function = str("convert<{}>", device_type(dtype));
     if (!node.attributes.flag("saturate")) operands.emplace_back("false");
   } else if (node.op == Op::bitcast) {
@@ -267,7 +302,7 @@ Variable ExpressionWriter::compute(Value value, const Index& index, const Variab
   std::vector<Variable> inputs;
   for (size_t i = 0; i < node.inputs.size(); ++i)
     inputs.push_back(read(node.inputs[i], indexer.source(node, i, index), guard));
-  return is_view(node.op) ? inputs[0] : apply(node, inputs);
+  return is_view(node.op) ? inputs[0] : apply(node, inputs, guard);
 }
 
 Variable ExpressionWriter::sizes(const Node& node, const Index& index) {

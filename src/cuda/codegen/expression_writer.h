@@ -28,6 +28,9 @@ class Arguments {
   /// becomes an argument, so that layers that differ in nothing else share a kernel.
   std::string scalar(const Tensor& tensor);
 
+  /// The last two arguments of a function of `faults.cuh`. The site is no part of the text.
+  std::string fault_site(int64_t site);
+
   std::string declarations() const;
   void describe(Launch& launch) const;
 
@@ -63,8 +66,10 @@ class ExpressionWriter {
   Variable read(Value value, const Index& index, const Variable& guard = {});
   Variable load(const Location& location, const Variable& guard = {});
   void store(const Location& location, const Variable& value);
-  /// An elementwise primitive.
-  Variable apply(const Node& node, const std::vector<Variable>& inputs);
+  /// An elementwise primitive. It reports no fault where `guard` is false.
+  Variable apply(const Node& node, const std::vector<Variable>& inputs, const Variable& guard = {});
+  /// Reports if the lanes of `value`, which are about to be rounded to its type, overflow float16.
+  void check_store(Value value, const Variable& lanes);
   Variable choose(DType dtype, const Variable& condition, const Variable& a, const Variable& b);
   /// With a value for each lane.
   Variable spread(DType dtype, const Variable& value);
@@ -77,6 +82,9 @@ class ExpressionWriter {
   Variable define_packed(const std::string& expression);
   /// A cast to or from 8 bits that takes whole words at a time, if this is one.
   std::optional<Variable> convert_packed(const Node& cast, const Variable& input);
+  Variable check_index(const Node& node, const std::vector<Variable>& inputs,
+                       const Variable& guard);
+  void check_f16(int site, const Variable& value);
   Variable compute(Value value, const Index& index, const Variable& guard);
   Variable sizes(const Node& node, const Index& index);
   Variable concat(const Node& node, const Index& index, const Variable& guard);

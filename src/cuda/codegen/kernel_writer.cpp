@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "runtime/fault_sites.h"
 
 namespace tk::cuda {
 namespace {
@@ -98,8 +99,13 @@ void KernelWriter::reader(std::string_view name, const Coordinates& coordinates,
 void KernelWriter::reader(std::string_view name, const Coordinates& coordinates,
                           const Location& location) {
   ExpressionWriter body(context_, arguments_, coordinates.width());
-  define_reader(name, coordinates, context_.plan.buffers[location.buffer].value.dtype(), body,
-                body.load(location, {"valid"}));
+  const DType dtype = context_.plan.buffers[location.buffer].value.dtype();
+  const Variable lanes = body.spread(dtype, body.load(location, {"valid"}));
+  // What the group reads from its own result is the root, which a library has rounded unchecked.
+  const int site = overflow_site(context_.root());
+  if (site != 0 && std::ranges::count(context_.group.writes, location.buffer) > 0)
+    body.line(str("check_f16<true>({}, {});", lanes.name, arguments_.fault_site(site)));
+  define_reader(name, coordinates, dtype, body, lanes);
 }
 
 void KernelWriter::writer(std::string_view name, const Coordinates& coordinates, Value value,
@@ -217,6 +223,7 @@ void KernelWriter::prologue(const Coordinates& coordinates, const Index& index) 
   const Group group{.members = context_.group.prologue};
   const int width = coordinates.width();
   Halves code(*this, group, width, index);
+  code.finish.check_store(group.members.back(), code.members.back());
   code.finish.line(str("return {};", code.members.back().name));
   flag("kFixedPrologue", code.is_fixed);
   functions_ += str("\n  struct PrologueSide {{{} }};\n", code.fields);

@@ -2,6 +2,7 @@
 
 // What generated code calls. The source defines `Index`, as a 32-bit or a 64-bit integer, first.
 
+#include "faults.cuh"
 #include "packed.cuh"
 
 namespace kiln {

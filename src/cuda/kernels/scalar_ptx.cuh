@@ -54,6 +54,12 @@ __device__ __forceinline__ unsigned to_bf16x2(float low, float high) {
 #endif
 }
 
+/// pair * 0 + sum, in float16. From 0, the sum stays 0 until a pair holds an infinity or a NaN.
+__device__ __forceinline__ unsigned poison_f16x2(unsigned pair, unsigned sum) {
+  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(pair), "r"(0u));
+  return sum;
+}
+
 /// NaN if either is, unlike `fminf`.
 __device__ __forceinline__ float min_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800

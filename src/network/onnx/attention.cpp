@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/index_check.h"
 #include "network/onnx/matrices.h"
 #include "network/operators.h"
 
@@ -87,7 +88,8 @@ Value attention_bias(const Call& c, Value q, Value k, bool is_causal) {
   const Value key = arange(c.graph(), k.dim(2), 3, 4);
   Value query = positions(q, 2) + (c.has(4) ? c[4].dim(2) : 0);
   if (c.has(6)) {
-    const Value lengths = placed(c.of_rank(6, 1), 0, 4);
+    const Value lengths =
+        placed(check_index(c.of_rank(6, 1), k.dim(2) + 1, Negative::refused, "a length"), 0, 4);
     bias.hide_all_but(key < lengths);
     if (!c.has(4)) query = query + (lengths - q.dim(2));
   }
@@ -133,7 +135,9 @@ Value lower_rotary_embedding(const Call& c) {
   const Value x = is_packed ? split_heads(c[0], c.count("num_heads")) : c.of_rank(0, 4);
   const int64_t features = c.integer("rotary_embedding_dim", 0);
   const auto angles = [&](size_t input) {
-    const Value rows = c.has(3) ? gather(c[input], c[3], 0) : c[input];
+    Value rows = c[input];
+    if (c.has(3))
+      rows = gather(rows, check_index(c[3], rows.dim(0), Negative::refused, "a position"), 0);
     return slice_axis(rows, -1, 0, (features == 0 ? x.dim(3) : features) / 2);
   };
   const Value cos = angles(1);
@@ -145,10 +149,14 @@ Value lower_tensor_scatter(const Call& c) {
   const Value cache = c.of_rank_from(0, 2);
   const int64_t axis = c.axis(cache.rank(), -2);
   Value offsets = positions(cache, axis);
-  if (c.has(2)) offsets = offsets - placed(c.of_rank(2, 1), 0, cache.rank());
-  if (c.choice("mode", {"linear", "circular"}) == "circular") {
-    offsets = modulo(offsets, scalar_like(offsets, cache.dim(axis)));
+  const bool is_circular = c.choice("mode", {"linear", "circular"}) == "circular";
+  if (c.has(2)) {
+    Value starts = c.of_rank(2, 1);
+    const Dim room = cache.dim(axis) - c.of_rank(1, cache.rank()).dim(axis) + 1;
+    if (!is_circular) starts = check_index(starts, room, Negative::refused, "a write index");
+    offsets = offsets - placed(starts, 0, cache.rank());
   }
+  if (is_circular) offsets = modulo(offsets, scalar_like(offsets, cache.dim(axis)));
   return overwrite(cache, c[1], offsets, axis);
 }
 

@@ -1,3 +1,4 @@
+#include "ir/index_check.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -11,13 +12,29 @@ Reduction scatter_reduction(const Call& c) {
   return name == "max" ? Reduction::max : Reduction::none;
 }
 
+/// The node's indices into one axis of its data.
+Value indices_along(const Call& c, int64_t axis) {
+  const Value indices = c[1].dtype() == DType::i32 ? c[1] : cast(c[1], DType::i64);
+  return check_index(indices, c[0].dim(axis), Negative::from_end);
+}
+
+Value lower_gather(const Call& c) {
+  const int64_t axis = c.axis(c[0].rank(), 0);
+  return gather(c[0], check_index(c[1], c[0].dim(axis), Negative::from_end), axis);
+}
+
+Value lower_gather_elements(const Call& c) {
+  const int64_t axis = c.axis(c[0].rank(), 0);
+  return gather_elements(c[0], indices_along(c, axis), axis);
+}
+
 /// `x` as rows, and the row that each vector of `indices` names.
 struct Rows {
   Value x;
   Value indices;
 };
 
-Rows address_rows(Value x, Value indices, int64_t batch_axes) {
+Rows address_rows(Value x, Value indices, int64_t batch_axes, bool is_checked) {
   const int64_t depth = indices.dim(-1).value();
   expect(batch_axes >= 0 && batch_axes < indices.rank() && depth <= x.rank() - batch_axes,
          "indices of {} coordinates after {} batch axes do not fit the data", depth, batch_axes);
@@ -27,7 +44,10 @@ Rows address_rows(Value x, Value indices, int64_t batch_axes) {
     coordinates.push_back(arange(x.graph(), shape[axis], axis, indices.rank() - 1));
   }
   for (int64_t i = 0; i < depth; ++i) {
-    coordinates.push_back(wrap_index(pick(indices, -1, i), x.dim(batch_axes + i)));
+    const Dim& size = x.dim(batch_axes + i);
+    Value coordinate = cast(pick(indices, -1, i), DType::i64);
+    if (is_checked) coordinate = check_index(coordinate, size, Negative::from_end);
+    coordinates.push_back(wrap_index(coordinate, size));
   }
   const Value rows = merge_axes(x, 0, batch_axes + depth);
   if (coordinates.empty()) return {rows, full(x.graph(), DType::i64, shape, 0)};
@@ -35,19 +55,22 @@ Rows address_rows(Value x, Value indices, int64_t batch_axes) {
 }
 
 Value lower_gather_nd(const Call& c) {
-  const Rows rows = address_rows(c[0], c.of_rank_from(1, 1), c.integer("batch_dims", 0));
+  // TensorRT's gather layer comes here too, and its documentation promises zeros.
+  const bool is_layer = c.graph().origin().front()->op_type == "Gather";
+  const Rows rows = address_rows(c[0], c.of_rank_from(1, 1), c.integer("batch_dims", 0), !is_layer);
   return gather(rows.x, rows.indices, 0);
 }
 
 Value lower_scatter_nd(const Call& c) {
-  const Rows rows = address_rows(c[0], c.of_rank_from(1, 1), 0);
+  const Rows rows = address_rows(c[0], c.of_rank_from(1, 1), 0, true);
   const Value indices = flatten(rows.indices);
   const Value updates = reshape(c[2], with_size(rows.x.shape(), 0, indices.dim(0)));
   return reshape(scatter(scatter_reduction(c), rows.x, indices, updates), c[0].shape());
 }
 
 Value lower_scatter_elements(const Call& c) {
-  const Value places = flatten(element_positions(c[0], c[1], c.axis(c[0].rank(), 0)));
+  const int64_t axis = c.axis(c[0].rank(), 0);
+  const Value places = flatten(element_positions(c[0], indices_along(c, axis), axis));
   const Value updates = flatten(c.of_rank(2, c[1].rank()));
   return reshape(scatter(scatter_reduction(c), flatten(c[0]), places, updates), c[0].shape());
 }
@@ -55,8 +78,9 @@ Value lower_scatter_elements(const Call& c) {
 Value lower_reverse_sequence(const Call& c) {
   const Value x = c.of_rank_from(0, 2);
   const int64_t time_axis = c.integer("time_axis", 0);
-  const Value lengths =
-      placed(cast(c.of_rank(1, 1), DType::i64), c.integer("batch_axis", 1), x.rank());
+  const Value given = check_index(cast(c.of_rank(1, 1), DType::i64), x.dim(time_axis) + 1,
+                                  Negative::refused, "a length");
+  const Value lengths = placed(given, c.integer("batch_axis", 1), x.rank());
   const Value time = positions(x, time_axis);
   const Value source = select(time < lengths, lengths - 1 - time, time);
   return gather_elements(x, expand(source, x.shape()), time_axis);
@@ -121,18 +145,14 @@ Value lower_tf_idf_vectorizer(const Call& c) {
 }  // namespace
 
 OperatorGroup indexing_operators() {
-  constexpr std::string_view kReadsZero = "An index that is out of range reads zero.";
-  constexpr std::string_view kSkips = "An index that is out of range is skipped.";
   std::vector<Operator> rows = {
-      {"Gather", [](const Call& c) { return gather(c[0], c[1], c.integer("axis", 0)); },
-       kReadsZero},
-      {"GatherElements",
-       [](const Call& c) { return gather_elements(c[0], c[1], c.integer("axis", 0)); }, kReadsZero},
-      {"GatherND", lower_gather_nd, kReadsZero},
+      {"Gather", lower_gather},
+      {"GatherElements", lower_gather_elements},
+      {"GatherND", lower_gather_nd},
       {"ReverseSequence", lower_reverse_sequence},
-      {"Scatter", lower_scatter_elements, kSkips},
-      {"ScatterElements", lower_scatter_elements, kSkips},
-      {"ScatterND", lower_scatter_nd, kSkips},
+      {"Scatter", lower_scatter_elements},
+      {"ScatterElements", lower_scatter_elements},
+      {"ScatterND", lower_scatter_nd},
       {"TfIdfVectorizer", lower_tf_idf_vectorizer, "Integer tokens only."},
       {"Trilu", lower_trilu},
   };

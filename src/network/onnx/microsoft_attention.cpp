@@ -1,3 +1,4 @@
+#include "ir/index_check.h"
 #include "network/onnx/attention.h"
 #include "network/onnx/quantization.h"
 #include "network/operators.h"
@@ -107,6 +108,7 @@ Values lower_multi_head_attention(const Call& c) {
 }
 
 Value rotate_at(Value x, Value places, Value cos, Value sin, bool is_interleaved) {
+  places = check_index(places, min(cos.dim(0), sin.dim(0)), Negative::refused, "a position");
   const Value cosines = gather(cos, places, 0);
   return rotate(x, cosines, gather(sin, places, 0), is_interleaved);
 }
@@ -142,7 +144,9 @@ Values lower_group_query_attention(const Call& c) {
   }
   Value q = qkv[0];
   // Each sequence has a length of its own. A first prompt is padded at its end.
-  const Value lengths = reshape(cast(c[5], DType::i64), {q.dim(0), 1, 1, 1}) + 1;
+  const Dim slots = c.has(3) ? max(c.of_rank(3, 4).dim(2), c.dim(6)) : qkv[1].dim(2);
+  const Value last = check_index(c[5], slots, Negative::refused, "an element of seqlens_k");
+  const Value lengths = reshape(cast(last, DType::i64), {q.dim(0), 1, 1, 1}) + 1;
   const Value past = maximum(lengths - q.dim(2), scalar_like(lengths, 0));
   const Value query = past + positions(q, 2);
   if (c.flag("do_rotary")) {

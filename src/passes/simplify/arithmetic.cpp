@@ -128,7 +128,8 @@ Value rule_for(Value x) {
 }  // namespace
 
 Value simplify_arithmetic(Value x) {
-  if (!is_elementwise(x.op())) return {};
+  // A check must not meet a value that no element takes, as it would on both sides of a choice.
+  if (!is_elementwise(x.op()) || x.is(Op::check_index)) return {};
   const Value simpler = rule_for(x);
   return simpler ? expand(simpler, x.shape()) : through_choice(x);
 }

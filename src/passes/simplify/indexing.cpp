@@ -47,6 +47,9 @@ Value as_uniform(Value x, Positions& positions) {
 }  // namespace
 
 Value simplify_positions(Value x, Positions& positions) {
+  // A check has a closed form only if it always passes.
+  if (x.is(Op::check_index))
+    return positions.element(x, positions.indices(x.shape())) ? x.input(0) : Value();
   const bool computes = is_elementwise(x.op()) || x.is(Op::gather) || x.is(Op::scan);
   const bool is_table = x.is(Op::constant) && x.constant()->size() > 1;
   if ((computes || is_table) && !is_float(x.dtype())) {

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "ir/derivation.h"
+#include "ir/index_check.h"
 #include "passes/patterns.h"
 
 namespace tk {
@@ -76,6 +77,8 @@ std::optional<Dim> formula(Value x, const Dims& operands) {
     case Op::bit_not: return logical ? std::optional(1 - a) : std::nullopt;
     case Op::bit_and: return logical ? std::optional(a * b) : std::nullopt;
     case Op::bit_or: return logical ? std::optional(a + b - a * b) : std::nullopt;
+    case Op::check_index:
+      return always_passes(x.attributes(), a, b) ? std::optional(a) : std::nullopt;
     case Op::select: return select(a, operands[1], b);
     case Op::cast:
       if (!logical || (a.range().low >= 0 && a.range().high <= 1)) return a;

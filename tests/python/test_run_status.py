@@ -1,0 +1,423 @@
+"""What only a run can find or must stop: wrong indices, overflow, noise, and cancelling."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+
+import tensorkiln
+from tensorkiln import Error, Session
+
+F32 = np.float32
+
+
+def model(graph, **weights):
+    """From ONNX's text. Each node is named as its first result."""
+    opsets = '["": 24, "com.microsoft": 1]'
+    proto = onnx.parser.parse_model(f"<ir_version: 10, opset_import: {opsets}> g {graph}")
+    proto.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()
+    )
+    for node in proto.graph.node:
+        node.name = node.output[0]
+    return proto.SerializeToString()
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(F32)
+
+
+def expected(source, inputs):
+    return onnxruntime.InferenceSession(source).run(None, inputs)[0]
+
+
+def first(outputs):
+    return next(iter(outputs.values()))
+
+
+def relative_error(actual, reference):
+    return np.linalg.norm(actual - reference) / np.linalg.norm(reference)
+
+
+def test_everything_on_the_emulator(emulator):
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "cuda"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=1200)
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
+
+
+TABLE = normal(10, 4)
+ROTARY = {"x": normal(1, 2, 2, 8), "table": TABLE}
+# The node, its weights, the least and the greatest `i`, and the rest of `i` around that element.
+INDEXED = {
+    "Gather": ("Gather(table, i)", {"table": TABLE}, -10, 9, lambda i: [[1, i], [2, 3]]),
+    "Gather of int32": ("Gather<axis = 1>(table, i)", {"table": TABLE}, -4, 3, np.int32),
+    "GatherElements": ("GatherElements(table, i)", {"table": TABLE}, -10, 9, lambda i: [[0, i]]),
+    # Flattened, the position would still be inside.
+    "GatherND": ("GatherND(table, i)", {"table": TABLE}, -4, 3, lambda i: [[1, i]]),
+    "ScatterElements": (
+        "ScatterElements(table, i, new)",
+        {"table": TABLE, "new": normal(1, 2)},
+        -10,
+        9,
+        lambda i: [[0, i]],
+    ),
+    "ScatterND": (
+        "ScatterND(table, i, new)",
+        {"table": TABLE, "new": normal(1, 4)},
+        -10,
+        9,
+        lambda i: [[i]],
+    ),
+    "ReverseSequence": (
+        "ReverseSequence(table, i)",
+        {"table": TABLE},
+        0,
+        10,
+        lambda i: [1, 2, i, 3],
+    ),
+    "RotaryEmbedding": ("RotaryEmbedding(x, table, table, i)", ROTARY, 0, 9, lambda i: [[0, i]]),
+    "ONNX Runtime's RotaryEmbedding": (
+        "com.microsoft.RotaryEmbedding(x, i, table, table)",
+        ROTARY,
+        0,
+        9,
+        lambda i: [[0, i]],
+    ),
+    "TensorScatter": (
+        "TensorScatter(cache, new, i)",
+        {"cache": normal(1, 8, 4), "new": normal(1, 3, 4)},
+        0,
+        5,
+        lambda i: [i],
+    ),
+    "Attention": (
+        'Attention(x, cache, cache, "", "", "", i)',
+        {"x": normal(2, 1, 2, 8), "cache": normal(2, 1, 6, 8)},
+        0,
+        6,
+        lambda i: [3, i],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", INDEXED)
+def test_an_index_out_of_range_names_the_node_and_the_value(device, case):
+    node, weights, least, greatest, around = INDEXED[case]
+    like = np.asarray(around(0))
+    shape = f"[{', '.join(map(str, like.shape))}]" if like.ndim else ""
+    source = model(f"({like.dtype}{shape} i) => (y) {{ y = {node} }}", **weights)
+    session = Session(source, device=device)
+    for wrong, right in (greatest + 1, greatest), (least - 1, least):
+        message = f"node 'y' .* is {wrong}, but must be from {least} to {greatest}"
+        with pytest.raises(Error, match=message):
+            session.run({"i": np.asarray(around(wrong))})
+        inputs = {"i": np.asarray(around(right))}
+        np.testing.assert_allclose(first(session.run(inputs)), expected(source, inputs), atol=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "wrong", "what"), [(16, 8, "seqlens_k"), (4, 4, "a position")])
+def test_a_decoder_cannot_outrun_its_cache_or_its_table(device, rows, wrong, what):
+    graph = """(float[1, 1, 16] x, int32[1] last, int32 total) => (y, k, v) {
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1, do_rotary = 1>(
+            x, x, x, cache, cache, last, total, table, table) }"""
+    source = model(graph, cache=normal(1, 1, 8, 16), table=normal(rows, 8))
+    session = Session(source, device=device, tf32=False)
+    inputs = {"x": normal(1, 1, 16), "last": np.int32([wrong]), "total": np.array(wrong, np.int32)}
+    with pytest.raises(Error, match=f"{what} is {wrong}, but must be from 0 to {wrong - 1}"):
+        session.run(inputs)
+    inputs["last"] -= 1
+    np.testing.assert_allclose(first(session.run(inputs)), expected(source, inputs), atol=1e-4)
+
+
+def test_an_index_is_checked_only_where_it_exists(device):
+    # The padding around the gathered rows reads no index, and 0 - 20 would be outside.
+    graph = """(int64[n] i) => (y) { j = Sub(i, twenty) rows = Gather(table, j)
+        y = Pad(rows, pads) }"""
+    source = model(graph, twenty=20, table=TABLE, pads=[2, 0, 2, 0])
+    inputs = {"i": np.array([20, 29, 25])}
+    actual = first(Session(source, device=device).run(inputs))
+    np.testing.assert_array_equal(actual, expected(source, inputs))
+
+
+def test_a_wrong_constant_fails_only_the_branch_that_holds_it(device):
+    graph = """(bool taken) => (y) { y = If(taken) <
+        then_branch = t () => (a) { a = Gather(table, ten) },
+        else_branch = e () => (b) { b = Gather(table, one) }> }"""
+    session = Session(model(graph, table=TABLE, ten=10, one=1), device=device)
+    np.testing.assert_array_equal(first(session.run({"taken": np.array(False)})), TABLE[1])
+    with pytest.raises(Error, match="is 10"):
+        session.run({"taken": np.array(True)})
+
+
+def test_a_wrong_index_ends_a_loop_that_it_would_keep_going(device):
+    graph = """(int64 trips) => (y) { y = Loop(trips, yes) <body = b (int64 i, bool go) => (on, v) {
+        v = Gather(table, i) on = Less(v, one) }> }"""
+    session = Session(model(graph, yes=True, table=np.zeros(3, F32), one=F32(1)), device=device)
+    with pytest.raises(Error, match="is 3"):
+        session.run({"trips": np.array(2**62)})
+
+
+class Half:
+    """A session in float16, with what it has said."""
+
+    def __init__(self, source, device, **options):
+        self.said = []
+        self.session = Session(source, device=device, fp16=True, log=self._log, **options)
+
+    def _log(self, severity, message):
+        if "overflow" in message:
+            self.said.append(message)
+
+    def run(self, inputs):
+        return first(self.session.run(inputs))
+
+
+def squared_distances():
+    centres = np.random.default_rng(0).uniform(0, 255, (8, 16)).astype(F32)
+    graph = """(float[32, 16] x) => (y) { xx = ReduceSumSquare(x, axes)
+        xc = Gemm<alpha = -2.0, transB = 1>(x, centres) part = Add(xx, xc) y = Add(part, cc) }"""
+    source = model(graph, axes=[1], centres=centres, cc=(centres**2).sum(1))
+    return source, centres[np.arange(32) % 8] + 5 * normal(32, 16)
+
+
+def large_scale():
+    graph = "(float[16, 32] x) => (y) { h = MatMul(x, a) g = Mul(h, scale) y = MatMul(g, b) }"
+    source = model(graph, a=normal(32, 32) / 6, scale=F32(1e5), b=normal(32, 32, seed=1) / 6)
+    return source, normal(16, 32)
+
+
+def accumulated_phase():
+    graph = """(float[1, 256, 16] x) => (y) { h = MatMul(x, a) pitch = MatMul(h, b)
+        phase = CumSum(pitch, axis) y = Sin(phase) }"""
+    source = model(graph, a=abs(normal(16, 16)) / 4, b=abs(normal(16, 8)) / 4, axis=1)
+    return source, np.tile(abs(normal(1, 1, 16)), (1, 256, 1))
+
+
+@pytest.mark.parametrize("make", [squared_distances, large_scale, accumulated_phase])
+def test_the_build_keeps_what_it_can_see_is_unsafe(device, make):
+    source, x = make()
+    half = Half(source, device, tf32=False)
+    assert relative_error(half.run({"x": x}), expected(source, {"x": x})) < 2e-3
+    assert half.said == []
+
+
+def residual_blocks(count=3):
+    """As in T5, each block adds more than float16 holds to a sum that only norms read."""
+    lines = ["s0 = MatMul(x, first)"]
+    weights = {"first": normal(32, 32) / 6, "gain": np.full(32, 1000, F32), "one": np.ones(32, F32)}
+    for i in range(count):
+        weights[f"w{i}"] = normal(32, 32, seed=i + 1) * 30
+        lines += [
+            f"n{i} = RMSNormalization(s{i}, gain) p{i} = MatMul(n{i}, w{i})",
+            f"s{i + 1} = Add(s{i}, p{i})",
+        ]
+    lines.append(f"last = RMSNormalization(s{count}, one) y = MatMul(last, first)")
+    return model(f"(float[n, 32] x) => (y) {{ {' '.join(lines)} }}", **weights), normal(5, 32)
+
+
+def large_inputs():
+    source = model("(float[n, 32] x) => (y) { y = MatMul(x, w) }", w=normal(32, 4) * F32(1e-3))
+    return source, normal(16, 32) * F32(1e5)
+
+
+def large_image():
+    graph = """(float[1, 3, 6, 6] x) => (y) { a = Conv<pads = [1, 1, 1, 1]>(x, v) b = Relu(a)
+        c = Conv(b, w) y = GlobalAveragePool(c) }"""
+    source = model(graph, v=normal(8, 3, 3, 3) * 30, w=normal(8, 8, 1, 1) * F32(1e-3))
+    return source, normal(1, 3, 6, 6) * 1000
+
+
+def hidden_by_a_choice():
+    """No infinity reaches the output."""
+    graph = """(float[8, 16] x) => (y) { h = MatMul(x, a) g = MatMul(h, b) s = Softmax(g)
+        i = ArgMax<axis = 1, keepdims = 0>(s) y = Cast<to = 1>(i) }"""
+    source = model(graph, a=normal(16, 16) * 30, b=np.eye(16, dtype=F32))
+    return source, normal(8, 16) * 1000
+
+
+def inside_a_loop():
+    graph = """(float[2, 8] x) => (y) { y = Loop(trips, yes, x) <
+        body = b (int64 i, bool go, float[2, 8] v) => (on, w) {
+            on = Identity(go) u = MatMul(v, twice) r = Abs(u) w = MatMul(r, same) }> }"""
+    eye = np.eye(8, dtype=F32)
+    return model(graph, trips=24, yes=True, twice=2 * eye, same=eye), np.ones((2, 8), F32)
+
+
+@pytest.mark.parametrize(
+    "make", [residual_blocks, large_inputs, large_image, hidden_by_a_choice, inside_a_loop]
+)
+def test_the_first_run_is_right_after_one_widening(device, make):
+    source, x = make()
+    half = Half(source, device)
+    for _ in range(2):
+        assert relative_error(half.run({"x": x}), expected(source, {"x": x})) < 5e-3
+    assert len(half.said) == 1
+
+
+def test_a_widened_sum_leaves_its_products_in_float16(device):
+    source, x = residual_blocks()
+    half = Half(source, device)
+    half.run({"x": x})
+    assert "100% of the products stay in float16" in half.said[0]
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(F32).min, -1e9])
+def test_a_mask_is_no_overflow(device, hidden):
+    graph = """(float[4, 16] x, float[4, 16] mask) => (y) { s = MatMul(x, w) m = Add(s, mask)
+        p = Softmax(m) y = MatMul(p, w) }"""
+    source = model(graph, w=normal(16, 16) / 4)
+    inputs = {"x": normal(4, 16), "mask": np.triu(np.full((4, 16), hidden, F32), 1)}
+    half = Half(source, device)
+    assert relative_error(half.run(inputs), expected(source, inputs)) < 5e-3
+    assert half.said == []
+
+
+def test_infinities_that_are_given_or_declared_stay(device):
+    graph = """(float[2, 8] x, float[2] big) => (y, z) { h = MatMul(x, w) g = Abs(h)
+        y = MatMul(g, w) z = Cast<to = 10>(big) }"""
+    half = Half(model(graph, w=np.ones((8, 8), F32)), device)
+    x = np.ones((2, 8), F32)
+    x[0, 0] = np.inf
+    outputs = half.session.run({"x": x, "big": F32([1e6, 1])})
+    assert outputs["y"].tolist() == [[np.inf] * 8, [64] * 8]
+    assert outputs["z"].tolist() == [np.inf, 1]
+    assert half.said == []
+
+
+@pytest.mark.parametrize("options", [{}, {"weight_budget": "0"}], ids=["resident", "streamed"])
+def test_widened_weights_follow_a_refit(device, options):
+    source, x = large_inputs()
+    half = Half(source, device, refit=True, **options)
+    for seed in 1, 2:
+        w = normal(32, 4, seed=seed) * F32(1e-3)
+        half.session.refit({"w": w})
+        assert relative_error(half.run({"x": x}), x @ w) < 5e-3
+    assert len(half.said) == 1
+
+
+def test_compare_still_finds_the_overflow():
+    source, x = large_image()
+    assert [s.kind for s in tensorkiln.compare(source, {"x": x}, fp16=True, device="cpu").suspects]
+
+
+NOISE = [
+    "RandomNormal<shape = [4, 64]{}>()",
+    "RandomUniform<shape = [4, 64]{}>()",
+    "RandomNormalLike<scale = 1.0{}>(x)",
+    "RandomUniformLike<low = 0.0{}>(x)",
+    "Bernoulli<dtype = 1{}>(x)",
+    "Multinomial<sample_size = 64{}>(x)",
+]
+
+
+@pytest.mark.parametrize("node", NOISE, ids=lambda node: node.partition("<")[0])
+def test_noise_is_new_in_each_run_and_a_seed_repeats_the_sequence(device, node):
+    def draws(seed):
+        source = model(f"(float[4, 64] x) => (y) {{ y = {node.format(seed)} }}")
+        session = Session(source, device=device)
+        return [first(session.run({"x": np.full((4, 64), 0.5, F32)})).tobytes() for _ in range(3)]
+
+    seeded = draws(", seed = 1.0")
+    assert draws(", seed = 1.0") == seeded
+    assert len({*seeded, *draws(", seed = 2.0"), *draws(""), *draws("")}) == 12
+
+
+@pytest.mark.parametrize("trips", ["given", "three"])
+@pytest.mark.parametrize("seed", ["", ", seed = 1.0"])
+def test_each_trip_draws_independent_noise(device, trips, seed):
+    graph = f"""(int64 given) => (y) {{ y = Loop({trips}, yes) <body = b (int64 i, bool go) =>
+        (on, v) {{ on = Identity(go) v = RandomNormal<shape = [2000]{seed}>() }}> }}"""
+    session = Session(model(graph, yes=True, three=3), device=device)
+    rows = np.concatenate([first(session.run({"given": np.array(3)})) for _ in range(2)])
+    # Seven standard deviations.
+    assert abs(np.corrcoef(rows) - np.eye(6)).max() < 0.16
+
+
+def test_compare_draws_the_same_noise_on_both_sides():
+    graph = "(float[4, 8] x) => (y) { e = RandomNormalLike(x) z = Add(x, e) y = MatMul(z, w) }"
+    samples = [{"x": normal(4, 8, seed=seed)} for seed in range(2)]
+    found = tensorkiln.compare(model(graph, w=normal(8, 8)), samples, fp16=True, device="cpu")
+    assert not found.suspects
+
+
+COUNTING = """(int64 trips, float x) => (y) { y = Loop(trips, yes, x) <
+    body = b (int64 i, bool go, float v) => (on, w) { w = Add(v, one) on = Less(nil, w) }> }"""
+ENDLESS = {"trips": np.array(2**62), "x": np.array(0, F32)}
+
+
+@pytest.fixture
+def counter(device):
+    """A session that must still count when the test has ended its runs."""
+    session = Session(model(COUNTING, yes=True, one=F32(1), nil=F32(0)), device=device)
+    short = ENDLESS | {"trips": np.array(3)}
+    session.run(short)
+    yield session
+    assert first(session.run(short)) == 3
+
+
+def wait_until_busy(session):
+    """A run of no trips reaches its timeout only behind another."""
+    with pytest.raises(Error, match="timeout"):
+        while True:
+            session.run(ENDLESS | {"trips": np.array(0)}, timeout=0.5)
+
+
+def test_a_timeout_ends_the_run(counter):
+    with pytest.raises(Error, match=r"timeout of 0\.05 s") as caught:
+        counter.run(ENDLESS, timeout=0.05)
+    assert caught.value.code == "cancelled"
+
+
+def test_another_thread_cancels(counter):
+    with ThreadPoolExecutor() as pool:
+        endless = pool.submit(counter.run, ENDLESS, timeout=120)
+        wait_until_busy(counter)
+        counter.cancel()
+        with pytest.raises(Error, match="was cancelled"):
+            endless.result()
+
+
+def test_ctrl_c_interrupts(counter):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            counter.run(ENDLESS, timeout=120)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("device", ["cpu"])
+def test_a_child_gets_a_result_or_an_error(counter):
+    def outcome_in_child():
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            try:
+                os._exit(int(first(counter.run(ENDLESS | {"trips": np.array(3)}))))
+            except Error as error:
+                os._exit(1 if "forked" in str(error) else 2)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    assert outcome_in_child() == 3
+    with ThreadPoolExecutor() as pool:
+        pool.submit(counter.run, ENDLESS, timeout=120)
+        wait_until_busy(counter)
+        outcome = outcome_in_child()
+        counter.cancel()
+    assert outcome == 1
+
+
+def test_the_environment_can_turn_tf32_off(device, monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    x, w = normal(128, 64), normal(64, 64)
+    session = Session(model("(float[128, 64] x) => (y) { y = MatMul(x, w) }", w=w), device=device)
+    assert relative_error(first(session.run({"x": x})), x.astype(float) @ w) < 1e-6
