@@ -194,19 +194,22 @@ def large_scale():
     return source, normal(16, 32)
 
 
-def accumulated_phase():
-    graph = """(float[1, 256, 16] x) => (y) { h = MatMul(x, a) pitch = MatMul(h, b)
-        phase = CumSum(pitch, axis) y = Sin(phase) }"""
-    source = model(graph, a=abs(normal(16, 16)) / 4, b=abs(normal(16, 8)) / 4, axis=1)
-    return source, np.tile(abs(normal(1, 1, 16)), (1, 256, 1))
-
-
-@pytest.mark.parametrize("make", [squared_distances, large_scale, accumulated_phase])
+@pytest.mark.parametrize("make", [squared_distances, large_scale])
 def test_the_build_keeps_what_it_can_see_is_unsafe(device, make):
     source, x = make()
     half = Half(source, device, tf32=False)
     assert relative_error(half.run({"x": x}), expected(source, {"x": x})) < 2e-3
     assert half.said == []
+
+
+def test_the_build_keeps_all_that_goes_into_a_phase(device):
+    graph = """(float[1, 256, 16] x) => (y) { h = MatMul(x, a) pitch = MatMul(h, b)
+        phase = CumSum(pitch, axis) y = Sin(phase) }"""
+    a, b = abs(normal(16, 16)) / 4, abs(normal(16, 8)) / 4
+    x = np.tile(abs(normal(1, 1, 16)), (1, 256, 1))
+    half = Half(model(graph, a=a, b=b, axis=1), device, tf32=False)
+    # In float64, since ONNX Runtime's running sum drifts.
+    assert relative_error(half.run({"x": x}), np.sin(np.cumsum(x.astype(float) @ a @ b, 1))) < 2e-3
 
 
 def residual_blocks(count=3):
