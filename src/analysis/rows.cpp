@@ -175,18 +175,19 @@ class RowTracer {
     });
   }
 
-  /// The elements keep their order, so as many must lie between one row and the next.
+  /// The elements keep their number and their order. So it is enough that the rows are repeated as
+  /// often as they were, or that as many elements lie between one row and the next.
   std::optional<RowAxis> reshaped(const RowAxis& rows, const Shape& from, const Shape& to) const {
+    const Dim repeats = product_of(from, 0, rows.axis) * rows.outer;
     const Dim stride = rows.inner * product_of(from, rows.axis + 1, from.size());
     for (size_t axis = 0; axis < to.size(); ++axis) {
-      if (!rows_.is_constant() && !varies(to[axis])) continue;
-      const Dim after = product_of(to, axis + 1, to.size());
       const Dim size = for_one_row(to[axis]);
-      if (after == 0 || size == 0) continue;
-      for (const Dim& inner : {size, Dim(1), stride / after}) {
-        if (inner == 0 || inner * after != stride) continue;
-        const Dim outer = inner == size ? Dim(1) : size / inner;
-        if (outer * rows_ * inner == to[axis]) return RowAxis{int64_t(axis), outer, inner};
+      const Dim after = product_of(to, axis + 1, to.size());
+      if (size * rows_ != to[axis] || size == 0 || after == 0) continue;
+      if (product_of(to, 0, axis) == repeats) return RowAxis{int64_t(axis), 1, size};
+      const Dim inner = stride / after;
+      if (inner * after == stride && size / inner * inner == size) {
+        return RowAxis{int64_t(axis), size / inner, inner};
       }
     }
     return std::nullopt;

@@ -37,11 +37,12 @@ std::chrono::nanoseconds cpu_time() {
 /// libgomp takes its policy from the environment once, as it is loaded. But it also documents that
 /// it hardly spins while it has more threads than there are cores, so a sleeping team is added.
 void* outnumber_cores(void* /*unused*/) {
-#ifdef _OPENMP
+  pthread_setname_np(pthread_self(), "kiln-rest");
   const Clock::time_point until = rest_ends;
+#ifdef _OPENMP
 #pragma omp parallel num_threads(std::max(omp_get_num_procs() - resting_threads, 0) + 2)
-  std::this_thread::sleep_until(until);
 #endif
+  std::this_thread::sleep_until(until);
   return nullptr;
 }
 

@@ -329,7 +329,7 @@ TEST_F(AttachedPlugins, GetAHandleOfALibraryThatIsLoaded) {
   const auto count =
       reinterpret_cast<int (*)()>(dlsym(dlopen(HANDLES_LIBRARY, RTLD_NOW), "live_handles"));
   ASSERT_NE(count, nullptr);
-  load(around("Older"));
+  load(around("Older", attribute::integer("shift", 1)));
   EXPECT_EQ(count(), 1);
   EXPECT_NE(older_cublas, nullptr);
 

@@ -57,6 +57,16 @@ def test_a_server_may_join_requests(exported, name, exporter):
     assert why_not_joined(Session(exported(name, exporter)[1], device="cpu")) is None
 
 
+@pytest.mark.parametrize("exporter", ["dynamo", "script"])
+def test_a_server_may_join_the_requests_to_a_detector(tmp_path, exporter):
+    import small_detector
+
+    from bench.export import export
+
+    export(small_detector.create(), exporter, tmp_path / "model.onnx")
+    assert why_not_joined(Session(tmp_path / "model.onnx", device="cpu")) is None
+
+
 def test_same_bytes_twice(kiln, exported, tmp_path):
     _, path = exported("bert", "dynamo")
     for engine in ("first", "second"):
