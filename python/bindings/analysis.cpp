@@ -95,7 +95,7 @@ void bind_analysis(nb::module_& module) {
   module.def("build_from_samples", run_build, "model"_a, "samples"_a, "options"_a, "quantization"_a,
              "tolerance"_a.none(), "path"_a.none());
   module.def("why_rows_mix", [](const Session& session) {
-    return row(unlocked([&] { return why_rows_mix(session); }));
+    return nb::str(row(unlocked([&] { return why_rows_mix(session); })));
   });
   module.def("read_onnx_tensor", read_tensor);
 }

@@ -82,4 +82,4 @@ class Replica:
     def _run(self, inputs: Arrays) -> Arrays:
         if self._abandoned.is_set():
             raise Error("no client waits for this run", "cancelled")
-        return self._session.run(inputs)
+        return self._session.run(inputs, timeout=self._seconds)

@@ -12,21 +12,25 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def why_not_by_rows(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> str | None:
-    """None if all inputs and outputs share their first dimension, and no other depends on it."""
+    """None if inputs with equally many rows give outputs with as many, and in no other size."""
     if not inputs:
         return "the model has no inputs"
-    first = inputs[0]
     for tensor in [*inputs, *outputs]:
         if not tensor.shape:
             return f"{tensor.name!r} is a scalar"
+    first = inputs[0]
+    # Dynamic sizes that the model lets differ are the same in a batch of rows.
+    counts = {first.dimensions[0]}
+    counts.update(each.dimensions[0] for each in inputs if each.shape[0] == first.shape[0])
+    for tensor in [*inputs, *outputs]:
         rows, *others = tensor.dimensions
-        if rows != first.dimensions[0]:
+        if rows not in counts:
             return (
                 f"the first dimension of {tensor.name!r} is {rows}, and that of {first.name!r} is "
                 f"{first.dimensions[0]}"
             )
-        if tensor.shape[0] < 0 and rows in others:
-            return f"{tensor.name!r} has {rows} as more than its first dimension"
+        if tensor.shape[0] < 0 and (again := counts.intersection(others)):
+            return f"{tensor.name!r} has {min(again)} as more than its first dimension"
     return None
 
 

@@ -143,6 +143,7 @@ class IndexReader {
       case Op::sort:
         if (is_placed(value)) return std::nullopt;
         return Span{0, 0, value.input(0).dim(-1) - 1};
+      case Op::check_index: return span(value.input(0), known);
       case Op::select: {
         const std::optional<bool> holds = decide(value.input(0));
         return holds ? span(value.input(*holds ? 1 : 2), known) : std::nullopt;

@@ -1,6 +1,7 @@
 #include "analysis/rows.h"
 
 #include <algorithm>
+#include <set>
 
 #include "analysis/row_facts.h"
 #include "base/error.h"
@@ -141,6 +142,7 @@ class RowTracer {
   }
 
   bool reads_position(const Node& node, const RowFact& result) const {
+    if (node.op == Op::draw) return true;  // Each run would have had its own.
     if (node.op == Op::iota) {
       return result.rows && result.rows->axis == node.attributes.integer("axis");
     }
@@ -262,17 +264,38 @@ std::string name_of(const Node& node) {
   return node.origin.empty() ? str("a {} in the model", node.op) : to_string(node.origin);
 }
 
-}  // namespace
-
-std::optional<std::string> why_rows_mix(const Graph& graph) {
-  if (graph.inputs().empty()) return "the model has no inputs";
-  const Value first = graph.inputs()[0];
-  for (const Value input : graph.inputs()) {
-    if (input.rank() == 0 || input.dim(0) != first.dim(0)) {
-      return "the inputs do not share their first dimension";
+/// A copy in which each of the `symbols` is `rows`.
+std::shared_ptr<Graph> with_one_size(const Graph& graph, const std::set<int>& symbols,
+                                     const Dim& rows) {
+  const auto replace = [&](const Atom& atom) {
+    return symbols.contains(atom.id) ? std::optional(rows) : std::nullopt;
+  };
+  const std::shared_ptr<Graph> copy = graph.relative();
+  Values copies;  // By id.
+  for (const Node* node : graph.nodes()) {
+    Attributes attributes;
+    for (Attribute attribute : node->attributes) {
+      if (Dims* const dims = std::get_if<Dims>(&attribute.data)) {
+        for (Dim& dim : *dims) dim = substitute(dim, replace);
+      } else if (auto* const inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.data)) {
+        *inner = with_one_size(**inner, symbols, rows);
+      }
+      attributes.set(attribute.name, std::move(attribute.data));
     }
+    Values inputs;
+    for (const Value input : node->inputs) inputs.push_back(copies[input.id()]);
+    copy->set_origin(node->origin);
+    const Values results = copy->add(node->op, inputs, attributes).results();
+    copies.insert(copies.end(), results.begin(), results.end());
   }
-  const Dim rows = first.dim(0);
+  for (const Output& output : graph.outputs()) {
+    copy->add_output(output.name, copies[output.value.id()], output.rank);
+  }
+  return copy;
+}
+
+/// For a graph whose inputs all have `rows` as their first dimension.
+std::optional<std::string> judge(const Graph& graph, const Dim& rows) {
   if (rows == 1) return std::nullopt;
 
   const RowFacts outputs =
@@ -292,6 +315,29 @@ std::optional<std::string> why_rows_mix(const Graph& graph) {
     }
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> why_rows_mix(const Graph& graph) {
+  if (graph.inputs().empty()) return "the model has no inputs";
+  const Value first = graph.inputs()[0];
+  std::set<int> others;
+  for (const Value input : graph.inputs()) {
+    if (input.rank() == 0) return "an input is a scalar";
+    if (input.dim(0) == first.dim(0)) continue;
+    if (!input.dim(0).symbol_id() || !first.dim(0).symbol_id()) {
+      return "the inputs do not share their first dimension";
+    }
+    others.insert(*input.dim(0).symbol_id());
+  }
+  if (others.empty()) return judge(graph, first.dim(0));
+  // The model lets them differ, but in a batch of rows they do not.
+  try {
+    return judge(*with_one_size(graph, others, first.dim(0)), first.dim(0));
+  } catch (const Error& error) {
+    return str("the inputs cannot share their first dimension: {}", error.what());
+  }
 }
 
 }  // namespace tk::analysis

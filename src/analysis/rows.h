@@ -14,7 +14,8 @@ namespace tk::analysis {
 /// position and however many there are. Otherwise the reason, which names the node. If the number
 /// of rows is fixed, it shows only that no row reads another.
 ///
-/// It goes by the primitives and not by values, so it errs only towards a reason.
+/// It takes every input to have the same number of rows. It goes by the primitives and not by
+/// values, so it errs only towards a reason.
 std::optional<std::string> why_rows_mix(const Graph& graph);
 
 }  // namespace tk::analysis

@@ -188,6 +188,25 @@ def test_random_views_agree_whenever_they_may_be_joined(seed):
     assert proven > 0
 
 
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("y = Tanh(x)  z = Neg(w)", None),
+        ("top = ReduceMax(w, a0)  y = Add(x, top)  z = Neg(w)", "'top'"),
+        ("pairs = Gemm<transB=1>(x, w)  y = MatMul(pairs, w)  z = Neg(w)", "'pairs'"),
+    ],
+)
+def test_inputs_whose_rows_are_counted_apart(body, cause):
+    signature = "(float[n, 4] x, float[m, 4] w) => (float[n, 4] y, float[m, 4] z)"
+    reason = why_not_joined(Session(model_of(signature, body, a0=[0]), device="cpu"))
+    assert cause in reason if cause else reason is None
+
+
+def test_rows_never_share_a_random_draw():
+    session = session_of([("$x = RandomNormal<shape=[4]>()  OUT = Add(IN, $x)", 0)])
+    assert "'step0_x'" in why_not_joined(session)
+
+
 def test_a_fixed_number_of_rows_is_proven_too():
     # With 4 rows of [4, 4], shapes cannot tell which axis is which.
     for name in "linear", "merged", "merged_inside", "softmax", "recurrent":

@@ -171,6 +171,21 @@ def test_ray_stays_on_loopback(address):
     assert not [process for process in processes if "dashboard.py" in " ".join(process.cmdline())]
 
 
+def test_an_endless_run_ends_when_its_client_leaves(kiln, tmp_path):
+    def body(trips):
+        entry = {"name": "trips", "datatype": "INT64", "shape": [], "data": [trips]}
+        return json.dumps({"inputs": [entry]})
+
+    onnx.save(row_models.counter(), tmp_path / "rows.onnx")
+    with server(kiln.path, tmp_path / "rows.onnx", "--max-run-seconds", 3600) as own:
+        with closing(http.client.HTTPConnection(own, timeout=2)) as impatient:
+            impatient.request("POST", INFER, body(2**62))
+            with pytest.raises(TimeoutError):
+                impatient.getresponse()
+        status, text = call(own, INFER, body(3))
+    assert status == 200 and json.loads(text)["outputs"][0]["data"] == [3]
+
+
 def test_the_command_says_what_is_wrong_before_ray_starts(kiln, tmp_path):
     def refusal(*arguments, python=sys.executable):
         return kiln.refuse("serve", *arguments, env={**os.environ, "KILN_PYTHON": python})
