@@ -98,25 +98,22 @@ def test_large_json_is_answered_and_refused_as_small_json_is(address):
     assert status == 400 and "input 'x' is missing" in text
 
 
-def test_32_clients_get_their_own_results_beside_bad_requests(address):
+def test_32_clients_get_their_own_results_beside_uneven_requests(address):
     def client(number):
         for turn in range(3):
             given = row_models.inputs((number, turn), rows=1 + number % 3, length=4 + number % 2)
-            if number < 32:
-                row_models.check(infer(address, given, binary=number % 4 > 0), given)
-                continue
-            # Only the engine refuses these, and two of them together would have matching sizes.
-            name = "x" if number % 4 < 2 else "ids"
-            given[name] = np.concatenate([given[name], given[name][:1]])
-            with pytest.raises(InferenceServerException, match=r"\[400\].*'ids'"):
-                infer(address, given)
+            if number >= 32:
+                # Two of these together would have matching sizes, and get each other's rows.
+                name = "x" if number % 4 < 2 else "ids"
+                given[name] = np.concatenate([given[name], given[name][:1]])
+            row_models.check(infer(address, given, binary=number % 4 > 0), given)
 
     before = metrics(address)
     with ThreadPoolExecutor(40) as pool:
         list(pool.map(client, range(40)))
     added = {key: value - before.get(key, 0) for key, value in metrics(address).items()}
-    assert (added["kiln_requests_total", "200"], added["kiln_requests_total", "400"]) == (96, 24)
-    assert added["kiln_batch_requests_count",] < added["kiln_batch_requests_sum",] == 96
+    assert added["kiln_requests_total", "200"] == 120
+    assert added["kiln_batch_requests_count",] < added["kiln_batch_requests_sum",] == 120
 
 
 @pytest.mark.parametrize(
