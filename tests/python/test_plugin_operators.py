@@ -144,6 +144,9 @@ case("int4_blocks", "float[3, 32] w, float[3, 2] s", "y, z",
      z = trt.DequantizeLinear<axis = 1, block_size = 16>(w, s)""", s=uniform(0.1, 0.4, 3, 2),
      oracle=formula(lambda w, s: (np.clip(np.rint(w / s.repeat(16, 1)), -8, 7) * s.repeat(16,
      1),) * 2))
+case("int4_rows_before_the_last_step", "float[20, 16] w, float[20, 1] s", "y",
+     "y = trt.DequantizeLinear<axis = 0, block_size = 16>(w, s)", s=uniform(0.1, 0.4, 20, 1),
+     oracle=formula(lambda w, s: np.clip(np.rint(w / s), -8, 7) * s))
 case("nvfp4", "float[n, 48] x, float unit", "y, z",
      """codes, scale_codes = trt.TRT_FP4DynamicQuantize<axis = -1, block_size = 16,
      scale_type = 17>(x, unit) scales = DequantizeLinear(scale_codes, unit)

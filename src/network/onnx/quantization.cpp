@@ -72,7 +72,14 @@ namespace {
 Value linear_parameter(const Call& c, Value parameter) {
   const int64_t axis = c.integer("axis", 1);
   if (c.integer("block_size", 0) == 0) return per_channel(parameter, axis, c[0].rank());
-  return per_block(parameter, axis, c.count("block_size"), c[0].dim(axis));
+  const int64_t size = c.count("block_size");
+  if (parameter) {
+    const Dim blocks = ceil_div(c[0].dim(axis), size);
+    c.graph().require(equal(parameter.dim(axis), blocks),
+                      "the axis has {} blocks, but there are scales or zero points for {}",
+                      {blocks, parameter.dim(axis)});
+  }
+  return per_block(parameter, axis, size, c[0].dim(axis));
 }
 
 DType arithmetic_type(Value scale) {

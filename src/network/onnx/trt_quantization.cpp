@@ -25,6 +25,11 @@ Value dequantized(const Call& c, Value codes, Value scales) {
 
 Value lower_trt_dequantize(const Call& c) {
   if (!is_unquantized(c[0])) return lower_dequantize_linear(c);
+  // Such weights come with one block to a row, whatever the attributes say.
+  if (c[0].rank() > 1 && c[1].shape() == with_size(c[0].shape(), -1, 1)) {
+    const Value codes = quantize(widened(c[0]), widened(c[1]), Value(), DType::i4);
+    return cast(dequantize(codes, c[1], Value()), c[0].dtype());
+  }
   return cast(dequantized(c, lower_quantize<DType::i4>(c), c[1]), c[0].dtype());
 }
 
