@@ -232,11 +232,11 @@ class Analysis {
   }
 
   Need of_constant(const Tensor& tensor) const {
-    if (!may_read(tensor)) return Need::either;
     const bool f16 = half_ == DType::f16;
     const double largest = largest_magnitude(tensor);
+    // Even of weights that a refit may change: float32 is right for whatever they become.
     if (largest > (f16 ? kLargestF16 : 0x1.fep127)) return Need::range;
-    if (largest == 0) return Need::either;
+    if (largest == 0 || !may_read(tensor)) return Need::either;
     if (tensor.size() == 1 && (largest > kModerateScalar || largest < 1 / kModerateScalar)) {
       return Need::digits;
     }

@@ -100,6 +100,7 @@ bool matches(const Tensor& actual, const Check& check, int64_t i) {
 }
 
 bool accepts(Op op, DType dtype) {
+  if (op == Op::check_index) return false;  // It is no function of values alone.
   if (op == Op::bit_not || op >= Op::bit_and) {
     return is_integer(dtype) || (dtype == DType::boolean && op < Op::shift_left);
   }
@@ -345,17 +346,23 @@ TEST(Nvrtc, CompilesTheDeviceFunctionsForEveryGeneration) {
       #endif
       store<4>((f16*)p[1], 0, {c[0], c[1], c[2], c[3]});
       store<8>((bf16*)p[1], 8, load<8>((f16*)p[2], 0));
+      check_f16(load<8>((f32*)p[2], 0), (FaultRecord*)p[4], 1);
+      check_f16<true>(Vec<f32, 1>{x}, (FaultRecord*)p[4], 2);
+      check_index<true>(n, 7, x > 0, (FaultRecord*)p[4], 3);
       )";
   for (const char* name : kDeviceNames) {
     body += str("store<1>(({0}*)p[3], i, {{n ? convert<{0}>(n) : convert<{0}>((f64)x)}});\n", name);
   }
   for (int code = static_cast<int>(Op::neg); code < static_cast<int>(Op::select); ++code) {
     const auto op = static_cast<Op>(code);
+    if (op == Op::check_index) continue;
     const char* operand = accepts(op, DType::i64) ? "n" : "x";
     body += str(is_unary(op) ? "(void)op::{0}({1});\n" : "(void)op::{0}({1}, {1});\n", op, operand);
   }
+  KernelSource source = kernel_with(body);
+  source.text.insert(0, "#include \"faults.cuh\"\n");
   for (const char* architecture : {"sm_75", "sm_80", "sm_90a"}) {
-    EXPECT_TRUE(nvrtc().compile(kernel_with(body), architecture).starts_with("\177ELF"));
+    EXPECT_TRUE(nvrtc().compile(source, architecture).starts_with("\177ELF"));
   }
   EXPECT_TRUE(contains(error_of([] { nvrtc().compile(kernel_with("misspelled();"), "sm_80"); }),
                        "identifier \"misspelled\" is undefined"));

@@ -306,9 +306,16 @@ def test_widened_weights_follow_a_refit(device, options):
     assert len(half.said) == 1
 
 
+def test_refittable_weights_that_float16_cannot_hold_stay_float32(device):
+    x, w = normal(4, 8), normal(8, 8) * F32(1e6)
+    half = Half(model("(float[4, 8] x) => (y) { y = MatMul(x, w) }", w=w), device, refit=True)
+    assert relative_error(half.run({"x": x}), x @ w) < 1e-5
+
+
 def test_compare_still_finds_the_overflow():
     source, x = large_image()
-    assert [s.kind for s in tensorkiln.compare(source, {"x": x}, fp16=True, device="cpu").suspects]
+    found = tensorkiln.compare(source, {"x": x}, fp16=True, device="cpu")
+    assert not found.passed and found.suspects[0].kind == "overflow"
 
 
 NOISE = [
