@@ -142,7 +142,7 @@ result; `WITHOUT_EFFECT` in `test_conformance.py` lists those.
 | Rank | {} |
 | A rank that [depends on a size or a value](architecture.md#the-graph) | Not on what is computed inside a loop or a branch, and on 24 conditions at once. Past that, a run that needs another rank fails. An input that declares none needs a profile |
 | A list of sizes or axes of dynamic length | 8 entries, or up to 16 with a profile. One that a loop or a branch cuts where the data says has one length in all runs |
-| Input axes of one name | They may differ, unless the model broadcasts or multiplies them against each other, four inputs have the name at one axis, or they are the queries and keys of causal attention |
+| Input axes of one name | They may differ, unless the model broadcasts, multiplies or indexes one by the other, four inputs have the name at one axis, or they are the queries and keys of causal attention |
 | Nodes | {}, also after functions are expanded |
 | Nesting of subgraphs and functions | {} |
 | A sparse constant, made dense | {} GiB |

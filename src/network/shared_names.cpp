@@ -42,6 +42,17 @@ class Ties {
     keep_if_it_satisfies(all, holds);
   }
 
+  /// Ties each symbol of `a` to its namesakes in `b`.
+  void join_namesakes(const Dim& a, const Dim& b) {
+    for_each_variable(a, [&](const Atom& first) {
+      for_each_variable(b, [&](const Atom& second) {
+        if (!members_.contains(first.id) || !members_.contains(second.id)) return;
+        if (members_.at(first.id).name == members_.at(second.id).name)
+          join(members_, first.id, second.id);
+      });
+    });
+  }
+
  private:
   struct Member {
     std::string name;
@@ -86,6 +97,11 @@ void tie_by(const Graph& graph, bool has_causal_attention, Ties& ties) {
     // Causal attention skips half of its work where the queries are as many as the keys.
     if (node->op == Op::attention && has_causal_attention) {
       ties.satisfy(equal(node->inputs[0].dim(2), node->inputs[1].dim(2)));
+    }
+    // Exporters also line a mask up with the tokens by looking it up at their positions.
+    if (node->op == Op::gather) {
+      const Dim& length = node->inputs[0].dim(node->attributes.integer("axis"));
+      for (const Dim& size : node->inputs[1].shape()) ties.join_namesakes(length, size);
     }
     if (node->op == Op::loop) tie_by(*node->attributes.graph("body"), has_causal_attention, ties);
   }

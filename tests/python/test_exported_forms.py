@@ -2,8 +2,9 @@
 the operators that are algorithms, at more sizes than those tests have."""
 
 import numpy as np
+import onnx
 import pytest
-from graph_cases import Cases, at, formula, ints, reference, scalars, standard
+from graph_cases import Cases, at, formula, ints, parse, reference, scalars, standard
 
 CASES = Cases()
 case = CASES.add
@@ -170,3 +171,29 @@ def verdicts(kiln, device, tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_matches_its_oracle(verdicts, name):
     assert verdicts[name].startswith("PASS"), verdicts[name]
+
+
+def saved(folder, *parts):
+    onnx.save(parse("model", *parts, 21), folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+@pytest.mark.parametrize("body", ["y = Add(x, w)", "i = Cast<to = 7>(w) y = Gather(x, i)"])
+def test_axes_of_one_name_that_meet_are_one_size(kiln, tmp_path, body):
+    described = kiln.succeed("inspect", saved(tmp_path, "float[n] x, float[n] w", "y", body))
+    assert described.count("float32[n]") == 3
+
+
+@pytest.mark.parametrize(
+    ("node", "advice"),
+    [
+        ("StringConcat(x, x)", "ONNX Runtime"),
+        ("ai.onnx.ml.Binarizer(x)", "ONNX Runtime"),
+        ("com.microsoft.BeamSearch(x)", "ONNX Runtime"),
+        ("com.microsoft.nchwc.ReorderInput(x)", "ORT_ENABLE_EXTENDED"),
+        ("QuantizeLinear<axis = 0, block_size = 2>(x, x)", "2 blocks"),
+    ],
+)
+def test_a_refusal_says_what_to_do(kiln, tmp_path, node, advice):
+    model = saved(tmp_path, "float[4] x", "y", f"y = {node}")
+    assert advice in kiln.refuse("build", model, "-o", tmp_path / "engine")
