@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "eval/arithmetic.h"
 #include "eval/primitives.h"
@@ -18,36 +19,74 @@ struct Row {
   DType type;
   int64_t index;
   int64_t length;
+  const T* held;  ///< Its values, if it was loaded together with its neighbours.
 
-  /// Calls `visit(value, position)`.
+  /// Calls `visit(values, position of the first)`.
   template <class Visit>
-  void read(const Visit& visit) const {
+  void read_blocks(const Visit& visit) const {
+    if (held != nullptr) return visit(std::span(held, length), 0);
     for_each_block<T>(type, call.inputs[0], {index * length, length},
                       [&](const T* values, int64_t done, int64_t count) {
-                        for (int64_t i = 0; i < count; ++i) visit(values[i], done + i);
+                        visit(std::span(values, count), done);
                       });
   }
 
-  /// Writes `function(value)` for each element, in order, to the same row of the result.
-  template <class Function>
-  void write(const Function& function) const {
-    for_each_block<T>(type, call.inputs[0], {index * length, length},
-                      [&](T* values, int64_t done, int64_t count) {
-                        for (int64_t i = 0; i < count; ++i) values[i] = function(values[i]);
-                        store(type, call.result, {index * length + done, count}, values);
-                      });
+  /// Calls `visit(value)`.
+  template <class Visit>
+  void read(const Visit& visit) const {
+    read_blocks([&](std::span<const T> values, int64_t) {
+      for (const T value : values) visit(value);
+    });
   }
 };
 
-template <class T, class Function>
+/// Consecutive elements of the result, which are stored a block at a time.
+template <class T>
+class Results {
+ public:
+  Results(DType type, std::byte* data, int64_t first) : type_(type), data_(data), first_(first) {}
+
+  void put(T value) {
+    values_[count_++] = value;
+    if (count_ == kBlock) flush();
+  }
+
+  void flush() {
+    store(type_, data_, {first_, count_}, values_);
+    first_ += std::exchange(count_, 0);
+  }
+
+ private:
+  DType type_;
+  std::byte* data_;
+  int64_t first_;
+  int64_t count_ = 0;
+  T values_[kBlock];
+};
+
+/// Calls `function(row, results)`. Short rows share a task, a load and a store.
+template <class T, class Result, class Function>
 Kernel for_each_row(const Problem& problem, Function function) {
-  const auto& [type, shape] = problem.inputs[0];
-  const auto task = [function, type = type, length = shape.back()](const Call& call,
-                                                                   int64_t index) {
-    function(Row<T>{call, type, index, length});
+  const DType type = problem.inputs[0].dtype;
+  const int64_t length = problem.inputs[0].shape.back();
+  const int64_t result_length = problem.result.shape.back();
+  const int64_t rows = problem.result.size() / result_length;
+  const int64_t together = blocks_of(std::max<int64_t>(length, 1), kBlock / 2);
+  const auto task = [=, result_type = problem.result.dtype](const Call& call, int64_t part) {
+    const int64_t first = part * together;
+    const int64_t count = std::min(together, rows - first);
+    T values[kBlock];
+    if (together > 1 && length > 0)
+      load(type, call.inputs[0], {first * length, count * length}, values);
+    Results<Result> results(result_type, call.result, first * result_length);
+    for (int64_t i = 0; i < count; ++i) {
+      function(Row<T>{call, type, first + i, length, together > 1 ? values + i * length : nullptr},
+               results);
+    }
+    results.flush();
   };
-  return {.tasks = problem.result.size() / problem.result.shape.back(),
-          .task_cost = 8 * shape.back() + 16,
+  return {.tasks = blocks_of(together, rows),
+          .task_cost = together * (8 * length + 16),
           .run = each_task(task)};
 }
 
@@ -57,9 +96,9 @@ constexpr uint64_t kTop = uint64_t{1} << 63;
 template <class T>
 uint64_t rank_of(T value) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (is_nan(value)) return ~uint64_t{0};
-    const auto bits = std::bit_cast<uint64_t>(value == 0 ? 0.0 : value);
-    return (bits & kTop) != 0 ? ~bits : bits | kTop;
+    // Without branches, which the signs of real data would defeat. Adding 0 turns -0 into 0.
+    const auto bits = std::bit_cast<uint64_t>(value + 0.0);
+    return (bits ^ (kTop | -(bits >> 63))) | -uint64_t{is_nan(value)};
   } else {
     return static_cast<uint64_t>(value) ^ (std::is_signed_v<T> ? kTop : 0);
   }
@@ -69,35 +108,66 @@ uint64_t rank_of(T value) {
 template <class T>
 T ranked(uint64_t rank) {
   if constexpr (std::is_floating_point_v<T>) {
-    return std::bit_cast<T>((rank & kTop) != 0 ? rank ^ kTop : ~rank);
+    return static_cast<T>(std::bit_cast<double>((rank & kTop) != 0 ? rank ^ kTop : ~rank));
   } else {
     return static_cast<T>(rank ^ (std::is_signed_v<T> ? kTop : 0));
   }
+}
+
+/// The lowest or the highest of some values, found with vector instructions. Nothing if one is NaN,
+/// or if they are too few to be worth it.
+template <class T>
+std::optional<T> extreme_of(std::span<const T> values, bool lowest) {
+  if (values.size() < 32) return std::nullopt;
+  const T* const data = values.data();
+  T low = data[0];
+  T high = data[0];
+  T nans = 0;
+#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : nans)
+  for (size_t i = 0; i < values.size(); ++i) {
+    low = data[i] < low ? data[i] : low;
+    high = data[i] > high ? data[i] : high;
+    nans += is_nan(data[i]) ? 1 : 0;
+  }
+  if (nans != 0) return std::nullopt;
+  return lowest ? low : high;
 }
 
 template <class T>
 Kernel arg_reduce_kernel(const Problem& problem) {
   const bool lowest = problem.attributes.kind() == Reduction::min;
   const bool last = problem.attributes.flag("last");
-  return for_each_row<T>(problem, [=](const Row<T>& row) {
+  return for_each_row<T, int64_t>(problem, [=](const Row<T>& row, Results<int64_t>& results) {
     uint64_t best = 0;
     int64_t winner = 0;
-    row.read([&](T value, int64_t position) {
-      const uint64_t merit = lowest && !is_nan(value) ? ~rank_of(value) : rank_of(value);
-      if (merit > best || (last && merit == best)) {
-        best = merit;
-        winner = position;
+    const auto merit_of = [=](T x) { return lowest && !is_nan(x) ? ~rank_of(x) : rank_of(x); };
+    const auto wins = [&](uint64_t merit) { return last ? merit >= best : merit > best; };
+    row.read_blocks([&](std::span<const T> values, int64_t first) {
+      if (const std::optional<T> extreme = extreme_of(values, lowest)) {
+        if (!wins(merit_of(*extreme))) return;
+        best = merit_of(*extreme);
+        const auto place = last ? std::find(values.rbegin(), values.rend(), *extreme).base() - 1
+                                : std::find(values.begin(), values.end(), *extreme);
+        winner = first + (place - values.begin());
+        return;
+      }
+      for (const T value : values) {
+        const uint64_t merit = merit_of(value);
+        winner += (first - winner) * wins(merit);
+        best = std::max(best, merit);
+        ++first;
       }
     });
-    store_one(DType::i64, row.call.result, row.index, winner);
+    results.put(winner);
   });
 }
 
 template <class T>
 Kernel scan_kernel(const Problem& problem) {
-  return for_each_row<T>(problem, [kind = problem.attributes.kind()](const Row<T>& row) {
-    T total = identity<T>(kind, row.type);
-    row.write([&](T value) { return total = combine(kind, total, value); });
+  const bool multiplies = problem.attributes.kind() == Reduction::prod;
+  return for_each_row<T, T>(problem, [=](const Row<T>& row, Results<T>& results) {
+    T total = multiplies ? 1 : 0;
+    row.read([&](T x) { results.put(total = multiplies ? multiply(total, x) : add(total, x)); });
   });
 }
 
@@ -113,65 +183,71 @@ template <class T>
 Kernel sort_kernel(const Problem& problem) {
   const bool descending = problem.attributes.flag("descending");
   const int64_t count = problem.result.shape.back();
-  const int64_t room = std::min(problem.inputs[0].shape.back(), 2 * count + 64);
-  Kernel kernel = for_each_row<T>(problem, [=](const Row<T>& row) {
-    auto* const entries = reinterpret_cast<Entry*>(row.call.scratch);
-    int64_t held = 0;
-    std::optional<T> bar;
-    const auto keep_first = [&] {
-      std::nth_element(entries, entries + count - 1, entries + held);
-      held = count;
-    };
-    row.read([&](T value, int64_t position) {
-      if (bar && (descending ? value <= *bar : value >= *bar)) return;
-      if (held == room) {
-        keep_first();
-        const uint64_t rank = entries[count - 1].rank;
-        bar = ranked<T>(descending ? ~rank : rank);
-      }
-      entries[held++] = {descending ? ~rank_of(value) : rank_of(value), position};
-    });
-    keep_first();
-    std::sort(entries, entries + count);
-    for (int64_t i = 0; i < count; ++i)
-      store_one(DType::i64, row.call.result, row.index * count + i, entries[i].position);
-  });
+  const int64_t room = std::min(problem.inputs[0].shape.back(), 2 * count + 8);
+  Kernel kernel =
+      for_each_row<T, int64_t>(problem, [=](const Row<T>& row, Results<int64_t>& results) {
+        auto* const entries = reinterpret_cast<Entry*>(row.call.scratch);
+        int64_t held = 0;
+        std::optional<T> bar;
+        const auto falls_short = [&](T x) { return bar && (descending ? x <= *bar : x >= *bar); };
+        row.read_blocks([&](std::span<const T> values, int64_t first) {
+          const std::optional<T> best = bar ? extreme_of(values, !descending) : std::nullopt;
+          if (best && falls_short(*best)) return;
+          for (int64_t i = 0; i < std::ssize(values); ++i) {
+            if (falls_short(values[i])) continue;
+            if (held == room) {
+              std::nth_element(entries, entries + count - 1, entries + held);
+              held = count;
+              bar = ranked<T>(descending ? ~entries[count - 1].rank : entries[count - 1].rank);
+            }
+            entries[held++] = {descending ? ~rank_of(values[i]) : rank_of(values[i]), first + i};
+          }
+        });
+        std::sort(entries, entries + held);
+        for (int64_t i = 0; i < count; ++i) results.put(entries[i].position);
+      });
   kernel.scratch_size = 2 * byte_size(DType::i64, room);
   return kernel;
 }
 
-void softmax(const Row<double>& row) {
+void softmax(const Row<double>& row, Results<double>& results) {
   double peak = identity<double>(Reduction::max, row.type);
-  row.read([&](double x, int64_t) { peak = maximum(peak, x); });
+  row.read([&](double x) { peak = maximum(peak, x); });
   double sum = 0;
-  row.read([&](double x, int64_t) { sum += std::exp(x - peak); });
-  row.write([&](double x) { return std::exp(x - peak) / sum; });
+  row.read([&](double x) { sum += std::exp(x - peak); });
+  row.read([&](double x) { results.put(std::exp(x - peak) / sum); });
 }
 
 Kernel normalize_kernel(const Problem& problem) {
   const double epsilon = problem.attributes.real("epsilon");
   const bool center = problem.attributes.flag("center");
-  return for_each_row<double>(problem, [=](const Row<double>& row) {
-    const auto length = static_cast<double>(row.length);
-    double sum = 0;
-    if (center) row.read([&](double x, int64_t) { sum += x; });
-    const double mean = sum / length;
-    double squares = 0;
-    row.read([&](double x, int64_t) { squares += (x - mean) * (x - mean); });
-    const double deviation = std::sqrt(squares / length + epsilon);
-    row.write([&](double x) { return (x - mean) / deviation; });
-  });
+  return for_each_row<double, double>(
+      problem, [=](const Row<double>& row, Results<double>& results) {
+        const auto length = static_cast<double>(row.length);
+        double sum = 0;
+        if (center) row.read([&](double x) { sum += x; });
+        const double mean = sum / length;
+        double squares = 0;
+        row.read([&](double x) { squares += (x - mean) * (x - mean); });
+        const double deviation = std::sqrt(squares / length + epsilon);
+        row.read([&](double x) { results.put((x - mean) / deviation); });
+      });
 }
 
 }  // namespace
 
 Kernel row_kernel(const Problem& problem) {
-  if (problem.op == Op::softmax) return for_each_row<double>(problem, softmax);
+  if (problem.op == Op::softmax) return for_each_row<double, double>(problem, softmax);
   if (problem.op == Op::normalize) return normalize_kernel(problem);
-  return with_wide_type(problem.inputs[0].dtype, [&]<class T>(T) {
-    if (problem.op == Op::arg_reduce) return arg_reduce_kernel<T>(problem);
-    return problem.op == Op::scan ? scan_kernel<T>(problem) : sort_kernel<T>(problem);
-  });
+  const DType type = problem.inputs[0].dtype;
+  if (problem.op == Op::scan)
+    return with_wide_type(type, [&]<class T>(T) { return scan_kernel<T>(problem); });
+  const auto compare_as = [&]<class T>(T) {
+    return problem.op == Op::sort ? sort_kernel<T>(problem) : arg_reduce_kernel<T>(problem);
+  };
+  // Comparing is exact in any type that holds the values.
+  return is_float(type) && type != DType::f64 ? compare_as(float{})
+                                              : with_wide_type(type, compare_as);
 }
 
 }  // namespace tk::host
