@@ -51,6 +51,7 @@ class Measurement:
     ms: float
     megabytes: float  # The inputs, the result, and what a run takes beside them.
     error: float
+    repeats: bool  # A second run gave the same bits.
     floor_ms: float
     peer_ms: float | None
     peer_megabytes: float | None
@@ -74,6 +75,7 @@ class Row:
         checks = {
             self.failure: bool(self.failure),
             "WRONG": not all(each.error < TOLERANCE for each in (usual, grown) if each),
+            "VARIES": not all(each.repeats for each in (usual, grown) if each),
             "slow": is_raced and usual.ms > most * (usual.peer_ms or 0),
             "large": usual.peer_megabytes is not None
             and usual.megabytes > most * usual.peer_megabytes + MEMORY_NOISE_MB,
@@ -223,6 +225,7 @@ def measure(problem: Problem, options: argparse.Namespace, row: Row) -> Measurem
                 partial(onnxruntime_run, model, feed, options.threads)
             )
         error = relative_error(result, expected.to(result.device))
+        repeats = torch.equal(ours(), result)
         size = sum(x.nbytes for x in (*problem.inputs, result))
         if on_gpu:
             megabytes, peer_megabytes = (size + arena_bytes(engine)) / 1e6, None
@@ -234,6 +237,7 @@ def measure(problem: Problem, options: argparse.Namespace, row: Row) -> Measurem
             ms=clock(ours, options.seconds),
             megabytes=megabytes,
             error=error,
+            repeats=repeats,
             floor_ms=max((size + len(model)) / BYTES_PER_MS, flops / FLOPS_PER_MS),
             peer_ms=clock(peer, options.seconds) if has_peer else None,
             peer_megabytes=peer_megabytes,

@@ -45,24 +45,33 @@ KILN_INLINE void scan(const K& k) {
   }
 }
 
-/// The same over one line of booleans, whose running count tells each true one its place.
+/// The same over one line of booleans, whose running count tells each true one its place. The team
+/// is the whole block, and lists the true ones in shared memory so that its stores are contiguous.
 template <class K>
 KILN_INLINE void compact(const K& k) {
+  constexpr int kEach = K::kRun * K::kWidth;
+  __shared__ u16 offsets[K::kThreads * kEach];
   const Member<K> me(k);
   await_inputs();
   auto found = earlier_parts(k, me);
-  for (Index start = me.first; start < me.last; start += K::kRun * me.team) {
+  for (Index start = me.first; start < me.last && found < k.count(); start += K::kRun * me.team) {
     const Index step = start + me.rank * K::kRun;
     u32 chosen = 0;
     KILN_UNROLL for (int i = 0; i < K::kRun; ++i) {
-      const auto x = k.x(0, 0, step + i, step + i < me.last && me.exists);
+      const auto x = k.x(0, 0, step + i, step + i < me.last);
       KILN_LANES(K::kWidth) chosen |= u32(x[lane]) << (i * K::kWidth + lane);
     }
-    Index place = scan_team<Reduction::sum>(me, decltype(found)(__popc(chosen)), found);
-    for (; chosen != 0 && place < k.count(); chosen &= chosen - 1, ++place)
-      k.finish(place, {step * K::kWidth + __ffs(chosen) - 1}, k.fetch(place));
+    int listed = 0;
+    for (int i = scan_team<Reduction::sum>(me, __popc(chosen), listed); chosen != 0; ++i) {
+      offsets[i] = me.rank * kEach + __ffs(chosen) - 1;
+      chosen &= chosen - 1;
+    }
+    __syncthreads();
+    for (int i = me.rank; i < listed && found + i < k.count(); i += me.team)
+      k.finish(found + i, {start * K::kWidth + offsets[i]}, k.fetch(found + i));
+    found += listed;
   }
-  if (me.part + 1 < k.parts() || !me.exists) return;
+  if (me.part + 1 < k.parts()) return;
   for (Index place = found + me.rank; place < k.count(); place += me.team)
     k.finish(place, {0}, k.fetch(place));
 }

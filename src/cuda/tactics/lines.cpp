@@ -149,35 +149,29 @@ std::vector<Teams> teams_for(const GroupContext& context, const Lines& lines, DT
     return across ? power_of_two(known_or(count, wanted), 1, wanted) : 1;
   };
   const auto team_of = [&](const Dim& size, int most) {
-    return power_of_two_from(across ? size : max(size, min(steps, 32)), most);
+    return power_of_two_from(across ? size : max(size, min(steps / 4, 32)), most);
   };
   // Few lines get larger teams, to give each multiprocessor something to do.
   const Dim for_all = multiprocessors * 1024 / count;
   const Dim fitting = min(steps / 4, for_all);
 
   const int largest = kThreads / side_by_side(128);
-  const auto in_parts = [&](int blocks_per_sm) {
-    const Dim for_all_blocks =
-        blocks_per_sm * multiprocessors / ceil_div(all_lines, kThreads / largest);
-    const Dim parts = min(min(for_all_blocks, lines.step_vectors() / (4 * largest)), most_parts);
-    return Teams{kThreads, team_of(fitting, largest), max(parts, 1)};
-  };
+  // Parts give each multiprocessor four blocks, and each thread at least four steps.
+  const Dim for_all_blocks = 4 * multiprocessors / ceil_div(all_lines, kThreads / largest);
+  const Dim parts = min(min(for_all_blocks, lines.step_vectors() / (4 * largest)), most_parts);
   // One more launch takes about as long as the largest block does over this many steps.
-  const Dim is_long = less(64 * largest, steps);
-  Teams parted = in_parts(4);
-  if (!count.is_constant() || !steps.is_constant()) {
-    parted.parts = max(parted.parts * is_long, 1);
-    return {parted};
-  }
+  const Dim is_long = less(16 * largest, steps);
+  const Teams parted{kThreads, team_of(fitting, largest), max(parts * is_long, 1)};
+  if (!count.is_constant() || !steps.is_constant()) return {parted};
 
   std::vector<Teams> all;
+  const int64_t likely_parts = likely(context, parted.parts).value();
+  if (likely_parts > 1) all.push_back(parted);
+  if (likely_parts > 32) return all;
   for (const Dim& size : {fitting, min(steps, 2 * for_all), steps / 16}) {
-    const int team =
-        static_cast<int>(team_of(size, across ? 512 / side_by_side(32) : 1024).value());
-    all.push_back({std::clamp(team * side_by_side(512), 128, across ? 512 : 1024), team});
-  }
-  if (likely(context, parted.parts) != 1) {
-    all.insert(is_long == 1 ? all.begin() : all.begin() + 1, {parted, in_parts(8)});
+    const Dim team = team_of(size, across ? 512 / side_by_side(32) : 1024);
+    const int64_t threads = team.value() * side_by_side(512);
+    all.push_back({power_of_two(threads, team == 1 ? 256 : 128, across ? 512 : 1024), team});
   }
   return all;
 }

@@ -13,6 +13,8 @@ namespace tk::cuda {
 namespace {
 
 constexpr int kMostHeld = 8;
+/// The longest row that one block is likely to finish before three launches would.
+constexpr int64_t kLongestWhole = 32768;
 
 Fold fold_of(const Node& node) {
   const bool is_norm = node.op == Op::normalize;
@@ -55,13 +57,14 @@ std::vector<Walk> walks_for(const GroupContext& context, const Lines& loaded, co
   const bool across = span == 1 && loaded.is_across() && stored.is_across();
   const int width = across ? 1 : vector_width(span == 1 ? length : span, vector_limit(x.dtype()));
   const int64_t vectors = context.estimate(length / width, 128);
+  // Short rows get a thread for each vector, until there are threads enough without that.
+  const int64_t all_vectors = context.estimate(context.indexer().count(x) / width);
+  const bool has_plenty = all_vectors > int64_t{context.gpu().multiprocessors} * 4096;
+  const int64_t least = across || has_plenty ? 1 : std::min<int64_t>(vectors, 32);
   std::vector<Walk> walks;
   for (const int each : across ? std::array{kMostHeld, 2} : std::array{4, 1}) {
-    const int64_t size = (vectors + each - 1) / each;
-    walks.push_back({across, span, width,
-                     across
-                         ? power_of_two(size, 1, 32)
-                         : power_of_two(std::max(size, std::min<int64_t>(vectors, 32)), 1, 1024)});
+    const int64_t size = std::max((vectors + each - 1) / each, least);
+    walks.push_back({across, span, width, power_of_two(size, 1, across ? 32 : 1024)});
   }
   return walks;
 }
@@ -117,11 +120,9 @@ Launch rescale(const GroupContext& context, const Lines& stored, const Dim& stat
 
 /// Whether one launch is likely to beat three.
 bool suits_whole_rows(const GroupContext& context, const Lines& loaded, const Walk& walk) {
-  const Dim length = likely(context, loaded.length());
-  if (!length.is_constant()) return false;
-  if (!loaded.is_across()) return length.value() <= 32768;
-  const bool reads_sectors = walk.span.value() * bit_width(context.group.root().dtype()) >= 256;
-  return reads_sectors && walk.held(length) > 0;
+  const int64_t span_bits = walk.span.value() * bit_width(context.group.root().dtype());
+  const bool reads_sectors = !loaded.is_across() || span_bits >= 256;
+  return reads_sectors && context.estimate(loaded.length(), INT64_MAX) <= kLongestWhole;
 }
 
 }  // namespace
@@ -131,9 +132,9 @@ Dim row_scratch(const Plan& plan, const Group& group, const Gpu& gpu, const Inde
   const Dim length = indexer.shape(group.root()).back();
   if (provably_at_most(length, 1024)) return 0;
   const Lines lines = loaded_rows(plan, group, indexer, true);
-  const int64_t longest_whole = lines.is_across() ? 1024 : length.is_constant() ? 8192 : 2048;
+  const int64_t longest_unspread = lines.is_across() ? 1024 : length.is_constant() ? 8192 : 2048;
   const Dim folds = lines.count() + partial_fold_count(indexer.count(group.root()), length, gpu);
-  return less(longest_whole, length) *
+  return less(longest_unspread, length) *
          (aligned_size(folds * fold_of(node).size) + statistics_size(node, lines));
 }
 
@@ -171,6 +172,7 @@ Candidates row_candidates(const GroupContext& context) {
                         return tactic;
                       }});
   }
+  if (context.estimate(loaded.length()) > 4 * kLongestWhole) list.clear();
   list.insert(list.begin() + (suits_whole_rows(context, loaded, walks[0]) ? 1 : 0), spread.begin(),
               spread.begin() + std::min<int64_t>(std::ssize(spread), 3));
   return list;

@@ -28,7 +28,8 @@ Launch running_totals(const GroupContext& context, const Lines& lines, const Tea
   KernelWriter kernel(context);
   fold_of(context).describe(kernel);
   teams.describe(kernel, lines);
-  kernel.integer("kRun", std::max((lines.is_across() ? 8 : 4) / lines.width, 1));
+  const int elements_each = node.op == Op::compact ? 16 : lines.is_across() ? 8 : 4;
+  kernel.integer("kRun", std::max(elements_each / lines.width, 1));
   kernel.integer("kFoldSize", teams.parts == 1 ? 0 : kTotalSize);
   if (teams.parts != 1) kernel.scratch("partial_folds", DType::u8, 0);
   Coordinates at;
@@ -58,7 +59,9 @@ Candidates scan_candidates(const GroupContext& context) {
   if (lines.is_across()) lines.width = 1;
   const Dim most_parts = scratch_room(context) / kTotalSize / max(lines.count(), 1);
   Candidates list;
-  for (const Teams& teams : teams_for(context, lines, node.inputs[0].dtype(), most_parts)) {
+  std::vector<Teams> ways = teams_for(context, lines, node.inputs[0].dtype(), most_parts);
+  if (node.op == Op::compact) ways = {{.threads = 256, .size = 256, .parts = ways[0].parts}};
+  for (const Teams& teams : ways) {
     add_once(list, {str("{} {}", node.op, teams.name()), [=, &context] {
                       Tactic tactic;
                       append_where(tactic, less(1, teams.parts), [&] {
