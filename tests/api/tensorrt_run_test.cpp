@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 #include <set>
 #include <thread>
 
@@ -434,6 +435,7 @@ TEST_F(Context, TakesUnboundedMemoryFromTheTemporaryAllocator) {
   ASSERT_TRUE(unbounded->setTemporaryStorageAllocator(&allocator));
   EXPECT_EQ(run(*unbounded, Floats(200, 1)), Floats(200, 200));
   EXPECT_GE(allocator.largest, 100 * 100 * 4);
+  EXPECT_TRUE(allocator.live.empty());
 }
 
 TEST_F(Context, ReportsLayerTimesAtOnceOrOnRequest) {
@@ -484,6 +486,27 @@ TEST_F(Context, SharesOneCacheBetweenThreads) {
   EXPECT_TRUE(logged({"IRuntimeCache::deserialize"}));
   EXPECT_TRUE(cache->deserialize(saved->data(), saved->size()));
   EXPECT_EQ(own(cache->serialize())->size(), saved->size());
+}
+
+TEST_F(Context, KeepsKernelsOnDiskUnlessItIsGivenACache) {
+  const TemporaryFile unique;
+  const std::string folder = unique.path() + " cache";
+  const ScopedVariable variable("KILN_CACHE_DIR", folder);
+  load(dense_model());
+  const auto settings = own(engine->createRuntimeConfig());
+  EXPECT_EQ(settings->getRuntimeCache(), nullptr);
+  EXPECT_EQ(settings->getCudaGraphStrategy(), CudaGraphStrategy::kDISABLED);
+  const auto cache = own(settings->createRuntimeCache());
+  settings->setRuntimeCache(*cache);
+  EXPECT_EQ(run(*own(engine->createExecutionContext(settings.get())), kDenseInput), kDenseOutput);
+  EXPECT_FALSE(std::filesystem::exists(folder));
+
+  load();
+  EXPECT_EQ(run(*context, kDenseInput), kDenseOutput);
+  EXPECT_EQ(std::filesystem::exists(folder), kOnGpu);  // Only a GPU compiles anything.
+  context.reset();
+  engine.reset();
+  std::filesystem::remove_all(folder);
 }
 
 TEST_F(Context, RunsInTheCallersCudaGraph) {
