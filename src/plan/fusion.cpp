@@ -149,9 +149,9 @@ class Fuser {
     Facts& own = facts(node.result());
     if (own.ready == kAtStart || !(is_elementwise(node.op) || is_rearrangement(node.op)))
       return false;
-    // Quantized data is narrow in order to be stored so. Each reader widens it for itself.
+    // Quantized data and masks are narrow in order to be stored so. Each reader widens them itself.
     if (node.op == Op::cast && bit_width(node.inputs[0].dtype()) <= 8 &&
-        is_float(node.types[0].dtype))
+        (is_float(node.types[0].dtype) || bit_width(node.types[0].dtype) > 8))
       return false;
     Group& group = groups_.at(own.ready);
     if (group.members.size() >= kMaxMembers) return false;

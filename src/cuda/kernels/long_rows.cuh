@@ -1,7 +1,7 @@
 #pragma once
 
-// Norms and softmax over rows that no one block should take: a fold finds each row's statistics,
-// and `rescale` applies them.
+// Norms and softmax over rows that are long, or may be: a fold finds each row's statistics, and a
+// second pass applies them.
 
 #include "fold.cuh"
 
@@ -92,6 +92,29 @@ KILN_INLINE void rescale(const K& k) {
   }
   KILN_UNROLL for (int u = 0; u < K::kUnroll; ++u) {
     if (first + u * K::kThreads < k.count()) k.finish(outer[u], column[u], step[u], x[u], sides[u]);
+  }
+}
+
+/// Both passes in one launch, by a team for each row. Vectors lie along it, or have one element.
+template <class K>
+KILN_INLINE void fold_and_rescale(const K& k) {
+  using Fold = typename K::Fold;
+  __shared__ Statistics<typename Fold::T> statistics[K::kThreads];
+  const Member<K> me(k);
+  await_inputs();
+  Vec<Fold, 1> total = {Fold::empty()};
+  for (Index step = me.rank; step < k.steps(); step += me.team) {
+    const auto x = k.x(me.outer, me.column, step);
+    KILN_LANES(K::kWidth) total[0].add(x[lane], 0);
+  }
+  merge_team(me, total);
+  if (me.rank == 0) statistics[threadIdx.x] = total[0].result(k.steps() * K::kWidth);
+  __syncthreads();
+  const auto row = statistics[threadIdx.x - me.rank * me.stride];
+  for (Index step = me.rank; step < k.steps() && me.exists; step += me.team) {
+    auto x = k.x(me.outer, me.column, step);
+    KILN_LANES(K::kWidth) x[lane] = Fold::weigh(x[lane] - row.shift) * row.scale;
+    k.finish(me.outer, me.column, step, x, k.fetch(me.outer, me.column, step));
   }
 }
 

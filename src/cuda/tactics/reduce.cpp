@@ -1,5 +1,7 @@
 // reduce and arg_reduce.
 
+#include <algorithm>
+
 #include "cuda/tactics/fold.h"
 #include "cuda/tactics/launches.h"
 #include "cuda/tactics/scratch.h"
@@ -39,11 +41,14 @@ Lines reduced_lines(const GroupContext& context) {
   const Shape kept = context.shape(context.group.root());
   const Shape reduced = reduced_shape(context.root(), context.indexer());
   Lines lines{.outer = product(kept), .steps = product(reduced)};
+  // Vectors are as wide as the loads allow.
+  const int limit =
+      std::max(vector_limit(x.dtype()), x.is(Op::cast) ? vector_limit(x.input(0).dtype()) : 1);
   bool across = false;
   for (const int64_t axis : order) {
     if (shape[axis] == 1) continue;
     across = kept[axis] != 1;
-    lines.width = vector_width(shape[axis], vector_limit(x.dtype()));
+    lines.width = vector_width(shape[axis], limit);
   }
   if (across) std::swap(lines.outer, lines.columns);
   lines.element = [=](const Dim& outer, const Dim& column, const Dim& step) {

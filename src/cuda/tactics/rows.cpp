@@ -69,10 +69,27 @@ std::vector<Walk> walks_for(const GroupContext& context, const Lines& loaded, co
   return walks;
 }
 
+/// The size of its teams is an argument.
+Launch rows_of_any_length(const GroupContext& context, Lines lines) {
+  const Value x = context.root().inputs[0];
+  if (lines.is_across()) lines.width = 1;
+  const Teams teams = teams_for(context, lines, x.dtype(), 1).front();
+  KernelWriter kernel(context);
+  fold_of(context.root()).describe(kernel);
+  teams.describe(kernel, lines);
+  Coordinates at;
+  const Index index = lines.add_element(at);
+  kernel.reader("x", at, x, {index});
+  kernel.epilogue(at, index);
+  return kernel.launch("long_rows.cuh", "fold_and_rescale", teams.grid(lines));
+}
+
 Launch whole_rows(const GroupContext& context, const Walk& walk) {
   const Node& node = context.root();
   const Value x = node.inputs[0];
   const Lines rows = plain_rows(context.shape(x), x.dtype());
+  if (!likely(context, rows.steps).is_constant())
+    return rows_of_any_length(context, walk.across ? stored_rows(context) : rows);
   Coordinates at;
   const Dim row = at.add("row", rows.outer);
   const Dim column = at.add_vector("column", rows.steps, walk.width);

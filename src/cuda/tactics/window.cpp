@@ -24,8 +24,10 @@ Launch pool(const GroupContext& context) {
   const Index index =
       unflatten(result.add_vector("i", product(shape), width), shape, context.group.order);
   Coordinates at = result;
-  const Element pixel =
-      under_window(context, index, unflatten(at.add("tap", product(filter)), filter));
+  const Shape rows(filter.begin(), filter.end() - 1);
+  Index tap = unflatten(at.add("row", product(rows)), rows);
+  tap.push_back(at.add("column", filter.back()));
+  const Element pixel = under_window(context, index, tap);
   Dim inside = 1;
   for (const Dim& condition : pixel.conditions) inside = min(inside, condition);
 
@@ -33,7 +35,8 @@ Launch pool(const GroupContext& context) {
   kernel.type("Element", x.dtype());
   kernel.reduction("kKind", node.attributes.kind());
   kernel.size("count", count);
-  kernel.size("taps", product(filter));
+  kernel.integer("kRows", product(rows).value());
+  kernel.integer("kColumns", filter.back().value());
   kernel.function("is_inside", at, inside);
   kernel.reader("x", at, x, pixel,
                 node.attributes.kind() == Reduction::max ? "lowest<Compute<Element>>()" : "");
