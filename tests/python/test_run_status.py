@@ -283,6 +283,18 @@ def test_a_mask_is_no_overflow(device, hidden):
     assert half.said == []
 
 
+@pytest.mark.parametrize("width", [1, 8])
+@pytest.mark.parametrize(("value", "overflows"), [(65519, 0), (-65520, 1), (3e38, 1), (np.nan, 0)])
+def test_an_overflow_starts_where_float16_rounds_to_infinity(device, width, value, overflows):
+    source = model(f"(float[3, {width}] x) => (y) {{ y = MatMul(x, w) }}", w=normal(width, 8) / 9)
+    x = normal(3, width)
+    x[1, 0] = -np.inf  # A neighbour must not hide it.
+    x[2 if width == 1 else 1, -1] = value
+    half = Half(source, device)
+    half.run({"x": x})
+    assert len(half.said) == overflows
+
+
 def test_infinities_that_are_given_or_declared_stay(device):
     graph = """(float[2, 8] x, float[2] big) => (y, z) { h = MatMul(x, w) g = Abs(h)
         y = MatMul(g, w) z = Cast<to = 10>(big) }"""

@@ -211,7 +211,6 @@ Variable ExpressionWriter::check_index(const Node& node, const std::vector<Varia
 }
 
 void ExpressionWriter::store(const Location& location, const Variable& value) {
-  check_store(context_.plan.buffers[location.buffer].value, value);
   const std::string pointer = arguments_.pointer(location.buffer);
   const DType dtype = context_.plan.buffers[location.buffer].value.dtype();
   const auto first = bit_width(dtype) >= 8 ? contiguous(location) : std::nullopt;
@@ -224,6 +223,7 @@ void ExpressionWriter::store(const Location& location, const Variable& value) {
     line(str("KILN_LANES({}) store<1>({}, {}, {{{}}});", width_, pointer,
              arguments_.index(location.position), value.at_lane()));
   }
+  check_store(context_.plan.buffers[location.buffer].value, value);
 }
 
 std::optional<Variable> ExpressionWriter::convert_packed(const Node& cast, const Variable& input) {

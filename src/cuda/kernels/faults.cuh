@@ -38,18 +38,20 @@ template <bool WasRounded = false, int N>
 KILN_INLINE void check_f16(const Vec<f32, N>& x, FaultRecord* status, i64 site) {
   if constexpr (N > 1) {
     // A store makes these pairs anyway, so the usual case costs one instruction for two lanes.
-    u32 poison = 0;
-    KILN_LANES(N / 2) poison = ptx::poison_f16x2(pack<f16>(x[2 * lane], x[2 * lane + 1]), poison);
-    if (poison == 0) return;
+    // Two sums halve the wait before the branch.
+    u32 poison[2] = {};
+    KILN_LANES(N / 2)
+      poison[lane % 2] =
+          ptx::poison_f16x2(pack<f16>(x[2 * lane], x[2 * lane + 1]), poison[lane % 2]);
+    if ((poison[0] | poison[1]) == 0) return;
   }
-  constexpr f32 kRoundsToInfinity = 65520;
-  const f32 infinity = __uint_as_float(0x7f800000);
-  bool overflows = false;
-  KILN_LANES(N) {
-    const f32 magnitude = fabsf(x[lane]);
-    overflows |= (magnitude >= kRoundsToInfinity) & (WasRounded | (magnitude < infinity));
-  }
-  if (overflows) report(status, site);
+  // This is repeated in every unrolled epilogue, so it is kept short. Without their signs, floats
+  // order as their bits do, and those below 65,520, the first to round up, wrap around to the top.
+  constexpr u32 kFirst = 0x477ff000u << 1;
+  constexpr u32 kInfinity = 0x7f800000u << 1;
+  u32 nearest = ~0u;
+  KILN_LANES(N) nearest = min(nearest, (__float_as_uint(x[lane]) << 1) - kFirst);
+  if (nearest < kInfinity - kFirst + WasRounded) report(status, site);
 }
 
 }  // namespace kiln
