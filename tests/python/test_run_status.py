@@ -283,6 +283,18 @@ def test_a_mask_is_no_overflow(device, hidden):
     assert half.said == []
 
 
+@pytest.mark.parametrize("width", [1, 8])
+@pytest.mark.parametrize(("value", "overflows"), [(65519, 0), (-65520, 1), (3e38, 1), (np.nan, 0)])
+def test_an_overflow_starts_where_float16_rounds_to_infinity(device, width, value, overflows):
+    source = model(f"(float[3, {width}] x) => (y) {{ y = MatMul(x, w) }}", w=normal(width, 8) / 9)
+    x = normal(3, width)
+    x[1, 0] = -np.inf  # A neighbour must not hide it.
+    x[2 if width == 1 else 1, -1] = value
+    half = Half(source, device)
+    half.run({"x": x})
+    assert len(half.said) == overflows
+
+
 def test_infinities_that_are_given_or_declared_stay(device):
     graph = """(float[2, 8] x, float[2] big) => (y, z) { h = MatMul(x, w) g = Abs(h)
         y = MatMul(g, w) z = Cast<to = 10>(big) }"""
@@ -306,9 +318,16 @@ def test_widened_weights_follow_a_refit(device, options):
     assert len(half.said) == 1
 
 
+def test_refittable_weights_that_float16_cannot_hold_stay_float32(device):
+    x, w = normal(4, 8), normal(8, 8) * F32(1e6)
+    half = Half(model("(float[4, 8] x) => (y) { y = MatMul(x, w) }", w=w), device, refit=True)
+    assert relative_error(half.run({"x": x}), x @ w) < 1e-5
+
+
 def test_compare_still_finds_the_overflow():
     source, x = large_image()
-    assert [s.kind for s in tensorkiln.compare(source, {"x": x}, fp16=True, device="cpu").suspects]
+    found = tensorkiln.compare(source, {"x": x}, fp16=True, device="cpu")
+    assert not found.passed and found.suspects[0].kind == "overflow"
 
 
 NOISE = [
