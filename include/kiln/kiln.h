@@ -62,8 +62,8 @@ struct Options {
   bool cudnn = true;   ///< The same for cuDNN.
   bool cuda_graphs = true;
   int threads = 0;  ///< For the CPU device and for compiling; 0 is one for each core.
-  /// Where compiled kernels are kept: by default `$XDG_CACHE_HOME/tensorkiln` or
-  /// `~/.cache/tensorkiln`. An empty name keeps them in memory only.
+  /// Where compiled kernels are kept: by default `$KILN_CACHE_DIR`, `$XDG_CACHE_HOME/tensorkiln`
+  /// or `~/.cache/tensorkiln`. An empty name keeps them in memory only.
   std::optional<std::string> cache_folder;
 
   /// May be called from any thread. If empty, warnings go to standard error. An error that is

@@ -33,8 +33,9 @@ class IRuntimeCache : public INoCopy {
   virtual bool reset() noexcept = 0;
 };
 
-/// Settings for the contexts that are created with it afterwards. Each default is the enum's first
-/// value, and there is no cache.
+/// Settings for the contexts that are created with it afterwards. Each getter starts with the
+/// enum's first value, or null. But until the graph strategy is set, contexts replay CUDA graphs,
+/// and until a cache is set, they keep their kernels in the folder that `kiln::Options` describes.
 class IRuntimeConfig : public INoCopy {
  public:
   ~IRuntimeConfig() noexcept override = default;

@@ -57,7 +57,7 @@ class IStreamReaderV2 : public IVersionedInterface {
 class IStreamWriter : public IVersionedInterface {
  public:
   InterfaceInfo getInterfaceInfo() const noexcept override { return {"IStreamWriter", 1, 0}; }
-  /// The bytes written, and the rest is offered again. 0 or less is an error.
+  /// The bytes written. Anything but `nbBytes` is an error.
   virtual int64_t write(const void* data, int64_t nbBytes) = 0;
 };
 
