@@ -215,8 +215,9 @@ def measure(problem: Problem, options: argparse.Namespace, row: Row) -> Measurem
         ours, result, megabytes = first_run(load)
         peer_megabytes = None
         has_peer = not (on_gpu and isinstance(problem.function, Operator))
+        peer: Callable[[], Tensor]
         if on_gpu and not isinstance(problem.function, Operator):
-            peer = partial(FirstResult(problem.function), *problem.inputs)
+            peer = partial(FirstResult(problem.function).forward, *problem.inputs)
             with FlopCounterMode(display=False) as counter:
                 expected = peer()
             flops = counter.get_total_flops()

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "cuda/compile/legalize.h"
 #include "cuda/driver/gpu.h"
@@ -382,11 +383,13 @@ TEST(Cases, HopperServesOpenSizes) {
 TEST(Cases, CompileWithNvrtc) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
   int turn = 0;
+  std::set<std::string> compiled;
   for (const Case& test : cases()) {
     const bool is_float8 = std::string_view(test.name).starts_with("float8");
     for (const int capability : {90, is_float8 ? 89 : 75 + 5 * (turn++ % 2)}) {
       for_each_step(test, capability, [&](const Candidates& list, const Gpu& gpu) {
         for (const Launch& launch : list.front().make()) {
+          if (!compiled.insert(architecture(gpu) + launch.source.text).second) continue;
           EXPECT_EQ(error_of([&] { nvrtc().compile(launch.source, architecture(gpu)); }), "")
               << test.name;
         }

@@ -9,6 +9,7 @@
 #include "cuda/driver/gpu.h"
 #include "cuda/spread_cases.h"
 #include "cuda/tactics/tactic.h"
+#include "plan/abbreviate.h"
 
 namespace tk::cuda {
 namespace {
@@ -227,6 +228,56 @@ TEST(Spread, SmallSizesTakeOneLaunchAndNoScratchMemory) {
       EXPECT_EQ(sizes.evaluate(buffer.scratch_size.value_or(0)), 0) << name;
     for (const bool specialized : {false, true})
       EXPECT_EQ(planned.launches(sizes, specialized).size(), planned.plan.groups.size()) << name;
+  }
+}
+
+/// The sizes after a few convolutions are sums, and their products have many terms.
+TEST(Spread, SizesMayBeLongExpressions) {
+  using Build = std::function<Value(Value)>;
+  const auto flat = [](Value x) { return reshape(x, {product(x.shape())}); };
+  const auto rows = [](Value x) {
+    return reshape(x, {x.dim(0), 4, product({x.shape().begin() + 1, x.shape().end()}) / 4});
+  };
+  const std::vector<Build> builds = {
+      [&](Value x) { return -flat(x); },
+      [&](Value x) { return reduce(Reduction::sum, flat(x), {0}); },
+      [&](Value x) { return reduce(Reduction::mean, x, {2, 3}); },
+      [&](Value x) { return reduce(Reduction::max, x, {0}); },
+      [&](Value x) { return arg_reduce(Reduction::max, rows(x), 2); },
+      [&](Value x) { return normalize(rows(x), 1e-5); },
+      [&](Value x) { return softmax(rows(x), 2); },
+      [&](Value x) { return softmax(x, 2); },
+      [&](Value x) { return scan(Reduction::sum, rows(x), 2); },
+      [&](Value x) { return compact(cast(flat(x), boolean), x.dim(0)); },
+      [&](Value x) { return sort(rows(x), true, 1); },
+      [&](Value x) { return sort(rows(x), true, rows(x).dim(2)); },
+      [&](Value x) { return scatter(Reduction::sum, flat(x), cast(flat(x), i64), flat(x)); },
+      [&](Value x) {
+        const Value boxes = transpose(rows(x), {0, 2, 1});
+        return suppress(boxes, cast(rows(x), i64), scalar_like(x, 0.5));
+      }};
+  const auto gpu = std::make_shared<const Gpu>(Gpu{.multiprocessors = 100});
+  for (const int terms : {2, 3}) {
+    for (const int axes : {2, 3}) {
+      for (size_t i = 0; i < builds.size(); ++i) {
+        Sample s;
+        Shape shape = {s.size(1), 16};
+        for (int axis = 0; axis < axes; ++axis)
+          shape.push_back(s.size(1) / 2 + 1 + (terms > 2 ? s.size(1) / 3 : 0));
+        s.output(builds[i](s.input(shape, f32)));
+        const auto write_kernels = [&] {
+          const Abbreviated graph(*s.graph);
+          const Plan plan = make_plan(graph.graph(), cuda_demands(*gpu, Indexer()), Indexer());
+          const TacticOptions options{.gpu = gpu, .indexer = Indexer()};
+          for (const Group& group : plan.groups) {
+            const GroupContext context{plan, group, options};
+            candidates(context).front().make();
+          }
+        };
+        EXPECT_NO_THROW(write_kernels())
+            << i << " with " << axes << " axes of " << terms << " terms";
+      }
+    }
   }
 }
 

@@ -5,10 +5,14 @@
 
 namespace tk::cuda {
 
+Dim only_if(const Dim& condition, const Dim& size) {
+  return condition.is_constant() ? condition * size : min(size, condition * (int64_t{1} << 56));
+}
+
 void append_where(Tactic& tactic, const Dim& condition, const std::function<Tactic()>& make) {
   if (condition == 0) return;
   for (Launch& launch : make()) {
-    launch.blocks = launch.blocks * condition;
+    launch.blocks = only_if(condition, launch.blocks);
     tactic.push_back(std::move(launch));
   }
 }

@@ -7,6 +7,10 @@
 
 namespace tk::cuda {
 
+/// `size` where `condition` is 1, and otherwise 0. A product would repeat the condition in each
+/// term.
+Dim only_if(const Dim& condition, const Dim& size);
+
 /// Adds the launches of `make`, to run where `condition` is 1. It is not called if that is never.
 void append_where(Tactic& tactic, const Dim& condition, const std::function<Tactic()>& make);
 

@@ -151,6 +151,11 @@ std::vector<Teams> teams_for(const GroupContext& context, const Lines& lines, DT
   const auto team_of = [&](const Dim& size, int most) {
     return power_of_two_from(across ? size : max(size, min(steps / 4, 32)), most);
   };
+  // Expressions have a limit, and what follows repeats these many times. Sizes with so many factors
+  // are large: such lines are enough to fill the GPU, and such steps enough for any team.
+  constexpr int kLongest = 40;
+  if (complexity(all_lines) > kLongest)
+    return {{kThreads, across ? 1 : team_of(known_or(steps, 128) / 4, 32)}};
   // Few lines get larger teams, to give each multiprocessor something to do.
   const Dim for_all = multiprocessors * 1024 / count;
   const Dim fitting = min(steps / 4, for_all);
@@ -161,15 +166,16 @@ std::vector<Teams> teams_for(const GroupContext& context, const Lines& lines, DT
   const Dim parts = min(min(for_all_blocks, lines.step_vectors() / (4 * largest)), most_parts);
   // One more launch takes about as long as the largest block does over this many steps.
   const Dim is_long = less(16 * largest, steps);
-  const Teams parted{kThreads, team_of(fitting, largest), max(parts * is_long, 1)};
+  const Dim size = complexity(steps) > kLongest ? largest : team_of(fitting, largest);
+  const Teams parted{kThreads, size, max(parts * is_long, 1)};
   if (!count.is_constant() || !steps.is_constant()) return {parted};
 
   std::vector<Teams> all;
   const int64_t likely_parts = likely(context, parted.parts).value();
   if (likely_parts > 1) all.push_back(parted);
   if (likely_parts > 32) return all;
-  for (const Dim& size : {fitting, min(steps, 2 * for_all), steps / 16}) {
-    const Dim team = team_of(size, across ? 512 / side_by_side(32) : 1024);
+  for (const Dim& wanted : {fitting, min(steps, 2 * for_all), steps / 16}) {
+    const Dim team = team_of(wanted, across ? 512 / side_by_side(32) : 1024);
     const int64_t threads = team.value() * side_by_side(512);
     all.push_back({power_of_two(threads, team == 1 ? 256 : 128, across ? 512 : 1024), team});
   }

@@ -151,8 +151,8 @@ Dim row_scratch(const Plan& plan, const Group& group, const Gpu& gpu, const Inde
   const Lines lines = loaded_rows(plan, group, indexer, true);
   const int64_t longest_unspread = lines.is_across() ? 1024 : length.is_constant() ? 8192 : 2048;
   const Dim folds = lines.count() + partial_fold_count(indexer.count(group.root()), length, gpu);
-  return less(longest_unspread, length) *
-         (aligned_size(folds * fold_of(node).size) + statistics_size(node, lines));
+  return only_if(less(longest_unspread, length),
+                 aligned_size(folds * fold_of(node).size) + statistics_size(node, lines));
 }
 
 Candidates row_candidates(const GroupContext& context) {

@@ -99,7 +99,7 @@ Tactic sort_and_apply(const GroupContext& context, const Problem& problem, const
 Dim scatter_scratch(const Node& node, const Gpu& gpu, const Indexer& indexer) {
   const Problem problem(node, gpu, indexer);
   const Dim row_size = product(problem.inner) * computed_size(node.inputs[0].dtype());
-  return problem.is_many * (problem.chunks_offset + problem.chunks * row_size);
+  return only_if(problem.is_many, problem.chunks_offset + problem.chunks * row_size);
 }
 
 Tactic scatter_tactic(const GroupContext& context) {

@@ -92,8 +92,9 @@ Dim sort_scratch(const Node& node, const Gpu& gpu, const Indexer& indexer) {
       key_bytes(node.inputs[0].dtype()) > 4 ? 16 : 8 + 8 * is_wide(problem.length);
   const Dim winners = min(problem.rows * problem.length / 32,
                           2 * gpu.multiprocessors * min(problem.count, kMostSelected));
-  return max(less(1, problem.parts) * winners * entry_size,
-             problem.is_radix * radix_sort_size(problem.rows, problem.length, entry_size, gpu));
+  return max(
+      less(1, problem.parts) * winners * entry_size,
+      only_if(problem.is_radix, radix_sort_size(problem.rows, problem.length, entry_size, gpu)));
 }
 
 Tactic sort_tactic(const GroupContext& context) {
