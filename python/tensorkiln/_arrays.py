@@ -73,3 +73,32 @@ def from_bytes(number: int, shape: Sequence[int], data: NDArray[np.uint8]) -> ND
         data = np.packbits(spread.reshape(-1, bits), axis=1, bitorder="little")
     array: NDArray[Any] = data.view(_TYPES[number]).reshape(shape)
     return array
+
+
+def from_python(values: object, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A number or nested lists as that type. Floats may be rounded, but no other value changes."""
+    try:
+        given = np.array(values)
+    except ValueError:
+        raise ValueError("its lists differ in length") from None
+    if given.dtype.kind not in "biuf":
+        raise TypeError("a list may hold only numbers, of 64 bits at most")
+    if given.dtype.kind == "f" and dtype == np.uint64:
+        given = np.array(values, object)  # NumPy rounds a mix of small and huge integers.
+    with np.errstate(all="ignore"):
+        try:
+            array: NDArray[Any] = given.astype(dtype)
+        except (OverflowError, ValueError):
+            raise ValueError(f"it has a value that does not fit {dtype}") from None
+        if "float" not in dtype.name:
+            lost = np.not_equal(array if dtype.kind in "iu" else array.astype(np.int8), given)
+        else:
+            # Some narrow types saturate, and lack infinity or NaN.
+            limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+            exact, held = given.astype(float), array.astype(float)
+            is_kept = (held == exact) | (np.isnan(held) & np.isnan(exact))
+            is_near = np.abs(exact) <= float(limits.max) * (1 + float(limits.eps) / 4)
+            lost = ~(is_kept | (is_near & np.isfinite(held) & np.isfinite(exact)))
+    if np.any(lost):
+        raise ValueError(f"{given[lost].flat[0]} does not fit {dtype}")
+    return array

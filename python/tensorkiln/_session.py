@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tensorkiln import _arrays, _native
 from tensorkiln._error import Error
 from tensorkiln._libraries import HOST, NUMPY, OTHER, Framework, Library, library_of
+from tensorkiln._models import readable
 from tensorkiln._options import Options, native_options
 
 
@@ -16,6 +17,9 @@ class ModelProto(Protocol):
 
 
 Model = str | PathLike[str] | bytes | bytearray | memoryview | ModelProto
+TorchModel = Any  # An nn.Module, an ExportedProgram or an ONNXProgram.
+
+_PYTHON_VALUES = frozenset([bool, int, float, list, tuple])
 
 
 class TensorInfo(NamedTuple):
@@ -33,9 +37,20 @@ class Session:
     Calls may come from several threads, and take turns.
     """
 
-    def __init__(self, model: Model, **options: Unpack[Options]) -> None:
+    def __init__(
+        self,
+        model: Model | TorchModel,
+        example_inputs: Any = None,
+        *,
+        dynamic_shapes: Any = None,
+        **options: Unpack[Options],
+    ) -> None:
+        """An `nn.Module` is traced with `example_inputs`: a tensor, a tuple, or a dict of keywords.
+        Their sizes are fixed, but for those in `dynamic_shapes`, as `torch.onnx.export` takes it.
+        """
         self._options = native_options(**options)
-        self._native = _native.Session.open(model, self._options)
+        with readable(model, example_inputs, dynamic_shapes) as source:
+            self._native = _native.Session.open(source, self._options)
         gpu = self._native.gpu()
         self._gpu = HOST if gpu is None else gpu
         self._allocators: dict[Library, list[Callable[[Sequence[int]], Any]]] = {}
@@ -45,8 +60,17 @@ class Session:
         self.device_name: str = self._native.device_name()
         self.on_gpu = gpu is not None
 
-    def run(self, inputs: Mapping[str, Any], *, timeout: float | None = None) -> dict[str, Any]:
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        outputs: Sequence[str] | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
         """The outputs in the model's order, as tensors of the inputs' library.
+
+        Lists and Python's numbers are converted to their input's type. `outputs` names the ones
+        to return, in that order; the model still computes all.
 
         PyTorch's and CuPy's tensors on the GPU are not copied, and the run is enqueued on that
         library's current stream like one of its own operators. What goes wrong on the GPU in
@@ -55,6 +79,10 @@ class Session:
         After `timeout` seconds, the wait for its turn included, it raises an `Error` whose code is
         "cancelled".
         """
+        if outputs is not None:
+            names = self._known_outputs(outputs)
+            every = self.run(inputs, timeout=timeout)
+            return {name: every[name] for name in names}
         tensors, library, on_gpu = self._export(inputs)
         stream = library.stream(self._gpu) if on_gpu else None
         if not isinstance(library, Framework) or on_gpu != self.on_gpu:
@@ -64,14 +92,14 @@ class Session:
         if (allocators := self._allocators.get(library)) is None:
             allocators = [library.allocator(output.dtype, self._gpu) for output in self.outputs]
             self._allocators[library] = allocators
-        outputs = dict.fromkeys(self._output_names)
+        results = dict.fromkeys(self._output_names)
 
         def allocate(position: int, shape: Sequence[int]) -> int:
-            tensor = outputs[self._output_names[position]] = allocators[position](shape)
+            tensor = results[self._output_names[position]] = allocators[position](shape)
             return library.address(tensor)
 
         self._native.enqueue(tensors, allocate, stream, timeout)
-        return outputs
+        return results
 
     def cancel(self) -> None:
         """Ends the run in progress, if any, with an `Error` whose code is "cancelled".
@@ -97,7 +125,21 @@ class Session:
         if isinstance(weights, Mapping):
             self._native.refit({name: _arrays.to_bytes(array) for name, array in weights.items()})
         else:
-            self._native.refit_from(weights)
+            with readable(weights) as source:
+                self._native.refit_from(source)
+
+    def _known_outputs(self, names: Sequence[str]) -> list[str]:
+        wanted = [names] if isinstance(names, str) else list(names)
+        for name in wanted:
+            if name not in self._output_names:
+                known = ", ".join(map(repr, self._output_names))
+                raise Error(f"there is no output {name!r}; the outputs are: {known}")
+        return wanted
+
+    def _from_python(self, name: str, values: object) -> NDArray[Any]:
+        # The library has the message for an unknown name.
+        dtype = next((each.dtype for each in self.inputs if each.name == name), np.dtype(float))
+        return _arrays.from_python(values, dtype)
 
     def _export(self, inputs: Mapping[str, Any]) -> tuple[dict[str, object], Library, bool]:
         """What the library reads, who gets the outputs, and whether an input is on the GPU."""
@@ -112,6 +154,9 @@ class Session:
         try:
             for name, tensor in inputs.items():
                 kind: type = type(tensor)
+                if kind in _PYTHON_VALUES:
+                    tensors[name] = NUMPY.export(self._from_python(name, tensor))
+                    continue
                 library = library_of(kind)
                 gpu = library.gpu_of(tensor)
                 if gpu == HOST:
@@ -138,14 +183,36 @@ def _infos(rows: Sequence[Any]) -> list[TensorInfo]:
 
 
 @overload
-def build(model: Model, path: None = None, **options: Unpack[Options]) -> bytes: ...
-@overload
-def build(model: Model, path: str | PathLike[str], **options: Unpack[Options]) -> None: ...
 def build(
-    model: Model, path: str | PathLike[str] | None = None, **options: Unpack[Options]
+    model: Model | TorchModel,
+    path: None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    **options: Unpack[Options],
+) -> bytes: ...
+@overload
+def build(
+    model: Model | TorchModel,
+    path: str | PathLike[str],
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    **options: Unpack[Options],
+) -> None: ...
+def build(
+    model: Model | TorchModel,
+    path: str | PathLike[str] | None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    **options: Unpack[Options],
 ) -> bytes | None:
-    """Builds an ONNX model into an engine, without a GPU. A file is replaced atomically."""
-    if path is None:
-        return _native.build(model, native_options(**options))
-    _native.build_to_file(model, path, native_options(**options))
+    """Builds a model, given as to `Session`, into an engine, without a GPU. A file is replaced
+    atomically."""
+    native = native_options(**options)
+    with readable(model, example_inputs, dynamic_shapes) as source:
+        if path is None:
+            return _native.build(source, native)
+        _native.build_to_file(source, path, native)
     return None

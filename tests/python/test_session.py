@@ -99,7 +99,7 @@ def test_scalars_stay_scalars_and_outputs_stay_the_callers(tmp_path):
         (LEFT.astype(np.float64), Error, "'right' is float64, but the model takes float32"),
         (LEFT.astype(np.complex64), TypeError, "'right': complex64 is not"),
         (torch.zeros(2, 3, dtype=torch.complex64), Error, "'right' has an element type"),
-        (LEFT.tolist(), TypeError, "'right': list is not"),
+        ("zeros", TypeError, "'right': str is not"),
         (LEFT.ravel(), Error, "'right'"),
         (LEFT[:1], Error, "'right'"),
         (torch.zeros(2, 3, device="meta"), Error, "'right': it is on 'meta'"),

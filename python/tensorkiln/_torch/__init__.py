@@ -1,0 +1,1 @@
+"""PyTorch's models and `torch.compile`. Nothing imports this before PyTorch itself is in use."""
