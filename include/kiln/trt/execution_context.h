@@ -59,7 +59,8 @@ class IExecutionContext : public INoCopy {
   virtual void setDeviceMemoryV2(void* memory, int64_t size) noexcept = 0;
   /// The same, trusting that it is enough.
   virtual void setDeviceMemory(void* memory) noexcept = 0;
-  /// For intermediate tensors whose size depends on data or has no bound. Null unsets it.
+  /// For intermediate tensors whose size depends on data or has no bound. A run that uses it waits,
+  /// and frees all that it took. Null unsets it.
   virtual bool setTemporaryStorageAllocator(IGpuAllocator* allocator) noexcept = 0;
   virtual IGpuAllocator* getTemporaryStorageAllocator() const noexcept = 0;
 
@@ -69,7 +70,7 @@ class IExecutionContext : public INoCopy {
   /// For later runs: distinct streams, none the default one. The context has its own for the rest
   /// of the engine's `getNbAuxStreams`.
   virtual void setAuxStreams(cudaStream_t* auxStreams, int32_t nbStreams) noexcept = 0;
-  /// Makes each run wait for the device, so that the call that caused a fault reports it.
+  /// Changes nothing: it concerns only `executeV2`, which waits in any case.
   virtual void setDebugSync(bool sync) noexcept = 0;
   virtual bool getDebugSync() const noexcept = 0;
 
