@@ -9,12 +9,12 @@ import weakref
 
 import numpy as np
 import pytest
+import torch
 from conftest import ROOT
+from torch import nn
 
 import tensorkiln
-
-torch = pytest.importorskip("torch")
-nn = torch.nn
+from tensorkiln._torch.backend import compile_graph
 
 
 class Backend:
@@ -25,8 +25,6 @@ class Backend:
         self.builds = 0
 
     def __call__(self, model, **settings):
-        from tensorkiln._torch.backend import compile_graph
-
         options = {"log": self._log}
         return torch.compile(model, backend=compile_graph, options=options, **settings)
 
@@ -114,6 +112,15 @@ def test_a_change_reaches_every_graph_that_holds_the_weight(backend, device):
     for _ in range(2):
         assert_close((add(x), multiply(x)), (x + weight, x * weight))
         weight.data.add_(1)
+
+
+def test_a_weight_that_moves_within_its_storage(backend, device):
+    rows, x = torch.randn(2, 3, device=device), torch.randn(3, device=device)
+    weight = nn.Parameter(rows[0])
+    compiled = backend(lambda x: x * weight)
+    for row in 0, 0, 1:
+        weight.data = rows[row]
+        assert_close(compiled(x), x * rows[row])
 
 
 def test_a_weight_in_numpys_memory_is_read_each_time(backend):
@@ -248,6 +255,12 @@ def test_only_the_operator_at_fault_stays_in_pytorch(backend, device, middle, na
     assert len(backend.said) == 1 and name in backend.said[0]
 
 
+def test_a_graph_that_depends_on_strides_stays_in_pytorch(backend, device):
+    x = torch.arange(8.0, device=device)[::2]
+    assert backend(lambda x: x.as_strided((2,), (3,)) + 1)(x).tolist() == [1, 4]
+    assert len(backend.said) == 1 and "as_strided" in backend.said[0]
+
+
 def test_a_graph_break(backend, device):
     def function(x):
         y = x.sin()
@@ -298,7 +311,8 @@ def test_an_export_serves_only_the_sizes_that_it_assumed(backend, device):
 
 
 def test_a_decoders_prefill(backend, device):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     config = transformers.LlamaConfig(
         vocab_size=50,
         hidden_size=32,

@@ -4,6 +4,7 @@ Dynamo hands over graphs whose arguments are the inputs, the parameters and the 
 calls one graph for every module of the same class. Engines are built when it does.
 """
 
+import functools
 import logging
 import threading
 import weakref
@@ -17,7 +18,14 @@ from torch import fx
 from tensorkiln._error import Error
 from tensorkiln._options import Options, native_options
 from tensorkiln._torch import export, split
-from tensorkiln._torch.boundary import SET_GRAD_MODE, Boundary, example, is_symbolic, is_tensor
+from tensorkiln._torch.boundary import (
+    SET_GRAD_MODE,
+    Boundary,
+    example,
+    is_plain_tensor,
+    is_symbolic,
+    is_tensor,
+)
 from tensorkiln._torch.engine import Engine, WritesArguments
 from tensorkiln._torch.export import ExportError
 from tensorkiln._torch.weights import Snapshot, address_of, can_watch
@@ -44,11 +52,19 @@ def compile_graph(
     for node, value in zip(graph.find_nodes(op="placeholder"), example_inputs, strict=True):
         argument = node.meta.pop("grapharg", None)
         node.meta["is_float"] = is_tensor(node) and getattr(argument, "pass_arg_as_tensor", False)
-        is_state = isinstance(value, torch.nn.Parameter) or hasattr(
-            value, "_dynamo_static_input_type"
-        )
-        node.meta["is_weight"] = is_state and not any(map(is_symbolic, example(node).shape))
+        node.meta["is_weight"] = _is_weight(node, value)
     return _Graph(fx.GraphModule(module, graph), options, _Reporter(options)).run
+
+
+def _is_weight(node: Any, value: Any) -> bool:
+    is_buffer = hasattr(value, "_dynamo_static_input_type")
+    is_state = is_buffer or isinstance(value, torch.nn.Parameter)
+    return is_state and is_plain_tensor(node) and not any(map(is_symbolic, example(node).shape))
+
+
+@functools.cache  # A model may have dozens of graphs with the same reason.
+def _warn_once(message: str) -> None:
+    logging.getLogger("tensorkiln").warning("tensorkiln: %s", message)
 
 
 class _Reporter:
@@ -66,7 +82,7 @@ class _Reporter:
         if self._log:
             self._log("warning", message)
         else:
-            logging.getLogger("tensorkiln").warning("tensorkiln: %s", message)
+            _warn_once(message)
 
 
 class _Instance:
@@ -132,7 +148,7 @@ class _Graph:
         instance = self._instance(arguments)
         boundary = self._boundary = self._boundary or self._divide()
         may_write = any(is_tensor(node) and example(node)._version for node in self._nodes)
-        if not boundary.device or not (boundary.results or may_write):  # There is nothing to gain.
+        if not boundary.input_device or not (boundary.results or may_write):  # Nothing to gain.
             self._substitute = self._in_pytorch
             return self._in_pytorch
         runner: Runner | None = next((e for e in instance.engines if e.suits(arguments)), None)
@@ -153,14 +169,12 @@ class _Graph:
         return runner
 
     def _divide(self) -> Boundary:
-        boundary = Boundary(self._module, self._frozen, self._written)
+        with export.exporting():
+            boundary = Boundary(self._module, self._frozen, self._written)
         modes = self._module.graph.find_nodes(op="call_function", target=SET_GRAD_MODE)
         records = torch.is_grad_enabled() or any(node.args[0] for node in modes)
         if records and any(example(node).requires_grad for node in boundary.results):
             raise ExportError("it records gradients; for inference, call it under torch.no_grad()")
-        others = {str(device) for device in boundary.devices} - {"cpu"}
-        if len(others) > 1 or any(not name.startswith("cuda") for name in others):
-            raise ExportError(f"its tensors are on {' and '.join(sorted(others))}")
         return boundary
 
     def _instance(self, arguments: Sequence[Any]) -> _Instance:

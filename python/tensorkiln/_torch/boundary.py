@@ -6,7 +6,7 @@ memory, gives each output its strides, and computes those that are not tensors.
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -40,8 +40,23 @@ def is_tensor(node: Any) -> bool:
     return isinstance(example(node), torch.Tensor)
 
 
+def is_plain_tensor(node: Any) -> bool:
+    """Neither sparse nor of a subclass, such as a quantized or a distributed one."""
+    value = example(node)
+    return type(value) is torch._subclasses.FakeTensor and value.layout == torch.strided
+
+
 def is_symbolic(size: Any) -> bool:
     return isinstance(size, torch.SymInt) and not size.node.expr.is_number
+
+
+def _device_of(nodes: Iterable[Any]) -> Any:
+    """The GPU that any of their tensors is on, or else the CPU."""
+    devices = {example(node).device for node in nodes if is_tensor(node)}
+    others = {device for device in devices if device.type != "cpu"}
+    if len(others) > 1 or any(device.type != "cuda" for device in others):
+        raise ExportError(f"its tensors are on {' and '.join(sorted(map(str, others)))}")
+    return next(iter(others or devices), None)
 
 
 def _storages(node: Any) -> set[int]:
@@ -102,10 +117,9 @@ class Boundary:
         self.fed: list[int] = []
         self.results: list[Any] = []
         self._sort_arguments()
-        self.devices = {
-            example(self._arguments[i]).device for i in self.fed if is_tensor(self._arguments[i])
-        }
-        self.device = max(self.devices, key=lambda each: each.type != "cpu", default=None)
+        self.device = _device_of(module.graph.nodes)
+        # Where a session puts its outputs. It is None if no tensor goes in.
+        self.input_device = _device_of(self._arguments[position] for position in self.fed)
         self.prologue = self._make_prologue()
         self.sizes = self._make_sizes()
         self.epilogue = self._make_epilogue()
@@ -120,7 +134,7 @@ class Boundary:
                 self._floats.append(position)
             elif isinstance(value, torch.SymInt):
                 integers.append(position)
-            elif type(value) is torch._subclasses.FakeTensor and value.layout == torch.strided:
+            elif is_plain_tensor(node):
                 if value.is_complex():
                     raise ExportError("an engine takes no complex numbers")
                 self.fed.append(position)
@@ -128,7 +142,7 @@ class Boundary:
                     if is_symbolic(size):
                         self._size_sources.setdefault(size.node.expr, (position, axis))
             else:
-                raise ExportError(f"an engine cannot take {node.name}, a {type(value).__name__}")
+                raise ExportError(f"{node.name} is neither a number nor a plain, dense tensor")
         self.fed += [
             i for i in integers if example(self._arguments[i]).node.expr not in self._size_sources
         ]
@@ -179,7 +193,7 @@ class Boundary:
                 raise ExportError("an engine gives no complex numbers")
             value = graph.call_function(operator.getitem, (results, len(self.results)))
             self.results.append(node)
-            if tensor.device != self.device:
+            if tensor.device != self.input_device:
                 value = graph.call_method("to", (value, tensor.device))
             return _from_memory_order(graph, value, tensor)
 
