@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "workloads",
         nargs="*",
-        help="standard (the default), held-out, all, quantized, MODEL or MODEL:BATCH",
+        help="standard (the default), zoo, float32, held-out, all, quantized, MODEL[:BATCH[:f32]]",
     )
     add(
         "--config",
@@ -92,9 +92,9 @@ def prepare(steps: Steps, arguments: argparse.Namespace) -> Prepared:
     builds: dict[tuple[str, str], set[bool]] = {}
     for workload in arguments.workloads:
         for configuration in arguments.config:
-            precisions = builds.setdefault((workload.model, configuration.exporter), set())
+            precisions = builds.setdefault((workload.export, configuration.exporter), set())
             if not is_cold(configuration, arguments):
-                precisions.add(configuration.fp16)
+                precisions.add(configuration.fp16 and not workload.float32)
     say(f"preparing {len(builds)} models and {len(arguments.workloads)} workloads in {steps.work}")
     pool = ThreadPoolExecutor(arguments.jobs)
     prepared = Prepared({}, {}, {})
@@ -166,7 +166,7 @@ def time_kiln(
     case = steps.case(workload)
     floor_ms = case.floor_ms() if case.exists() else None
     try:
-        prepared.builds[workload.model, configuration.exporter].result()
+        prepared.builds[workload.export, configuration.exporter].result()
         if not case.exists():
             raise StepError("there is no reference to check against")
         simulation = prepared.simulations.get((workload, configuration.exporter))

@@ -4,57 +4,23 @@ Each library is imported where it is used: an import takes seconds, and a proces
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Scale:
-    """The published sizes, or a miniature with the same kinds of layer."""
-
-    small: bool
-    layers: int  # Of the transformers, like the width.
-    width: int
-    image: int
-
-    @property
-    def heads(self) -> int:
-        return self.width // 64
-
-    def pick(self, full: T, small: T) -> T:
-        return small if self.small else full
-
-
-FULL = Scale(small=False, layers=12, width=768, image=224)
-SMALL = Scale(small=True, layers=2, width=128, image=64)
-
-Inputs = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Model:
-    """A module that maps positional tensors to a tuple of tensors, and how to feed it."""
-
-    module: nn.Module
-    inputs: Callable[[int], Inputs]  # Draws a batch from PyTorch's global generator.
-    dynamic_axes: dict[str, dict[int, str]]
-    outputs: list[str]
-    # Exporters take a size of 1 for a constant, so inputs that have one are traced with these.
-    trace_inputs: Callable[[int], Inputs] | None = None
-    # The peer's `max-autotune` mode pays for a prompt's logits, but on a CNN takes minutes.
-    autotune: bool = False
+from bench import zoo
+from bench.model import Inputs, Model, Scale
 
 
 def create(name: str, scale: Scale) -> Model:
     """The same weights in every process."""
     torch.manual_seed(0)
-    model = _ARCHITECTURES[name](scale)
+    if name in zoo.ARCHITECTURES and scale.small:
+        raise ValueError(f"{name} has no miniature")
+    model = _ARCHITECTURES[name](scale) if name in _ARCHITECTURES else zoo.ARCHITECTURES[name]()
     model.module.requires_grad_(False)
     _randomize_vectors(model.module)
     _calibrate_batch_norms(model)
@@ -73,12 +39,13 @@ def _randomize_vectors(module: nn.Module) -> None:
 def _calibrate_batch_norms(model: Model) -> None:
     """Without statistics that fit the weights, activations overflow or vanish."""
     model.module.eval()
-    norms = [layer for layer in model.module.modules() if isinstance(layer, nn.BatchNorm2d)]
+    kinds = (nn.BatchNorm2d, nn.BatchNorm3d)
+    norms = [layer for layer in model.module.modules() if isinstance(layer, kinds)]
     for norm in norms:
         norm.momentum = 1.0
         norm.train()
     if norms:
-        model.module(*model.inputs(8).values())
+        model.module(*model.inputs(8 if model.dynamic_axes else 2).values())
     model.module.eval()
 
 
@@ -246,14 +213,9 @@ class _Decoder(nn.Module):
 
 
 def specialize_for_compiling(model: Model) -> None:
-    """When traced, transformers spells the causal mask out, which rules out flash attention. A
-    whole prompt and a single token need none, and an implementation it does not know gets none."""
+    zoo.specialize_for_compiling(model)
     if isinstance(model.module, _Decoder):
-        from transformers import AttentionInterface
-        from transformers.integrations.sdpa_attention import sdpa_attention_forward
-
-        AttentionInterface.register("unmasked", sdpa_attention_forward)
-        model.module.body.config._attn_implementation = "unmasked"
+        zoo.use_implicit_causal_mask(model.module.body)
         model.module.prefill_cache = False
 
 

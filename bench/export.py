@@ -1,6 +1,6 @@
-"""Writes a model as float32 ONNX with dynamic axes, by either of PyTorch's stock exporters.
+"""Writes a model as float32 ONNX, by either of PyTorch's stock exporters.
 
-python -m bench.export MODEL full|small dynamo|script FILE
+python -m bench.export MODEL[-BATCH] full|small dynamo|script FILE
 
 A model that is also measured quantized gets a .npz of calibration inputs beside it.
 """
@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bench.architectures import FULL, SMALL, Model, create
+from bench.architectures import create
+from bench.model import FULL, SMALL, Model
 from bench.workloads import GROUPS
 
 
-def export(model: Model, exporter: str, path: Path) -> None:
+def export(model: Model, exporter: str, path: Path, batch: int = 2) -> None:
     """`exporter` is "dynamo" or "script". The file appears only once it is complete."""
-    inputs = (model.trace_inputs or model.inputs)(2)
+    inputs = (model.trace_inputs or model.inputs)(batch)
     axes = model.dynamic_axes
     partial = path.with_suffix(".partial")
     dynamo = exporter == "dynamo"
@@ -31,9 +32,9 @@ def export(model: Model, exporter: str, path: Path) -> None:
             input_names=list(inputs),
             output_names=model.outputs,
             dynamo=dynamo,
-            dynamic_shapes=(tuple(axes[name] for name in inputs),) if dynamo else None,
+            dynamic_shapes=(tuple(axes[name] for name in inputs),) if dynamo and axes else None,
             dynamic_axes=None if dynamo else axes,
-            external_data=False,
+            external_data=not axes,
             verbose=False,
         )
     partial.replace(path)
@@ -47,7 +48,8 @@ def save_calibration(model: Model, path: Path) -> None:
 
 if __name__ == "__main__":
     name, size, exporter, file = sys.argv[1:]
+    name, _, batch = name.partition("-")
     created = create(name, SMALL if size == "small" else FULL)
     if name in {workload.unquantized.model for workload in GROUPS["quantized"]}:
         save_calibration(created, Path(file).with_suffix(".npz"))
-    export(created, exporter, Path(file))
+    export(created, exporter, Path(file), int(batch or 2))

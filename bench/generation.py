@@ -14,8 +14,9 @@ import torch
 
 import tensorkiln
 from bench.accuracy import is_accurate, relative_error
-from bench.architectures import FULL, SMALL, Model, create
+from bench.architectures import create
 from bench.export import export
+from bench.model import FULL, SMALL, Model
 from bench.start import wait_until_idle
 
 

@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -21,9 +22,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from bench import architectures
 from bench.accuracy import Array, relative_error
-from bench.architectures import Model
 from bench.case import Case
 from bench.liveness import peak_elements
+from bench.model import FULL, SMALL, Model
 
 # An H100 80GB HBM3's measured float16 products and memory bandwidth.
 FLOPS_PER_MS = 798e9
@@ -52,7 +53,8 @@ def save_reference(model: Model, batch: int, device: str, case: Case) -> None:
         counter.get_total_flops() / FLOPS_PER_MS, weight_bytes(model.module) / BYTES_PER_MS
     )
     peak = peak_elements(lambda: model.module(*placed))  # With fused attention this time.
-    case.save({name: x.numpy() for name, x in inputs.items()}, to_numpy(outputs), floor_ms, peak)
+    references = to_numpy(outputs[: model.checked_outputs])
+    case.save({name: x.numpy() for name, x in inputs.items()}, references, floor_ms, peak)
 
 
 def lower_precision(module: nn.Module, inputs: list[Tensor]) -> list[Tensor]:
@@ -60,16 +62,25 @@ def lower_precision(module: nn.Module, inputs: list[Tensor]) -> list[Tensor]:
     for weight in module.parameters():
         weight.data = weight.data.half()
     for layer in module.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.half()
+        if not hasattr(layer, "inv_freq"):
+            for name, buffer in layer.named_buffers(recurse=False):
+                if buffer.is_floating_point():
+                    setattr(layer, name, buffer.half())
+        if isinstance(layer, nn.LSTM):
+            layer.flatten_parameters()
     return [x.half() if x.is_floating_point() else x for x in inputs]
 
 
 def to_channels_last(module: nn.Module, inputs: list[Tensor]) -> list[Tensor]:
-    if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
-        return inputs
-    module.to(memory_format=torch.channels_last)
-    return [x.contiguous(memory_format=torch.channels_last) for x in inputs]
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    kinds = (nn.Conv2d, nn.ConvTranspose2d, nn.Conv3d)
+    convolutions = [layer for layer in module.modules() if isinstance(layer, kinds)]
+    for layer in convolutions:
+        layer.to(memory_format=formats[layer.weight.ndim])
+    return [
+        x.contiguous(memory_format=formats[x.ndim]) if convolutions and x.ndim in formats else x
+        for x in inputs
+    ]
 
 
 class CpuPeer:
@@ -116,16 +127,25 @@ class CudaPeer:
         return [start.elapsed_time(end) for start, end in zip(starts, ends, strict=True)]
 
 
-def compile_peer(model: Model, device: str, case: Case) -> CpuPeer | CudaPeer:
+def compile_peers(model: Model, device: str, case: Case, float32: bool) -> list[CpuPeer | CudaPeer]:
+    """Compiled PyTorch, and for the models of `bench.zoo` also eager PyTorch."""
     architectures.specialize_for_compiling(model)
     inputs = [torch.from_numpy(array).to(device) for array in case.inputs().values()]
-    if device == "cuda":
+    if device == "cuda" and not float32:
         inputs = lower_precision(model.module, inputs)
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
     inputs = to_channels_last(model.module, inputs)
     torch._inductor.config.freezing = True
     mode = "max-autotune-no-cudagraphs" if model.autotune and device == "cuda" else None
-    compiled = torch.compile(model.module, dynamic=False, mode=mode)
-    return (CudaPeer if device == "cuda" else CpuPeer)(lambda: compiled(*inputs))
+    modules = [] if model.dynamic_axes else [model.module]
+    modules.append(torch.compile(model.module, dynamic=False, mode=mode))
+    kind = CudaPeer if device == "cuda" else CpuPeer
+    return [kind(partial(module, *inputs)) for module in modules]
+
+
+def median_ms(peer: CpuPeer | CudaPeer, runs: int) -> float:
+    peer.times_ms(runs)  # Brings the clocks up.
+    return statistics.median(peer.times_ms(runs))
 
 
 def main() -> None:
@@ -136,6 +156,7 @@ def main() -> None:
     parser.add_argument("device", choices=["cuda", "cpu"])
     parser.add_argument("case", type=Path)
     parser.add_argument("--runs", type=int, help="without this, only the reference is made")
+    parser.add_argument("--float32", action="store_true", help="with TF32, in place of float16")
     arguments = parser.parse_args()
 
     # What the libraries and their child processes print must not get into the replies.
@@ -143,7 +164,7 @@ def main() -> None:
     os.dup2(2, 1)
 
     torch.set_grad_enabled(False)
-    scale = architectures.SMALL if arguments.size == "small" else architectures.FULL
+    scale = SMALL if arguments.size == "small" else FULL
     model = architectures.create(arguments.model, scale)
     model.module.to(arguments.device)
     case = Case(arguments.case)
@@ -153,16 +174,16 @@ def main() -> None:
         return
 
     start = time.perf_counter()
-    peer = compile_peer(model, arguments.device, case)
+    peers = compile_peers(model, arguments.device, case, arguments.float32)
     compile_s = time.perf_counter() - start
     print("{}", file=replies)
     if not sys.stdin.readline():
         return
-    peer.times_ms(arguments.runs)  # Brings the clocks up.
-    median_ms = statistics.median(peer.times_ms(arguments.runs))
-    error = relative_error(to_numpy(peer.outputs), case.references())
+    times = {peer: median_ms(peer, arguments.runs) for peer in peers}
+    peer = min(times, key=times.__getitem__)
+    error = relative_error(to_numpy(peer.outputs[: model.checked_outputs]), case.references())
     name = torch.cuda.get_device_name() if arguments.device == "cuda" else "CPU"
-    result = {"median_ms": median_ms, "error": error, "device": name, "compile_s": compile_s}
+    result = {"median_ms": times[peer], "error": error, "device": name, "compile_s": compile_s}
     print(json.dumps(result), file=replies)
 
 

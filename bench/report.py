@@ -9,7 +9,7 @@ from typing import Any
 
 from bench.accuracy import is_accurate, is_faithful
 from bench.configuration import Configuration
-from bench.workloads import HELD_OUT, Workload
+from bench.workloads import FLOAT32, HELD_OUT, STANDARD, ZOO, Workload
 
 RECORDED_PEER = Path(__file__).with_name("peer_times.json")
 
@@ -159,10 +159,13 @@ def table(everything: list[Result]) -> str:
     head = ["Workload", "Tensorkiln, ms", "Peer, ms", "Ratio", "H100 floor, ms", "Error"]
     rows = [[*head, "Peer's error", "Check"], *map(_row, results)]
     device = next((f" on {result.kiln['device']}" for result in results if result.kiln), "")
-    held_out = {workload.model for workload in HELD_OUT}
     lines = [f"{results[0].configuration}{device}", "", markdown(rows), ""]
-    lines += _mean("Standard", [r for r in results if r.workload.model not in held_out])
-    lines += _mean("Held out", [r for r in results if r.workload.model in held_out])
+    sets = {"Standard": STANDARD, "Zoo": ZOO, "Float32": FLOAT32, "Held out": HELD_OUT}
+    for title, members in sets.items():
+        kinds = {(workload.model, workload.float32) for workload in members}
+        lines += _mean(
+            title, [r for r in results if (r.workload.model, r.workload.float32) in kinds]
+        )
     if recorded := {r.peer.device for r in results if r.peer and r.peer.recorded}:
         lines.append(f"* Not measured in this run, but recorded on {', '.join(sorted(recorded))}.")
     return "\n".join([*lines, *_quantized_table(everything), *_costs_table(everything)])

@@ -45,7 +45,7 @@ class Steps:
     @property
     def _folder(self) -> Path:
         """Named for the models' source, so that an edit never meets a stale export."""
-        files = ("architectures.py", "export.py", "liveness.py", "quantize.py")
+        files = ("architectures.py", "zoo.py", "export.py", "liveness.py", "quantize.py")
         source = b"".join((PACKAGE / file).read_bytes() for file in files)
         folder = self.work / f"{self.size}-{hashlib.sha256(source).hexdigest()[:8]}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -126,6 +126,7 @@ class Steps:
     def compile_peer(self, workload: Workload) -> "Peer":
         """Makes the reference as well."""
         command = [*self._peer_command(workload), f"--runs={self.runs}"]
+        command += ["--float32"] if workload.float32 else []
         peer = Peer(command, self._python_environment(), self._folder / f"{workload.stem}.log")
         peer.reply(self.prepare_timeout)
         return peer
@@ -138,14 +139,15 @@ class Steps:
         case = self.case(workload)
         outputs = self._folder / "outputs"
         shutil.rmtree(outputs, ignore_errors=True)
-        engine = self._engine(workload.model, configuration.exporter, configuration.fp16)
+        fp16 = configuration.fp16 and not workload.float32
+        engine = self._engine(workload.export, configuration.exporter, fp16)
         # No configuration inherits the tactics that another chose.
         cache = self.work / "kernels" / ("cold" if cold else str(configuration))
         model: list[Any] = [engine]
         if cold:
             shutil.rmtree(cache, ignore_errors=True)
-            model = [self.onnx(workload.model, configuration.exporter)]
-            model += ["--fp16"] if configuration.fp16 else []
+            model = [self.onnx(workload.export, configuration.exporter)]
+            model += ["--fp16"] if fp16 else []
         command = [self.kiln, "bench", *model, "--json", "--output-dir", outputs]
         command += ["--device", self.device, "--warmup", self.runs, "--runs", self.runs]
         command += ["--cache-dir", cache]
@@ -163,7 +165,7 @@ class Steps:
             "warnings": warnings.strip(),
             "cold": cold,
             "full_speed_ms": report["first_result_ms"] + report["tune_ms"],
-            "live_bytes": case.peak_elements() * (2 if configuration.fp16 else 4),
+            "live_bytes": case.peak_elements() * (2 if fp16 else 4),
         }
 
 

@@ -21,8 +21,9 @@ import torch
 from onnx import numpy_helper
 
 from bench.accuracy import Array, is_accurate, relative_error
-from bench.architectures import FULL, SMALL, Model, create
+from bench.architectures import create
 from bench.export import export
+from bench.model import FULL, SMALL, Model
 from bench.steps import PACKAGE
 
 ROUNDS = 3

@@ -5,19 +5,20 @@ import functools
 import pytest
 
 from bench.accuracy import relative_error
-from bench.workloads import GROUPS
+from bench.workloads import HELD_OUT, STANDARD
 
-MODELS = list(dict.fromkeys(workload.model for workload in GROUPS["all"]))
+MODELS = list(dict.fromkeys(workload.model for workload in STANDARD + HELD_OUT))
 
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     from bench import architectures
     from bench.export import export
+    from bench.model import SMALL
 
     @functools.cache
     def make(name, exporter):
-        model = architectures.create(name, architectures.SMALL)
+        model = architectures.create(name, SMALL)
         path = tmp_path_factory.mktemp(name) / "model.onnx"
         export(model, exporter, path)
         return model, path
