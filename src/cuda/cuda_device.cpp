@@ -1,33 +1,12 @@
 #include "cuda/cuda_device.h"
 
-#include <cstdlib>
-
-#include "cuda/compile/decoding.h"
+#include "cuda/module.h"
+#include "cuda/open_environment.h"
 #include "cuda/run/timing.h"
 
 namespace tk {
 namespace cuda {
 namespace {
-
-Environment open_environment(std::optional<int> ordinal, const DeviceOptions& options) {
-  const std::shared_ptr<const Gpu> whole = open_gpu(ordinal);
-  Gpu usable = *whole;
-  // Without a compiler the device is of no use, and `auto` must know that now.
-  usable.has_float8_mma = compiler().knows_float8_mma() && usable.capability >= 89;
-  Environment environment{with_shared_limit(usable, options.shared_limit), options};
-  if (!options.allocator) {
-    environment.options.allocator = [gpu = environment.gpu](size_t size) {
-      return allocate(gpu, size);
-    };
-  }
-  // The libraries do not say how much shared memory their kernels take.
-  if (environment.gpu->shared_per_block < whole->shared_per_block)
-    environment.options.cublas = environment.options.cudnn = false;
-  const char* overlap = std::getenv("KILN_OVERLAP");
-  environment.pdl =
-      environment.gpu->capability >= 90 && (overlap == nullptr || std::string_view(overlap) != "0");
-  return environment;
-}
 
 class CudaDevice final : public Device, DeviceWeights {
  public:
@@ -82,7 +61,7 @@ class CudaDevice final : public Device, DeviceWeights {
   }
 
   std::unique_ptr<Module> load(std::shared_ptr<const Graph> graph) override {
-    return with_decoding_plans(std::make_unique<CudaModule>(environment_, weights_, *graph));
+    return std::make_unique<CudaModule>(environment_, weights_, *graph);
   }
 
   size_t weight_size() const override { return weights_.size(); }

@@ -104,6 +104,29 @@ ArenaPlan plan_arena(std::span<const Lifetime> blocks) {
   return plan;
 }
 
+std::vector<int> stacking_order(const ArenaPlan& arena) {
+  std::vector<int> order(arena.offsets.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int block) { return arena.offsets[block]; });
+  return order;
+}
+
+ArenaPlan stack_blocks(std::span<const Lifetime> blocks, std::span<const int> order) {
+  ArenaPlan plan{std::vector<size_t>(blocks.size())};
+  std::vector<size_t> tops;  // By step.
+  for (const int index : order) {
+    const Lifetime& block = blocks[index];
+    if (block.size == 0) continue;
+    if (std::ssize(tops) <= block.last) tops.resize(block.last + 1);
+    const auto steps = std::span(tops).subspan(block.first, block.last + 1 - block.first);
+    plan.offsets[index] = std::ranges::max(steps);
+    const size_t top = aligned(plan.offsets[index] + aligned(block.size));
+    std::ranges::fill(steps, top);
+    plan.size = std::max(plan.size, top);
+  }
+  return plan;
+}
+
 std::optional<size_t> max_byte_size(const Type& type) {
   size_t count = 1;
   for (const Dim& dim : type.shape) {

@@ -30,6 +30,12 @@ constexpr size_t kArenaAlignment = 256;
 /// for the largest sizes, keep that plan for the case that this one exceeds it.
 ArenaPlan plan_arena(std::span<const Lifetime> blocks);
 
+/// The blocks from the lowest offset up.
+std::vector<int> stacking_order(const ArenaPlan& arena);
+/// Lays each block, in that order, on top of those that it meets in time. So the order that
+/// `plan_arena` found for some sizes gives a good plan for sizes like them, and much sooner.
+ArenaPlan stack_blocks(std::span<const Lifetime> blocks, std::span<const int> order);
+
 /// The most bytes that a tensor of this type can take, if its sizes have bounds.
 std::optional<size_t> max_byte_size(const Type& type);
 /// `type` with each symbol that `ranges` has, by id, confined to that range.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "ir/rewrite.h"
 
@@ -26,6 +27,23 @@ Bindings SizeClasses::typical(const Bindings& bindings) const {
         is_size ? std::min<int64_t>(std::bit_ceil(static_cast<uint32_t>(value)), highest) : value);
   }
   return rounded;
+}
+
+Bindings SizeClasses::exact(const Bindings& bindings) const {
+  Bindings own;
+  for (const auto& [symbol, highest] : highest_)
+    own.bind(symbol, bindings.find(symbol).value_or(0));
+  return own;
+}
+
+double SizeClasses::distance(const Bindings& a, const Bindings& b) const {
+  double sum = 0;
+  for (const auto& [symbol, highest] : highest_) {
+    const auto x = static_cast<double>(a.find(symbol).value_or(0));
+    const auto y = static_cast<double>(b.find(symbol).value_or(0));
+    if (x != y) sum += x > 0 && y > 0 ? std::abs(std::log2(x / y)) : INFINITY;
+  }
+  return sum;
 }
 
 }  // namespace tk

@@ -14,6 +14,10 @@ class SizeClasses {
 
   /// The largest sizes in the class of `bindings`. Only the graph's own symbols are bound.
   Bindings typical(const Bindings& bindings) const;
+  /// `bindings` with only those symbols.
+  Bindings exact(const Bindings& bindings) const;
+  /// How many doublings and halvings lie between two classes.
+  double distance(const Bindings& a, const Bindings& b) const;
 
  private:
   std::map<int, int64_t> highest_;  ///< By symbol.

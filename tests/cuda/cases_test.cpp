@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "cuda/compile/legalize.h"
 #include "cuda/driver/gpu.h"
@@ -327,11 +328,13 @@ void for_each_step(const Case& test, int capability,
                    bool specialized = true) {
   Sample sample;
   test.build(sample);
-  const auto gpu = std::make_shared<const Gpu>(Gpu{.capability = capability,
-                                                   .multiprocessors = 8,
-                                                   .shared_per_block = 227 << 10,
-                                                   .shared_per_multiprocessor = 228 << 10,
-                                                   .has_float8_mma = capability >= 89});
+  const Arch& arch = *find_arch(capability);
+  const auto gpu =
+      std::make_shared<const Gpu>(Gpu{.capability = capability,
+                                      .multiprocessors = 8,
+                                      .shared_per_block = arch.shared_per_block,
+                                      .shared_per_multiprocessor = arch.shared_per_multiprocessor,
+                                      .has_float8_mma = arch.mma_float8});
   const Abbreviated legalized(*legalize(*sample.graph, *gpu));
   const Plan plan = make_plan(legalized.graph(), cuda_demands(*gpu, Indexer()), Indexer());
   const Bindings sizes = legalized.extend(sample.bindings);
@@ -377,20 +380,46 @@ TEST(Cases, HopperServesOpenSizes) {
   }
 }
 
-/// Hopper takes all the cases, since the emulator cannot run its kernels. The others take turns.
-TEST(Cases, CompileWithNvrtc) {
+/// Hopper takes all the cases, since the emulator cannot run its kernels. The others take turns,
+/// and each takes those that reach the instructions in which they differ.
+TEST(Cases, CompileWithNvrtcForEachArchitecture) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
-  int turn = 0;
+  const std::set<std::string_view> for_all = {"dense", "int8_conv", "float8_dense", "attention",
+                                              "decode_few_heads"};
+  size_t turn = 0;
   for (const Case& test : cases()) {
-    const bool is_float8 = std::string_view(test.name).starts_with("float8");
-    for (const int capability : {90, is_float8 ? 89 : 75 + 5 * (turn++ % 2)}) {
-      for_each_step(test, capability, [&](const Candidates& list, const Gpu& gpu) {
+    const Arch* next = &architectures()[turn++ % architectures().size()];
+    for (const Arch& arch : architectures()) {
+      if (nvrtc().newest_target(arch.capability) != arch.capability) continue;
+      if (!arch.wgmma && &arch != next && !for_all.contains(test.name)) continue;
+      for_each_step(test, arch.capability, [&](const Candidates& list, const Gpu& gpu) {
         for (const Launch& launch : list.front().make()) {
           EXPECT_EQ(error_of([&] { nvrtc().compile(launch.source, architecture(gpu)); }), "")
-              << test.name;
+              << test.name << " for " << arch.name;
         }
       });
     }
+  }
+}
+
+TEST(Cases, FitTheSharedMemoryOfEachArchitecture) {
+  for (const Arch& arch : architectures()) {
+    for (const Case& test : cases()) {
+      for_each_step(test, arch.capability, [&](const Candidates& list, const Gpu&) {
+        for (const Launch& launch : arch.wgmma ? Tactic() : list.front().make())
+          EXPECT_LE(launch.shared_size, arch.shared_per_block) << test.name << " on " << arch.name;
+      });
+    }
+  }
+}
+
+TEST(Cases, TuringHasTensorCoresAndFusedAttention) {
+  for (const auto& [name, tactic] :
+       {std::pair("dense", "pipelined"), {"int8_conv", "pipelined"}, {"attention", "flash"}}) {
+    std::string first;
+    for_each_step(*std::ranges::find(cases(), std::string_view(name), &Case::name), 75,
+                  [&](const Candidates& list, const Gpu&) { first += list.front().name; });
+    EXPECT_TRUE(contains(first, tactic)) << name;
   }
 }
 

@@ -3,151 +3,14 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <thread>
 
-#include "cuda/cases.h"
-#include "cuda/compile/decoding.h"
+#include "cuda/bench.h"
 #include "cuda/compile/tactic_timer.h"
 #include "cuda/cuda_device.h"
-#include "cuda_driver/gpu_fixture.h"
 #include "passes/optimize.h"
-#include "passes/random_graph.h"
-#include "runtime/runtime_cache.h"
 
 namespace tk::cuda {
 namespace {
-
-/// One sample on a device, with each tensor in an allocation of exactly its size.
-class Bench {
- public:
-  Bench(const Gpu& gpu, const Sample& sample, bool tf32 = false)
-      : environment(small_gpu(gpu, tf32)),
-        weights(environment),
-        module(environment, weights, *sample.graph),
-        bindings(module.extend(sample.bindings)),
-        stream(create_stream(environment.gpu)),
-        sample_(sample),
-        expected_(evaluate(*sample.graph, sample.inputs)) {
-    move_tensors();
-  }
-
-  /// To new addresses, `skew` elements past aligned ones.
-  void move_tensors(int skew = 0) {
-    inputs_.clear();
-    outputs_.clear();
-    for (const Tensor& tensor : sample_.inputs) {
-      inputs_.push_back(reserve(tensor.bytes().size(), byte_size(tensor.dtype(), skew)));
-      KILN_CUDA(cuMemcpyHtoDAsync, device_address(inputs_.back()), tensor.bytes().data(),
-                tensor.bytes().size(), stream.get());
-    }
-    for (const Tensor& tensor : expected_)
-      outputs_.push_back(reserve(tensor.bytes().size(), byte_size(tensor.dtype(), skew)));
-    arena_ = reserve(module.plan_memory(bindings).size, 0);
-  }
-
-  Frame frame() const { return {inputs_, outputs_, arena_, stream.get()}; }
-
-  /// What is wrong with the outputs that `run` writes over NaNs.
-  std::string check(const std::function<void()>& run) {
-    KILN_CUDA(cuMemsetD8Async, device_address(arena_), 0xff, module.plan_memory(bindings).size,
-              stream.get());
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      KILN_CUDA(cuMemsetD8Async, device_address(outputs_[i]), 0xff, expected_[i].bytes().size(),
-                stream.get());
-    }
-    run();
-    std::vector<Tensor> actual;
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      const Bytes& bytes = actual.emplace_back(expected_[i].dtype(), expected_[i].shape()).bytes();
-      KILN_CUDA(cuMemcpyDtoHAsync, bytes.mutable_data(), device_address(outputs_[i]), bytes.size(),
-                stream.get());
-    }
-    KILN_CUDA(cuStreamSynchronize, stream.get());
-    return mismatch(expected_, actual, sample_.tolerance);
-  }
-
-  std::string check(Program& program) {
-    return check([&] { program.run(frame()); });
-  }
-
-  std::string check(const CompiledTactics& tactics, int runs = 1) {
-    Placement placement;
-    module.place(module.plan_memory(bindings), frame(), placement);
-    Executable executable(environment, module.plan(), tactics, bindings);
-    executable.bind(placement);
-    return check([&] {
-      for (int run = 0; run < runs; ++run) executable.enqueue(stream.get());
-    });
-  }
-
-  std::unique_ptr<Program> program(const ProgramOptions& options) const {
-    return module.program(sample_.bindings, options);
-  }
-
-  /// Round n has the n-th candidate of each step, or its last.
-  std::vector<CompiledTactics> rounds(const TacticOptions& setting, size_t most) const {
-    std::vector<CompiledTactics> all;
-    for (bool more = true; more && all.size() < most;) {
-      more = false;
-      CompiledTactics tactics;
-      for (const Group& group : module.plan().groups) {
-        const GroupContext step{module.plan(), group, setting};
-        const Candidates list = step.is_empty() ? Candidates() : candidates(step);
-        more |= list.size() > all.size() + 1;
-        tactics.push_back(
-            list.empty()
-                ? nullptr
-                : compile_tactic(environment, list[std::min(all.size(), list.size() - 1)], {}));
-      }
-      all.push_back(tactics);
-    }
-    return all;
-  }
-
-  Environment environment;
-  Weights weights;
-  CudaModule module;
-  Bindings bindings;
-  SharedStream stream;
-
- private:
-  /// With few multiprocessors, small problems reach the tactics and the loops of large ones.
-  static Environment small_gpu(Gpu gpu, bool tf32) {
-    gpu.multiprocessors = std::min(gpu.multiprocessors, 8);
-    gpu.has_float8_mma = gpu.capability >= 89;
-    const auto shared = std::make_shared<const Gpu>(gpu);
-    return {shared,
-            {.allocator = [shared](size_t size) { return allocate(shared, size); }, .tf32 = tf32},
-            gpu.capability >= 90};
-  }
-
-  void* reserve(size_t size, size_t offset) {
-    const size_t words = std::max<size_t>((size + offset + 3) / 4, 1);
-    return static_cast<char*>(memory_.emplace_back(allocate(environment.gpu, 4 * words)).get()) +
-           offset;
-  }
-
-  const Sample& sample_;
-  std::vector<Tensor> expected_;
-  std::vector<DeviceMemory> memory_;
-  std::vector<const void*> inputs_;
-  std::vector<void*> outputs_;
-  void* arena_ = nullptr;
-};
-
-std::string names_of(const CompiledTactics& tactics) {
-  std::string names;
-  for (const auto& tactic : tactics) names += tactic ? tactic->name + "; " : "";
-  return names;
-}
-
-Sample sample_of(std::string_view name) {
-  Sample sample;
-  std::find_if(cases().begin(), cases().end(), [&](const Case& test) {
-    return test.name == name;
-  })->build(sample);
-  return sample;
-}
 
 class CudaDevice : public OnTarget {};
 INSTANTIATE_TEST_SUITE_P(, CudaDevice, testing::Values(Target::emulator, Target::gpu), name_of);
@@ -163,18 +26,20 @@ class EveryCandidate : public OnTarget {
     Sample sample;
     test_.build(sample);
     Bench bench(*gpu, sample, std::string_view(test_.name) == "dense_float32");
-    TacticOptions setting = bench.module.setting(bench.bindings);
-    setting.cublas = setting.cudnn = target_ == Target::gpu;
-    std::vector<CompiledTactics> rounds = bench.rounds(setting, SIZE_MAX);
+    TacticOptions options = bench.plan.specialized_options(bench.bindings);
+    options.cublas = options.cudnn = target_ == Target::gpu;
+    std::vector<CompiledTactics> rounds = bench.rounds(options, SIZE_MAX);
     // Kernels that are chosen for other sizes must be right for these.
     for (const int64_t typical : {1, 64, 1024}) {
       TacticOptions generic{
-          .gpu = setting.gpu, .indexer = Indexer(), .typical = Bindings(), .tf32 = setting.tf32};
+          .gpu = options.gpu, .indexer = Indexer(), .typical = Bindings(), .tf32 = options.tf32};
       for (int symbol = 0; bench.bindings.find(symbol); ++symbol)
         generic.typical->bind(symbol, typical);
       CompiledTactics first = bench.rounds(generic, 1)[0];
       for (size_t step = 0; step < first.size(); ++step) {
-        if (!rounds[0][step] || !first[step]->serves(bench.bindings)) first[step] = rounds[0][step];
+        const auto is_empty = [&](const Dim& size) { return bench.bindings.evaluate(size) <= 0; };
+        if (!rounds[0][step] || std::ranges::any_of(first[step]->extents(), is_empty))
+          first[step] = rounds[0][step];
       }
       rounds.push_back(first);
     }
@@ -209,10 +74,10 @@ TEST_P(CudaDevice, Tf32SparesPositionsTimesFrequencies) {
     const Value frequencies = s.input({32, depth}, DType::f32) * 0.7;
     s.output(matmul(frequencies, s.input({depth, s.size(40)}, DType::f32) * 4099.0));
     Bench bench(*gpu, s, true);
-    TacticOptions setting = bench.module.setting(bench.bindings);
-    setting.cublas = setting.cudnn = GetParam() == Target::gpu;
+    TacticOptions options = bench.plan.specialized_options(bench.bindings);
+    options.cublas = options.cudnn = GetParam() == Target::gpu;
     EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "");
-    for (const CompiledTactics& tactics : bench.rounds(setting, SIZE_MAX))
+    for (const CompiledTactics& tactics : bench.rounds(options, SIZE_MAX))
       EXPECT_EQ(bench.check(tactics), "") << names_of(tactics);
   }
 }
@@ -221,9 +86,9 @@ TEST_P(CudaDevice, WideIndicesGiveTheSameResults) {
   for (const char* name : {"movement", "orderings", "conv_3x3", "attention_masked", "depthwise"}) {
     const Sample sample = sample_of(name);
     Bench bench(*gpu, sample);
-    TacticOptions setting = bench.module.setting(bench.bindings);
-    setting.index64 = true;
-    EXPECT_EQ(bench.check(bench.rounds(setting, 1)[0]), "") << name;
+    TacticOptions options = bench.plan.specialized_options(bench.bindings);
+    options.index64 = true;
+    EXPECT_EQ(bench.check(bench.rounds(options, 1)[0]), "") << name;
   }
 }
 
@@ -251,12 +116,11 @@ TEST_P(CudaDevice, OneTokenHasPlansOfItsOwn) {
   const auto tactics_for = [&](int64_t batch, int64_t tokens) {
     const Sample sample = decoder_layer(batch, tokens);
     Bench bench(*gpu, sample);
-    const size_t weights = bench.weights.size();
-    const auto module = with_decoding_plans(
-        std::make_unique<CudaModule>(bench.environment, bench.weights, *sample.graph));
-    EXPECT_EQ(bench.weights.size(), weights);
-    const auto program = module->program(sample.bindings, {.specialization = Specialization::none});
-    EXPECT_LE(program->arena_size(), bench.module.plan_memory(bench.bindings).size);
+    Weights of_one_plan(bench.environment);
+    const DevicePlan general(bench.environment, of_one_plan, bench.plan.graph());
+    EXPECT_EQ(bench.weights.size(), of_one_plan.size());
+    const auto program = bench.program({.specialization = Specialization::none});
+    EXPECT_LE(program->arena_size(), bench.plan.arena(bench.bindings).size);
     EXPECT_EQ(bench.check(*program), "") << batch << " x " << tokens;
     std::string kinds;
     for (const Layer& layer : program->layers()) kinds += layer.tactic.substr(0, 5) + ",";
@@ -270,15 +134,13 @@ TEST_P(CudaDevice, OneTokenHasPlansOfItsOwn) {
 TEST_P(CudaDevice, APromptLeavesNoTokenToWaitForTheCompiler) {
   const Sample prompt = decoder_layer(1, 5);
   Bench bench(*gpu, prompt);
-  const auto module = with_decoding_plans(
-      std::make_unique<CudaModule>(bench.environment, bench.weights, *prompt.graph));
   std::atomic<int> waits = 0;
   const ProgramOptions options{.progress = [&](const auto&, int, int) { ++waits; }};
-  EXPECT_EQ(bench.check(*module->program(prompt.bindings, options)), "");
+  EXPECT_EQ(bench.check(*bench.program(options)), "");
   EXPECT_GT(waits.exchange(0), 0);
   for (const int64_t batch : {1, 3}) {
     const Sample token = decoder_layer(batch, 1);
-    EXPECT_EQ(Bench(*gpu, token).check(*module->program(token.bindings, options)), "");
+    EXPECT_EQ(Bench(*gpu, token).check(*bench.module.program(token.bindings, options)), "");
   }
   EXPECT_EQ(waits, 0);
 }
@@ -299,9 +161,10 @@ TEST_P(CudaDevice, NoCandidateExceedsALimitOnSharedMemory) {
       const Sample sample = sample_of(test.name);
       Weights weights(environment);
       const CudaModule module(environment, weights, *sample.graph);
-      const TacticOptions setting = module.setting(module.extend(sample.bindings));
-      for (const Group& group : module.plan().groups) {
-        const GroupContext step{module.plan(), group, setting};
+      const DevicePlan& plan = module.general_plan();
+      const TacticOptions options = plan.specialized_options(module.extend(sample.bindings));
+      for (const Group& group : plan.plan().groups) {
+        const GroupContext step{plan.plan(), group, options};
         if (step.is_empty()) continue;
         const Candidates list = candidates(step);
         EXPECT_FALSE(list.empty()) << test.name;
@@ -343,12 +206,12 @@ TEST_P(CudaDevice, TensorsMayHaveMoreThanTwoBillionElements) {
 
 /// Blocks of a cluster signal one another, and a fault there shows once in many launches.
 TEST_P(CudaDevice, ClustersSurviveManyLaunches) {
-  if (gpu->capability != 90) GTEST_SKIP() << "needs Hopper";
+  if (!usable(*gpu).arch().wgmma) GTEST_SKIP() << "needs Hopper";
   for (const char* name : {"dense_many_tiles", "dense_deep", "conv_many_tiles"}) {
     const Sample sample = sample_of(name);
     Bench bench(*gpu, sample);
     for (const CompiledTactics& tactics :
-         bench.rounds(bench.module.setting(bench.bindings), SIZE_MAX)) {
+         bench.rounds(bench.plan.specialized_options(bench.bindings), SIZE_MAX)) {
       EXPECT_EQ(bench.check(tactics, 200), "") << names_of(tactics);
     }
   }
@@ -372,68 +235,13 @@ TEST_P(CudaDevice, RandomGraphsAgreeWithTheHost) {
     std::string difference;
     const std::string error = error_of([&] {
       Bench bench(*gpu, sample);
-      difference = seed % 2 == 0
-                       ? bench.check(*bench.program({.specialization = Specialization::none}))
-                       : bench.check(bench.rounds(bench.module.setting(bench.bindings), 1)[0]);
+      difference =
+          seed % 2 == 0
+              ? bench.check(*bench.program({.specialization = Specialization::none}))
+              : bench.check(bench.rounds(bench.plan.specialized_options(bench.bindings), 1)[0]);
     });
     EXPECT_EQ(error + difference, "") << "seed " << seed << "\n" << to_string(*sample.graph);
   }
-}
-
-TEST_P(CudaDevice, AGraphFollowsChangingAddresses) {
-  const Sample sample = sample_of("dense");
-  Bench bench(*gpu, sample);
-  const auto program =
-      bench.program({.specialization = Specialization::eager, .cuda_graphs = true});
-  for (int run = 0; run < 3; ++run) EXPECT_EQ(bench.check(*program), "");
-  const emulator::Counters before = emulator::counters();
-  bench.move_tensors();
-  EXPECT_EQ(bench.check(*program), "");
-  if (GetParam() == Target::emulator) {
-    EXPECT_EQ(emulator::counters().graphs_instantiated, before.graphs_instantiated);
-    EXPECT_EQ(emulator::counters().graphs_launched, before.graphs_launched + 1);
-  }
-  bench.move_tensors(1);
-  EXPECT_EQ(bench.check(*program), "");
-}
-
-TEST_P(CudaDevice, TheCallerMayCaptureARun) {
-  const Sample sample = sample_of("conv_3x3");
-  Bench bench(*gpu, sample);
-  const auto program =
-      bench.program({.specialization = Specialization::eager, .cuda_graphs = true});
-  const LaunchGraph graph(gpu, bench.stream.get(), [&] { program->run(bench.frame()); });
-  program->tune();
-  EXPECT_EQ(bench.check([&] { graph.launch(bench.stream.get()); }), "");
-}
-
-TEST_P(CudaDevice, LazySpecializationTakesOverWithoutAWrongResult) {
-  const Sample sample = sample_of("dense_one_row");
-  Bench bench(*gpu, sample);
-  const auto program = bench.program({.cuda_graphs = true});
-  EXPECT_EQ(bench.check(*program), "");
-  EXPECT_TRUE(contains(program->layers()[0].tactic, "pipelined"));
-  for (int run = 0; run < 3000 && !contains(program->layers()[0].tactic, "gemv"); ++run) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    ASSERT_EQ(bench.check(*program), "");
-  }
-  EXPECT_TRUE(contains(program->layers()[0].tactic, "gemv"));
-}
-
-TEST_P(CudaDevice, TheCacheKeepsTheChoiceOfTactic) {
-  const Sample sample = sample_of("dense");
-  Bench bench(*gpu, sample);
-  int timed = 0;
-  const ProgramOptions options{
-      .cache = std::make_shared<RuntimeCache>(),
-      .progress = [&](const std::string& phase, int, int) { timed += phase == "timing tactics"; }};
-  const auto first = bench.program(options);
-  first->tune();
-  const auto second = bench.program(options);
-  second->tune();
-  EXPECT_EQ(timed, 1);
-  EXPECT_EQ(second->layers()[0].tactic, first->layers()[0].tactic);
-  EXPECT_EQ(bench.check(*second), "");
 }
 
 TEST(TacticTimer, RejectsAResultThatIsWrongOrUnwritten) {

@@ -49,7 +49,7 @@ uint64_t diagnose_gpu(std::optional<int> ordinal, uint64_t weight_size) {
   if (!works(cuda::driver)) return bit(is_driver_old() ? kOLD_CUDA_DRIVER : kCUDA_ERROR);
   uint64_t found = works(cuda::compiler) ? 0 : bit(kOLD_CUDA_RUNTIME);
   const bool answers = works([&] {
-    if (capability_of(ordinal) < cuda::kOldestCapability) {
+    if (cuda::find_arch(capability_of(ordinal)) == nullptr) {
       found |= bit(kUNSUPPORTED_CC);
       return;
     }

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
+#include <thread>
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "cuda/run/timing.h"
 
@@ -27,10 +30,24 @@ void fill(Tensor& tensor) {
 
 }  // namespace
 
-TacticTimer::TacticTimer(const CudaModule& module, const Bindings& bindings)
-    : module_(module), bindings_(bindings), stream_(create_stream(module.environment().gpu)) {
+TacticTimer::TacticTimer(const DevicePlan& plan, const Bindings& sizes, Urgency urgency)
+    : plan_(plan),
+      environment_(plan.environment()),
+      sizes_(sizes),
+      stream_(create_stream(environment_.gpu)) {
+  const ArenaPlan arena = plan.arena(sizes);
+  if (urgency == Urgency::background) {
+    size_t needed = arena.size;
+    for (const int port : plan.ports()) needed += size_of(plan.plan().buffers[port].type());
+    size_t free = 0;
+    size_t total = 0;
+    KILN_CUDA(cuMemGetInfo, &free, &total);
+    if (needed > free / 4) fail(Fault::out_of_memory, "timing needs {} bytes", needed);
+    turns_ = environment_.turns->open(environment_.gpu);
+  }
+
   std::vector<const void*> inputs;
-  for (const Value input : module.graph().inputs()) {
+  for (const Value input : plan.graph().inputs()) {
     Tensor tensor = host_tensor(input.type());
     fill(tensor);
     const Bytes& bytes = tensor.bytes();
@@ -40,37 +57,52 @@ TacticTimer::TacticTimer(const CudaModule& module, const Bindings& bindings)
     KILN_CUDA(cuStreamSynchronize, stream_.get());
   }
   std::vector<void*> outputs;
-  for (const Output& output : module.graph().outputs()) {
-    outputs.push_back(allocate(
-        byte_size(output.value.dtype(), bindings.evaluate(product(output.value.shape())))));
-  }
-  const ArenaPlan arena = module.plan_memory(bindings);
-  module.place(arena, {inputs, outputs, allocate(arena.size)}, placement_);
+  for (const Output& output : plan.graph().outputs())
+    outputs.push_back(allocate(size_of(output.value.type())));
+  plan.place(arena, {inputs, outputs, allocate(arena.size)}, placement_);
+}
+
+TacticTimer::~TacticTimer() { driver().cuStreamSynchronize(stream_.get()); }
+
+size_t TacticTimer::size_of(const Type& type) const {
+  return byte_size(type.dtype, element_count(sizes_.evaluate(type.shape)));
 }
 
 void* TacticTimer::allocate(size_t size) {
-  return memory_.emplace_back(module_.environment().options.allocator(size / 4 * 4 + 4)).get();
+  size = size / 4 * 4 + 4;
+  return memory_
+      .emplace_back(turns_ ? cuda::allocate(environment_.gpu, size)
+                           : environment_.options.allocator(size))
+      .get();
 }
 
 Tensor TacticTimer::host_tensor(const Type& type) const {
-  return {type.dtype, bindings_.evaluate(type.shape)};
+  return {type.dtype, sizes_.evaluate(type.shape)};
 }
 
-Executable TacticTimer::bound(const CompiledTactics& tactics) const {
-  Executable executable(module_.environment(), module_.plan(), tactics, bindings_);
-  executable.bind(placement_);
-  return executable;
+bool TacticTimer::has_results(size_t step) const {
+  return sizes_.evaluate(plan_.result_counts()[step]) != 0;
 }
 
-void TacticTimer::run(const CompiledTactics& tactics) { bound(tactics).enqueue(stream_.get()); }
+bool TacticTimer::is_in_the_way() const { return turns_ && environment_.turns->is_busy(); }
+
+Launcher TacticTimer::bound(const CompiledTactics& tactics) const {
+  Launcher launcher(environment_, Executable(environment_, plan_.plan(), tactics), one_stream_);
+  launcher.bind(sizes_, placement_, 0, 1);
+  return launcher;
+}
+
+void TacticTimer::run(const CompiledTactics& tactics) {
+  bound(tactics).enqueue({.stream = stream_.get()});
+}
 
 std::vector<Tensor> TacticTimer::results(size_t step,
                                          const std::shared_ptr<const CompiledTactic>& tactic) {
-  const std::vector<int>& writes = module_.plan().groups[step].writes;
+  const std::vector<int>& writes = plan_.plan().groups[step].writes;
   std::vector<Tensor> tensors;
   for (const int buffer : writes) {
     const Tensor& tensor =
-        tensors.emplace_back(host_tensor(module_.plan().buffers[buffer].value.type()));
+        tensors.emplace_back(host_tensor(plan_.plan().buffers[buffer].value.type()));
     KILN_CUDA(cuMemsetD8Async, device_address(placement_.buffers[buffer]), 0xff,
               tensor.bytes().size(), stream_.get());
   }
@@ -85,14 +117,24 @@ std::vector<Tensor> TacticTimer::results(size_t step,
 }
 
 std::vector<float> TacticTimer::time(const std::vector<CompiledTactics>& rivals, int count) {
-  std::vector<Executable> executables;
-  executables.reserve(rivals.size());
+  const Frame frame{.stream = stream_.get()};
+  std::vector<Launcher> launchers;
+  launchers.reserve(rivals.size());
   for (const CompiledTactics& tactics : rivals)
-    executables.emplace_back(bound(tactics)).replay(stream_.get());
-  size_t turn = 0;
-  const std::vector<float> times =
-      time_each(module_.environment().gpu, stream_.get(), count * static_cast<int>(rivals.size()),
-                [&] { executables[turn++ % rivals.size()].replay(stream_.get()); });
+    launchers.emplace_back(bound(tactics)).replay(frame);
+
+  Laps laps(environment_.gpu, count * static_cast<int>(rivals.size()));
+  environment_.turns->trial(stream_.get(), [&] {
+    size_t turn = 0;
+    laps.enqueue(stream_.get(), [&] { launchers[turn++ % rivals.size()].replay(frame); });
+  });
+  const std::vector<float> times = laps.wait();
+  // Runs keep at least three quarters of the GPU's time.
+  if (is_in_the_way()) {
+    const float taken = std::accumulate(times.begin(), times.end(), 0.0F);
+    std::this_thread::sleep_for(std::chrono::duration<float, std::milli>(3 * taken));
+  }
+
   const auto median_of = [&](const std::function<float(const float* round)>& measure) {
     std::vector<float> values;
     for (size_t i = 0; i < times.size(); i += rivals.size()) values.push_back(measure(&times[i]));

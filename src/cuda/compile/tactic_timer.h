@@ -1,15 +1,26 @@
 #pragma once
 
-#include "cuda/compile/module.h"
+#include "cuda/compile/device_plan.h"
+#include "cuda/run/launcher.h"
 
 namespace tk::cuda {
 
-/// A module at one set of sizes on memory and a stream of its own, where tactics can be tried
-/// without touching anything of the caller's. The GPU's context must be current.
+/// A plan at one set of sizes on memory and a stream of its own, where tactics can be tried without
+/// touching anything of the caller's. The GPU's context must be current.
 class TacticTimer {
  public:
-  /// Float inputs are noise, and all others are ones.
-  TacticTimer(const CudaModule& module, const Bindings& bindings);
+  /// Float inputs are noise, and all others are ones. In the background it takes turns with the
+  /// engine's runs, does not call the caller's allocator, and leaves most of the free memory alone.
+  /// Fails with `Fault::out_of_memory`.
+  TacticTimer(const DevicePlan& plan, const Bindings& sizes, Urgency urgency);
+  TacticTimer(const TacticTimer&) = delete;
+  TacticTimer& operator=(const TacticTimer&) = delete;
+  ~TacticTimer();
+
+  /// Whether the step's result has any elements at these sizes.
+  bool has_results(size_t step) const;
+  /// Whether runs are coming, and wait for its trials.
+  bool is_in_the_way() const;
 
   /// Enqueues the tactics once.
   void run(const CompiledTactics& tactics);
@@ -21,12 +32,16 @@ class TacticTimer {
   std::vector<float> time(const std::vector<CompiledTactics>& rivals, int count);
 
  private:
-  Executable bound(const CompiledTactics& tactics) const;
+  Launcher bound(const CompiledTactics& tactics) const;
+  size_t size_of(const Type& type) const;
   void* allocate(size_t size);
   Tensor host_tensor(const Type& type) const;
 
-  const CudaModule& module_;
-  const Bindings& bindings_;
+  const DevicePlan& plan_;
+  const Environment& environment_;
+  const Bindings& sizes_;
+  const StreamAssignment one_stream_;
+  std::shared_ptr<void> turns_;  ///< Held in the background.
   SharedStream stream_;
   std::vector<DeviceMemory> memory_;
   Placement placement_;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cuda/compile/tactic_timer.h"
+#include "cuda/jit/background.h"
 #include "runtime/runtime_cache.h"
 
 namespace tk::cuda {
@@ -14,15 +15,27 @@ namespace {
 using SharedTactic = std::shared_ptr<const CompiledTactic>;
 
 /// Stands for all that the best tactic depends on, so that layers of one form are timed once.
-Digest signature(const Environment& environment, const Candidates& own) {
-  std::string text = str("tactic {} {} {}", environment.gpu->name, environment.options.cublas,
-                         environment.options.cudnn);
+Digest signature(const Environment& environment, const GroupContext& context,
+                 const Candidates& own) {
+  std::string text =
+      str("tactic {} {} {} {}", environment.gpu->name, architecture(*environment.gpu),
+          environment.options.cublas, environment.options.cudnn);
   // What a brief search found must not end a longer one.
   text += str(" {} {} ", environment.options.tuning_level, environment.options.max_tactics);
   for (const Candidate& candidate : own) text += candidate.name;
-  for (const Launch& launch : own.back().make())
-    text += str("{} {}", launch.source.text, launch.blocks);
+  for (const Launch& launch : own.back().make()) {
+    text += str("{} {}", launch.source.text, context.estimate(launch.blocks));
+    for (const Dim& size : launch.sizes) {
+      if (!size.is_constant()) text += str(" {}", context.estimate(size));
+    }
+  }
   return digest(text);
+}
+
+SharedTactic start_compiling(const Choosing& choosing, const Candidate& candidate) {
+  const Environment& environment = choosing.plan.environment();
+  return compile_tactic(environment, candidate,
+                        {choosing.urgency, choosing.program.cache, environment.options.threads});
 }
 
 const Candidate* find_tactic(const Candidates& list, uint64_t hash) {
@@ -41,29 +54,47 @@ std::optional<TacticChoice> remembered(const Environment& environment,
 
 class Tuner {
  public:
-  Tuner(const CudaModule& module, const Bindings& bindings, const ProgramOptions& options)
-      : module_(module),
-        bindings_(bindings),
-        options_(options),
-        own_(module.setting(bindings)),
+  Tuner(const Choosing& choosing, const Trial& trial)
+      : choosing_(choosing),
+        trial_(trial),
+        plan_(choosing.plan.plan()),
+        environment_(choosing.plan.environment()),
+        options_(choosing.program),
+        own_(choosing.tactics),
         all_(own_),
-        chosen_(module.plan().groups.size()) {
-    all_.cublas = module.environment().options.cublas;
-    all_.cudnn = module.environment().options.cudnn;
+        chosen_(plan_.groups.size()) {
+    // The libraries choose for one set of sizes.
+    all_.cublas = own_.specialized && environment_.options.cublas;
+    all_.cudnn = own_.specialized && environment_.options.cudnn;
   }
 
-  CompiledTactics choose() {
+  std::pair<CompiledTactics, TacticChoices> choose() {
+    const int revision = choosing_.plan.weight_store().revision();
     sort_into_families();
-    if (!families_.empty()) {
-      generic_ = module_.generic_tactics(own_, options_);
-      enter_candidates();
-      TacticTimer timer(module_, bindings_);
-      time_alone(timer);
-      time_together(timer);
-      for (const Family& family : families_) remember(family);
+    const auto is_library = [](const SharedTactic& tactic) {
+      return tactic && tactic->is_from_library();
+    };
+    if (families_.empty() && std::ranges::none_of(chosen_, is_library)) return {chosen_, choices_};
+
+    std::optional<TacticTimer> timer;
+    try {
+      timer.emplace(choosing_.plan, trial_.sizes, choosing_.urgency);
+    } catch (const Error& error) {
+      if (error.fault() != Fault::out_of_memory) throw;
+      if (!is_urgent()) throw Abandoned();
+      environment_.options.log(Severity::warning,
+                               str("choosing kernels without timing them: {}", error.what()));
+      return {modelled_tactics(choosing_), {}};
     }
-    await_tactics(chosen_, options_.progress);
-    return chosen_;
+    if (!families_.empty()) generic_ = trial_.reference();
+    enter_candidates();
+    // This also lets the libraries load their kernels, which they cannot do during a capture.
+    time_alone(*timer);
+    time_together(*timer);
+    // A refit between two runs makes right results differ.
+    if (!is_urgent() && revision != choosing_.plan.weight_store().revision()) throw Abandoned();
+    for (const Family& family : families_) remember(family);
+    return {chosen_, choices_};
   }
 
  private:
@@ -81,29 +112,32 @@ class Tuner {
     std::string fastest_own;  ///< Of those found correct.
   };
 
+  bool is_urgent() const { return choosing_.urgency == Urgency::urgent; }
+
   void log(const std::string& message) const {
-    module_.environment().options.log(Severity::verbose, message);
+    if (is_urgent()) environment_.options.log(Severity::verbose, message);
   }
 
   SharedTactic make(const Candidate& candidate) const {
-    return compile_tactic(module_.environment(), candidate,
-                          module_.jit_options(options_, Urgency::urgent));
+    trial_.checkpoint();
+    return start_compiling(choosing_, candidate);
   }
 
-  void remember(const Family& family) const {
-    if (!options_.cache) return;
+  void remember(const Family& family) {
     const SharedTactic& fastest = chosen_[family.steps[0]];
-    const std::string& own = fastest->launches[0].vendor ? family.fastest_own : fastest->name;
+    const std::string& own = fastest->is_from_library() ? family.fastest_own : fastest->name;
     const auto entry = std::ranges::find(family.entries, fastest, &Entry::tactic);
-    options_.cache->insert(family.key, {tactic_hash(fastest->name), tactic_hash(own),
-                                        entry == family.entries.end() ? 0 : entry->time});
+    const TacticChoice choice = {tactic_hash(fastest->name), tactic_hash(own),
+                                 entry == family.entries.end() ? 0 : entry->time};
+    choices_[family.key] = choice;
+    if (options_.cache) options_.cache->insert(family.key, choice);
   }
 
   /// Null if there is none of this hash. Only a library's tactic makes us load the libraries.
   SharedTactic make_tactic(size_t index, uint64_t hash) const {
-    for (const TacticOptions* setting : {&own_, &all_}) {
-      const GroupContext step{module_.plan(), module_.plan().groups[index], *setting};
-      const Candidates list = candidates(step);
+    for (const TacticOptions* tactics : {&own_, &all_}) {
+      const GroupContext context{plan_, plan_.groups[index], *tactics};
+      const Candidates list = candidates(context);
       if (const Candidate* candidate = find_tactic(list, hash)) return make(*candidate);
     }
     return nullptr;
@@ -112,16 +146,18 @@ class Tuner {
   void sort_into_families() {
     std::map<Digest, size_t> known;
     for (size_t index = 0; index < chosen_.size(); ++index) {
-      const GroupContext step{module_.plan(), module_.plan().groups[index], own_};
-      if (step.is_empty()) continue;
-      const Candidates own = candidates(step);
-      if (own.size() == 1 || module_.environment().options.tuning_level <= 0) {
+      const GroupContext context{plan_, plan_.groups[index], own_};
+      if (context.is_empty()) continue;
+      const Candidates own = candidates(context);
+      if (own.size() == 1 || environment_.options.tuning_level <= 0) {
         chosen_[index] = make(own[0]);
         continue;
       }
-      const Digest key = signature(module_.environment(), own);
-      if (const auto choice = remembered(module_.environment(), options_, key))
+      const Digest key = signature(environment_, context, own);
+      if (const auto choice = remembered(environment_, options_, key)) {
         chosen_[index] = make_tactic(index, choice->fastest);
+        choices_[key] = *choice;
+      }
       if (chosen_[index]) continue;
       const auto [place, is_new] = known.emplace(key, families_.size());
       if (is_new) families_.push_back({key, own.size()});
@@ -133,7 +169,7 @@ class Tuner {
   /// kernel. Where there are many families they share an allowance, the larger ones getting more.
   void enter_candidates() {
     constexpr std::array<double, 6> kAllowanceAtLevel = {0, 0, 85, 170, 340, 1e9};
-    const DeviceOptions& device = module_.environment().options;
+    const DeviceOptions& device = environment_.options;
     const double allowance = kAllowanceAtLevel[std::clamp(device.tuning_level, 0, 5)];
     const size_t most = device.max_tactics > 0 ? device.max_tactics : SIZE_MAX;
     const auto claim = [](const Family& family) {
@@ -142,16 +178,16 @@ class Tuner {
     double claims = 0;
     for (const Family& family : families_) claims += claim(family);
     for (Family& family : families_) {
-      const GroupContext step{module_.plan(), module_.plan().groups[family.steps[0]], own_};
-      Candidates list = candidates(step);
+      const GroupContext context{plan_, plan_.groups[family.steps[0]], own_};
+      Candidates list = candidates(context);
       const size_t share = std::lround(allowance * claim(family) / claims);
       list.resize(std::min(most, std::clamp<size_t>(share, 2, list.size())));
       for (const Candidate& candidate : list) family.entries.push_back({make(candidate)});
     }
     // The libraries are slow to load and to ask, which now overlaps with our compiling.
     for (Family& family : families_) {
-      const GroupContext step{module_.plan(), module_.plan().groups[family.steps[0]], all_};
-      for (const Candidate& candidate : candidates(step)) {
+      const GroupContext context{plan_, plan_.groups[family.steps[0]], all_};
+      for (const Candidate& candidate : candidates(context)) {
         if (candidate.from_library && family.entries.size() < most) {
           family.entries.push_back({make(candidate)});
         }
@@ -171,14 +207,14 @@ class Tuner {
     auto family = families_.begin();
     for (size_t step = 0; step < chosen_.size(); ++step) {
       if (family != families_.end() && family->steps[0] == step) {
-        rank(timer, *family);
+        if (timer.has_results(step)) rank(timer, *family);
         adopt(*family, family->entries[0].tactic, chosen_);
         ++family;
         if (options_.progress)
           options_.progress("timing tactics", static_cast<int>(family - families_.begin()),
                             static_cast<int>(families_.size()));
       }
-      timer.run({chosen_[step]});
+      if (timer.has_results(step)) timer.run({chosen_[step]});
     }
   }
 
@@ -186,7 +222,7 @@ class Tuner {
   void rank(TacticTimer& timer, Family& family) const {
     constexpr size_t kFinalists = 5;
     const size_t step = family.steps[0];
-    const Group& group = module_.plan().groups[step];
+    const Group& group = plan_.groups[step];
 
     std::string report = str("{} x {} of {}:", family.steps.size(), name_of(group),
                              own_.indexer.shape(group.root()));
@@ -195,6 +231,7 @@ class Tuner {
 
     std::vector<Entry> timed;
     for (const Entry& entry : family.entries) {
+      trial_.checkpoint();
       try {
         timer.run({entry.tactic});
         // Launches in a row overlap as they will in the program, and outweigh the graph's own cost.
@@ -215,7 +252,7 @@ class Tuner {
                     tactic_hash(entry.tactic->name), entry.tactic->name);
       const bool is_close = finalists.empty() || (finalists.size() < kFinalists &&
                                                   entry.time <= 1.1F * finalists[0].time + 0.001F);
-      const bool is_first_own = family.fastest_own.empty() && !entry.tactic->launches[0].vendor;
+      const bool is_first_own = family.fastest_own.empty() && !entry.tactic->is_from_library();
       if (!is_close && !is_first_own) continue;
       if (agree(expected, timer.results(step, entry.tactic))) {
         if (is_close) finalists.push_back(entry);
@@ -236,54 +273,65 @@ class Tuner {
     constexpr float kNoise = 0.9985F;
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
     for (const Family& family : families_) {
-      if (family.entries.size() < 2 || std::chrono::steady_clock::now() > deadline) continue;
+      trial_.checkpoint();
+      // These trials are too long to hold up runs with.
+      if (family.entries.size() < 2 || std::chrono::steady_clock::now() > deadline ||
+          timer.is_in_the_way())
+        continue;
       std::vector<CompiledTactics> rivals(family.entries.size(), chosen_);
       for (size_t i = 1; i < rivals.size(); ++i) adopt(family, family.entries[i].tactic, rivals[i]);
+      for (size_t step = 0; step < chosen_.size(); ++step) {
+        if (timer.has_results(step)) continue;
+        for (CompiledTactics& rival : rivals) rival[step] = nullptr;
+      }
       const std::vector<float> times = timer.time(rivals, kReplays);
       const auto best = std::min_element(times.begin(), times.end()) - times.begin();
       if (times[best] >= kNoise * times[0]) continue;
       log(str("in the program, {} takes {:.1f} us off {:.1f}", family.entries[best].tactic->name,
               1000 * (times[0] - times[best]), 1000 * times[0]));
-      chosen_ = std::move(rivals[best]);
+      adopt(family, family.entries[best].tactic, chosen_);
     }
   }
 
-  const CudaModule& module_;
-  const Bindings& bindings_;
+  const Choosing& choosing_;
+  const Trial& trial_;
+  const Plan& plan_;
+  const Environment& environment_;
   const ProgramOptions& options_;
   TacticOptions own_;
   TacticOptions all_;        ///< With the libraries.
   CompiledTactics generic_;  ///< What the candidates' results are checked against.
   CompiledTactics chosen_;
+  TacticChoices choices_;
   std::vector<Family> families_;
 };
 
 }  // namespace
 
-CompiledTactics untimed_tactics(const CudaModule& module, const TacticOptions& setting,
-                                const ProgramOptions& options, Urgency urgency) {
+CompiledTactics modelled_tactics(const Choosing& choosing) {
+  const Plan& plan = choosing.plan.plan();
+  const Environment& environment = choosing.plan.environment();
+  const bool may_be_timed = choosing.tactics.specialized || choosing.tactics.typical;
   CompiledTactics tactics;
-  for (const Group& group : module.plan().groups) {
-    const GroupContext step{module.plan(), group, setting};
-    if (step.is_empty()) {
+  for (const Group& group : plan.groups) {
+    const GroupContext context{plan, group, choosing.tactics};
+    if (context.is_empty()) {
       tactics.emplace_back();
       continue;
     }
-    const Candidates own = candidates(step);
-    const Environment& environment = module.environment();
-    const auto choice = own.size() > 1
-                            ? remembered(environment, options, signature(environment, own))
-                            : std::nullopt;
+    const Candidates own = candidates(context);
+    std::optional<TacticChoice> choice;
+    if (may_be_timed && own.size() > 1)
+      choice = remembered(environment, choosing.program, signature(environment, context, own));
     const Candidate* best = choice ? find_tactic(own, choice->own) : nullptr;
-    tactics.push_back(compile_tactic(environment, best != nullptr ? *best : own[0],
-                                     module.jit_options(options, urgency)));
+    tactics.push_back(start_compiling(choosing, best != nullptr ? *best : own[0]));
   }
   return tactics;
 }
 
-CompiledTactics timed_tactics(const CudaModule& module, const Bindings& bindings,
-                              const ProgramOptions& options) {
-  return Tuner(module, bindings, options).choose();
+std::pair<CompiledTactics, TacticChoices> timed_tactics(const Choosing& choosing,
+                                                        const Trial& trial) {
+  return Tuner(choosing, trial).choose();
 }
 
 }  // namespace tk::cuda

@@ -54,7 +54,7 @@ std::shared_ptr<const Gpu> open_gpu(std::optional<int> ordinal) {
 
   Gpu gpu =
       describe(current != nullptr && !ordinal ? current_device : device_at(ordinal.value_or(0)));
-  if (gpu.capability < kOldestCapability) {
+  if (find_arch(gpu.capability) == nullptr) {
     fail(Fault::device, "{} has compute capability {}.{}, and Tensorkiln needs 7.5 or later",
          gpu.name, gpu.capability / 10, gpu.capability % 10);
   }
@@ -75,8 +75,25 @@ std::shared_ptr<const Gpu> with_shared_limit(Gpu gpu, size_t limit) {
   return std::make_shared<const Gpu>(std::move(gpu));
 }
 
+Gpu imitating(Gpu gpu, const Arch& arch) {
+  if (&arch == &gpu.arch()) return gpu;
+  const Arch& own = gpu.arch();
+  const bool can_run = arch.capability < gpu.capability
+                           ? !arch.wgmma
+                           : own.pdl == arch.pdl && !arch.wgmma &&
+                                 own.mma_float8 == arch.mma_float8 && own.cp_async == arch.cp_async;
+  if (!can_run) fail(Fault::device, "{} cannot run the kernels for {}", gpu.name, arch.name);
+  gpu.ptx_capability = std::min(gpu.capability, arch.capability);
+  gpu.capability = arch.capability;
+  gpu.shared_per_block = std::min(gpu.shared_per_block, arch.shared_per_block);
+  gpu.shared_per_multiprocessor =
+      std::min(gpu.shared_per_multiprocessor, arch.shared_per_multiprocessor);
+  return gpu;
+}
+
 std::string architecture(const Gpu& gpu) {
-  return str("sm_{}{}", gpu.capability, gpu.capability == 90 ? "a" : "");
+  if (gpu.ptx_capability != 0) return str("compute_{}", gpu.ptx_capability);
+  return str("sm_{}{}", gpu.capability, gpu.arch().suffix);
 }
 
 ContextScope::ContextScope(const Gpu& gpu) {

@@ -4,11 +4,11 @@
 #include <optional>
 #include <string>
 
+#include "cuda/driver/arch.h"
 #include "cuda/driver/driver.h"
 
 namespace tk::cuda {
 
-constexpr int kOldestCapability = 75;
 /// The bytes that the driver takes for each block, beside those of the kernel.
 constexpr int kDriversSharedMemory = 1024;
 
@@ -25,6 +25,13 @@ struct Gpu {
   int l2_size = 0;
   int driver_version = 0;       ///< 13000 for CUDA 13.0.
   bool has_float8_mma = false;  ///< Its tensor cores take 8-bit floats, and the compiler knows how.
+  /// If not 0, kernels are compiled to PTX for this capability, and the driver does the rest.
+  int ptx_capability = 0;
+
+  const Arch& arch() const { return *find_arch(capability); }
+  bool has_mma(DType dtype) const {
+    return arch().has_mma(dtype) && (has_float8_mma || bit_width(dtype) > 8 || !is_float(dtype));
+  }
 };
 
 /// Takes the caller's current context, unless there is none or it is on another GPU than `ordinal`;
@@ -35,7 +42,10 @@ std::shared_ptr<const Gpu> open_gpu(std::optional<int> ordinal = {});
 /// The same GPU, on which a block takes at most `limit` bytes of shared memory, the driver's too.
 std::shared_ptr<const Gpu> with_shared_limit(Gpu gpu, size_t limit);
 
-/// What to compile for: "sm_80", or "sm_90a" to have Hopper's own instructions.
+/// The same GPU with the tactics and within the limits of another row.
+Gpu imitating(Gpu gpu, const Arch& arch);
+
+/// What to compile for, as in "sm_80", "sm_90a" or, for PTX, "compute_75".
 std::string architecture(const Gpu& gpu);
 
 /// Makes a context current on this thread until the end of the scope. Cheap if it already is.

@@ -35,7 +35,10 @@ class Compiler {
   virtual std::string identity() const = 0;
   /// Whether it knows `mma.sync` for 8-bit floats.
   virtual bool knows_float8_mma() const { return true; }
-  /// A module image for an architecture such as "sm_90a". Needs no GPU. A failure carries the log.
+  /// The newest capability that it knows and that a GPU of `capability` can run.
+  virtual int newest_target(int capability) const { return capability; }
+  /// A module image for an architecture such as "sm_90a", or PTX for one such as "compute_80".
+  /// Needs no GPU. A failure carries the log.
   virtual std::string compile(const KernelSource& source,
                               const std::string& architecture) const = 0;
 };

@@ -165,6 +165,10 @@ CUfunction Kernel::get() const {
   return job_->wait();
 }
 
+void Kernel::share_with(const std::shared_ptr<RuntimeCache>& cache) const {
+  if (job_) job_->share_with(cache);
+}
+
 Kernel compile(const std::shared_ptr<const Gpu>& gpu, KernelSource source,
                const JitOptions& options) {
   static Jobs* const jobs = new Jobs;

@@ -1,5 +1,6 @@
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
@@ -19,6 +20,10 @@ namespace {
   X(nvrtcCompileProgram)        \
   X(nvrtcGetProgramLogSize)     \
   X(nvrtcGetProgramLog)         \
+  X(nvrtcGetNumSupportedArchs)  \
+  X(nvrtcGetSupportedArchs)     \
+  X(nvrtcGetPTXSize)            \
+  X(nvrtcGetPTX)                \
   X(nvrtcGetCUBINSize)          \
   X(nvrtcGetCUBIN)
 
@@ -72,6 +77,15 @@ class Nvrtc final : public Compiler {
   std::string identity() const override { return identity_; }
   bool knows_float8_mma() const override { return knows_float8_mma_; }
 
+  int newest_target(int capability) const override {
+    int count = 0;
+    check(nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
+    std::vector<int> known(count);
+    check(nvrtcGetSupportedArchs(known.data()), "nvrtcGetSupportedArchs");
+    std::erase_if(known, [=](int target) { return target > capability; });
+    return known.empty() ? capability : std::ranges::max(known);
+  }
+
   std::string compile(const KernelSource& source, const std::string& architecture) const override {
     std::vector<const char*> names;
     std::vector<const char*> texts;
@@ -98,11 +112,12 @@ class Nvrtc final : public Compiler {
            nvrtcGetErrorString(result), log_of(program));
     }
 
+    const bool is_ptx = architecture.starts_with("compute_");
     size_t size = 0;
-    check(nvrtcGetCUBINSize(program, &size), "nvrtcGetCUBINSize");
-    std::string cubin(size, '\0');
-    check(nvrtcGetCUBIN(program, cubin.data()), "nvrtcGetCUBIN");
-    return cubin;
+    check((is_ptx ? nvrtcGetPTXSize : nvrtcGetCUBINSize)(program, &size), "sizing a kernel");
+    std::string image(size, '\0');
+    check((is_ptx ? nvrtcGetPTX : nvrtcGetCUBIN)(program, image.data()), "fetching a kernel");
+    return image;
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -39,6 +40,15 @@ class WorkQueue {
     idle_.wait(lock, [this] { return workers_ == 0; });
   }
 
+  bool is_closed() const { return closed_; }
+
+  bool wait() {
+    std::unique_lock lock(mutex_);
+    const bool was_busy = workers_ > 0 && getpid() == process_;
+    if (was_busy) idle_.wait(lock, [this] { return workers_ == 0; });
+    return was_busy;
+  }
+
  private:
   void work() {
     while (const std::shared_ptr<Task> task = next_or_retire()) task->run();
@@ -63,7 +73,7 @@ class WorkQueue {
   std::deque<std::weak_ptr<Task>> urgent_;
   std::deque<std::weak_ptr<Task>> background_;
   int workers_ = 0;
-  bool closed_ = false;
+  std::atomic<bool> closed_ = false;
 };
 
 WorkQueue& work_queue() {
@@ -94,5 +104,9 @@ void submit(std::weak_ptr<Task> task, Urgency urgency, int threads) {
   static const CloseAtExit when_another_thread_exits;
   work_queue().submit(std::move(task), urgency, threads);
 }
+
+bool is_exiting() { return work_queue().is_closed(); }
+
+bool wait_for_tasks() { return work_queue().wait(); }
 
 }  // namespace tk::cuda

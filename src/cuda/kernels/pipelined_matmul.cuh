@@ -1,7 +1,8 @@
 #pragma once
 
 // `tiled_matmul` for operands that lie in memory as they are multiplied, in aligned runs of 16
-// bytes along the depth. `cp.async` keeps all but one of `kStages` stages on their way.
+// bytes along the depth. `cp.async` keeps all but one of `kStages` stages on their way. A
+// GPU without it (`kAsync`) holds the next stage in registers while it multiplies.
 
 #include "warp_tile.cuh"
 
@@ -13,6 +14,8 @@ KILN_INLINE void pipelined_matmul(const K& k) {
   constexpr int kRuns = K::kTileK / Tile::kChunk;  // In a row of a stage.
   constexpr int kRowsAtOnce = K::kThreads / kRuns;
   static_assert(K::kTileM % kRowsAtOnce == 0 && K::kTileN % kRowsAtOnce == 0);
+  constexpr int kCopiesA = K::kTileM / kRowsAtOnce;
+  constexpr int kCopiesB = K::kTileN / kRowsAtOnce;
   Tile tile(k);
   const int run = threadIdx.x % kRuns;
   const Index turns = ceil_div(k.k_size(), K::kTileK);
@@ -21,34 +24,43 @@ KILN_INLINE void pipelined_matmul(const K& k) {
   };
 
   // Lines past the edge are zeros. Reading the last one again would queue at one slice of the L2.
-  const auto copy_a = [&](Index turn, int into) {
+  const auto each_a = [&](Index turn, int into, auto copy) {
     const Index step = turn * kRuns + run;
-    KILN_UNROLL for (int first = 0; first < K::kTileM; first += kRowsAtOnce) {
-      const int row = first + threadIdx.x / kRuns;
+    KILN_UNROLL for (int i = 0; i < kCopiesA; ++i) {
+      const int row = i * kRowsAtOnce + threadIdx.x / kRuns;
       const Index line = tile.top + row;
       const bool inside = line < k.rows() && step * Tile::kChunk < k.k_size();
-      cp_async_16(stage(into) + row * Tile::kPitch + run * Tile::kChunk,
-                  k.a(tile.batch, line, step), inside && k.has_a(tile.batch, line, step));
+      copy(i, stage(into) + row * Tile::kPitch + run * Tile::kChunk, k.a(tile.batch, line, step),
+           inside && k.has_a(tile.batch, line, step));
     }
   };
-  const auto copy_b = [&](Index turn, int into) {
+  const auto each_b = [&](Index turn, int into, auto copy) {
     const Index step = turn * kRuns + run;
-    KILN_UNROLL for (int first = 0; first < K::kTileN; first += kRowsAtOnce) {
-      const int column = first + threadIdx.x / kRuns;
+    KILN_UNROLL for (int i = 0; i < kCopiesB; ++i) {
+      const int column = i * kRowsAtOnce + threadIdx.x / kRuns;
       const Index line = tile.left + column;
-      cp_async_16(stage(into) + Tile::row_of_column(column) * Tile::kPitch + run * Tile::kChunk,
-                  k.b(tile.batch, line, step),
-                  line < k.columns() && step * Tile::kChunk < k.k_size());
+      copy(kCopiesA + i,
+           stage(into) + Tile::row_of_column(column) * Tile::kPitch + run * Tile::kChunk,
+           k.b(tile.batch, line, step), line < k.columns() && step * Tile::kChunk < k.k_size());
     }
   };
+  const auto start = [](int, void* to, const void* from, bool valid) {
+    cp_async_16(to, from, valid);
+  };
+  using Chunk = Packed<u32, 4>;
+  Chunk held[kCopiesA + kCopiesB];
+  const auto hold = [&](int i, void*, const void* from, bool valid) {
+    held[i] = load_packed<4>(static_cast<const u32*>(from), 0, valid);
+  };
+  const auto put = [&](int i, void* to, const void*, bool) { *static_cast<Chunk*>(to) = held[i]; };
 
   if (!K::kFixedB) await_inputs();
   KILN_UNROLL for (int turn = 0; turn < K::kStages - 1; ++turn) {
-    if (turn < turns) copy_b(turn, turn);
+    if (turn < turns) each_b(turn, turn, start);
   }
   if (K::kFixedB) await_inputs();
   KILN_UNROLL for (int turn = 0; turn < K::kStages - 1; ++turn) {
-    if (turn < turns) copy_a(turn, turn);
+    if (turn < turns) each_a(turn, turn, start);
     cp_async_commit();
   }
 
@@ -56,15 +68,24 @@ KILN_INLINE void pipelined_matmul(const K& k) {
   int spent = K::kStages - 1;
 #pragma unroll 1
   for (Index turn = 0; turn < turns; ++turn) {
+    const auto each_ahead = [&](auto copy) {
+      if (const Index ahead = turn + K::kStages - 1; ahead < turns) {
+        each_a(ahead, spent, copy);
+        each_b(ahead, spent, copy);
+      }
+    };
     // One barrier both publishes this stage and frees the one before.
     cp_async_wait<K::kStages - 2>();
     __syncthreads();
-    if (const Index ahead = turn + K::kStages - 1; ahead < turns) {
-      copy_a(ahead, spent);
-      copy_b(ahead, spent);
+    if constexpr (K::kAsync) {
+      each_ahead(start);
+      cp_async_commit();
+      tile.multiply(stage(current));
+    } else {
+      each_ahead(hold);
+      tile.multiply(stage(current));
+      each_ahead(put);
     }
-    cp_async_commit();
-    tile.multiply(stage(current));
     spent = current;
     current = current + 1 == K::kStages ? 0 : current + 1;
   }

@@ -143,7 +143,8 @@ __device__ __forceinline__ u32 to_tf32(f32 x) {
 }
 
 /// c[16 x 8] += a[16 x K] b[K x 8] across a warp: m16n8k16 for f16 and bf16, and m16n8k8 in TF32
-/// for f32. Needs sm_80. With g = lane / 4 and t = lane % 4, and K counted in 32-bit words:
+/// for f32. Below sm_80 it takes only f16, in two halves. With g = lane / 4 and t = lane % 4, and K
+/// counted in 32-bit words:
 ///   a = {(g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4)}   b0 = (t, g)   b1 = (t + 4, g)
 ///   c = {(g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1)}
 template <class T>
@@ -155,7 +156,17 @@ __device__ __forceinline__ void mma(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 
                : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])        \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (is_same<T, f16>) {
+#if __CUDA_ARCH__ >= 800
     KILN_MMA("m16n8k16", "f16");
+#else
+    for (int half = 0; half < 2; ++half) {
+      asm volatile(
+          "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+          "{%0, %1, %2, %3};"
+          : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+          : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b0 : b1));
+    }
+#endif
   } else if constexpr (is_same<T, bf16>) {
     KILN_MMA("m16n8k16", "bf16");
   } else {
@@ -169,12 +180,21 @@ __device__ __forceinline__ void mma(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 
 /// f32.
 template <class A, class B, class Sum>
 __device__ __forceinline__ void mma_bytes(Sum (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if __CUDA_ARCH__ < 800
+#define KILN_MMA(TypeA, TypeB, types, held)                                                 \
+  if constexpr (is_same<A, TypeA> && is_same<B, TypeB>)                                     \
+    for (int i = 0; i < 4; ++i)                                                             \
+  asm volatile("mma.sync.aligned.m8n8k16.row.col." types " {%0, %1}, {%2}, {%3}, {%0, %1};" \
+               : held(c[i % 2 * 2]), held(c[i % 2 * 2 + 1])                                 \
+               : "r"(a[i]), "r"(i < 2 ? b0 : b1))
+#else
 #define KILN_MMA(TypeA, TypeB, types, held)                                       \
   if constexpr (is_same<A, TypeA> && is_same<B, TypeB>)                           \
   asm volatile("mma.sync.aligned.m16n8k32.row.col." types                         \
                " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : held(c[0]), held(c[1]), held(c[2]), held(c[3])                   \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#endif
   KILN_MMA(i8, i8, "s32.s8.s8.s32", "+r");
   KILN_MMA(i8, u8, "s32.s8.u8.s32", "+r");
   KILN_MMA(u8, i8, "s32.u8.s8.s32", "+r");

@@ -1,7 +1,6 @@
 #include "cuda/run/executable.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "base/error.h"
@@ -23,8 +22,10 @@ void encode(const TensorMap& map, const Ints& extents, int64_t element_size, voi
                  [=](int64_t stride) { return element_size * stride; });
   std::copy(map.box.begin(), map.box.end(), box.begin());
   const auto rank = static_cast<cuuint32_t>(map.sizes.size());
-  const auto type =
-      element_size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  // TMA rounds float32 to TF32 as it copies, where `wgmma` alone would truncate.
+  const auto type = element_size == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                    : element_size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                        : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   const int64_t row_size = box[0] * element_size;
   const CUtensorMapSwizzle swizzle = row_size == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                      : row_size == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
@@ -42,26 +43,23 @@ void encode(const TensorMap& map, const Ints& extents, int64_t element_size, voi
   }
 }
 
-Ints extents_of(const TensorMap& map, const Bindings& bindings) {
-  Ints extents = bindings.evaluate(map.sizes);
-  for (const Dim& stride : map.strides) extents.push_back(bindings.evaluate(stride));
-  return extents;
+/// Writes `value` to `to`, and tells whether that changed it.
+template <class T>
+bool update(T& to, T value) {
+  return std::exchange(to, value) != value;
 }
 
 }  // namespace
 
-bool CompiledTactic::serves(const Bindings& bindings) const {
+Dims CompiledTactic::extents() const {
+  Dims all;
   for (const Launch& launch : launches) {
     for (const TensorMap& map : launch.maps) {
-      if (std::ranges::min(extents_of(map, bindings)) <= 0) return false;
+      all.insert(all.end(), map.sizes.begin(), map.sizes.end());
+      all.insert(all.end(), map.strides.begin(), map.strides.end());
     }
   }
-  return true;
-}
-
-bool CompiledTactic::ready() const {
-  return std::all_of(kernels.begin(), kernels.end(),
-                     [](const Kernel& kernel) { return !kernel || kernel.ready(); });
+  return all;
 }
 
 std::shared_ptr<const CompiledTactic> compile_tactic(const Environment& environment,
@@ -88,88 +86,98 @@ void await_tactics(const CompiledTactics& tactics, const Progress& progress) {
 }
 
 Executable::Executable(const Environment& environment, const Plan& plan, CompiledTactics tactics,
-                       const Bindings& bindings, bool in_one_stream)
-    : environment_(environment),
-      plan_(plan),
-      tactics_(std::move(tactics)),
-      pdl_(environment.pdl && in_one_stream) {
+                       std::span<const Dim> counts, bool in_one_stream)
+    : plan_(plan), tactics_(std::move(tactics)), pdl_(environment.pdl && in_one_stream) {
   for (size_t step = 0; step < tactics_.size(); ++step) {
     const CompiledTactic* tactic = tactics_[step].get();
-    if (tactic == nullptr) continue;
-    for (size_t i = 0; i < tactic->launches.size(); ++i)
-      add_call(step, tactic->launches[i], tactic->kernels[i], bindings);
+    for (size_t i = 0; tactic != nullptr && i < tactic->launches.size(); ++i)
+      add_call(step, step < counts.size() ? counts[step] : 1, tactic->launches[i],
+               tactic->kernels[i]);
   }
 }
 
-void Executable::add_call(size_t step, const Launch& launch, const Kernel& kernel,
-                          const Bindings& bindings) {
-  Call call{.launch = &launch, .step = step};
-  call.addresses.resize(launch.maps.size() + launch.pointers.size() + (launch.vendor ? 1 : 0));
-  if (!launch.vendor) {
-    const int64_t blocks = bindings.evaluate(launch.blocks);
-    if (blocks == 0) return;
-    if (blocks > INT32_MAX)
-      fail(Fault::unsupported, "a kernel needs {} blocks, which is past CUDA's limit", blocks);
-    call.function = kernel.get();
-    call.shape = {.grid = {static_cast<unsigned>(blocks), 1, 1},
-                  .block = {static_cast<unsigned>(launch.threads), 1, 1},
-                  .shared_size = static_cast<unsigned>(launch.shared_size),
-                  .cluster = static_cast<unsigned>(launch.cluster),
-                  .pdl = pdl_ && !calls_.empty() && !calls_.back().launch->vendor};
-    for (const TensorMap& map : launch.maps) call.extents.push_back(extents_of(map, bindings));
-    const Ints sizes = bindings.evaluate(launch.sizes);
-    const size_t before_sizes =
-        launch.maps.size() * sizeof(CUtensorMap) + launch.pointers.size() * sizeof(void*);
-    call.arguments.resize((before_sizes + sizes.size() * sizeof(int64_t)) / sizeof(Line) + 1);
-    std::copy(sizes.begin(), sizes.end(),
-              reinterpret_cast<int64_t*>(call.arguments.data()) + before_sizes / sizeof(int64_t));
+Executable::Slot Executable::slot_of(const Dim& size) {
+  const auto [found, is_new] = slots_.emplace(size, values_.size());
+  if (is_new) values_.push_back(0);
+  return found->second;
+}
+
+void Executable::add_call(size_t step, const Dim& count, const Launch& launch,
+                          const Kernel& kernel) {
+  Call call{&launch, step, slot_of(count), slot_of(launch.vendor ? 1 : launch.blocks)};
+  for (const Dim& size : launch.sizes) call.sizes.push_back(slot_of(size));
+  for (const TensorMap& map : launch.maps) {
+    Map& added = call.maps.emplace_back();
+    for (const Dim& size : map.sizes) added.slots.push_back(slot_of(size));
+    for (const Dim& stride : map.strides) added.slots.push_back(slot_of(stride));
+    added.extents.resize(added.slots.size());
   }
+  const size_t words = launch.pointers.size() + launch.sizes.size() + 1;
+  call.arguments.resize((launch.maps.size() * sizeof(CUtensorMap) + 8 * words) / sizeof(Line) + 1);
+  if (!launch.vendor) call.function = kernel.get();
+  call.shape = {.block = {static_cast<unsigned>(launch.threads), 1, 1},
+                .shared_size = static_cast<unsigned>(launch.shared_size),
+                .cluster = static_cast<unsigned>(launch.cluster)};
   calls_.push_back(std::move(call));
 }
 
-void Executable::bind(const Placement& placement) {
+void* Executable::resolve(const Address& address, const Placement& placement) const {
+  if (address.buffer == Address::kStatus) return placement.status;
+  if (address.buffer < 0) return nullptr;
+  return static_cast<std::byte*>(placement.buffers[address.buffer]) +
+         byte_size(plan_.buffers[address.buffer].dtype(), address.position);
+}
+
+bool Executable::write_arguments(Call& call, const Placement& placement) const {
+  const Launch& launch = *call.launch;
+  bool changed = update(call.shape.grid[0], static_cast<unsigned>(values_[call.blocks]));
+  auto* maps = reinterpret_cast<CUtensorMap*>(call.arguments.data());
+  for (size_t i = 0; i < call.maps.size(); ++i) {
+    Map& map = call.maps[i];
+    void* address = resolve(launch.maps[i].base, placement);
+    bool differs = std::exchange(map.address, nullptr) != address;
+    for (size_t j = 0; j < map.slots.size(); ++j)
+      differs |= update(map.extents[j], values_[map.slots[j]]);
+    if (differs) {
+      const DType dtype = plan_.buffers[launch.maps[i].base.buffer].dtype();
+      encode(launch.maps[i], map.extents, byte_size(dtype, 1), address, maps + i);
+    }
+    map.address = address;
+    changed |= differs;
+  }
+  auto* pointer = reinterpret_cast<void**>(maps + call.maps.size());
+  for (const Address& address : launch.pointers)
+    changed |= update(*pointer++, resolve(address, placement));
+  if (launch.vendor) changed |= update(*pointer++, placement.workspace);
+  auto* size = reinterpret_cast<int64_t*>(pointer);
+  for (const Slot slot : call.sizes) changed |= update(*size++, values_[slot]);
+  return changed;
+}
+
+void Executable::bind(const Bindings& sizes, const Placement& placement) {
+  for (const auto& [size, slot] : slots_) values_[slot] = sizes.evaluate(size);
+  const Call* previous = nullptr;
   for (Call& call : calls_) {
-    size_t slot = 0;
-    const auto record = [&](void* address) {
-      call.stale |= std::exchange(call.addresses[slot++], address) != address;
-      stale_ |= call.stale;
-    };
-    const auto resolve = [&](const Address& address) -> void* {
-      if (address.buffer == Address::kStatus) return placement.status;
-      if (address.buffer < 0) return nullptr;
-      const DType dtype = plan_.buffers[address.buffer].dtype();
-      return static_cast<std::byte*>(placement.buffers[address.buffer]) +
-             byte_size(dtype, address.position);
-    };
-    auto* next = reinterpret_cast<std::byte*>(call.arguments.data());
-    for (const TensorMap& map : call.launch->maps) {
-      void* address = resolve(map.base);
-      if (address != call.addresses[slot]) {
-        CUtensorMap encoded;
-        encode(map, call.extents[slot], byte_size(plan_.buffers[map.base.buffer].value.dtype(), 1),
-               address, &encoded);
-        std::memcpy(next, &encoded, sizeof(encoded));
-      }
-      record(address);
-      next += sizeof(CUtensorMap);
-    }
-    for (const Address& pointer : call.launch->pointers) record(resolve(pointer));
-    if (call.launch->vendor) {
-      record(placement.workspace);
-    } else {
-      std::copy(call.addresses.begin() + std::ssize(call.launch->maps), call.addresses.end(),
-                reinterpret_cast<void**>(next));
-    }
+    const int64_t blocks = values_[call.count] == 0 ? 0 : values_[call.blocks];
+    if (blocks > INT32_MAX)
+      fail(Fault::unsupported, "a kernel needs {} blocks, which is past CUDA's limit", blocks);
+    if (update(call.is_active, blocks > 0)) change_ = Change::launches;
+    if (!call.is_active) continue;
+    call.shape.pdl = pdl_ && previous != nullptr && !previous->launch->vendor;
+    previous = &call;
+    if (!write_arguments(call, placement)) continue;
+    call.is_stale = true;
+    change_ = std::max(change_, call.launch->vendor ? Change::library : Change::arguments);
   }
 }
 
+bool Executable::is_empty() const { return std::ranges::none_of(calls_, &Call::is_active); }
+
 void Executable::issue(const Call& call, CUstream stream) {
-  const std::vector<void*>& at = call.addresses;
-  if (call.launch->vendor) {
-    call.launch->vendor->run({at[0], at[1], at[2], at[3], at[4]}, stream);
-  } else {
-    launch(call.function, call.shape, call.arguments.data(), stream);
-  }
+  if (!call.is_active) return;
+  if (!call.launch->vendor) return launch(call.function, call.shape, call.arguments.data(), stream);
+  const auto* at = reinterpret_cast<void* const*>(call.arguments.data());
+  call.launch->vendor->run({at[0], at[1], at[2], at[3], at[4]}, stream);
 }
 
 void Executable::enqueue(CUstream stream) const {
@@ -177,44 +185,31 @@ void Executable::enqueue(CUstream stream) const {
 }
 
 void Executable::enqueue_step(size_t step, CUstream stream) const {
-  auto call = std::partition_point(calls_.begin(), calls_.end(),
-                                   [&](const Call& other) { return other.step < step; });
-  for (; call != calls_.end() && call->step == step; ++call) issue(*call, stream);
+  for (const Call& call : std::ranges::equal_range(calls_, step, {}, &Call::step))
+    issue(call, stream);
 }
 
-void Executable::update_graph() {
-  // A library's nodes are not ours to patch, so they are recorded again.
-  const auto is_library = [](const Call& call) { return call.stale && call.launch->vendor; };
-  if (graph_ && std::none_of(calls_.begin(), calls_.end(), is_library)) {
-    for (const Call& call : calls_) {
-      if (call.stale) graph_->patch(call.node, call.function, call.shape, call.arguments.data());
-    }
-    return;
+void Executable::record_step(size_t step, CUstream stream) {
+  for (Call& call : std::ranges::equal_range(calls_, step, {}, &Call::step)) {
+    issue(call, stream);
+    if (call.is_active && !call.launch->vendor) call.recorded = last_captured_node(stream);
   }
-  const SharedStream stream = create_stream(environment_.gpu);
-  std::vector<CUgraphNode> nodes;
-  const auto record = [&] {
-    for (const Call& call : calls_) {
-      issue(call, stream.get());
-      nodes.push_back(call.launch->vendor ? nullptr : last_captured_node(stream.get()));
-    }
-  };
-  if (!graph_) {
-    graph_.emplace(environment_.gpu, stream.get(), record);
-  } else if (graph_->update(stream.get(), record)) {
-    return;
-  }
-  for (size_t i = 0; i < calls_.size(); ++i) calls_[i].node = nodes[i];
 }
 
-void Executable::replay(CUstream stream) {
-  if (calls_.empty()) return;
-  if (!graph_ || stale_) {
-    update_graph();
-    for (Call& call : calls_) call.stale = false;
-    stale_ = false;
+void Executable::end_recording(bool is_new) {
+  for (Call& call : calls_) {
+    if (is_new) call.node = call.recorded;
+    call.is_stale = false;
   }
-  if (graph_) graph_->launch(stream);
+  change_ = Change::none;
+}
+
+void Executable::patch(LaunchGraph& graph) {
+  for (Call& call : calls_) {
+    if (call.is_stale) graph.patch(call.node, call.function, call.shape, call.arguments.data());
+    call.is_stale = false;
+  }
+  change_ = Change::none;
 }
 
 }  // namespace tk::cuda

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <unordered_map>
+
+#include "cuda/driver/environment.h"
 #include "cuda/driver/launch.h"
-#include "cuda/environment.h"
 #include "cuda/jit/jit.h"
 #include "cuda/tactics/tactic.h"
 
@@ -13,9 +15,9 @@ struct CompiledTactic {
   Tactic launches;
   std::vector<Kernel> kernels;  ///< One for each launch; empty for a library's.
 
-  bool ready() const;
-  /// False where TMA would have to walk a tensor that is empty, or backwards.
-  bool serves(const Bindings& bindings) const;
+  bool is_from_library() const { return launches.front().vendor != nullptr; }
+  /// The sizes and strides that must be positive: TMA walks no tensor that is empty, or backwards.
+  Dims extents() const;
 };
 /// One for each group of a plan. Null where the result has no elements.
 using CompiledTactics = std::vector<std::shared_ptr<const CompiledTactic>>;
@@ -34,50 +36,82 @@ struct Placement {
   void* status = nullptr;
 };
 
-/// CompiledTactics bound to sizes and addresses, ready to launch. The GPU's context must be
-/// current.
+/// The launches of some tactics with their arguments, which follow the sizes and addresses that
+/// they are bound to. The GPU's context must be current.
 class Executable {
  public:
-  /// Waits for the kernels. One may overlap its predecessor only if all are `in_one_stream`.
+  /// Waits for the kernels. One may overlap its predecessor only if all are `in_one_stream`. A step
+  /// is skipped at sizes where its entry in `counts`, if it has one, is 0.
   Executable(const Environment& environment, const Plan& plan, CompiledTactics tactics,
-             const Bindings& bindings, bool in_one_stream = true);
+             std::span<const Dim> counts = {}, bool in_one_stream = true);
 
   const CompiledTactics& tactics() const { return tactics_; }
 
   /// Comes before any launch. Allocates nothing.
-  void bind(const Placement& placement);
+  void bind(const Bindings& sizes, const Placement& placement);
+  bool is_empty() const;
   void enqueue(CUstream stream) const;
   void enqueue_step(size_t step, CUstream stream) const;
-  /// As one CUDA graph, which is recorded on first use and patched where addresses have changed.
-  void replay(CUstream stream);
+
+  /// How the launches differ from those of the latest recording.
+  enum class Change : uint8_t {
+    none,
+    arguments,  ///< Which `patch` mends.
+    library,    ///< The arguments of a library's call, whose nodes are not ours to patch.
+    launches,
+  };
+  Change change() const { return change_; }
+  /// `enqueue_step` on a stream under capture.
+  void record_step(size_t step, CUstream stream);
+  /// After all steps. `is_new` is false if the recording only updated the graph, which then keeps
+  /// its nodes.
+  void end_recording(bool is_new);
+  void patch(LaunchGraph& graph);
 
  private:
+  /// A position in `values_`.
+  using Slot = uint32_t;
+
   struct alignas(64) Line {
     std::array<std::byte, 64> bytes;
+  };
+  struct Map {
+    std::vector<Slot> slots;  ///< Its sizes and then its strides.
+    Ints extents;
+    void* address = nullptr;
   };
   struct Call {
     const Launch* launch;
     size_t step;
+    Slot count, blocks;
+    std::vector<Slot> sizes;
+    std::vector<Map> maps;
+
     CUfunction function = nullptr;
     LaunchShape shape;
-    std::vector<Line> arguments;
-    std::vector<Ints> extents;     ///< For each map, its sizes and then its strides.
-    std::vector<void*> addresses;  ///< Of the maps, then the pointers, then a library's workspace.
+    std::vector<Line> arguments;  ///< A library's are its four operands and the workspace.
+    bool is_active = false;
+    bool is_stale = false;  ///< The graph has other arguments.
     CUgraphNode node = nullptr;
-    bool stale = false;  ///< The graph has other addresses.
+    CUgraphNode recorded = nullptr;
   };
 
-  void add_call(size_t step, const Launch& launch, const Kernel& kernel, const Bindings& bindings);
+  Slot slot_of(const Dim& size);
+  void add_call(size_t step, const Dim& count, const Launch& launch, const Kernel& kernel);
+  /// Whether any of them changed.
+  bool write_arguments(Call& call, const Placement& placement) const;
+  void* resolve(const Address& address, const Placement& placement) const;
   static void issue(const Call& call, CUstream stream);
-  void update_graph();
 
-  const Environment& environment_;
   const Plan& plan_;
   CompiledTactics tactics_;
   bool pdl_;
   std::vector<Call> calls_;
-  std::optional<LaunchGraph> graph_;
-  bool stale_ = false;
+  Change change_ = Change::launches;
+
+  // Layers repeat their sizes, so each is evaluated once.
+  std::unordered_map<Dim, Slot, DimHash> slots_;
+  Ints values_;
 };
 
 }  // namespace tk::cuda

@@ -49,22 +49,27 @@ class WindowScope {
   std::vector<std::pair<CUstream, CUstreamAttrValue>> saved_;
 };
 
+size_t persisting_size(const Frame& frame) {
+  return frame.launch != nullptr ? frame.launch->persisting_size : 0;
+}
+
 }  // namespace
 
-bool Launcher::is_needed(const Frame& frame, bool as_graph) const {
-  const LaunchOptions* options = frame.launch;
-  return options != nullptr && (module_.aux_stream_count() > 0 || options->persisting_size > 0 ||
-                                (options->range_name && !as_graph));
+void Launcher::bind(const Bindings& sizes, const Placement& placement, size_t arena_size,
+                    uint64_t stamp) {
+  stamp_ = 0;
+  executable_.bind(sizes, placement);
+  arena_size_ = arena_size;
+  stamp_ = stamp;
 }
 
 void Launcher::fork(CUstream stream, std::span<const Stream> aux_streams) {
-  const std::shared_ptr<const Gpu>& gpu = module_.environment().gpu;
-  const StreamAssignment& streams = module_.streams();
-  while (step_events_.size() < streams.steps.size()) {
-    const bool is_awaited = streams.steps[step_events_.size()].is_awaited;
+  const std::shared_ptr<const Gpu>& gpu = environment_.gpu;
+  while (step_events_.size() < streams_.steps.size()) {
+    const bool is_awaited = streams_.steps[step_events_.size()].is_awaited;
     step_events_.push_back(is_awaited ? create_event(gpu, EventUse::ordering) : nullptr);
   }
-  while (std::ssize(stream_events_) < streams.count) {
+  while (std::ssize(stream_events_) < streams_.count) {
     stream_events_.push_back(create_event(gpu, EventUse::ordering));
   }
   KILN_CUDA(cuEventRecord, stream_events_[0].get(), stream);
@@ -80,33 +85,32 @@ void Launcher::join(CUstream stream, std::span<const Stream> aux_streams) const 
   }
 }
 
-void Launcher::enqueue(const Executable& executable, const Frame& frame) {
-  const LaunchOptions& options = *frame.launch;
-  KILN_ASSERT(std::ssize(options.aux_streams) >= module_.aux_stream_count());
-  const auto aux_streams = std::span(options.aux_streams).first(module_.aux_stream_count());
+void Launcher::enqueue(const Frame& frame,
+                       const std::function<void(size_t step, CUstream)>& issue) {
+  std::span<const Stream> aux_streams;
+  if (frame.launch != nullptr) {
+    KILN_ASSERT(std::ssize(frame.launch->aux_streams) >= streams_.count - 1);
+    aux_streams = std::span(frame.launch->aux_streams).first(streams_.count - 1);
+  }
   auto* const main = static_cast<CUstream>(frame.stream);
 
-  const CUaccessPolicyWindow window = persisting_window(
-      *module_.environment().gpu, frame.arena, program_.arena_size(), options.persisting_size);
+  const CUaccessPolicyWindow window =
+      persisting_window(*environment_.gpu, frame.arena, arena_size_, persisting_size(frame));
   WindowScope windows;
   windows.apply(main, window);
   for (const Stream aux : aux_streams) windows.apply(aux, window);
 
-  const std::vector<Layer> layers = options.range_name ? program_.layers() : std::vector<Layer>();
-  const auto issue = [&](size_t step, CUstream stream) {
-    const NvtxRange range(layers.empty() ? nullptr : options.range_name(layers[step]).c_str());
-    executable.enqueue_step(step, stream);
-  };
+  const size_t steps = executable_.tactics().size();
   if (aux_streams.empty()) {
-    for (size_t step = 0; step < executable.tactics().size(); ++step) issue(step, main);
+    for (size_t step = 0; step < steps; ++step) issue(step, main);
     return;
   }
 
   fork(main, aux_streams);
   try {
-    for (size_t step = 0; step < executable.tactics().size(); ++step) {
-      const auto& [lane, awaits, is_awaited] = module_.streams().steps[step];
-      auto* const stream = lane == 0 ? main : static_cast<CUstream>(aux_streams[lane - 1]);
+    for (size_t step = 0; step < steps; ++step) {
+      const auto& [number, awaits, is_awaited] = streams_.steps[step];
+      auto* const stream = number == 0 ? main : static_cast<CUstream>(aux_streams[number - 1]);
       for (const int other : awaits)
         KILN_CUDA(cuStreamWaitEvent, stream, step_events_[other].get(), 0);
       issue(step, stream);
@@ -119,33 +123,49 @@ void Launcher::enqueue(const Executable& executable, const Frame& frame) {
   join(main, aux_streams);
 }
 
-void Launcher::replay(const Executable& executable, const Frame& frame) {
-  const size_t persisting_size = frame.launch->persisting_size;
-  if (recorded_size_ != persisting_size) {
-    // The caller's streams may be the default one, which cannot be captured, or in use elsewhere.
-    const std::shared_ptr<const Gpu>& gpu = module_.environment().gpu;
-    std::vector<SharedStream> streams = {create_stream(gpu)};
-    LaunchOptions options{.persisting_size = persisting_size};
-    for (int i = 0; i < module_.aux_stream_count(); ++i) {
-      options.aux_streams.push_back(streams.emplace_back(create_stream(gpu)).get());
-    }
-    Frame recording = frame;
-    recording.stream = streams[0].get();
-    recording.launch = &options;
-    const auto record = [&] { enqueue(executable, recording); };
-    if (graph_) {
-      graph_->update(streams[0].get(), record);
-    } else {
-      graph_.emplace(gpu, streams[0].get(), record);
-    }
-    recorded_size_ = persisting_size;
-  }
-  graph_->launch(static_cast<CUstream>(frame.stream));
+void Launcher::enqueue(const Frame& frame, std::span<const std::string> range_names) {
+  enqueue(frame, [this, &range_names](size_t step, CUstream stream) {
+    const NvtxRange range(range_names.empty() ? nullptr : range_names[step].c_str());
+    executable_.enqueue_step(step, stream);
+  });
+  has_run_ = true;
 }
 
-void Launcher::reset() {
-  invalidate();
-  graph_.reset();
+void Launcher::record(const Frame& frame) {
+  // The caller's streams may be the default one, which cannot be captured, or in use elsewhere.
+  std::vector<SharedStream> streams = {create_stream(environment_.gpu)};
+  LaunchOptions options{.persisting_size = persisting_size(frame)};
+  while (std::ssize(streams) < streams_.count)
+    options.aux_streams.push_back(streams.emplace_back(create_stream(environment_.gpu)).get());
+  Frame recording = frame;
+  recording.stream = streams[0].get();
+  recording.launch = &options;
+  const auto record_steps = [&] {
+    enqueue(recording, [this](size_t step, CUstream to) { executable_.record_step(step, to); });
+  };
+
+  if (graph_ && executable_.change() != Executable::Change::launches) {
+    executable_.end_recording(!graph_->update(streams[0].get(), record_steps));
+  } else {
+    graph_.emplace(environment_.gpu, streams[0].get(), record_steps);
+    executable_.end_recording(true);
+  }
+  recorded_persisting_size_ = options.persisting_size;
+}
+
+void Launcher::replay(const Frame& frame) {
+  using enum Executable::Change;
+  const Executable::Change change = executable_.change();
+  if (change == launches && executable_.is_empty()) return;
+  // The window that persists is part of each node, and moves with the arena.
+  const bool moves_window = persisting_size(frame) != recorded_persisting_size_ ||
+                            (recorded_persisting_size_ > 0 && change != none);
+  if (!graph_ || change > arguments || moves_window) {
+    record(frame);
+  } else if (change == arguments) {
+    executable_.patch(*graph_);
+  }
+  graph_->launch(static_cast<CUstream>(frame.stream));
 }
 
 }  // namespace tk::cuda

@@ -1,38 +1,50 @@
 #pragma once
 
-#include "cuda/compile/module.h"
+#include "cuda/run/executable.h"
+#include "plan/streams.h"
 
 namespace tk::cuda {
 
-/// Launches a program's executable in the ways that go beyond one plain stream: on auxiliary
-/// streams, with activations that persist in the L2 cache, or with an NVTX range around each layer.
-/// The GPU's context must be current.
+/// Launches an executable, kernel by kernel or as the one CUDA graph that serves all its sizes and
+/// addresses; on auxiliary streams, and with activations that persist in the L2 cache, where a
+/// frame asks for that. Used by one thread at a time. The GPU's context must be current.
 class Launcher {
  public:
-  Launcher(const CudaModule& module, const Program& program) : module_(module), program_(program) {}
+  Launcher(const Environment& environment, Executable executable, const StreamAssignment& streams)
+      : environment_(environment), executable_(std::move(executable)), streams_(streams) {}
 
-  /// Whether the frame asks for any of that. A graph has no ranges within it.
-  bool is_needed(const Frame& frame, bool as_graph) const;
+  const Executable& executable() const { return executable_; }
 
-  void enqueue(const Executable& executable, const Frame& frame);
-  /// As one CUDA graph, whose branches stand for the auxiliary streams.
-  void replay(const Executable& executable, const Frame& frame);
+  /// Programs share a launcher, and each binds it anew only if another has since. `stamp` stands
+  /// for these sizes and addresses.
+  void bind(const Bindings& sizes, const Placement& placement, size_t arena_size, uint64_t stamp);
+  uint64_t stamp() const { return stamp_; }
+  bool has_run() const { return has_run_; }
 
-  /// The next replay records again, as addresses have changed.
-  void invalidate() { recorded_size_.reset(); }
-  /// Drops the graph, before the kernels in it go.
-  void reset();
+  /// With `range_names`, each step is an NVTX range.
+  void enqueue(const Frame& frame, std::span<const std::string> range_names = {});
+  /// The graph is recorded on first use, and patched from then on. Its branches stand for the
+  /// auxiliary streams.
+  void replay(const Frame& frame);
 
  private:
+  void enqueue(const Frame& frame, const std::function<void(size_t step, CUstream)>& issue);
   void fork(CUstream stream, std::span<const Stream> aux_streams);
   void join(CUstream stream, std::span<const Stream> aux_streams) const;
+  void record(const Frame& frame);
 
-  const CudaModule& module_;
-  const Program& program_;
-  std::vector<SharedEvent> stream_events_;  ///< The first marks the start, the others a lane's end.
-  std::vector<SharedEvent> step_events_;    ///< Of the steps that another lane awaits.
+  const Environment& environment_;
+  Executable executable_;
+  const StreamAssignment& streams_;
+  size_t arena_size_ = 0;
+  uint64_t stamp_ = 0;
+  bool has_run_ = false;
+
+  /// The first marks the start, and the others a stream's end.
+  std::vector<SharedEvent> stream_events_;
+  std::vector<SharedEvent> step_events_;  ///< Of the steps that another stream awaits.
   std::optional<LaunchGraph> graph_;
-  std::optional<size_t> recorded_size_;  ///< The persisting size, while the graph is up to date.
+  size_t recorded_persisting_size_ = 0;
 };
 
 }  // namespace tk::cuda

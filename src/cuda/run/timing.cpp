@@ -1,22 +1,31 @@
 #include "cuda/run/timing.h"
 
-#include "cuda/driver/resources.h"
-
 namespace tk::cuda {
+
+Laps::Laps(const std::shared_ptr<const Gpu>& gpu, int count) : events_(count + 1) {
+  for (SharedEvent& event : events_) event = create_event(gpu, EventUse::timing);
+}
+
+void Laps::enqueue(CUstream stream, const std::function<void()>& enqueue) const {
+  for (const SharedEvent& event : events_) {
+    KILN_CUDA(cuEventRecord, event.get(), stream);
+    if (event != events_.back()) enqueue();
+  }
+}
+
+std::vector<float> Laps::wait() const {
+  KILN_CUDA(cuEventSynchronize, events_.back().get());
+  std::vector<float> times(events_.size() - 1);
+  for (size_t i = 0; i < times.size(); ++i)
+    KILN_CUDA(cuEventElapsedTime, &times[i], events_[i].get(), events_[i + 1].get());
+  return times;
+}
 
 std::vector<float> time_each(const std::shared_ptr<const Gpu>& gpu, CUstream stream, int count,
                              const std::function<void()>& enqueue) {
-  std::vector<SharedEvent> events(count + 1);
-  for (SharedEvent& event : events) event = create_event(gpu, EventUse::timing);
-  for (int i = 0; i <= count; ++i) {
-    KILN_CUDA(cuEventRecord, events[i].get(), stream);
-    if (i < count) enqueue();
-  }
-  KILN_CUDA(cuEventSynchronize, events.back().get());
-  std::vector<float> times(count);
-  for (int i = 0; i < count; ++i)
-    KILN_CUDA(cuEventElapsedTime, &times[i], events[i].get(), events[i + 1].get());
-  return times;
+  const Laps laps(gpu, count);
+  laps.enqueue(stream, enqueue);
+  return laps.wait();
 }
 
 }  // namespace tk::cuda

@@ -3,12 +3,25 @@
 #include <functional>
 #include <vector>
 
-#include "cuda/driver/gpu.h"
+#include "cuda/driver/resources.h"
 
 namespace tk::cuda {
 
-/// Calls `enqueue` `count` times with an event between each two, waits, and gives the milliseconds
-/// that the GPU spent on each. The GPU's context must be current.
+/// Times pieces of work that follow each other in a stream. The GPU's context must be current.
+class Laps {
+ public:
+  Laps(const std::shared_ptr<const Gpu>& gpu, int count);
+
+  /// Calls `enqueue` once for each lap.
+  void enqueue(CUstream stream, const std::function<void()>& enqueue) const;
+  /// The device's milliseconds for each.
+  std::vector<float> wait() const;
+
+ private:
+  std::vector<SharedEvent> events_;
+};
+
+/// Both halves at once.
 std::vector<float> time_each(const std::shared_ptr<const Gpu>& gpu, CUstream stream, int count,
                              const std::function<void()>& enqueue);
 

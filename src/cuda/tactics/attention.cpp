@@ -18,8 +18,8 @@ bool narrows_float32(Value value) {
 
 /// The blocks of a cluster that should share the keys of one query.
 int most_splits(const Gpu& gpu, int64_t queries) {
-  if (gpu.capability != 90) return 1;
-  return power_of_two(gpu.multiprocessors / std::max<int64_t>(queries, 1), 1, 8);
+  return power_of_two(gpu.multiprocessors / std::max<int64_t>(queries, 1), 1,
+                      gpu.arch().max_cluster);
 }
 
 class Attention {
@@ -278,14 +278,14 @@ bool has_attention_kernel(const Node& node, const Gpu& gpu) {
     return head_size.is_constant() && head_size.value() > 0 && head_size.value() <= kMaxHeadSize &&
            head_size % 8 == 0;
   };
-  return gpu.capability >= 80 && is_half(node.inputs[0].dtype()) && fits(node.inputs[0].dim(3)) &&
-         fits(node.inputs[2].dim(3));
+  return gpu.has_mma(node.inputs[0].dtype()) && is_half(node.inputs[0].dtype()) &&
+         fits(node.inputs[0].dim(3)) && fits(node.inputs[2].dim(3));
 }
 
 bool streams_keys(const Node& attention, const Indexer& indexer, const Gpu& gpu) {
   const Shape q = indexer.shape(attention.inputs[0]);
   return q[2] == 1 && known_or(q[1], 0) > 0 &&
-         (gpu.capability == 90 || known_or(q[0] * q[1], 0) >= gpu.multiprocessors);
+         (gpu.arch().max_cluster > 1 || known_or(q[0] * q[1], 0) >= gpu.multiprocessors);
 }
 
 bool is_appending(const Group& group) {

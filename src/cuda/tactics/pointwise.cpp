@@ -21,7 +21,8 @@ Launch loop(const GroupContext& context, Value source, std::optional<int> stored
   const int in_row = shape.empty() ? 1 : vector_width(shape[order.back()], limit);
   const int width =
       in_row >= 4 && shape[order.back()] != in_row ? in_row : vector_width(count, limit);
-  const int64_t full_wave = int64_t{context.gpu().multiprocessors} * 2048;
+  const int64_t full_wave =
+      int64_t{context.gpu().multiprocessors} * context.gpu().arch().threads_per_multiprocessor;
   const int unroll = context.estimate(count) / width > full_wave ? 2 : 1;
 
   Coordinates at;

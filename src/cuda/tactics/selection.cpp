@@ -86,9 +86,8 @@ int64_t GroupContext::estimate(const Dim& size, int64_t otherwise) const {
 
 bool GroupContext::is_aligned(int buffer, const Dim& position, int width) const {
   const Buffer& target = plan.buffers[buffer];
-  const bool is_callers = target.home == Buffer::Home::input || target.home == Buffer::Home::output;
   const int bits = bit_width(target.value.dtype());
-  return (bits >= 8 || width * bits >= 32) && (options.aligned || !is_callers) &&
+  return (bits >= 8 || width * bits >= 32) && std::ranges::count(options.unaligned, buffer) == 0 &&
          position % std::min(width, 128 / bits) == 0;
 }
 

@@ -73,8 +73,8 @@ struct TacticOptions {
   bool specialized = false;  ///< The sizes are those of one program, so all of them are constants.
   /// Or else, sizes for which the kernels should be fast. They must be right for all.
   std::optional<Bindings> typical;
-  bool index64 = false;  ///< Some tensor is too large for 32-bit indices.
-  bool aligned = true;   ///< The caller's addresses are multiples of 16.
+  bool index64 = false;        ///< Some tensor is too large for 32-bit indices.
+  std::vector<int> unaligned;  ///< The buffers whose addresses may be no multiples of 16.
   bool tf32 = false;
   bool cublas = false;
   bool cudnn = false;

@@ -11,18 +11,12 @@ namespace {
 
 using Operand = Contraction::Operand;
 
-struct Tile {
-  int m, n, warp_m;
-  int row_size = 64;  ///< The bytes of depth in a stage.
-  int stages = 2;
-
-  int shared_size() const { return stages * (m + n) * (row_size + 16); }
-};
+using Tile = MmaTile;
 
 bool uses_tensor_cores(const Contraction& problem, DType dtype) {
   const GroupContext& context = problem.context();
   const bool is_byte = bit_width(dtype) == 8 && is_quantized(context.root());
-  return context.gpu().capability >= 80 &&
+  return context.gpu().has_mma(dtype) &&
          (is_half(dtype) || is_byte || (dtype == DType::f32 && problem.may_use_tf32()));
 }
 
@@ -93,16 +87,15 @@ std::optional<Run> find_run(const Contraction& problem, Operand operand) {
 }
 
 bool has_pipeline(const Contraction& problem) {
-  const int capability = problem.context().gpu().capability;
   const DType dtype = problem.dtype();
-  if (!is_quantized(problem.context().root()))
-    return capability >= 80 && (is_half(dtype) || dtype == DType::f32);
-  return is_float(dtype) ? problem.context().gpu().has_float8_mma
-                         : capability >= 80 && problem.sums_fit_32_bits();
+  if (!problem.context().gpu().has_mma(dtype)) return false;
+  if (!is_quantized(problem.context().root())) return is_half(dtype) || dtype == DType::f32;
+  return is_float(dtype) || problem.sums_fit_32_bits();
 }
 
 Launch pipelined(const Contraction& problem, const Run& a, const Run& b, Tile tile) {
   KernelWriter kernel(problem.context());
+  kernel.flag("kAsync", problem.context().gpu().arch().cp_async);
   kernel.type("ElementB", problem.value(Operand::b).dtype());
   kernel.pointer("a", a.at, a.start);
   kernel.function("has_a", a.at, a.exists);
@@ -136,22 +129,15 @@ Candidates pipelined_candidates(const Contraction& general) {
   const auto b = find_run(problem, Operand::b);
   if (!a || !b) return {};
 
-  // Each tile, and the least share for which it was the fastest on an H100.
-  constexpr auto kTiles =
-      std::to_array<std::pair<Tile, int64_t>>({{{32, 32, 16, 128, 6}, 0},
-                                               {{32, 64, 16, 128, 6}, 1100},
-                                               {{64, 64, 32, 128, 4}, 2048},
-                                               {{64, 64, 32, 128, 3}, 4096},
-                                               {{128, 64, 32, 128, 3}, 8192},
-                                               {{128, 128, 64, 128, 3}, 12288}});
-  const int count = std::ssize(kTiles) - (context.estimate(problem.columns) > 64 ? 0 : 1);
+  const std::span<const Tile> tiles = context.gpu().arch().tiles;
+  const int count =
+      static_cast<int>(tiles.size()) - (context.estimate(problem.columns) > 64 ? 0 : 1);
   int best = 0;
-  while (best + 1 < count && kTiles.at(best + 1).second <= share_of(problem)) ++best;
+  while (best + 1 < count && tiles[best + 1].least_share <= share_of(problem)) ++best;
 
   Candidates list;
   for (const int place : {best, best - 1, best + 1}) {
-    const auto tile =
-        place >= 0 && place < count ? fitted(kTiles.at(place).first, problem) : std::nullopt;
+    const auto tile = place >= 0 && place < count ? fitted(tiles[place], problem) : std::nullopt;
     if (!tile) continue;
     add_once(list, {str("pipelined {}x{} {} stages", tile->m, tile->n, tile->stages),
                     [=, a = *a, b = *b, tile = *tile] {

@@ -9,8 +9,7 @@ namespace tk::cuda {
 
 bool is_on_hopper(const GroupContext& context) {
   const TacticOptions& options = context.options;
-  return context.gpu().capability == 90 && (options.specialized || options.typical) &&
-         !options.index64;
+  return context.gpu().arch().wgmma && (options.specialized || options.typical) && !options.index64;
 }
 
 bool is_reachable(const GroupContext& context, const TensorMap& map) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "cuda/driver/resources.h"
-#include "cuda/run/executable.h"
 #include "cuda/weights/streaming_plan.h"
 
 namespace tk::cuda {
@@ -14,11 +13,11 @@ class Streamer {
   Streamer(const std::shared_ptr<const Gpu>& gpu, const StreamingPlan& plan);
 
   /// Comes before the launches of each step of a run, from step 0 on.
-  void prepare(size_t step, const Placement& placement, CUstream stream);
+  void prepare(size_t step, std::span<void* const> buffers, CUstream stream);
 
  private:
   /// Starts to copy the next batch, once the steps that `stream` has so far are done.
-  void fetch(const Placement& placement, CUstream stream, bool awaits_current);
+  void fetch(std::span<void* const> buffers, CUstream stream, bool awaits_current);
 
   const std::vector<Transfer>& transfers_;
   SharedStream copies_;

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "cuda/driver/environment.h"
 #include "cuda/driver/resources.h"
-#include "cuda/environment.h"
 #include "cuda/jit/jit.h"
 #include "plan/plan.h"
 

@@ -97,6 +97,7 @@ void Weights::replace(const NewConstants& constants, CUstream stream, bool waits
   const std::scoped_lock lock(mutex_);
   const ContextScope scope(*environment_.gpu);
   const RelaxedCapture relaxed;
+  ++revision_;
   std::vector<Tensor> sources;
   std::vector<Upload> uploads;
   for (const Entry& entry : entries_) {

@@ -36,6 +36,9 @@ class Weights {
   /// In bytes, wherever they are.
   size_t size() const;
 
+  /// Counts the calls of `replace`.
+  int revision() const { return revision_; }
+
   /// These are as in `DeviceWeights`.
   void replace(const NewConstants& constants, CUstream stream, bool waits);
   StreamingSizes streaming(size_t budget) const;
@@ -74,6 +77,7 @@ class Weights {
   std::map<Key, size_t> positions_;
   std::deque<Reader> readers_;
   std::atomic<bool> is_settled_ = true;
+  std::atomic<int> revision_ = 0;
   Uploader uploader_;  ///< Last, so that it has finished before the memory that it writes goes.
 };
 

@@ -72,7 +72,7 @@ inline u32 to_tf32(f32 x) {
 template <class T>
 KILN_UNCHECKED void mma(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   static_assert(is_half<T> || is_same<T, f32>);
-  if (__CUDA_ARCH__ < 800) __trap();
+  if (__CUDA_ARCH__ < 800 && !is_same<T, f16>) __trap();
   using kiln_emulator::WarpOp;
   constexpr WarpOp op = is_same<T, f16>    ? WarpOp::mma_f16
                         : is_same<T, bf16> ? WarpOp::mma_bf16
@@ -89,7 +89,6 @@ KILN_UNCHECKED void mma(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 /// Integers only, as the emulated GPU is older than sm_89.
 template <class A, class B>
 KILN_UNCHECKED void mma_bytes(i32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  if (__CUDA_ARCH__ < 800) __trap();
   kiln_emulator::WarpCall call = {.op = kiln_emulator::WarpOp::mma_bytes,
                                   .mask = ~0u,
                                   .a = {a[0], a[1], a[2], a[3]},

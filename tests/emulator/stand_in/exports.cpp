@@ -81,6 +81,25 @@ KILN_EXPORT nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* image) {
   return NVRTC_SUCCESS;
 }
 
+KILN_EXPORT nvrtcResult nvrtcGetPTXSize(nvrtcProgram /*program*/, size_t* /*size*/) {
+  return NVRTC_ERROR_INVALID_PROGRAM;
+}
+
+KILN_EXPORT nvrtcResult nvrtcGetPTX(nvrtcProgram /*program*/, char* /*text*/) {
+  return NVRTC_ERROR_INVALID_PROGRAM;
+}
+
+KILN_EXPORT nvrtcResult nvrtcGetNumSupportedArchs(int* count) {
+  *count = 2;
+  return NVRTC_SUCCESS;
+}
+
+KILN_EXPORT nvrtcResult nvrtcGetSupportedArchs(int* capabilities) {
+  capabilities[0] = 75;
+  capabilities[1] = 80;
+  return NVRTC_SUCCESS;
+}
+
 KILN_EXPORT nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* size) {
   return nvrtcGetCUBINSize(program, size);
 }

@@ -1,0 +1,159 @@
+#include "cuda/compile/variants.h"
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+#include "base/error.h"
+#include "cuda/compile/tuner.h"
+
+namespace tk::cuda {
+namespace {
+
+TacticOptions options_for(const Guard& guard) {
+  TacticOptions options = guard.scope == Scope::point ? guard.plan->specialized_options(guard.sizes)
+                                                      : guard.plan->generic_options();
+  if (guard.scope == Scope::size_class) options.typical = guard.sizes;
+  options.index64 = guard.index64;
+  options.unaligned = guard.unaligned;
+  return options;
+}
+
+Dims open_extents(const CompiledTactics& tactics) {
+  std::unordered_set<Dim, DimHash> open;
+  for (const auto& tactic : tactics) {
+    for (const Dim& extent : tactic ? tactic->extents() : Dims()) {
+      if (extent.range().low <= 0) open.insert(extent);
+    }
+  }
+  return {open.begin(), open.end()};
+}
+
+bool is_same_kind(const Guard& a, const Guard& b) {
+  return a.plan == b.plan && a.scope == b.scope && a.sizes == b.sizes && a.index64 == b.index64 &&
+         a.unaligned == b.unaligned;
+}
+
+}  // namespace
+
+/// A variant that has been asked for.
+struct Variants::Order {
+  Request request;  ///< The first, at whose sizes a class is timed.
+  Guard guard;
+  Effort effort;
+
+  std::mutex building;
+  std::atomic<bool> is_asked = false;
+  std::atomic<bool> is_done = false;
+  SharedVariant variant;  ///< Guarded by the mutex of all. Dropped once a timed one replaces it.
+};
+
+SharedVariant Variants::best(const Request& request, Scope narrowest, SharedVariant current) const {
+  if (current && !current->guard.holds(request)) current = nullptr;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& order : orders_) {
+    const SharedVariant& variant = order->variant;
+    if (variant && variant->guard.scope <= narrowest && variant->guard.holds(request) &&
+        (!current || variant->is_better_than(*current, request))) {
+      current = variant;
+    }
+  }
+  return current;
+}
+
+std::shared_ptr<Variants::Order> Variants::find_or_add(const Request& request, Scope scope,
+                                                       Effort effort) {
+  constexpr size_t kMostOrders = 512;
+  Guard guard(request, scope);
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(orders_, [&](const auto& order) {
+    return order->effort == effort && is_same_kind(order->guard, guard);
+  });
+  if (found != orders_.end()) return *found;
+
+  // The oldest goes. A program that uses its variant keeps it.
+  const auto is_spare = [](const auto& order) {
+    return order->is_done && order->guard.scope != Scope::all;
+  };
+  const auto spare = std::ranges::find_if(orders_, is_spare);
+  if (orders_.size() >= kMostOrders && spare != orders_.end()) orders_.erase(spare);
+  return orders_.emplace_back(new Order{request, std::move(guard), effort});
+}
+
+bool Variants::improve(const Request& request, Scope scope, Effort effort, Urgency urgency,
+                       const ProgramOptions& options) {
+  // Streamed weights are not there to time with, and their copies take longer than any kernel.
+  const bool streams = urgency == Urgency::urgent
+                           ? !request.plan->streaming().transfers.empty()
+                           : request.plan->environment().options.streams_weights;
+  if (streams) effort = Effort::modelled;
+
+  const std::shared_ptr<Order> order = find_or_add(request, scope, effort);
+  const bool is_new = !order->is_asked.exchange(true);
+  if (urgency == Urgency::urgent) {
+    build(*order, urgency, options);
+  } else if (is_new) {
+    background_.add([this, order, options] { build_in_background(*order, options); },
+                    effort == Effort::timed);
+  }
+  return is_new;
+}
+
+void Variants::build(Order& order, Urgency urgency, const ProgramOptions& options) {
+  const std::scoped_lock lock(order.building);
+  if (order.is_done) return;
+  const DevicePlan& plan = *order.guard.plan;
+  const ContextScope scope(*plan.environment().gpu);
+  const RelaxedCapture relaxed;
+
+  const Choosing choosing{plan, options_for(order.guard), options, urgency};
+  Variant variant{.guard = order.guard, .effort = order.effort, .cache = options.cache};
+  if (order.effort == Effort::timed) {
+    const auto generic = [&] {
+      improve(order.request, Scope::all, Effort::modelled, Urgency::urgent, options);
+      return best(order.request, Scope::all)->tactics;
+    };
+    const auto checkpoint = [&] {
+      if (urgency == Urgency::background) background_.checkpoint();
+    };
+    std::tie(variant.tactics, variant.choices) =
+        timed_tactics(choosing, {order.request.sizes, generic, checkpoint});
+  } else {
+    variant.tactics = modelled_tactics(choosing);
+  }
+  await_tactics(variant.tactics, options.progress);
+  variant.guard.positive = open_extents(variant.tactics);
+  publish(order, std::move(variant));
+}
+
+void Variants::build_in_background(Order& order, ProgramOptions options) noexcept {
+  try {
+    options.progress = [this](const std::string&, int, int) { background_.checkpoint(); };
+    build(order, Urgency::background, options);
+  } catch (const Abandoned&) {
+    order.is_asked = false;
+  } catch (const std::exception& error) {
+    const std::scoped_lock lock(mutex_);
+    warnings_.push_back(str("staying on slower kernels: {}", error.what()));
+    ++generation_;
+  }
+}
+
+void Variants::publish(Order& order, Variant variant) {
+  std::vector<SharedVariant> replaced;  // Their kernels are unloaded once the lock is free.
+  const std::scoped_lock lock(mutex_);
+  order.variant = std::make_shared<const Variant>(std::move(variant));
+  order.is_done = true;
+  for (const auto& other : orders_) {
+    if (other->effort < order.effort && is_same_kind(other->guard, order.guard))
+      replaced.push_back(std::exchange(other->variant, nullptr));
+  }
+  ++generation_;
+}
+
+std::vector<std::string> Variants::take_warnings() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(warnings_, {});
+}
+
+}  // namespace tk::cuda

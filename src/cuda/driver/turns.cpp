@@ -1,0 +1,38 @@
+#include "cuda/driver/turns.h"
+
+namespace tk::cuda {
+
+std::shared_ptr<void> Turns::open(const std::shared_ptr<const Gpu>& gpu) {
+  const std::scoped_lock lock(mutex_);
+  if (!run_end_) run_end_ = create_event(gpu, EventUse::ordering);
+  if (!trial_end_) trial_end_ = create_event(gpu, EventUse::ordering);
+  ++timers_;
+  return {this, [this](void*) { --timers_; }};
+}
+
+void Turns::await_trial(CUstream stream) {
+  if (followed_ != stream) return;
+  followed_.reset();
+  KILN_CUDA(cuStreamWaitEvent, stream, trial_end_.get(), 0);
+}
+
+void Turns::mark_run(CUstream stream) {
+  KILN_CUDA(cuEventRecord, run_end_.get(), stream);
+  running_ = stream;
+  latest_run_ = Clock::now();
+}
+
+void Turns::trial(CUstream stream, const std::function<void()>& enqueue) {
+  if (timers_ == 0) return enqueue();
+  const std::scoped_lock lock(mutex_);
+  if (running_) KILN_CUDA(cuStreamWaitEvent, stream, run_end_.get(), 0);
+  enqueue();
+  KILN_CUDA(cuEventRecord, trial_end_.get(), stream);
+  followed_ = running_;
+}
+
+bool Turns::is_busy() const {
+  return Clock::now() - latest_run_.load() < std::chrono::milliseconds(100);
+}
+
+}  // namespace tk::cuda

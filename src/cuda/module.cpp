@@ -1,0 +1,55 @@
+#include "cuda/module.h"
+
+#include <algorithm>
+
+#include "cuda/compile/decoding.h"
+#include "cuda/compile/legalize.h"
+#include "cuda/program.h"
+
+namespace tk::cuda {
+
+CudaModule::CudaModule(const Environment& environment, Weights& weights, const Graph& graph)
+    : weights_(weights), legalized_(*legalize(graph, *environment.gpu)), variants_(environment) {
+  plans_.emplace_back(environment, weights, legalized_.graph());
+  // The caller is told of streams and of scratch memory before any size is known.
+  if (environment.options.streams_weights || environment.options.max_aux_streams > 0) return;
+  for (const Bindings& fixed : decoding_sizes(legalized_.graph()))
+    plans_.emplace_back(environment, weights, legalized_.graph(), fixed);
+}
+
+std::optional<size_t> CudaModule::arena_bound_within(const SymbolRanges& ranges) const {
+  size_t most = 0;
+  for (const DevicePlan& plan : plans_) {
+    const std::optional<size_t> bound = plan.arena_bound(ranges);
+    if (!bound) return std::nullopt;
+    most = std::max(most, *bound);
+  }
+  return most;
+}
+
+std::unique_ptr<Program> CudaModule::program(const Bindings& bindings,
+                                             const ProgramOptions& options) const {
+  weights_.settle({Urgency::urgent, options.cache, general_plan().environment().options.threads});
+  const Bindings sizes = extend(bindings);
+  const auto narrow = std::find_if(plans_.begin() + 1, plans_.end(),
+                                   [&](const DevicePlan& plan) { return plan.holds_for(sizes); });
+  const Request request(narrow == plans_.end() ? general_plan() : *narrow, sizes);
+  return std::make_unique<CudaProgram>(*this, request, options);
+}
+
+std::shared_ptr<Launcher> CudaModule::launcher(const Variant& variant,
+                                               const LaunchOptions* context) const {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = launchers_.find({&variant, context}); found != launchers_.end()) {
+    if (auto shared = found->second.lock()) return shared;
+  }
+  const DevicePlan& plan = *variant.guard.plan;
+  Executable executable(plan.environment(), plan.plan(), variant.tactics, plan.result_counts(),
+                        plan.streams().count == 1);
+  auto made = std::make_shared<Launcher>(plan.environment(), std::move(executable), plan.streams());
+  std::erase_if(launchers_, [](const auto& entry) { return entry.second.expired(); });
+  if (context != nullptr) launchers_[{&variant, context}] = made;
+  return made;
+}
+
+}  // namespace tk::cuda

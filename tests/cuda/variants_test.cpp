@@ -1,0 +1,194 @@
+// Which kernels serve a run, and when better ones take over.
+
+#include <gtest/gtest.h>
+
+#include <thread>
+
+#include "cuda/bench.h"
+#include "runtime/runtime_cache.h"
+
+namespace tk::cuda {
+namespace {
+
+class CudaVariants : public OnTarget {};
+INSTANTIATE_TEST_SUITE_P(, CudaVariants, testing::Values(Target::emulator, Target::gpu), name_of);
+
+/// Two layers with a mask between them, for any number of rows.
+Sample two_layers(int64_t row_count) {
+  Sample s;
+  const Dim rows = s.size(row_count);
+  const Value hidden = matmul(s.input({rows, 32}), s.weight({32, 32})) * s.input({rows, 32});
+  s.output(matmul(hidden * 0.125, s.weight({32, 16})));
+  return s;
+}
+
+SharedVariant best_for(const Bench& bench, const Bindings& sizes, std::vector<int> unaligned = {}) {
+  Request request(bench.plan, bench.module.extend(sizes));
+  request.unaligned = std::move(unaligned);
+  return bench.module.variants().best(request, Scope::point);
+}
+
+TEST_P(CudaVariants, AGraphFollowsChangingAddresses) {
+  const Sample sample = sample_of("dense");
+  Bench bench(*gpu, sample);
+  const auto program =
+      bench.program({.specialization = Specialization::eager, .cuda_graphs = true});
+  for (int run = 0; run < 3; ++run) EXPECT_EQ(bench.check(*program), "");
+  const emulator::Counters before = emulator::counters();
+  bench.move_tensors();
+  EXPECT_EQ(bench.check(*program), "");
+  if (GetParam() == Target::emulator) {
+    EXPECT_EQ(emulator::counters().graphs_instantiated, before.graphs_instantiated);
+    EXPECT_EQ(emulator::counters().graphs_launched, before.graphs_launched + 1);
+  }
+  bench.move_tensors(1);
+  EXPECT_EQ(bench.check(*program), "");
+}
+
+TEST_P(CudaVariants, TheCallerMayCaptureARun) {
+  const Sample sample = sample_of("conv_3x3");
+  Bench bench(*gpu, sample);
+  const auto program =
+      bench.program({.specialization = Specialization::eager, .cuda_graphs = true});
+  const LaunchGraph graph(gpu, bench.stream.get(), [&] { program->run(bench.frame()); });
+  program->tune();
+  EXPECT_EQ(bench.check([&] { graph.launch(bench.stream.get()); }), "");
+}
+
+TEST_P(CudaVariants, LazySpecializationTakesOverWithoutAWrongResult) {
+  const Sample sample = sample_of("dense_one_row");
+  Bench bench(*gpu, sample);
+  const auto program = bench.program({.cuda_graphs = true});
+  EXPECT_EQ(bench.check(*program), "");
+  EXPECT_TRUE(contains(program->layers()[0].tactic, "pipelined"));
+  for (int run = 0; run < 3000 && !contains(program->layers()[0].tactic, "gemv"); ++run) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    ASSERT_EQ(bench.check(*program), "");
+  }
+  EXPECT_TRUE(contains(program->layers()[0].tactic, "gemv"));
+}
+
+TEST_P(CudaVariants, TheCacheKeepsTheChoiceOfTactic) {
+  const Sample sample = sample_of("dense");
+  Bench bench(*gpu, sample);
+  int timed = 0;
+  const ProgramOptions options{
+      .cache = std::make_shared<RuntimeCache>(),
+      .progress = [&](const std::string& phase, int, int) { timed += phase == "timing tactics"; }};
+  const auto first = bench.program(options);
+  first->tune();
+  Bench other(*gpu, sample);
+  const auto second = other.program(options);
+  second->tune();
+  EXPECT_EQ(timed, 1);
+  EXPECT_EQ(second->layers()[0].tactic, first->layers()[0].tactic);
+  EXPECT_EQ(other.check(*second), "");
+}
+
+TEST_P(CudaVariants, AShapeThatRepeatsIsTimedWithoutBeingAsked) {
+  const Sample sample = two_layers(40);
+  Bench bench(*gpu, sample);
+  const auto cache = std::make_shared<RuntimeCache>();
+  const auto program = bench.program({.cuda_graphs = true, .cache = cache});
+  for (int run = 0; run < 3; ++run) EXPECT_EQ(bench.check(*program), "");
+  wait_for_tasks();
+  EXPECT_EQ(best_for(bench, sample.bindings)->effort, Effort::timed);
+  EXPECT_FALSE(cache->choices().empty());
+  for (int run = 0; run < 2; ++run) EXPECT_EQ(bench.check(*program), "");
+}
+
+TEST_P(CudaVariants, TimingInTheBackgroundBreaksNoCapture) {
+  if (GetParam() == Target::emulator) GTEST_SKIP() << "is about the driver and the libraries";
+  const Sample sample = sample_of("conv_many_tiles");
+  Bench bench(*gpu, sample);
+  const auto program = bench.program({});
+  for (int run = 0; run < 3; ++run) EXPECT_EQ(bench.check(*program), "");
+  CUstream blocking = nullptr;
+  KILN_CUDA(cuStreamCreate, &blocking, CU_STREAM_DEFAULT);
+  const auto owner = own(gpu, blocking, &Driver::cuStreamDestroy);
+  Frame frame = bench.frame();
+  frame.stream = blocking;
+  for (int turn = 0; turn < 3000 && best_for(bench, sample.bindings)->effort != Effort::timed;
+       ++turn) {
+    KILN_CUDA(cuStreamBeginCapture, blocking, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    program->run(frame);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    CUgraph graph = nullptr;
+    ASSERT_EQ(driver().cuStreamEndCapture(blocking, &graph), CUDA_SUCCESS) << turn;
+    KILN_CUDA(cuGraphDestroy, graph);
+  }
+  EXPECT_EQ(best_for(bench, sample.bindings)->effort, Effort::timed);
+}
+
+TEST_P(CudaVariants, ACaptureGetsSpecializedKernels) {
+  const Sample sample = sample_of("dense_one_row");
+  Bench bench(*gpu, sample);
+  const auto program = bench.program({});
+  const LaunchGraph graph(gpu, bench.stream.get(), [&] { program->run(bench.frame()); });
+  EXPECT_TRUE(contains(program->layers()[0].tactic, "gemv"));
+  EXPECT_EQ(bench.check([&] { graph.launch(bench.stream.get()); }), "");
+}
+
+TEST_P(CudaVariants, OneGraphServesAClassOfSizes) {
+  const Sample first = two_layers(33);
+  Bench bench(*gpu, first);
+  const LaunchOptions context;
+  std::vector<std::unique_ptr<Program>> programs;
+  const auto run = [&](int64_t rows) {
+    const Sample sample = two_layers(rows);
+    Bench data(*gpu, sample);
+    data.launch = &context;
+    programs.push_back(bench.module.program(sample.bindings, {.cuda_graphs = true}));
+    EXPECT_EQ(data.check(*programs.back()), "") << rows;
+  };
+  for (const int64_t rows : {33, 34, 35, 36}) run(rows);
+  wait_for_tasks();
+  for (const int64_t rows : {37, 38}) run(rows);
+  const emulator::Counters before = emulator::counters();
+  for (const int64_t rows : {64, 39, 50}) run(rows);
+  if (GetParam() == Target::emulator) {
+    EXPECT_EQ(emulator::counters().graphs_instantiated, before.graphs_instantiated);
+    EXPECT_EQ(emulator::counters().graphs_launched, before.graphs_launched + 3);
+  }
+  const SharedVariant shared = best_for(bench, two_layers(60).bindings);
+  EXPECT_EQ(shared->guard.scope, Scope::size_class);
+  EXPECT_EQ(shared->effort, Effort::timed);
+  EXPECT_EQ(best_for(bench, two_layers(100).bindings), shared) << "a neighbour";
+  EXPECT_EQ(best_for(bench, two_layers(1000).bindings)->guard.scope, Scope::all);
+  run(0);
+  run(40);
+}
+
+TEST_P(CudaVariants, AnUnalignedPortChangesOnlyTheKernelsThatTouchIt) {
+  const Sample sample = two_layers(40);
+  Bench bench(*gpu, sample);
+  const auto program = bench.program({.specialization = Specialization::eager,
+                                      .cuda_graphs = true,
+                                      .cache = std::make_shared<RuntimeCache>()});
+  EXPECT_EQ(bench.check(*program), "");
+  bench.misalign(1);
+  for (int run = 0; run < 2; ++run) EXPECT_EQ(bench.check(*program), "");
+  const SharedVariant aligned = best_for(bench, sample.bindings);
+  const SharedVariant unaligned = best_for(bench, sample.bindings, {1});
+  EXPECT_NE(aligned->tactics[0]->kernels[0].get(), unaligned->tactics[0]->kernels[0].get());
+  EXPECT_EQ(aligned->tactics[1]->kernels[0].get(), unaligned->tactics[1]->kernels[0].get());
+  bench.move_tensors();
+  EXPECT_EQ(bench.check(*program), "");
+}
+
+TEST_P(CudaVariants, TuningWithoutMemoryLeavesTheChoiceToTheModel) {
+  const Sample sample = two_layers(40);
+  Bench bench(*gpu, sample);
+  const auto program = bench.program({});
+  std::string warnings;
+  bench.environment.options.log = Log([&](Severity, const std::string& text) { warnings += text; });
+  bench.environment.options.allocator = [](size_t) -> DeviceMemory {
+    fail(Fault::out_of_memory, "none is left");
+  };
+  program->tune();
+  EXPECT_TRUE(contains(warnings, "without timing them: none is left"));
+  EXPECT_EQ(bench.check(*program), "");
+}
+
+}  // namespace
+}  // namespace tk::cuda
