@@ -73,7 +73,7 @@ TEST_F(Streaming, CopiesOverlapTheStepsAndNeverRaceWithThem) {
       const int earlier = steps.back();
       steps.clear();
       for (int step = 0; step < kSteps; ++step) {
-        streamer.legalize(step, {std::vector<void*>(sources.size())}, nullptr);
+        streamer.prepare(step, std::vector<void*>(sources.size()), nullptr);
         steps.push_back(order.add(nullptr));
       }
       for (const Transfer& a : plan.transfers) {
