@@ -4,6 +4,7 @@
 #include "cpu/panel.h"
 #include "cpu/vector_math.h"
 #include "eval/gemm.h"
+#include "ir/attention_mask.h"
 
 namespace tk::cpu {
 namespace {
@@ -138,6 +139,9 @@ class Attention {
     const bool uniform = mask != nullptr && inputs_[kMask].strides[3] == 0;
     scale_floats(scores, scale_, uniform ? nullptr : mask, seen);
     for (int64_t key = 0; uniform && key < seen; ++key) scores[key] += *mask;
+    for (int64_t key = 0; mask != nullptr && !uniform && key < seen; ++key)
+      scores[key] = mask[key] <= kHidingMask ? mask[key] : scores[key];
+    if (uniform && *mask <= kHidingMask) std::fill_n(scores, seen, *mask);
     const float total = softmax_terms(scores, scores, seen);
     std::fill(scores + seen, scores + seen_by_block, 0.0F);
     return total == 0 && (zero_masked_ || keys_ == 0) ? 0 : 1 / total;

@@ -9,7 +9,9 @@
 namespace tk::cuda {
 
 CudaModule::CudaModule(const Environment& environment, Weights& weights, const Graph& graph)
-    : weights_(weights), legalized_(*legalize(graph, *environment.gpu)), variants_(environment) {
+    : weights_(weights),
+      legalized_(*legalize(graph, *environment.gpu, environment.options.tf32)),
+      variants_(environment) {
   plans_.emplace_back(environment, weights, legalized_.graph());
   // The caller is told of streams and of scratch memory before any size is known.
   if (environment.options.streams_weights || environment.options.max_aux_streams > 0) return;

@@ -4,6 +4,7 @@
 #include "eval/loops.h"
 #include "eval/primitives.h"
 #include "eval/wide.h"
+#include "ir/attention_mask.h"
 
 namespace tk::host {
 namespace {
@@ -49,7 +50,7 @@ class Attention {
     }
     double peak = kMasked;
     for (int64_t key = 0; key < seen; ++key) {
-      scores[key] += scale_ * dot(call, query, first_key + key);
+      if (!(scores[key] <= kHidingMask)) scores[key] += scale_ * dot(call, query, first_key + key);
       peak = maximum(peak, scores[key]);
     }
 

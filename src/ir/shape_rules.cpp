@@ -413,7 +413,7 @@ class Rules {
   }
 
   Type attention() const {
-    const Value q = take(inputs_.size() == 4 ? 4 : 3);
+    const Value q = take(std::clamp<size_t>(inputs_.size(), 3, 5));
     const Value k = inputs_[1];
     const Value v = inputs_[2];
     for (const Value input : inputs_) {
@@ -432,7 +432,7 @@ class Rules {
     }
     require(min(equal(q.dim(1) % k.dim(1), 0), less(0, k.dim(1))),
             "{} heads cannot share {} groups", {q.dim(1), k.dim(1)});
-    if (inputs_.size() == 4) {
+    if (inputs_.size() > 3) {
       const Shape scores = {q.dim(0), q.dim(1), q.dim(2), k.dim(2)};
       for (int axis = 0; axis < 4; ++axis) broadcasts_to(inputs_[3].dim(axis), scores[axis]);
     }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "ir/attention_mask.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -13,7 +14,7 @@ namespace {
 
 constexpr size_t kMaxSteps = 8;
 /// Adding any score that float32 has digits for leaves a number this low as it is.
-constexpr double kAbsorbing = -1e30;
+constexpr double kAbsorbing = kHidingMask;
 
 bool is_attention_type(DType dtype) { return dtype == DType::f32 || is_half(dtype); }
 
@@ -139,7 +140,8 @@ AttentionOptions scale_and_mask(const Match& found, const Rewriter& into) {
       const Value term = cast(into[x.input(1 - step->side)], DType::f32);
       mask = mask ? mask + term : term;
     } else if (x.is(Op::select)) {
-      const double low = std::min(*uniform(x.input(3 - step->side)), kAbsorbing);
+      // Far enough below the bound to stay there when it is scaled.
+      const double low = std::min(*uniform(x.input(3 - step->side)), 1e4 * kAbsorbing);
       const Value fill = scalar(into.graph(), DType::f32, low);
       const Value kept = mask ? mask : scalar_like(fill, 0);
       const Value condition = into[x.input(0)];

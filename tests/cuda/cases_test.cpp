@@ -104,6 +104,53 @@ Case attend(const char* name, Heads h) {
           h.large};
 }
 
+/// Each query sees the keys within `radius` of it, up to a length that differs between the two
+/// sequences. The last queries of the shorter one see none.
+Case banded(const char* name, int64_t depth, int64_t radius, double fill, bool adds = false,
+            bool large = true) {
+  return {name,
+          [=](Sample& s) {
+            const Dim length = s.size(large ? 700 : 520);
+            const Shape heads = {2, large ? 3 : 1, length, depth};
+            const auto along = [&](int axis) {
+              Shape shape(4, 1);
+              shape[axis] = axis == 0 ? 2 : length;
+              return cast(iota(*s.graph, shape, axis), f32);
+            };
+            const Value margin = binary(Op::min, radius - unary(Op::abs, along(2) - along(3)),
+                                        along(0) * 400.0 + 300.0 - along(3));
+            const Value inside = adds ? s.input({1, 1, 1, length}, f32) : scalar_like(margin, 0);
+            const Value mask = select(binary(Op::less, margin, scalar_like(margin, 0)),
+                                      scalar_like(margin, fill), inside);
+            const Value q = s.input(heads), k = s.input(heads), v = s.input(heads);
+            s.output(attention(q, k, v, {.mask = mask, .scale = 0.5, .zero_masked = true}));
+          },
+          large};
+}
+
+/// The keys that the mask hides are NaN.
+Case hidden_nan(const char* name, int64_t queries, int64_t depth) {
+  return {name, [=](Sample& s) {
+            const Value q = s.input({1, 2, queries, depth});
+            const Value v = s.input({1, 2, 24, depth});
+            const Value key = cast(iota(*s.graph, {1, 1, 24, 1}, 2), f32);
+            const Value is_hidden = binary(Op::less, scalar_like(key, 18), key);
+            const Value k = select(is_hidden, scalar_like(v, NAN), s.input(v.shape()));
+            const Value mask = select(reshape(is_hidden, {1, 1, 1, 24}), scalar_like(key, -1e31),
+                                      scalar_like(key, 0));
+            s.output(unary(Op::is_nan, attention(q, k, v, {.mask = mask})));
+          }};
+}
+
+/// One pixel is NaN, which must reach only the results whose window holds it.
+Case one_nan(const char* name, int64_t taps, int64_t stride) {
+  return {name, [=](Sample& s) {
+            const Value x = s.input({1, 3, 20, 20});
+            s.inputs.back().set_real(9 * 20 + 10, NAN);
+            s.output(unary(Op::is_nan, conv(x, s.weight({8, 3, taps, taps}), window(stride, 1))));
+          }};
+}
+
 struct Cache {
   int64_t past, depth = 64, heads = 8, groups = 8;
   DType dtype = f32;
@@ -152,7 +199,7 @@ std::vector<Case> make_cases() {
       dense("dense", 70, 72, 40),
       dense("dense_odd_sizes", 37, 19, 21),
       dense("dense_one_row", 1, 776, 35),
-      dense("dense_float32", 70, 36, 44, f32),
+      dense("tf32_dense", 70, 36, 44, f32),
       dense("dense_float64", 9, 5, 7, f64),
       dense("dense_bfloat16", 130, 64, 72, bf16),
       dense("dense_many_tiles", 1100, 320, 520, f16, true),
@@ -200,6 +247,28 @@ std::vector<Case> make_cases() {
          s.output(conv_transpose(x, s.weight({16, 4, 3, 3}), window(2, 1), 2));
          s.output(conv_transpose(x, s.weight({16, 8, 2, 2}), window(2, 0)));
        }},
+      {"conv_transposed_by_phases",
+       [](Sample& s) {
+         const Value x = s.input({2, 16, s.size(5), 6});
+         s.output(relu(conv_transpose(x, s.weight({16, 8, 4, 4}), window(2, 1))));
+         s.output(conv_transpose(x, s.weight({16, 8, 3, 2}), {{2, 1}, {1, 1}, {1, 0}, {0, 1}}));
+         s.output(conv_transpose(s.input({1, 3, 9}), s.weight({3, 5, 8}), {{4}, {1}, {5}, {6}}));
+       }},
+      {"conv_3d",
+       [](Sample& s) {
+         const Window how = {{1, 2, 2}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
+         const Value x = conv(s.input({s.size(2), 3, 4, 9, 10}), s.weight({16, 3, 3, 3, 3}), how);
+         s.output(conv(x * 0.125, s.weight({24, 16, 3, 3, 3}), how));
+       }},
+      {"tf32_conv",
+       [](Sample& s) {
+         s.output(conv(s.input({s.size(2), 3, 15, 14}, f32), s.weight({40, 3, 3, 3}, f32),
+                       window(2, 1)));
+         s.output(conv(s.input({2, 36, 9, 8}, f32), s.weight({40, 36, 3, 3}, f32), window(1, 1)));
+       }},
+      dense("tf32_dense_many_tiles", 1100, 320, 520, f32, true),
+      one_nan("conv_nan_7x7", 7, 2),
+      one_nan("conv_nan_3x3", 3, 1),
       {"pools_and_means",
        [](Sample& s) {
          const Value x =
@@ -300,6 +369,25 @@ std::vector<Case> make_cases() {
              {.queries = 260, .keys = 197, .depth = 64, .masked = true, .large = true}),
       attend("attention_decode",
              {.queries = 1, .keys = 300, .depth = 64, .causal = true, .masked = true}),
+      attend("attention_head_20", {.queries = 20, .keys = 30, .depth = 20}),
+      attend("attention_head_72", {.queries = 200, .keys = 600, .depth = 72, .large = true}),
+      attend("attention_head_160",
+             {.queries = 300, .keys = 400, .depth = 160, .causal = true, .large = true}),
+      attend("attention_head_256", {.queries = 300, .keys = 330, .depth = 256, .large = true}),
+      attend("attention_head_512", {.queries = 20, .keys = 40, .depth = 512, .masked = true}),
+      attend("tf32_attention",
+             {.queries = 40, .keys = 70, .depth = 24, .masked = true, .dtype = f32}),
+      attend(
+          "tf32_attention_long",
+          {.queries = 300, .keys = 330, .depth = 128, .causal = true, .dtype = f32, .large = true}),
+      banded("attention_band", 8, 40, -INFINITY, false, false),
+      banded("attention_band_long", 64, 64, -INFINITY),
+      banded("attention_band_finite", 64, 64, -3e38),
+      banded("attention_band_biased", 64, 200, -INFINITY, true),
+      banded("attention_padded", 128, 1000, -3e38),
+      hidden_nan("attention_hides_nan", 24, 16),
+      hidden_nan("attention_hides_nan_from_one_query", 1, 16),
+      hidden_nan("attention_hides_nan_in_steps", 8, 264),
       open_image("conv_open_3x3", {40, 32, 3, 3}, window(2, 1)),
       open_image("conv_open_1x1", {40, 32, 1, 1}, window(1, 0)),
       open_image("conv_open_stem", {16, 3, 7, 7}, window(2, 3)),

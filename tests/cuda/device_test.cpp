@@ -25,7 +25,7 @@ class EveryCandidate : public OnTarget {
   void TestBody() override {
     Sample sample;
     test_.build(sample);
-    Bench bench(*gpu, sample, std::string_view(test_.name) == "dense_float32");
+    Bench bench(*gpu, sample, std::string_view(test_.name).starts_with("tf32"));
     TacticOptions options = bench.plan.specialized_options(bench.bindings);
     options.cublas = options.cudnn = target_ == Target::gpu;
     std::vector<CompiledTactics> rounds = bench.rounds(options, SIZE_MAX);

@@ -5,8 +5,8 @@
 
 namespace tk::cuda {
 
-/// Restates the primitives that this GPU's kernels would run badly, or not at all, in terms of
-/// those that they run well.
-std::shared_ptr<Graph> legalize(const Graph& graph, const Gpu& gpu);
+/// Restates the nodes that no kernel takes as they are, or that tensor cores take better in another
+/// form. `tf32` says whether float32 products may use them.
+std::shared_ptr<Graph> legalize(const Graph& graph, const Gpu& gpu, bool tf32 = true);
 
 }  // namespace tk::cuda

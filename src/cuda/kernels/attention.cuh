@@ -22,9 +22,81 @@ KILN_INLINE Index visible_keys(const K& k, Index query) {
   return K::kCausal ? least(k.keys(), query + 1 + k.keys() - k.queries()) : k.keys();
 }
 
+/// A mask this low takes the place of a score, which may be NaN. As `kHidingMask`.
+KILN_INLINE f32 masked_score(f32 score, f32 mask) { return mask <= -1e30f ? mask : score + mask; }
+
+/// The keys outside of which a query's weights are 0.
+struct Span {
+  Index begin, end;
+  bool is_plain;  ///< Nothing is added to the scores inside.
+};
+
+template <class K>
+KILN_INLINE Span span_of(const K& k, Index pair, Index query) {
+  query = least(query, k.queries() - 1);
+  const Span whole = {0, visible_keys(k, query), !K::kMasked};
+  if constexpr (K::kSpans) {
+    if (!k.has_spans()) return whole;
+    const Vec<f32, 4> row = k.span(pair, query, 0);
+    const Span span = {Index(row[0]), least(Index(row[1]), whole.end), row[2] == row[1] - row[0]};
+    if (span.begin < span.end) return span;
+    // A row that a finite number hides all of attends to all keys.
+    if (row[3] == lowest<f32>()) return {k.keys(), 0, true};
+  }
+  return whole;
+}
+
+/// What some neighbouring queries see.
+struct Reach {
+  Span any;  ///< It is plain if all of theirs are.
+  Index all_begin, all_end;
+
+  KILN_INLINE bool meets(Index first, Index end) const {
+    return first < any.end && end > any.begin;
+  }
+  KILN_INLINE bool covers(Index first, Index end) const {
+    return first >= all_begin && end <= all_end;
+  }
+};
+
+/// Of `Count` queries from `top`. The whole warp calls it.
+template <int Count, class K>
+KILN_INLINE Reach reach_of(const K& k, Index pair, Index top) {
+  if (top >= k.queries()) return {{0, 0, true}, 0, 0};
+  if constexpr (!K::kSpans) {
+    return {span_of(k, pair, top + Count - 1), 0, visible_keys(k, top)};
+  } else {
+    // The bounds that are least are negated, so that all are maxima.
+    Index most[5] = {-k.keys(), 0, 0, 0, -k.keys()};
+    KILN_UNROLL for (int i = 0; i < Count; i += 32) {
+      const Span span = span_of(k, pair, top + least(i + threadIdx.x % 32, Count - 1));
+      const Index own[5] = {-span.begin, span.end, !span.is_plain, span.begin, -span.end};
+      KILN_LANES(5) most[lane] = greatest(most[lane], own[lane]);
+    }
+    KILN_UNROLL for (int bit = 1; bit < 32; bit *= 2) {
+      KILN_LANES(5) most[lane] = greatest(most[lane], shuffle_xor(most[lane], bit));
+    }
+    return {{-most[0], most[1], most[2] == 0}, most[3], -most[4]};
+  }
+}
+
+template <bool Value>
+struct Flag {
+  static constexpr bool kValue = Value;
+};
+
+/// Calls `attend(Flag)`, which says whether the mask must be read.
+template <class K, class Attend>
+KILN_INLINE void with_or_without_mask(const Reach& reach, Attend attend) {
+  if constexpr (K::kSpans) {
+    if (reach.any.is_plain) return attend(Flag<false>());
+  }
+  attend(Flag<K::kMasked>());
+}
+
 /// The state of a warp's 16 queries in the tensor-core kernels. Scores and results are laid out as
 /// `mma` leaves them: [j][2 r + e] is row 8 r + lane / 4, and column 8 j + 2 (lane % 4) + e.
-template <class K>
+template <class K, bool Masked>
 class QuerySlab {
  public:
   using Scores = f32[K::kTileKeys / 8][4];
@@ -32,29 +104,34 @@ class QuerySlab {
 
   f32 results[2 * kValueSteps][4] = {};
 
-  /// The mask of the tile of keys from `first`. `edge` says that some of them may be hidden.
-  KILN_INLINE static void fetch_mask(const K& k, Index pair, Index top, Index first, bool edge,
-                                     Scores& mask) {
-    if constexpr (K::kMasked) {
+  KILN_INLINE void start(const K& k, Index pair, Index top) {
+    pair_ = pair;
+    top_ = top;
+    KILN_LANES(2) spans_[lane] = span_of(k, pair, query_at(k, lane));
+  }
+
+  /// The mask of the tile of keys from `first`. `edge` says that some may lie outside the spans.
+  KILN_INLINE void fetch_mask(const K& k, Index first, bool edge, Scores& mask) const {
+    if constexpr (Masked) {
       KILN_UNROLL for (int i = 0; i < K::kTileKeys / 2; ++i) {
         const Index key = edge ? least(key_at(first, i), k.keys() - 1) : key_at(first, i);
-        const auto lanes =
-            k.mask(pair, query_at(k, top, i / 2 % 2), unsigned_div(key, K::kMaskWidth));
+        const auto lanes = k.mask(pair_, query_at(k, i / 2 % 2), unsigned_div(key, K::kMaskWidth));
         mask[i / 4][i % 4] = f32(lanes[i % K::kMaskWidth]);
       }
     }
   }
 
   /// Scales and masks a tile's scores, and rescales the results so far to the new maximum.
-  KILN_INLINE void admit(const K& k, Index top, Index first, bool edge, const Scores& mask,
-                         Scores& scores) {
+  KILN_INLINE void admit(Index first, bool edge, const Scores& mask, Scores& scores) {
     f32 peaks[2] = {peaks_[0], peaks_[1]};
     KILN_UNROLL for (int i = 0; i < K::kTileKeys / 2; ++i) {
       const int r = i / 2 % 2;
+      const Index key = key_at(first, i);
       f32& score = scores[i / 4][i % 4];
       if (!kFolded) score *= f32(K::kScale);
-      if (K::kMasked) score += mask[i / 4][i % 4];
-      if (edge && key_at(first, i) >= visible_keys(k, query_at(k, top, r))) score = lowest<f32>();
+      if (Masked) score = masked_score(score, mask[i / 4][i % 4]);
+      if (edge && (key >= spans_[r].end || (K::kSpans && key < spans_[r].begin)))
+        score = lowest<f32>();
       peaks[r] = fmaxf(peaks[r], score);
     }
     KILN_UNROLL for (int r = 0; r < 2; ++r) {
@@ -70,29 +147,57 @@ class QuerySlab {
     }
   }
 
-  /// The weights of the `step`-th 16 keys, as the left operand of a product.
+  /// The weights of the `step`-th 32 bytes of keys, as the left operand of a product. For TF32 the
+  /// keys are in the order 0, 2, 4, 6, 1, 3, 5, 7, which spares moving them between threads.
   KILN_INLINE void weigh(const Scores& scores, int step, u32 (&weights)[4]) {
     KILN_UNROLL for (int i = 0; i < 4; ++i) {
-      const f32 shift = finite_or_zero(peaks_[i % 2]);
-      f32 two[2];
-      KILN_LANES(2) {
-        const f32 score = scores[2 * step + i / 2][i % 2 * 2 + lane];
-        two[lane] = fast::exp2(kFolded ? score * kExponent - shift * kExponent
-                                       : (score - shift) * kExponent);
+      if constexpr (is_half<typename K::Element>) {
+        const f32* two = scores[2 * step + i / 2] + i % 2 * 2;
+        const f32 left = weight(two[0], i % 2);
+        const f32 right = weight(two[1], i % 2);
+        totals_[i % 2] += left + right;
+        weights[i] = pack<typename K::Element>(left, right);
+      } else {
+        const f32 one = weight(scores[step][i % 2 * 2 + i / 2], i % 2);
+        totals_[i % 2] += one;
+        weights[i] = to_tf32(one);
       }
-      totals_[i % 2] += two[0] + two[1];
-      weights[i] = pack<typename K::Element>(two[0], two[1]);
     }
   }
 
-  /// Four threads trade their pairs of features, so that each has eight for the epilogue.
-  KILN_INLINE void finish(const K& k, Index pair, Index top) const {
-    const int t = threadIdx.x % 4;
-    const Index query = top + t % 2 * 8 + threadIdx.x % 32 / 4;
+  KILN_INLINE void finish(const K& k) const {
     f32 scales[2];
     KILN_LANES(2)
       scales[lane] =
           inverse_total(k, reduce_one_among<Reduction::sum, K::kThreads, 4>(totals_[lane]));
+    if constexpr (is_half<typename K::Element>) {
+      finish_in_eights(k, scales);
+    } else {
+      KILN_UNROLL for (int i = 0; i < K::kValueSize / 4; ++i) {
+        const Index query = top_ + i % 2 * 8 + threadIdx.x % 32 / 4;
+        const int part = i / 2 * 4 + threadIdx.x % 4;
+        Vec<f32, 2> two;
+        KILN_LANES(2) two[lane] = results[i / 2][i % 2 * 2 + lane] * scales[i % 2];
+        if (query < k.queries()) k.finish(pair_, query, part, two, k.fetch(pair_, query, part));
+      }
+    }
+  }
+
+ private:
+  // A mask may hold the lowest float, which must not be scaled. Without one the scale is folded in.
+  static constexpr bool kFolded = !Masked && K::kScale > 0;
+  static constexpr f32 kExponent = kFolded ? f32(K::kScale) * fast::kLog2E : fast::kLog2E;
+
+  KILN_INLINE f32 weight(f32 score, int r) const {
+    const f32 shift = finite_or_zero(peaks_[r]);
+    return fast::exp2(kFolded ? score * kExponent - shift * kExponent
+                              : (score - shift) * kExponent);
+  }
+
+  /// Four threads trade their pairs of features, so that each has eight for the epilogue.
+  KILN_INLINE void finish_in_eights(const K& k, const f32 (&scales)[2]) const {
+    const int t = threadIdx.x % 4;
+    const Index query = top_ + t % 2 * 8 + threadIdx.x % 32 / 4;
     KILN_UNROLL for (int step = 0; step < kValueSteps; ++step) {
       Packed<typename K::Element, 8> packed;
       u32(&x)[4] = packed.bits.v;
@@ -110,22 +215,19 @@ class QuerySlab {
       }
       const int part = 2 * step + t / 2;
       if (query < k.queries() && part < K::kValueSize / 8)
-        k.finish(pair, query, part, unpacked(packed), k.fetch(pair, query, part));
+        k.finish(pair_, query, part, unpacked(packed), k.fetch(pair_, query, part));
     }
   }
 
- private:
-  // A mask may hold the lowest float, which must not be scaled. Without one the scale is folded in.
-  static constexpr bool kFolded = !K::kMasked && K::kScale > 0;
-  static constexpr f32 kExponent = kFolded ? f32(K::kScale) * fast::kLog2E : fast::kLog2E;
-
-  KILN_INLINE static Index query_at(const K& k, Index top, int r) {
-    return least(top + 8 * r + threadIdx.x % 32 / 4, k.queries() - 1);
+  KILN_INLINE Index query_at(const K& k, int r) const {
+    return least(top_ + 8 * r + threadIdx.x % 32 / 4, k.queries() - 1);
   }
   KILN_INLINE static Index key_at(Index first, int i) {
     return first + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
   }
 
+  Index pair_, top_;
+  Span spans_[2];
   f32 peaks_[2] = {lowest<f32>(), lowest<f32>()};
   f32 totals_[2] = {};
 };

@@ -111,11 +111,17 @@ KILN_INLINE void prefetch_outer_tile(const TensorMap& map, int x, int y) {
                : "memory");
 }
 
-/// Of a im2col map: what the tap at (`dx`, `dy`) meets, from the window whose corner is (x, y) on.
+/// Of an im2col map: what the tap at (`dx`, `dy`) meets, from the window whose corner is (x, y) on.
 KILN_INLINE void copy_pixels(u32 to, Barrier done, const TensorMap& map, int channel, int x, int y,
                              int image, u16 dx, u16 dy) {
   asm volatile(KILN_COPY("4d") ".im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
                "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(dx), "h"(dy) : "memory");
+}
+
+KILN_INLINE void copy_voxels(u32 to, Barrier done, const TensorMap& map, int channel, int x, int y,
+                             int z, int image, u16 dx, u16 dy, u16 dz) {
+  asm volatile(KILN_COPY("5d") ".im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+               "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "h"(dx), "h"(dy), "h"(dz) : "memory");
 }
 
 #undef KILN_COPY
@@ -207,17 +213,23 @@ KILN_INLINE void pin(Sum* sums) {
 
 /// `wgmma` starts sums[64 x n] = a b' + (accumulate ? sums : 0), with both in shared memory.
 #define KILN_WGMMA_HALF(n, types) KILN_WGMMA(n, f32, "+f", "k16.f32." types, ", 1, 1, 0, 0")
+#define KILN_WGMMA_TF32(n, types) KILN_WGMMA(n, f32, "+f", "k8.f32." types, ", 1, 1")
 #define KILN_WGMMA_FLOAT8(n, types) KILN_WGMMA(n, f32, "+f", "k32.f32." types, ", 1, 1")
 #define KILN_WGMMA_INT8(n, types) KILN_WGMMA(n, i32, "+r", "k32.s32." types, "")
 
-/// `wgmma_held` starts sums[64 x 64] += a b, with `a` in registers as for `mma`, and `b` not
-/// transposed: 16 rows of 64 halves.
-#define KILN_WGMMA_HELD(types)                                                            \
-  KILN_INLINE static void wgmma_held(f32* sums, const u32 (&a)[4], u64 b) {               \
+#define KILN_AFTER_16 "%11, %12, %13, %14"
+#define KILN_AFTER_32 "%19, %20, %21, %22"
+#define KILN_AFTER_48 "%27, %28, %29, %30"
+#define KILN_AFTER_64 "%35, %36, %37, %38"
+
+/// `name` starts sums[64 x n] += a b, with `a` in registers as for `mma`, and `b` not transposed: the
+/// first n halves of 16 rows of 64.
+#define KILN_WGMMA_HELD(name, n, types)                                                   \
+  KILN_INLINE static void name(f32* sums, const u32 (&a)[4], u64 b) {                     \
     u32 unused[2] = {};  /* They keep the sums at the numbers that the list gives them. */ \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." types                      \
-                 " {" KILN_OPERANDS_64 "}, {%35, %36, %37, %38}, %0, 1, 1, 1, 1;"         \
-                 : "+l"(b), "+r"(unused[0]), "+r"(unused[1]), KILN_SUMS_64("+f")          \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." types                  \
+                 " {" KILN_OPERANDS_##n "}, {" KILN_AFTER_##n "}, %0, 1, 1, 1, 1;"        \
+                 : "+l"(b), "+r"(unused[0]), "+r"(unused[1]), KILN_SUMS_##n("+f")         \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                           \
   }
 // clang-format on

@@ -5,99 +5,152 @@
 
 namespace kiln {
 
-/// Attention on Hopper, for head sizes that are whole panels of 64 features. Each warpgroup takes
-/// 64 queries. TMA streams tiles of keys and values through `kStages` stages. Where those hold the
-/// whole sequence, a block may make `kPasses` passes over them, each with other queries. A
-/// warpgroup's softmax overlaps with the products of the others on its multiprocessor.
+/// Attention on Hopper. Features lie in panels of 64, the last of which TMA fills up with zeros.
+/// Each warpgroup takes 64 queries, and tiles of keys and values stream through `kStages` stages.
+/// Where those hold the whole sequence, a block may make `kPasses` passes over them, each with
+/// other queries.
+///
+/// Whichever warp is the last to leave a stage refills it. So warpgroups drift apart, and one's
+/// softmax overlaps with the others' products, without a producer that would take registers.
 template <class K>
-KILN_INLINE void hopper_attention(const K& k) {
-  constexpr int kGroups = K::kThreads / 128;
-  constexpr int kPanels = K::kHeadSize / 64;
-  constexpr int kValuePanels = K::kValueSize / 64;
-  constexpr int kQueryPanelSize = kGroups * 64 * 128;
-  constexpr int kPanelSize = K::kTileKeys * 128;
-  constexpr int kStageSize = (kPanels + kValuePanels) * kPanelSize;
-  constexpr int kQuerySlots = K::kPasses > 1 ? 2 : 1;
-  const auto queries = [](int slot) {
+class HopperAttention {
+ public:
+  KILN_INLINE explicit HopperAttention(const K& k)
+      : k_(k), warp_(shuffle(int(threadIdx.x / 32), 0)), pair_(blockIdx.x) {
+    // The last queries see the most keys, so they go first.
+    const Index blocks = ceil_div(k.queries(), kBlockQueries);
+    top_ = (blocks - 1 - take_digit(pair_, blocks)) * kBlockQueries;
+    passes_ = least(K::kPasses, ceil_div(k.queries() - top_, kPassQueries));
+  }
+
+  KILN_INLINE void run() {
+    if (threadIdx.x == 0) {
+      prefetch_map(k_.q_map);
+      prefetch_map(k_.k_map);
+      prefetch_map(k_.v_map);
+      KILN_UNROLL for (int i = 0; i < kBarriers; ++i) barrier(i).init(1);
+      KILN_UNROLL for (int stage = 0; stage < K::kStages; ++stage) departures()[stage] = 0;
+      publish_barriers();
+    }
+    __syncthreads();
+    await_inputs();
+    if (threadIdx.x == 0) load_queries(0);
+    __syncwarp();
+    const Reach block = reach_of<kBlockQueries>(k_, pair_, top_);
+    begin_ = K::kSpans ? block.any.begin / 16 * 16 : 0;
+    tiles_ = ceil_div(greatest(block.any.end - begin_, 0), K::kTileKeys);
+    if (threadIdx.x == 0) {
+      for (Index tile = 0; tile < least(tiles_, K::kStages); ++tile) load_tile(tile);
+      if (passes_ > 1) load_queries(1);
+    }
+    __syncwarp();
+
+    with_or_without_mask<K>(block, [&](auto masked) {
+#pragma unroll 1
+      for (int pass = 0; pass < passes_; ++pass) attend<decltype(masked)::kValue>(pass);
+    });
+  }
+
+ private:
+  static constexpr int kPassQueries = K::kThreads / 2;
+  static constexpr int kBlockQueries = K::kPasses * kPassQueries;
+  static constexpr int kPanels = (K::kHeadSize + 63) / 64;
+  static constexpr int kValuePanels = (K::kValueSize + 63) / 64;
+  static constexpr int kQueryPanelSize = kPassQueries * 128;
+  static constexpr int kPanelSize = K::kTileKeys * 128;
+  static constexpr int kQuerySlots = K::kPasses > 1 ? 2 : 1;
+  static constexpr int kStageSize = (kPanels + kValuePanels) * kPanelSize;
+  static constexpr int kTilesEnd =
+      kQuerySlots * kPanels * kQueryPanelSize + K::kStages * kStageSize;
+  static constexpr int kBarriers = 2 * K::kStages + kQuerySlots;
+
+  KILN_INLINE static u32 queries(int slot) {
     return shared_address(dynamic_shared()) + slot * kPanels * kQueryPanelSize;
-  };
-  const auto keys = [&](int stage) { return queries(kQuerySlots) + stage * kStageSize; };
-  const auto values = [&](int stage) { return keys(stage) + kPanels * kPanelSize; };
-  const auto keys_full = [&](int stage) { return Barrier{keys(K::kStages) + 16 * stage}; };
-  const auto values_full = [&](int stage) { return Barrier{keys_full(stage).address + 8}; };
-  const auto queries_full = [&](int slot) {
-    return Barrier{keys_full(K::kStages).address + 8 * slot};
-  };
+  }
+  KILN_INLINE static u32 keys(int stage) { return queries(kQuerySlots) + stage * kStageSize; }
+  KILN_INLINE static u32 values(int stage) { return keys(stage) + kPanels * kPanelSize; }
+  KILN_INLINE static Barrier barrier(int i) { return {queries(0) + kTilesEnd + 8 * i}; }
+  KILN_INLINE static Barrier keys_full(int stage) { return barrier(2 * stage); }
+  KILN_INLINE static Barrier values_full(int stage) { return barrier(2 * stage + 1); }
+  KILN_INLINE static Barrier queries_full(int slot) { return barrier(2 * K::kStages + slot); }
+  /// How many warps have left each stage so far.
+  KILN_INLINE static u32* departures() {
+    return reinterpret_cast<u32*>(dynamic_shared() + kTilesEnd + 8 * kBarriers);
+  }
 
-  // The last queries see the most keys, so they go first.
-  constexpr int kPassQueries = 64 * kGroups;
-  const Index query_tiles = ceil_div(k.queries(), K::kPasses * kPassQueries);
-  Index pair = blockIdx.x;
-  const Index block_top =
-      (query_tiles - 1 - take_digit(pair, query_tiles)) * K::kPasses * kPassQueries;
-  const int passes = least(K::kPasses, ceil_div(k.queries() - block_top, kPassQueries));
-  const int warp = shuffle(int(threadIdx.x / 32), 0);
-  const auto tiles_until = [&](Index query) {
-    return ceil_div(greatest(visible_keys(k, query), 0), K::kTileKeys);
-  };
-  const Index tiles = tiles_until(block_top + K::kPasses * kPassQueries - 1);
+  KILN_INLINE Index first_key(Index tile) const { return begin_ + tile * K::kTileKeys; }
 
-  const auto load_queries = [&](int pass) {
+  KILN_INLINE void load_queries(int pass) const {
     queries_full(pass % 2).arrive_expecting(kPanels * kQueryPanelSize);
     KILN_UNROLL for (int p = 0; p < kPanels; ++p) {
-      copy_tile(queries(pass % 2) + p * kQueryPanelSize, queries_full(pass % 2), k.q_map, 64 * p,
-                block_top + pass * kPassQueries, k.head(pair), k.batch(pair));
+      copy_tile(queries(pass % 2) + p * kQueryPanelSize, queries_full(pass % 2), k_.q_map, 64 * p,
+                top_ + pass * kPassQueries, k_.head(pair_), k_.batch(pair_));
     }
-  };
-  const auto load_tile = [&](Index tile) {
-    const int stage = tile % K::kStages;
+  }
+
+  KILN_INLINE void load_tile(Index tile) const {
+    const int stage = unsigned_mod(tile, K::kStages);
     keys_full(stage).arrive_expecting(kPanels * kPanelSize);
     KILN_UNROLL for (int p = 0; p < kPanels; ++p) {
-      copy_tile(keys(stage) + p * kPanelSize, keys_full(stage), k.k_map, 64 * p,
-                tile * K::kTileKeys, k.group(pair), k.batch(pair));
+      copy_tile(keys(stage) + p * kPanelSize, keys_full(stage), k_.k_map, 64 * p, first_key(tile),
+                k_.group(pair_), k_.batch(pair_));
     }
     values_full(stage).arrive_expecting(kValuePanels * kPanelSize);
     KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
-      copy_tile(values(stage) + p * kPanelSize, values_full(stage), k.v_map, 64 * p,
-                tile * K::kTileKeys, k.group(pair), k.batch(pair));
+      copy_tile(values(stage) + p * kPanelSize, values_full(stage), k_.v_map, 64 * p,
+                first_key(tile), k_.group(pair_), k_.batch(pair_));
     }
-  };
-  // Once all have finished with the place that it fills.
-  const auto refill = [&](auto load, Index number) {
-    __syncthreads();
-    if (threadIdx.x == 0) load(number);
-    __syncwarp();
-  };
-  if (threadIdx.x == 0) {
-    prefetch_map(k.q_map);
-    prefetch_map(k.k_map);
-    prefetch_map(k.v_map);
-    KILN_UNROLL for (int i = 0; i < 2 * K::kStages + kQuerySlots; ++i)
-        Barrier{keys_full(0).address + 8 * i}
-            .init(1);
-    publish_barriers();
   }
-  __syncthreads();
-  await_inputs();
-  if (threadIdx.x == 0) {
-    load_queries(0);
-    for (Index tile = 0; tile < least(tiles, K::kStages); ++tile) load_tile(tile);
-    if (passes > 1) load_queries(1);
-  }
-  __syncwarp();
 
-  const auto attend = [&](QuerySlab<K>& slab, int pass, Index tile, bool edge) {
-    const Index top = block_top + pass * kPassQueries + warp * 16;
-    const int stage = tile % K::kStages;
-    const u32 parity = tile / K::kStages % 2;
-    typename QuerySlab<K>::Scores mask, scores;
-    slab.fetch_mask(k, pair, top, tile * K::kTileKeys, edge, mask);
+  KILN_INLINE void leave(Index tile) const {
+    constexpr u32 kWarps = K::kThreads / 32;
+    if (tile + K::kStages >= tiles_) return;
+    if (threadIdx.x % 32 == 0 &&
+        atomicAdd(departures() + unsigned_mod(tile, K::kStages), 1) % kWarps == kWarps - 1) {
+      load_tile(tile + K::kStages);
+    }
+    __syncwarp();
+  }
+
+  template <bool Masked>
+  KILN_INLINE void attend(int pass) const {
+    const Index group_top = top_ + pass * kPassQueries + warp_ / 4 * 64;
+    const Reach group = reach_of<64>(k_, pair_, group_top);
+    QuerySlab<K, Masked> slab;
+    slab.start(k_, pair_, group_top + warp_ % 4 * 16);
     queries_full(pass % 2).wait(pass / 2 % 2);
+    for (Index tile = 0; tile < tiles_; ++tile) {
+      const Index first = first_key(tile);
+      if (group.covers(first, first + K::kTileKeys)) {
+        add_tile(slab, pass, tile, false);
+      } else if (group.meets(first, first + K::kTileKeys)) {
+        add_tile(slab, pass, tile, true);
+      } else {  // A warp that ran ahead would leave a stage twice.
+        keys_full(unsigned_mod(tile, K::kStages)).wait(unsigned_div(tile, K::kStages) % 2);
+        values_full(unsigned_mod(tile, K::kStages)).wait(unsigned_div(tile, K::kStages) % 2);
+      }
+      leave(tile);
+    }
+    if (pass + 2 < passes_) {
+      __syncthreads();
+      if (threadIdx.x == 0) load_queries(pass + 2);
+      __syncwarp();
+    }
+    slab.finish(k_);
+  }
+
+  /// `edge` says that some of the tile's keys may be hidden.
+  template <class Slab>
+  KILN_INLINE void add_tile(Slab& slab, int pass, Index tile, bool edge) const {
+    const int stage = unsigned_mod(tile, K::kStages);
+    const u32 parity = unsigned_div(tile, K::kStages) % 2;
+    typename Slab::Scores mask, scores;
+    slab.fetch_mask(k_, first_key(tile), edge, mask);
     keys_full(stage).wait(parity);
-    const u64 a = describe_rows<128>(queries(pass % 2) + warp / 4 * 64 * 128);
+    const u64 a = describe_rows<128>(queries(pass % 2) + warp_ / 4 * 64 * 128);
     const u64 b = describe_rows<128>(keys(stage));
     wgmma_begin();
-    KILN_UNROLL for (int d = 0; d < 4 * kPanels; ++d) {
+    KILN_UNROLL for (int d = 0; d < (K::kHeadSize + 15) / 16; ++d) {
       K::wgmma(scores[0], a + d / 4 * (kQueryPanelSize / 16) + d % 4 * 2,
                b + d / 4 * (kPanelSize / 16) + d % 4 * 2, d > 0);
     }
@@ -106,37 +159,36 @@ KILN_INLINE void hopper_attention(const K& k) {
     pin<K::kTileKeys / 2>(scores[0]);
 
     u32 weights[K::kTileKeys / 16][4];
-    slab.admit(k, top, tile * K::kTileKeys, edge, mask, scores);
+    slab.admit(first_key(tile), edge, mask, scores);
     KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n) slab.weigh(scores, n, weights[n]);
 
     values_full(stage).wait(parity);
     const u64 v = describe_rows<128>(values(stage));
     pin<K::kTileKeys / 4>(weights[0]);
-    pin<K::kValueSize / 2>(slab.results[0]);
+    pin<8 * Slab::kValueSteps>(slab.results[0]);
     wgmma_begin();
     KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n) {
-      KILN_UNROLL for (int p = 0; p < kValuePanels; ++p)
-          K::wgmma_held(slab.results[8 * p], weights[n], v + (p * kPanelSize + n * 16 * 128) / 16);
+      KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
+        const u64 rows = v + (p * kPanelSize + n * 16 * 128) / 16;
+        if (p + 1 < kValuePanels) K::wgmma_panel(slab.results[8 * p], weights[n], rows);
+        if (p + 1 == kValuePanels) K::wgmma_last_panel(slab.results[8 * p], weights[n], rows);
+      }
     }
     wgmma_commit();
     wgmma_wait<0>();
-    pin<K::kValueSize / 2>(slab.results[0]);
-  };
-
-#pragma unroll 1
-  for (int pass = 0; pass < passes; ++pass) {
-    const Index group_top = block_top + pass * kPassQueries + warp / 4 * 64;
-    const Index own_tiles = group_top < k.queries() ? tiles_until(group_top + 63) : 0;
-    QuerySlab<K> slab;
-    for (Index tile = 0; tile < tiles; ++tile) {
-      const bool edge = (tile + 1) * K::kTileKeys > visible_keys(k, group_top);
-      if (tile < own_tiles) edge ? attend(slab, pass, tile, true) : attend(slab, pass, tile, false);
-      if (tile + K::kStages < tiles) refill(load_tile, tile + K::kStages);
-    }
-    queries_full(pass % 2).wait(pass / 2 % 2);  // Even queries that saw no key must have landed.
-    if (pass + 2 < passes) refill(load_queries, pass + 2);
-    slab.finish(k, pair, group_top + warp % 4 * 16);
+    pin<8 * Slab::kValueSteps>(slab.results[0]);
   }
+
+  const K& k_;
+  int warp_;
+  Index pair_, top_;
+  int passes_;
+  Index begin_, tiles_;  ///< The first key of the first tile, and their number.
+};
+
+template <class K>
+KILN_INLINE void hopper_attention(const K& k) {
+  HopperAttention<K>(k).run();
 }
 
 }  // namespace kiln

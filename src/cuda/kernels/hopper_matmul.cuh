@@ -1,6 +1,6 @@
 #pragma once
 
-// Hopper's matrix product and convolution, for 16-bit floats and for 8-bit floats and integers.
+// Hopper's matrix product and convolution, for TF32, 16-bit floats, and 8-bit floats and integers.
 //
 // One thread feeds a ring of `kStages` stages through TMA, and `kGroups` warpgroups
 // multiply. They work on a tile together, or as `kPingPong` = 2 teams on alternate tiles, so that
@@ -130,11 +130,15 @@ class HopperMatmul {
   }
 
   KILN_INLINE void load_a(int stage, Tile tile, int step) const {
-    if constexpr (K::kIm2col) {
-      const int tap = step / K::kStepsPerTap;
-      copy_pixels(stage_a(stage), full(stage), k_.a_map, step % K::kStepsPerTap * K::kTileK,
-                  k_.corner_x(tile.top), k_.corner_y(tile.top), k_.image(tile.top), k_.tap_x(tap),
-                  k_.tap_y(tap));
+    const int tap = step / K::kStepsPerTap;
+    const int channel = step % K::kStepsPerTap * K::kTileK;
+    if constexpr (K::kWindowAxes == 3) {
+      copy_voxels(stage_a(stage), full(stage), k_.a_map, channel, k_.corner_x(tile.top),
+                  k_.corner_y(tile.top), k_.corner_z(tile.top), k_.image(tile.top), k_.tap_x(tap),
+                  k_.tap_y(tap), k_.tap_z(tap));
+    } else if constexpr (K::kWindowAxes == 2) {
+      copy_pixels(stage_a(stage), full(stage), k_.a_map, channel, k_.corner_x(tile.top),
+                  k_.corner_y(tile.top), k_.image(tile.top), k_.tap_x(tap), k_.tap_y(tap));
     } else {
       copy_tile(stage_a(stage), full(stage), k_.a_map, step * K::kTileK, tile.top);
     }

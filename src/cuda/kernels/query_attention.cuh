@@ -94,7 +94,8 @@ class Query {
       f32 dot = 0;
       KILN_LANES(8) dot += q[lane] * keys_[i][lane];
       dot = reduce_one_among<Reduction::sum, K::kThreads, K::kTeam>(dot);
-      scores[i] = key_at(start, i) < end_ ? dot * f32(K::kScale) + scores[i] : lowest<f32>();
+      scores[i] =
+          key_at(start, i) < end_ ? masked_score(dot * f32(K::kScale), scores[i]) : lowest<f32>();
       peak = fmaxf(peak, scores[i]);
     }
     all.raise_peak(peak);

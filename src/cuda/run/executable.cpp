@@ -31,7 +31,7 @@ void encode(const TensorMap& map, const Ints& extents, int64_t element_size, voi
                                      : row_size == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                                       : CU_TENSOR_MAP_SWIZZLE_32B;
   if (const auto& im2col = map.im2col) {
-    std::copy(im2col->steps.begin(), im2col->steps.end(), steps.begin() + 1);
+    std::copy_n(im2col->steps.begin(), rank - 2, steps.begin() + 1);
     KILN_CUDA(cuTensorMapEncodeIm2col, to, type, rank, address, sizes.data(), strides.data(),
               im2col->lower.data(), im2col->upper.data(), box[0], box[1], steps.data(),
               CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

@@ -1,3 +1,5 @@
+#include "cuda/tactics/attention.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -9,7 +11,6 @@
 namespace tk::cuda {
 namespace {
 
-constexpr int kMaxHeadSize = 256;
 constexpr std::array<const char*, 3> kOperands = {"q", "k", "v"};
 
 bool narrows_float32(Value value) {
@@ -35,6 +36,14 @@ class Attention {
   Dim keys() const { return v_[2]; }
   int head_size() const { return static_cast<int>(q_[3].value()); }
   int value_size() const { return static_cast<int>(v_[3].value()); }
+  DType dtype() const { return node_.inputs[0].dtype(); }
+  bool is_masked() const { return node_.inputs.size() > 3; }
+  /// Kernels for sizes at which spans are empty leave them out.
+  bool has_spans() const {
+    return node_.inputs.size() == 5 && !context_.options.index64 &&
+           (context_.options.specialized || context_.options.typical) &&
+           context_.estimate(2 * are_spans_worthwhile(queries(), keys())) == 2;
+  }
 
   /// Whether each row of q, k and v is contiguous and aligned, as `cp.async` needs.
   bool has_rows() const {
@@ -48,7 +57,7 @@ class Attention {
   Launch by_query(int threads, int splits) const {
     const int team = power_of_two(std::max(head_size(), value_size()) / 8, 1, 32);
     const int64_t turns = known_or(ceil_div(keys(), splits * threads / team), 4);
-    KernelWriter kernel = describe(1);
+    KernelWriter kernel = describe(1, 8);
     kernel.integer("kTeam", team);
     kernel.integer("kBatch", std::clamp<int64_t>(turns, 1, 4));
     kernel.integer("kSplits", splits);
@@ -78,13 +87,15 @@ class Attention {
   };
 
   int shared_size(const Tiling& tiling) const {
-    const auto pitch = [](int features) { return 2 * ((features + 15) / 16 * 16 + 8); };
+    const auto pitch = [&](int features) {
+      return (features * bit_width(dtype()) / 8 + 31) / 32 * 32 + 16;
+    };
     return tiling.queries() * pitch(head_size()) +
            tiling.stages * tiling.keys * (pitch(head_size()) + pitch(value_size()));
   }
 
   Launch flash(const Tiling& tiling) const {
-    KernelWriter kernel = describe(vector_width(keys(), 2));
+    KernelWriter kernel = describe_tiled();
     kernel.integer("kSlabs", tiling.slabs);
     kernel.integer("kTileKeys", tiling.keys);
     kernel.integer("kStages", tiling.stages);
@@ -100,10 +111,7 @@ class Attention {
 
   /// For q, k and v, without boxes. Empty if Hopper's kernel cannot take them.
   std::vector<TensorMap> tensor_maps() const {
-    const auto in_panels = [](int features) { return features == 64 || features == 128; };
-    if (!is_on_hopper(context_) || !in_panels(head_size()) || !in_panels(value_size()) ||
-        keys() == 0)
-      return {};
+    if (!is_on_hopper(context_) || !is_half(dtype()) || keys() == 0) return {};
     std::vector<TensorMap> maps;
     for (size_t operand = 0; operand < 3; ++operand) {
       const Shape shape = context_.shape(node_.inputs[operand]);
@@ -123,7 +131,9 @@ class Attention {
     return maps;
   }
 
-  int stage_size(int tile_keys) const { return 2 * tile_keys * (head_size() + value_size()); }
+  int stage_size(int tile_keys) const {
+    return 128 * tile_keys * (panels(head_size()) + panels(value_size()));
+  }
   int most_stages(int tile_keys) const { return stage_size(tile_keys) > (32 << 10) ? 2 : 3; }
 
   int stages(int tile_keys) const {
@@ -131,18 +141,20 @@ class Attention {
         context_.estimate(min(ceil_div(keys(), tile_keys), most_stages(tile_keys))));
   }
   int shared_size(int groups, int tile_keys, int passes) const {
-    return 128 * groups * head_size() * std::min(passes, 2) +
-           stages(tile_keys) * stage_size(tile_keys) + 64;
+    return 128 * 64 * groups * panels(head_size()) * std::min(passes, 2) +
+           stages(tile_keys) * stage_size(tile_keys) + 128;
   }
 
   Launch on_hopper(int groups, int tile_keys, int passes) const {
-    const DType dtype = node_.inputs[0].dtype();
-    KernelWriter kernel = describe(vector_width(keys(), 2));
+    const std::string types = wgmma_types(dtype(), dtype());
+    KernelWriter kernel = describe_tiled();
     kernel.integer("kTileKeys", tile_keys);
     kernel.integer("kStages", stages(tile_keys));
     kernel.integer("kPasses", passes);
-    kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, wgmma_types(dtype, dtype)));
-    kernel.member(str("KILN_WGMMA_HELD({})", wgmma_types(dtype, dtype)));
+    kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, types));
+    kernel.member(str("KILN_WGMMA_HELD(wgmma_panel, 64, {})", types));
+    kernel.member(str("KILN_WGMMA_HELD(wgmma_last_panel, {}, {})",
+                      (value_size() - 1) % 64 / 16 * 16 + 16, types));
     Coordinates at;
     const Index pair = unflatten(at.add("pair", pairs()), {q_[0], q_[1]});
     kernel.function("batch", at, pair[0]);
@@ -162,10 +174,12 @@ class Attention {
 
   /// About how many a thread of Hopper's kernel needs.
   int registers(int tile_keys) const {
-    return value_size() / 2 + tile_keys * (node_.inputs.size() == 4 ? 3 : 2) / 4 + 32;
+    return value_size() / 2 + tile_keys * (is_masked() ? 3 : 2) / 4 + 32;
   }
 
  private:
+  static int panels(int features) { return (features + 63) / 64; }
+
   /// An operand before a cast that would only be computed here.
   Value unrounded(size_t operand) const {
     const Value value = node_.inputs[operand];
@@ -201,13 +215,30 @@ class Attention {
     index.back() = Dim::index("feature", value.dim(3));
     const auto any = locate(context_.plan, context_.group, context_.indexer(), value, index);
     if (!first || !any || any->position != first->position + index.back() ||
-        !context_.is_aligned(first->buffer, first->position, 8)) {
+        !context_.is_aligned(first->buffer, first->position, vector_limit(dtype()))) {
       return std::nullopt;
     }
     return first;
   }
 
-  KernelWriter describe(int mask_width) const {
+  KernelWriter describe_tiled() const {
+    KernelWriter kernel = describe(vector_width(keys(), 2), is_half(dtype()) ? 8 : 2);
+    kernel.flag("kSpans", has_spans());
+    if (has_spans()) {
+      const Value spans = node_.inputs[4];
+      Coordinates at;
+      Index index = row_index(0, at);
+      index.push_back(at.add_vector("field", 4, 4));
+      const Shape all = {q_[0], q_[1], queries(), 4};
+      index = context_.indexer().broadcast(node_.inputs[3], all, {index[0], index[1], index[2]});
+      index.push_back(Dim::index("lane", 4));
+      kernel.size("has_spans", are_spans_worthwhile(queries(), keys()));
+      kernel.reader("span", at, spans, {index});
+    }
+    return kernel;
+  }
+
+  KernelWriter describe(int mask_width, int result_width) const {
     KernelWriter kernel(context_);
     kernel.type("Element", node_.inputs[0].dtype());
     kernel.integer("kHeadSize", head_size());
@@ -215,10 +246,10 @@ class Attention {
     kernel.real("kScale", node_.attributes.real("scale"));
     kernel.flag("kCausal", node_.attributes.flag("causal"));
     kernel.flag("kZeroMasked", node_.attributes.flag("zero_masked"));
-    kernel.flag("kMasked", node_.inputs.size() == 4);
+    kernel.flag("kMasked", is_masked());
     kernel.size("queries", queries());
     kernel.size("keys", keys());
-    if (node_.inputs.size() == 4) {
+    if (is_masked()) {
       const Value mask = node_.inputs[3];
       Coordinates at;
       Index index = row_index(0, at);
@@ -229,7 +260,7 @@ class Attention {
     }
     Coordinates at;
     Index index = row_index(0, at);
-    index.push_back(at.add_vector("part", v_[3], 8));
+    index.push_back(at.add_vector("part", v_[3], result_width));
     kernel.epilogue(at, index);
     return kernel;
   }
@@ -262,24 +293,25 @@ Candidates hopper_tilings(const Attention& attention, const GroupContext& contex
     };
     const auto slabs =
         static_cast<int>(context.estimate(min(ceil_div(attention.queries(), 64), 4)));
-    if (!few && slabs > 1 &&
+    if (!few && slabs > 1 && !attention.has_spans() &&
         known_or(attention.keys(), INT64_MAX) <= tile_keys * attention.most_stages(tile_keys))
       add(1, slabs);
+    // Where one block fills the shared memory, only a second warpgroup can overlap with the first.
+    const bool fills = 2 * attention.shared_size(1, tile_keys, 1) > context.gpu().shared_per_block;
+    if (fills && !few && slabs > 1) add(2, 1);
     add(1, 1);
-    if (!few && slabs > 2) add(2, 1);
+    if (!fills && !few && slabs > 2) add(2, 1);
   }
   return list;
 }
 
 }  // namespace
 
-bool has_attention_kernel(const Node& node, const Gpu& gpu) {
-  const auto fits = [](const Dim& head_size) {
-    return head_size.is_constant() && head_size.value() > 0 && head_size.value() <= kMaxHeadSize &&
-           head_size % 8 == 0;
-  };
-  return gpu.has_mma(node.inputs[0].dtype()) && is_half(node.inputs[0].dtype()) &&
-         fits(node.inputs[0].dim(3)) && fits(node.inputs[2].dim(3));
+int max_head_size(DType dtype) { return is_half(dtype) ? 256 : 128; }
+
+Dim are_spans_worthwhile(const Dim& queries, const Dim& keys) {
+  // Float32 counts the keys exactly up to the second bound.
+  return less_equal(64, queries) * less_equal(512, keys) * less(keys, 1 << 24);
 }
 
 bool streams_keys(const Node& attention, const Indexer& indexer, const Gpu& gpu) {
@@ -292,6 +324,24 @@ bool is_appending(const Group& group) {
   const Values& members = group.members;
   return group.root().is(Op::concat) &&
          (members.size() == 1 || (members.size() == 2 && narrows_float32(members[1])));
+}
+
+Need attention_need(const Node& attention, size_t position, const Indexer& indexer,
+                    const Gpu& gpu) {
+  const Value input = attention.inputs[position];
+  if (position == 4) return {};
+  if (position == 3) {
+    // A bias with an element for each score is as large as what fusion avoids storing.
+    const Shape q = indexer.shape(attention.inputs[0]);
+    const Shape scores = {q[0], q[1], q[2], indexer.size(attention.inputs[1].dim(2))};
+    return {indexer.shape(input) == scores && q[1] != 1 ? Need::Kind::once
+                                                        : Need::Kind::repeatedly};
+  }
+  const bool is_rounded_input = input.is(Op::cast) && input.input(0).is(Op::input);
+  if (streams_keys(attention, indexer, gpu) &&
+      (position == 0 || is_rounded_input || input.is(Op::select)))
+    return {};
+  return {Need::Kind::strided, row_major(4)};
 }
 
 Candidates attention_candidates(const GroupContext& context) {
@@ -318,14 +368,20 @@ Candidates attention_candidates(const GroupContext& context) {
 
     std::vector<Tiling> tilings = {{4, 1, 64, 2}, {4, 2, 64, 2}};
     if (few) tilings = {{4, 1, 64, 3}, {2, 1, 64, 3}};
-    tilings.push_back({4, 1, 32, 2});
+    tilings.insert(tilings.end(), {{4, 1, 32, 2}, {4, 2, 32, 2}, {2, 1, 16, 2}});
+    const size_t others = list.size();
     for (const Tiling& tiling : tilings) {
       // The sums and the scores must fit in registers.
-      if (tiling.slabs * (attention.value_size() + attention.head_size() / 2 + tiling.keys) >
+      if (tiling.slabs * (attention.value_size() +
+                          attention.head_size() * bit_width(attention.dtype()) / 32 + tiling.keys) >
               (tiling.keys > 32 ? 320 : 448) ||
           attention.shared_size(tiling) > context.gpu().shared_per_block) {
         continue;
       }
+      // The smallest is for where no other fits.
+      if ((tiling.keys == 16 && list.size() > others) ||
+          (tiling.keys == 32 && tiling.slabs > 1 && (few || is_half(attention.dtype()))))
+        continue;
       list.push_back({str("flash {}x{} in {} warps, {} stages", tiling.queries(), tiling.keys,
                           tiling.warps, tiling.stages),
                       [=] { return Tactic{attention.flash(tiling)}; }});

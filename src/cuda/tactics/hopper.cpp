@@ -13,12 +13,25 @@ namespace {
 
 using Operand = Contraction::Operand;
 
+/// One spatial axis of a convolution's input.
+struct WindowAxis {
+  Dim size = 1, stride = 0;  ///< In memory.
+  Dim results = 1;
+  int64_t taps = 1, step = 1, dilation = 1, before = 0, after = 0;
+};
+
 /// How TMA reaches the operands. The boxes are left to the schedule.
 struct Feed {
   TensorMap a;
   TensorMap b;
   int64_t channels = 0;  ///< In one tap, or the whole depth if there is no window.
-  Shape filter = {1, 1};
+  std::vector<WindowAxis> axes;
+
+  int64_t taps() const {
+    int64_t count = 1;
+    for (const WindowAxis& axis : axes) count *= axis.taps;
+    return count;
+  }
 };
 
 /// Rows are visited as 32 block + 8 t + 2 j + e, with j outside t; see the kernel for why.
@@ -40,64 +53,69 @@ std::optional<TensorMap> shuffled_columns(const Contraction& problem) {
                    {pitch, 8 * pitch, 2 * pitch, 32 * pitch}};
 }
 
-/// The input of a convolution in one or two dimensions.
+/// From the innermost out, and at least two. Empty unless the filter and the padding are constant.
+std::vector<WindowAxis> window_axes(const Contraction& problem, const Affine& view) {
+  const GroupContext& context = problem.context();
+  const Window window = Window::of(context.root().attributes);
+  const Shape image = context.shape(problem.value(Operand::a));
+  const Shape filter = context.shape(problem.value(Operand::b));
+  const Shape result = context.shape(context.group.root());
+  std::vector<WindowAxis> axes;
+  for (size_t i = window.strides.size(); i-- > 0;) {
+    const Dims fixed = context.indexer().sizes({filter[i + 2], window.before[i], window.after[i]});
+    if (!std::ranges::all_of(fixed, &Dim::is_constant)) return {};
+    axes.push_back({image[i + 2], view.strides[i + 2], result[i + 2], fixed[0].value(),
+                    window.strides[i], window.dilations[i], fixed[1].value(), fixed[2].value()});
+  }
+  if (axes.size() == 1) axes.emplace_back();
+  return axes;
+}
+
+/// The input of a convolution in up to three dimensions.
 bool add_im2col(const Contraction& problem, Feed& feed) {
   const GroupContext& context = problem.context();
   const Value x = problem.value(Operand::a);
-  if (context.root().op != Op::conv || x.rank() > 4) return false;
-  Shape shape = context.shape(x);
+  if (context.root().op != Op::conv || x.rank() > 5) return false;
+  const Shape shape = context.shape(x);
   const Index loops = variables(shape);
   const auto location = locate(context.plan, context.group, context.indexer(), x, loops);
-  auto view = location ? as_affine(location->position, loops) : std::nullopt;
-  if (!location || !view || view->strides[1] != 1 || !view->offset.is_constant()) return false;
-
-  Window window = Window::of(context.root().attributes);
-  const Shape weights = context.shape(problem.value(Operand::b));
-  feed.filter = {x.rank() == 4 ? weights[2] : 1, weights.back()};
-  if (x.rank() == 3) {
-    shape.insert(shape.begin() + 2, 1);
-    view->strides.insert(view->strides.begin() + 2, 0);
-    window = {{1, window.strides[0]},
-              {1, window.dilations[0]},
-              {0, window.before[0]},
-              {0, window.after[0]}};
+  const auto view = location ? as_affine(location->position, loops) : std::nullopt;
+  if (!location || !view || view->strides[1] != 1 || !view->offset.is_constant() ||
+      !shape[1].is_constant()) {
+    return false;
   }
-  const Dims before = context.indexer().sizes(window.before);
-  const Dims after = context.indexer().sizes(window.after);
-  const Dims fixed = {shape[1],  feed.filter[0], feed.filter[1], before[0],
-                      before[1], after[0],       after[1]};
-  if (!std::ranges::all_of(fixed, &Dim::is_constant)) return false;
+  feed.axes = window_axes(problem, *view);
+  if (feed.axes.empty()) return false;
   feed.channels = shape[1].value();
-  Dim width = shape[3];
-  Dim pixel = stride_or(view->strides[3], width, feed.channels);
-  const Dim row = stride_or(view->strides[2], shape[2], width * pixel);
-  const Dim image = stride_or(view->strides[0], shape[0], shape[2] * row);
-
-  // Where a row of the filter is short and meets no padding, it is one tap of overlapping pixels.
-  const int64_t span = feed.filter[1].value() * feed.channels;
-  if (before[1] == 0 && after[1] == 0 && window.dilations[1] == 1 && pixel == feed.channels &&
-      byte_size(problem.dtype(), span) <= 128) {
-    feed.channels = span;
-    feed.filter[1] = 1;
-    width = context.shape(context.group.root()).back();
-    pixel = pixel * std::exchange(window.strides[1], 1);
+  Dim inner = feed.channels;
+  for (WindowAxis& axis : feed.axes) {
+    axis.stride = stride_or(axis.stride, axis.size, inner);
+    inner = axis.size * axis.stride;
   }
 
-  TensorMap::Im2col im2col{};
-  for (const int axis : {0, 1}) {
-    const int64_t reach = (feed.filter[axis].value() - 1) * window.dilations[axis];
-    if (std::max({before[axis].value(), after[axis].value(), reach}) > 127 ||
-        window.strides[axis] > 8)
-      return false;
-    im2col.lower[1 - axis] = static_cast<int>(-before[axis].value());
-    im2col.upper[1 - axis] = static_cast<int>(after[axis].value() - reach);
-    im2col.steps[1 - axis] = window.strides[axis];
+  // Where pixels are small and meet no padding, a row of the filter is one tap of overlapping
+  // pixels.
+  if (WindowAxis& row = feed.axes[0]; row.before == 0 && row.after == 0 && row.dilation == 1 &&
+                                      row.stride == feed.channels &&
+                                      byte_size(problem.dtype(), feed.channels) < 128) {
+    feed.channels *= row.taps;
+    row = {row.results, row.stride * row.step, row.results};
   }
-  feed.a = {{location->buffer, view->offset.value()},
-            {feed.channels, width, shape[2], shape[0]},
-            {pixel, row, image},
-            {},
-            im2col};
+
+  feed.a = {{location->buffer, view->offset.value()}, {feed.channels}, {}, {}, TensorMap::Im2col{}};
+  const int64_t farthest = feed.axes.size() == 2 ? 127 : 15;
+  for (size_t i = 0; i < feed.axes.size(); ++i) {
+    const WindowAxis& axis = feed.axes[i];
+    const int64_t reach = (axis.taps - 1) * axis.dilation;
+    if (std::max({axis.before, axis.after, reach}) > farthest || axis.step > 8) return false;
+    feed.a.im2col->lower.at(i) = static_cast<int>(-axis.before);
+    feed.a.im2col->upper.at(i) = static_cast<int>(axis.after - reach);
+    feed.a.im2col->steps.at(i) = axis.step;
+    feed.a.sizes.push_back(axis.size);
+    feed.a.strides.push_back(axis.stride);
+  }
+  feed.a.sizes.push_back(shape[0]);
+  feed.a.strides.push_back(stride_or(view->strides[0], shape[0], inner));
   return byte_size(problem.dtype(), feed.channels) % 16 == 0;
 }
 
@@ -123,23 +141,26 @@ std::optional<Feed> find_feed(const Contraction& problem) {
 }
 
 /// Tells the kernel where the window of a row begins, and how far from there each tap lies.
-void describe_window(const Contraction& problem, const Feed& feed, const TensorMap::Im2col& im2col,
-                     KernelWriter& kernel) {
-  const Shape shape = problem.context().shape(problem.context().group.root());
-  Ints dilations = Window::of(problem.context().root().attributes).dilations;
-  dilations.insert(dilations.begin(), 2 - dilations.size(), 1);
+void describe_window(const Feed& feed, KernelWriter& kernel) {
   // A tile may begin past the last row, so the row has no extent.
-  Coordinates row;
-  const Dim number = row.add("row", Range::kUnbounded);
-  const Dim height = shape.size() == 4 ? shape[2] : 1;
-  kernel.function("corner_x", row, number % shape.back() * im2col.steps[0] + im2col.lower[0]);
-  kernel.function("corner_y", row,
-                  number / shape.back() % height * im2col.steps[1] + im2col.lower[1]);
-  kernel.function("image", row, number / (shape.back() * height));
-  Coordinates at;
-  const Index tap = unflatten(at.add("tap", product(feed.filter)), feed.filter);
-  kernel.function("tap_x", at, tap[1] * dilations[1]);
-  kernel.function("tap_y", at, tap[0] * dilations[0]);
+  Coordinates at_row;
+  Dim row = at_row.add("row", Range::kUnbounded);
+  Coordinates at_tap;
+  Dim tap = at_tap.add("tap", feed.taps());
+  char name = 'x';
+  for (const WindowAxis& axis : feed.axes) {
+    kernel.function(str("corner_{}", name), at_row, row % axis.results * axis.step - axis.before);
+    kernel.function(str("tap_{}", name++), at_tap, tap % axis.taps * axis.dilation);
+    row = row / axis.results;
+    tap = tap / axis.taps;
+  }
+  kernel.function("image", at_row, row);
+}
+
+std::string_view wgmma_form(DType dtype) {
+  if (dtype == DType::f32) return "TF32";
+  if (is_half(dtype)) return "HALF";
+  return is_float(dtype) ? "FLOAT8" : "INT8";
 }
 
 Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
@@ -152,11 +173,8 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
   const int64_t tile_k = sizes.row_size / byte_size(dtype, 1);
   kernel.integer("kTileK", tile_k);
   kernel.type("Sum", is_float(dtype) ? DType::f32 : DType::i32);
-  kernel.member(str("KILN_WGMMA_{}({}, {})",
-                    is_half(dtype)    ? "HALF"
-                    : is_float(dtype) ? "FLOAT8"
-                                      : "INT8",
-                    s.tile_n, wgmma_types(dtype, problem.value(Operand::b).dtype())));
+  kernel.member(str("KILN_WGMMA_{}({}, {})", wgmma_form(dtype), s.tile_n,
+                    wgmma_types(dtype, problem.value(Operand::b).dtype())));
   kernel.integer("kStages", s.stages);
   kernel.integer("kGroups", s.groups);
   kernel.integer("kPingPong", s.ping_pong);
@@ -165,10 +183,10 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
   kernel.integer("kAhead",
                  s.blocks_per_sm * s.groups > 2 || (s.blocks_per_sm > 1 && s.sums() > 64) ? 4 : 8);
   kernel.integer("kSteps", sizes.steps);
-  kernel.integer("kStepsPerTap", sizes.steps / product(feed.filter).value());
+  kernel.integer("kStepsPerTap", sizes.steps / feed.taps());
   kernel.integer("kChannels", feed.channels);
-  kernel.flag("kIm2col", feed.a.im2col.has_value());
-  if (feed.a.im2col) describe_window(problem, feed, *feed.a.im2col, kernel);
+  kernel.integer("kWindowAxes", std::ssize(feed.axes));
+  if (feed.a.im2col) describe_window(feed, kernel);
   feed.a.box = {tile_k, s.tile_m};
   feed.b.box = {tile_k, 2, 4, 4, s.tile_n / 32 / s.multicast};
   kernel.tensor_map("a_map", feed.a);
@@ -197,7 +215,9 @@ int epilogue_ops(const Group& group) {
 Candidates hopper_candidates(const Contraction& general) {
   const GroupContext& context = general.context();
   const Contraction problem = general.in_stored_types();
-  if (!is_on_hopper(context) || !(is_half(problem.dtype()) || is_quantized(context.root())) ||
+  const bool is_tf32 = problem.dtype() == DType::f32 && problem.may_use_tf32();
+  if (!is_on_hopper(context) ||
+      !(is_half(problem.dtype()) || is_tf32 || is_quantized(context.root())) ||
       problem.batch != 1 || known_or(problem.k, 0) == 0 || !problem.columns.is_constant()) {
     return {};
   }
@@ -209,7 +229,7 @@ Candidates hopper_candidates(const Contraction& general) {
   const HopperProblem sizes{.rows = context.estimate(problem.rows),
                             .columns = problem.columns.value(),
                             .row_size = row_size,
-                            .steps = (product(feed->filter) * ceil_div(tap_size, row_size)).value(),
+                            .steps = (feed->taps() * ceil_div(tap_size, row_size)).value(),
                             .im2col = feed->a.im2col.has_value(),
                             .ragged = problem.columns % 8 != 0,
                             .epilogue_ops = epilogue_ops(context.group)};

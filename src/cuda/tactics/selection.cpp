@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "cuda/driver/gpu.h"
+#include "cuda/tactics/attention.h"
 #include "cuda/tactics/contraction.h"
 #include "cuda/tactics/scratch.h"
 #include "cuda/tactics/tactics.h"
@@ -62,7 +63,6 @@ Need need(const Node& node, size_t position) {
       std::rotate(order.begin(), order.begin() + 1, order.end());
       return {dense, order};
     }
-    case Op::attention: return position < 3 ? Need{strided, row_major(rank)} : Need{repeatedly};
     default: return general_need(node, position);
   }
 }
@@ -117,10 +117,7 @@ Candidates candidates(const GroupContext& context) {
 
 Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
   const auto need_in_stored_type = [=](const Node& node, size_t position) {
-    if (node.op == Op::attention && streams_keys(node, indexer, gpu)) {
-      const Value input = node.inputs[position];
-      if (position == 0 || (input.is(Op::cast) && input.input(0).is(Op::input))) return Need();
-    }
+    if (node.op == Op::attention) return attention_need(node, position, indexer, gpu);
     Need result = need(node, position);
     result.before_cast = (node.op == Op::matmul || node.op == Op::conv) && is_quantized(node);
     return result;

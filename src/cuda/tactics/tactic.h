@@ -23,8 +23,7 @@ struct Address {
   int64_t position = 0;
 };
 
-/// How Hopper's TMA walks a tensor of 8-bit or 16-bit elements. Axes go from the innermost
-/// out.
+/// How Hopper's TMA walks a tensor. Axes go from the innermost out.
 struct TensorMap {
   Address base;
   Dims sizes;
@@ -32,11 +31,11 @@ struct TensorMap {
   /// The tile that one copy moves. A row of it, box[0], is 32, 64 or 128 bytes, and is swizzled.
   Ints box;
 
-  /// Makes it a map of [channels, width, height, batch] whose box is {channels, pixels}: the pixels
-  /// that one tap of a filter meets as it slides.
+  /// Makes it a map of [channels, two or three spatial axes, batch] whose box is {channels,
+  /// pixels}: the pixels that one tap of a filter meets as it slides.
   struct Im2col {
-    std::array<int, 2> lower, upper;  ///< The first and last corner, relative to the image's.
-    std::array<unsigned, 2> steps;
+    std::array<int, 3> lower, upper;  ///< The first and last corner, relative to the image's.
+    std::array<unsigned, 3> steps;
   };
   std::optional<Im2col> im2col;
 };

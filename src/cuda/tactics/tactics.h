@@ -25,15 +25,6 @@ Candidates pool_candidates(const GroupContext& context);
 bool is_depthwise(const Node& node);
 Candidates depthwise_candidates(const GroupContext& context);
 
-/// Whether the attention kernels take this node. Any other is spelled out before planning.
-bool has_attention_kernel(const Node& node, const Gpu& gpu);
-/// Whether there is one query for each head, and its kernel has blocks enough to move the keys and
-/// values as fast as a copy would.
-bool streams_keys(const Node& attention, const Indexer& indexer, const Gpu& gpu);
-/// Whether a group only extends a cache of keys or values, and perhaps rounds it.
-bool is_appending(const Group& group);
-Candidates attention_candidates(const GroupContext& context);
-
 // For matmul and both convolutions. Only the tiled kernel takes every case.
 Candidates gemv_candidates(const Contraction& problem);
 /// Whether `gemv` can take `producer`, which gives the left operand, as its prologue.

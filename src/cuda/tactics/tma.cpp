@@ -27,6 +27,7 @@ Dim stride_or(const Dim& stride, const Dim& size, const Dim& inner) {
 std::string wgmma_types(DType a, DType b) {
   const auto name = [](DType dtype) {
     switch (dtype) {
+      case DType::f32: return "tf32";
       case DType::f16: return "f16";
       case DType::bf16: return "bf16";
       case DType::f8e4m3fn: return "e4m3";

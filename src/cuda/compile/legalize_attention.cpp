@@ -1,0 +1,96 @@
+#include "cuda/compile/legalize_attention.h"
+
+#include <cmath>
+
+#include "cuda/tactics/attention.h"
+#include "ir/attention_mask.h"
+#include "ir/ops.h"
+
+namespace tk::cuda {
+namespace {
+
+Value decompose(const Node& node, const Values& inputs) {
+  const auto [q, k, v] = std::tuple(inputs[0], inputs[1], inputs[2]);
+  const DType wide = q.dtype() == DType::f64 ? DType::f64 : DType::f32;
+  // The heads of a group become more queries.
+  const auto by_group = [&, q = q, k = k](Value x) {
+    return q.dim(1) == k.dim(1)
+               ? x
+               : reshape(x, {q.dim(0), k.dim(1), q.dim(1) / k.dim(1) * q.dim(2), x.dim(3)});
+  };
+  const auto by_head = [q = q](Value x) {
+    return reshape(x, {q.dim(0), q.dim(1), q.dim(2), x.dim(3)});
+  };
+
+  // The cast is part of the product's epilogue, so the scores keep float32's precision.
+  Value scores = by_head(cast(matmul(by_group(q), transpose(k, {0, 1, 3, 2})), wide)) *
+                 node.attributes.real("scale");
+  const Value hidden = scalar_like(scores, -INFINITY);
+  if (inputs.size() > 3) scores = masked_scores(scores, cast(inputs[3], wide));
+  if (node.attributes.flag("causal")) {
+    Graph& graph = q.graph();
+    const Shape shape = scores.shape();
+    const Value last = iota(graph, shape, 2) + dims_tensor(graph, {k.dim(2) - q.dim(2)}, {});
+    scores = select(binary(Op::less_equal, iota(graph, shape, 3), last), scores, hidden);
+  }
+  Value result = by_head(matmul(by_group(cast(softmax(scores), v.dtype())), v));
+  if (node.attributes.flag("zero_masked")) {
+    const Value sees_nothing = binary(Op::equal, reduce(Reduction::max, scores, {3}), hidden);
+    result = select(sees_nothing, scalar_like(result, 0), result);
+  }
+  return result;
+}
+
+/// The kernels take features in eights.
+Value pad_features(Value x) {
+  return pad(x, scalar_like(x, 0), Dims(4, 0), {0, 0, 0, -x.dim(3) % 8});
+}
+
+}  // namespace
+
+bool AttentionLegalizer::has_kernel(const Values& inputs) const {
+  const DType dtype = inputs[0].dtype();
+  const bool is_tf32 = dtype == DType::f32 && tf32_;
+  // As in a matmul, few features stay out of TF32.
+  const auto fits = [&](const Dim& size) {
+    return size.is_constant() && size.value() > (is_tf32 ? 16 : 0) &&
+           size.value() <= max_head_size(dtype);
+  };
+  return (is_tf32 || (is_half(dtype) && gpu_.has_mma(dtype))) && fits(inputs[0].dim(3)) &&
+         fits(inputs[2].dim(3));
+}
+
+Value AttentionLegalizer::spans_of(Value mask, const Dim& queries, const Dim& keys) {
+  const Dim pays = are_spans_worthwhile(queries, keys);
+  if (pays == 0 || mask.dim(1) != 1 || mask.dim(3) != keys) return {};
+  Value& spans = spans_[{mask.id(), pays.hash()}];
+  if (spans) return spans;
+
+  // At sizes where they do not pay there are no rows, and so no launches.
+  mask = cast(slice_axis(mask, 2, 0, mask.dim(2) * pays), DType::f32);
+  const Value key = cast(iota(mask.graph(), {1, 1, 1, keys}, 3), DType::f32);
+  const Value is_hidden = binary(Op::less_equal, mask, scalar_like(mask, kHidingMask));
+  const Value is_zero = binary(Op::equal, mask, scalar_like(mask, 0));
+  // Each has an expression of its own, so that none is stored.
+  const Value is_also_hidden = binary(Op::less_equal, mask, scalar_like(mask, kHidingMask));
+  return spans = concat(
+             {reduce(Reduction::min, select(is_hidden, scalar_like(key, 1 << 24), key), {3}),
+              reduce(Reduction::max, select(is_also_hidden, scalar_like(key, 0), key + 1.0), {3}),
+              reduce(Reduction::sum, cast(is_zero, DType::f32), {3}),
+              reduce(Reduction::max, mask, {3})},
+             3);
+}
+
+Value AttentionLegalizer::operator()(const Node& node, Values inputs) {
+  if (!has_kernel(inputs)) return decompose(node, inputs);
+  for (size_t i = 0; i < 3; ++i) inputs[i] = pad_features(inputs[i]);
+  if (inputs.size() == 4) {
+    if (const Value spans = spans_of(inputs[3], inputs[0].dim(2), inputs[1].dim(2)))
+      inputs.push_back(spans);
+  }
+  Graph& graph = inputs[0].graph();
+  const Value result = graph.add(Op::attention, std::move(inputs), node.attributes).result();
+  return slice_axis(result, 3, 0, node.types[0].shape[3]);
+}
+
+}  // namespace tk::cuda

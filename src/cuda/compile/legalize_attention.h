@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+
+#include "cuda/driver/gpu.h"
+#include "ir/graph.h"
+
+namespace tk::cuda {
+
+/// Restates the attention nodes of one graph for the fused kernels, or else as products and a
+/// softmax.
+class AttentionLegalizer {
+ public:
+  AttentionLegalizer(const Gpu& gpu, bool tf32) : gpu_(gpu), tf32_(tf32) {}
+
+  Value operator()(const Node& node, Values inputs);
+
+ private:
+  bool has_kernel(const Values& inputs) const;
+  /// The fifth input of attention, or none where it would not pay.
+  Value spans_of(Value mask, const Dim& queries, const Dim& keys);
+
+  const Gpu& gpu_;
+  bool tf32_;
+  std::map<std::pair<int, uint64_t>, Value> spans_;  ///< Layers share their masks.
+};
+
+}  // namespace tk::cuda

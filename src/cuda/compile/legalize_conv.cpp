@@ -1,0 +1,237 @@
+#include "cuda/compile/legalize_conv.h"
+
+#include <algorithm>
+
+#include "eval/eval.h"
+#include "ir/ops.h"
+#include "plan/indexing.h"
+
+namespace tk::cuda {
+namespace {
+
+/// Computes a chain of movements of constants now, so that it is a weight like any other.
+Value folded(Value value) {
+  if (value.is(Op::constant)) return value;
+  std::vector<Tensor> inputs;
+  for (const Value input : value.node().inputs) inputs.push_back(*folded(input).constant());
+  return constant(value.graph(), evaluate(value.node(), inputs));
+}
+
+Value pad_axis(Value x, int axis, const Dim& before, const Dim& after) {
+  Dims befores(x.rank(), 0);
+  Dims afters(x.rank(), 0);
+  befores[axis] = before;
+  afters[axis] = after;
+  return pad(x, scalar_like(x, 0), befores, afters);
+}
+
+/// Moves `axis` in front of the channels, and makes it part of them.
+Value into_channels(Value x, int axis) {
+  x = move_axis(x, axis, 1);
+  Shape shape = x.shape();
+  shape[2] = shape[1] * shape[2];
+  shape.erase(shape.begin() + 1);
+  return reshape(x, shape);
+}
+
+/// A convolution of one group, with constant weights.
+struct Conv {
+  Value x;
+  Value weights;
+  Window window;
+  Shape result;
+
+  int axes() const { return x.rank() - 2; }
+  int64_t channels() const { return weights.dim(1).value(); }
+  int64_t taps(int axis) const { return weights.dim(axis + 2).value(); }
+  /// Tensor cores take channels in runs of 16 bytes.
+  int64_t run() const { return 128 / bit_width(x.dtype()); }
+
+  /// Whether the windows cover the image without gaps or overlap.
+  bool tiles() const {
+    for (int i = 0; i < axes(); ++i) {
+      if (window.strides[i] != taps(i) || window.dilations[i] != 1 || window.before[i] != 0 ||
+          window.after[i] != 0) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  void make_padding_real(int axis) {
+    x = pad_axis(x, axis + 2, window.before[axis], window.after[axis]);
+    window.before[axis] = window.after[axis] = 0;
+  }
+};
+
+/// conv(x, w) = patches(x) w', in two dimensions.
+Value patches_times_weights(const Conv& c) {
+  const auto [n, filters, p, q] = std::tuple(c.result[0], c.result[1], c.result[2], c.result[3]);
+  const Dim k = c.channels() * c.taps(0) * c.taps(1);
+  Value x = slice(c.x, Dims(4, 0), Ints(4, 1), {n, c.channels(), p * c.taps(0), q * c.taps(1)});
+  x = transpose(reshape(x, {n, c.channels(), p, c.taps(0), q, c.taps(1)}), {0, 2, 4, 1, 3, 5});
+  const Value weights = folded(reshape(c.weights, {filters, k}));
+  return move_axis(matmul(reshape(x, {n, p, q, k}), transpose(weights, {1, 0})), 3, 1);
+}
+
+/// What the taps along one axis meet becomes more channels. Each tap costs TMA the same however few
+/// channels it has.
+Conv fold_taps(Conv c, int axis) {
+  c.make_padding_real(axis);
+  Graph& graph = c.x.graph();
+  const Shape shape = {c.result[axis + 2], c.taps(axis)};
+  const auto along = [&](int which, int64_t step) {
+    return iota(graph, shape, which) * dims_tensor(graph, {step}, {});
+  };
+  Value rows = along(0, c.window.strides[axis]) + along(1, c.window.dilations[axis]);
+  if (const auto sizes = constant_shape(shape)) {
+    const Tensor table(DType::i32, *sizes);
+    for (int64_t i = 0; i < table.size(); ++i) {
+      table.data<int32_t>()[i] = static_cast<int32_t>(i / c.taps(axis) * c.window.strides[axis] +
+                                                      i % c.taps(axis) * c.window.dilations[axis]);
+    }
+    rows = constant(graph, table);
+  }
+  c.x = into_channels(gather(c.x, rows, axis + 2), axis + 3);
+
+  Shape filter = c.weights.shape();
+  filter.insert(filter.begin() + axis + 2, 1);
+  c.weights = into_channels(reshape(c.weights, filter), axis + 3);
+  c.window.strides[axis] = c.window.dilations[axis] = 1;
+  return c;
+}
+
+/// Zero channels fill the last run. Where pixels are small the padding along the width is made real
+/// too: a row of the filter then meets one stretch of memory, and counts as a single tap.
+Value pad_channels(Conv c) {
+  constexpr int64_t kMostFolded = 64;
+  const bool is_thin = c.channels() < c.run();
+  for (int axis = c.axes() - 2; is_thin && axis >= 0; --axis) {
+    if (c.taps(axis) > 1 && c.channels() * c.taps(axis) <= kMostFolded) c = fold_taps(c, axis);
+  }
+  if (is_thin) c.make_padding_real(c.axes() - 1);
+  const int64_t extra = (c.run() - c.channels() % c.run()) % c.run();
+  return conv(pad_axis(c.x, 1, 0, extra), folded(pad_axis(c.weights, 1, 0, extra)), c.window);
+}
+
+bool has_ragged_channels(const Conv& c, bool tf32) {
+  const DType dtype = c.x.dtype();
+  const bool is_one_pixel = product({c.x.shape().begin() + 2, c.x.shape().end()}) == 1;
+  // A shallow product stays out of TF32, so padding must not make it a deep one.
+  constexpr int64_t kShallow = 16;
+  const bool is_deep = product(c.weights.shape()).value() > kShallow * c.weights.dim(0).value();
+  return (is_half(dtype) || (dtype == DType::f32 && tf32 && is_deep)) &&
+         c.channels() % c.run() != 0 && !is_one_pixel;
+}
+
+Value restate(const Conv& c, bool tf32) {
+  if (!has_ragged_channels(c, tf32)) return {};
+  const bool are_patches =
+      c.axes() == 2 && c.tiles() && c.channels() * c.taps(0) * c.taps(1) % c.run() == 0;
+  return are_patches ? patches_times_weights(c) : pad_channels(c);
+}
+
+/// A transposed convolution by phases. With s the stride, the results at s m + f depend only on the
+/// taps f, f + s and so on, and are a plain convolution over m. The phases become more filters,
+/// which are then spread out again.
+class Phases {
+ public:
+  Phases(const Conv& c, bool tf32) : c_(c), strides_(to_shape(c.window.strides)), tf32_(tf32) {}
+
+  bool apply() const {
+    constexpr int64_t kMostApart = 16;
+    for (int i = 0; i < c_.axes(); ++i) {
+      if (c_.window.dilations[i] != 1 || c_.taps(i) < c_.window.strides[i] ||
+          !c_.window.before[i].is_constant() || c_.window.before[i].value() < 0 ||
+          first(i) >= c_.taps(i) / c_.window.strides[i]) {
+        return false;
+      }
+    }
+    return are_alike() || count() <= kMostApart;
+  }
+
+  Value build() const {
+    Values parts;
+    for (int64_t phase = 0; phase < count(); ++phase) parts.push_back(weights_of(phase));
+    if (are_alike()) parts = {concat(parts, 0)};
+    for (Value& part : parts) part = convolve(folded(part));
+    return spread(concat(parts, 1));
+  }
+
+ private:
+  int64_t count() const { return product(strides_).value(); }
+  /// Whether all phases have as many taps, so that one convolution computes them.
+  bool are_alike() const {
+    for (int i = 0; i < c_.axes(); ++i) {
+      if (c_.taps(i) % c_.window.strides[i] != 0) return false;
+    }
+    return true;
+  }
+  /// The first m that is not cut off, and how many there are from it on.
+  int64_t first(int axis) const { return c_.window.before[axis].value() / c_.window.strides[axis]; }
+  Dim length(int axis) const {
+    return ceil_div(c_.result[axis + 2] + c_.window.before[axis], strides_[axis]) - first(axis);
+  }
+
+  Value weights_of(int64_t phase) const {
+    Value weights = move_axis(c_.weights, 1, 0);
+    const Index offsets = unflatten(phase, strides_);
+    for (int i = 0; i < c_.axes(); ++i) {
+      const Dim taps = ceil_div(c_.taps(i) - offsets[i], strides_[i]);
+      weights = slice_axis(weights, i + 2, offsets[i] + (taps - 1) * strides_[i], taps,
+                           -c_.window.strides[i]);
+    }
+    return weights;
+  }
+
+  Value convolve(Value weights) const {
+    const Ints ones(c_.axes(), 1);
+    Conv plain{c_.x, weights, {ones, ones}, {c_.result[0], weights.dim(0)}};
+    for (int i = 0; i < c_.axes(); ++i) {
+      const Dim missing = first(i) + length(i) - c_.x.dim(i + 2);
+      plain.window.before.emplace_back(plain.taps(i) - 1 - first(i));
+      plain.window.after.push_back(max(missing, 0));
+      plain.result.push_back(length(i) + max(-missing, 0));
+    }
+    const Value restated = restate(plain, tf32_);
+    return restated ? restated : conv(plain.x, plain.weights, plain.window);
+  }
+
+  /// From [N, phases * filters, m...].
+  Value spread(Value y) const {
+    const int axes = c_.axes();
+    Shape apart = {y.dim(0)};
+    apart.insert(apart.end(), strides_.begin(), strides_.end());
+    apart.push_back(c_.result[1]);
+    Shape whole = {y.dim(0), c_.result[1]};
+    Ints order = {0, axes + 1};
+    Dims starts = {0, 0};
+    for (int i = 0; i < axes; ++i) {
+      apart.push_back(y.dim(i + 2));
+      whole.push_back(y.dim(i + 2) * strides_[i]);
+      order.insert(order.end(), {axes + 2 + i, 1 + i});
+      starts.push_back(c_.window.before[i] % strides_[i]);
+    }
+    y = reshape(transpose(reshape(y, apart), order), whole);
+    return slice(y, starts, Ints(y.rank(), 1), c_.result);
+  }
+
+  const Conv& c_;
+  Shape strides_;
+  bool tf32_;
+};
+
+}  // namespace
+
+Value legalize_conv(const Node& node, const Values& inputs, bool tf32) {
+  const Conv c{inputs[0], inputs[1], Window::of(node.attributes), node.types[0].shape};
+  if (c.axes() > 3 || !c.weights.is(Op::constant) || c.weights.constant()->size() == 0 ||
+      node.attributes.integer("groups") != 1 || product(c.result) == 0) {
+    return {};
+  }
+  if (node.op == Op::conv) return restate(c, tf32);
+  const Phases phases(c, tf32);
+  return phases.apply() ? phases.build() : Value();
+}
+
+}  // namespace tk::cuda

@@ -1,0 +1,28 @@
+#pragma once
+
+// What the fused attention kernels ask of a graph and of a plan.
+//
+// On this device attention may have a fifth input, its mask's *spans*: float32 [B or 1, 1, S or 1,
+// 4]. For each row of the mask they give the first key that is not hidden, the end of those keys,
+// the number of zeros, and the greatest element. Kernels skip the tiles of keys outside, and do not
+// read a mask that is zero inside.
+
+#include "cuda/tactics/tactic.h"
+
+namespace tk::cuda {
+
+/// Of float32, or of a half type.
+int max_head_size(DType dtype);
+/// 1 at the sizes where there are spans, and 0 where they have no rows.
+Dim are_spans_worthwhile(const Dim& queries, const Dim& keys);
+
+/// Whether there is one query for each head, and its kernel has blocks enough to move the keys and
+/// values as fast as a copy would.
+bool streams_keys(const Node& attention, const Indexer& indexer, const Gpu& gpu);
+/// Whether a group only extends a cache of keys or values, and perhaps rounds it.
+bool is_appending(const Group& group);
+Need attention_need(const Node& attention, size_t position, const Indexer& indexer, const Gpu& gpu);
+
+Candidates attention_candidates(const GroupContext& context);
+
+}  // namespace tk::cuda
