@@ -194,6 +194,10 @@ class GraphReader {
       table->derived.push_back(
           as_source(read_tensor(*tensor, is_stripped), position, Freedom::full));
     }
+    if (const auto* structure = stored.structure()) {
+      table->structure.assign(structure->begin(), structure->end());
+      std::ranges::sort(table->structure);
+    }
     check_refit_table(*table);
     refit_ = table;
   }
@@ -367,6 +371,10 @@ EngineFile read_contents(const Bytes& bytes, uint64_t graph_size) {
 }  // namespace
 
 EngineFile read_engine(const Bytes& bytes) {
+  // Weights are read where they lie, and metadata shifts them off their alignment.
+  if (const std::string_view engine = past_metadata(bytes.view()); engine.size() < bytes.size()) {
+    return read_engine(Bytes::copy(engine.data(), engine.size()));
+  }
   const EngineHeader header = read_header(bytes.view());
   if (bytes.size() != header.file_size) {
     fail(Fault::invalid_model, "the engine is {}: it has {} bytes, not {}; copy or build it again",

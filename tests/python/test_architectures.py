@@ -6,6 +6,8 @@ import pytest
 
 from bench.accuracy import relative_error
 from bench.workloads import HELD_OUT, STANDARD
+from tensorkiln import Session
+from tensorkiln._rows import why_not_joined
 
 MODELS = list(dict.fromkeys(workload.model for workload in STANDARD + HELD_OUT))
 
@@ -48,6 +50,22 @@ def test_two_shapes_from_one_engine(
     # The exporter saw a batch of 2. Language models get other lengths as well.
     for inputs in (model.inputs(1), (model.trace_inputs or model.inputs)(3)):
         assert error_on(kiln, tmp_path / "engine", device, model, inputs) < tolerance
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "script"])
+@pytest.mark.parametrize("name", ["bert", "resnet50"])
+def test_a_server_may_join_requests(exported, name, exporter):
+    assert why_not_joined(Session(exported(name, exporter)[1], device="cpu")) is None
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "script"])
+def test_a_server_may_join_the_requests_to_a_detector(tmp_path, exporter):
+    import small_detector
+
+    from bench.export import export
+
+    export(small_detector.create(), exporter, tmp_path / "model.onnx")
+    assert why_not_joined(Session(tmp_path / "model.onnx", device="cpu")) is None
 
 
 def test_same_bytes_twice(kiln, exported, tmp_path):
