@@ -7,6 +7,7 @@ CHOICES = {
     "exporter": ["dynamo", "script"],
     "precision": ["fp16", "tf32", "fp32"],
     "libraries": ["vendor", "no-vendor"],
+    "tuning": ["default", "tuned"],
 }
 
 
@@ -15,6 +16,7 @@ class Configuration:
     exporter: str
     precision: str
     libraries: str
+    tuning: str
 
     @staticmethod
     def parse(text: str) -> "Configuration":
@@ -28,7 +30,7 @@ class Configuration:
         return Configuration(**chosen)
 
     def __str__(self) -> str:
-        return f"{self.exporter},{self.precision},{self.libraries}"
+        return f"{self.exporter},{self.precision},{self.libraries},{self.tuning}"
 
     @property
     def fp16(self) -> bool:
@@ -36,5 +38,5 @@ class Configuration:
 
     @property
     def run_flags(self) -> list[str]:
-        flags = {"--no-tf32": self.precision == "fp32", "--no-vendor": self.libraries != "vendor"}
+        flags = {"--no-tf32": self.precision == "fp32", "--no-vendor": self.libraries != "vendor", "--tune": self.tuning == "tuned"}
         return [flag for flag, wanted in flags.items() if wanted]

@@ -30,7 +30,7 @@ void print_layers(const std::vector<kiln::LayerTime>& layers) {
 }
 
 void print_report(const kiln::Session& session, const kiln::Tensors& inputs,
-                  const kiln::Benchmark& result) {
+                  const kiln::Benchmark& result, bool was_tuned) {
   Table input_rows;
   for (const auto& [name, tensor] : inputs) input_rows.push_back({name, type_text(tensor)});
   print_table("Inputs", input_rows);
@@ -50,7 +50,8 @@ void print_report(const kiln::Session& session, const kiln::Tensors& inputs,
                                     time_text(result.first_result_ms()), time_text(result.build_ms),
                                     time_text(result.device_ms), time_text(result.load_ms),
                                     time_text(result.first_run_ms))},
-       {"Tuning", time_text(result.tune_ms)}});
+       {"Tuning",
+        time_text(result.tune_ms) + (was_tuned ? ", on request" : ", in the background")}});
 }
 
 }  // namespace
@@ -79,7 +80,7 @@ void bench(const Request& request) {
   if (request.json) {
     fmt::print("{}\n", to_json(session, inputs, result));
   } else {
-    print_report(session, inputs, result);
+    print_report(session, inputs, result, options.tune);
   }
 }
 

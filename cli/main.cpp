@@ -196,7 +196,7 @@ class CommandLine {
   }
 
   void add_bench() {
-    CLI::App& app = add_command("bench", "Tune a model and measure its speed and memory", bench);
+    CLI::App& app = add_command("bench", "Measure a model's speed and memory", bench);
     add_list(app, "--shape", request_.shapes, "NAME=DIMS", "An input's shape, like 1x3x224x224");
     add_tensor_files(app);
     add_device_options(app);
@@ -204,6 +204,8 @@ class CommandLine {
     kiln::BenchmarkOptions& benchmark = request_.benchmark;
     add_number(app, "--runs", benchmark.runs, 1, kMostRuns, "Timed runs; by default 100");
     add_number(app, "--warmup", benchmark.warmup, 0, kMostRuns, "Runs before those; by default 10");
+    benchmark.tune = false;
+    app.add_flag("--tune", benchmark.tune, "Tune at once, rather than wait for the background");
     app.add_flag("--layers", benchmark.layers, "Also give each layer's time and tactic");
     app.add_option("--trace", request_.trace_file, "Write a trace for Perfetto")->type_name("FILE");
     app.add_flag("--json", request_.json, "Print JSON");

@@ -110,6 +110,45 @@ void CudaProgram::enqueue_step(const Launcher& launcher, size_t step, CUstream s
   launcher.executable().enqueue_step(step, stream);
 }
 
+void CudaProgram::enqueue_trips(int64_t count, const std::function<const Frame&(int64_t)>& frame_of,
+                                CUstream stream) {
+  // Attention may read a program's inputs before the prior kernel has ended.
+  const bool may_overlap = std::ranges::none_of(
+      plan_.plan().groups, [](const Group& group) { return group.root().is(Op::attention); });
+  for (int64_t trip = 0; trip < count; ++trip) {
+    ready_for(frame_of(trip), false).executable().enqueue(stream, may_overlap && trip > 0);
+    if (std::ranges::count(trips_.variants, current_.variant) == 0)
+      trips_.variants.push_back(current_.variant);
+  }
+}
+
+void CudaProgram::repeat(int64_t count, const std::function<const Frame&(int64_t)>& frame_of) {
+  constexpr size_t kMostRecordedSteps = 16384;
+  const std::shared_ptr<const Gpu>& gpu = plan_.environment().gpu;
+  const ContextScope scope(*gpu);
+  auto* stream = static_cast<CUstream>(frame_of(0).stream);
+  if (!options_.cuda_graphs || streamer_ || plan_.streams().count > 1 || is_capturing(stream))
+    return Program::repeat(count, frame_of);
+
+  std::vector<const void*> addresses = {frame_of(0).arena, frame_of(0).status};
+  for (int64_t trip = 0; trip < count; ++trip) {
+    const Frame& frame = frame_of(trip);
+    addresses.insert(addresses.end(), frame.inputs.begin(), frame.inputs.end());
+    addresses.insert(addresses.end(), frame.outputs.begin(), frame.outputs.end());
+  }
+  const uint64_t generation = module_.variants().generation();
+  if (addresses != trips_.addresses || generation != trips_.generation ||
+      count * plan_.plan().groups.size() > kMostRecordedSteps) {
+    trips_ = {std::move(addresses), generation};
+    return enqueue_trips(count, frame_of, stream);
+  }
+  if (!trips_.graph) {
+    const SharedStream own = create_stream(gpu);
+    trips_.graph.emplace(gpu, own.get(), [&] { enqueue_trips(count, frame_of, own.get()); });
+  }
+  plan_.environment().turns->run(stream, [&] { trips_.graph->launch(stream); });
+}
+
 void CudaProgram::tune() {
   module_.variants().improve(request_, Scope::point, Effort::timed, Urgency::urgent, options_);
   narrowest_ = Scope::point;

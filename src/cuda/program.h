@@ -12,6 +12,7 @@ class CudaProgram final : public Program {
 
   size_t arena_size() const override { return arena_.size; }
   void run(const Frame& frame) override;
+  void repeat(int64_t count, const std::function<const Frame&(int64_t)>& frame_of) override;
   void tune() override;
   std::vector<Layer> layers() const override;
   std::vector<float> profile(const Frame& frame) override;
@@ -22,12 +23,22 @@ class CudaProgram final : public Program {
     std::shared_ptr<Launcher> launcher;
   };
 
+  /// The trips of a loop, which become one graph once they come again at the same addresses.
+  struct Trips {
+    std::vector<const void*> addresses;
+    uint64_t generation = 0;
+    std::vector<SharedVariant> variants;
+    std::optional<LaunchGraph> graph;
+  };
+
   /// The launcher that is to run, bound to the frame.
   Launcher& ready_for(const Frame& frame, bool is_captured);
   /// Places the buffers anew if the frame has moved. True if that changes the request.
   bool follow(const Frame& frame);
   void take_best();
   void enqueue(Launcher& launcher, const Frame& frame, bool as_graph);
+  void enqueue_trips(int64_t count, const std::function<const Frame&(int64_t)>& frame_of,
+                     CUstream stream);
   void enqueue_step(const Launcher& launcher, size_t step, CUstream stream);
 
   const CudaModule& module_;
@@ -45,6 +56,7 @@ class CudaProgram final : public Program {
   /// Those that the caller has captured in a graph of its own, which may still launch their
   /// kernels.
   std::vector<SharedVariant> captured_;
+  Trips trips_;
 
   std::vector<const void*> addresses_;  ///< The frame's, when `placement_` was made.
   Placement placement_;

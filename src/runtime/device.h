@@ -46,7 +46,7 @@ using SymbolRanges = std::map<int, Range>;
 
 /// When kernels are compiled for the exact sizes of a program.
 enum class Specialization {
-  lazy,   ///< In the background once the sizes repeat; generic kernels serve until then.
+  lazy,   ///< In the background once the sizes repeat, and then timed; others serve until then.
   eager,  ///< Before the first run, with candidates timed.
   none,
 };
@@ -76,7 +76,8 @@ struct Frame {
   std::span<void* const> outputs;
   void* arena = nullptr;  ///< `Program::arena_size()` bytes, aligned to 256, with any contents.
   Stream stream = nullptr;
-  const LaunchOptions* launch = nullptr;  ///< If null, everything goes on `stream`.
+  /// The same object for all runs of a context. If null, everything goes on `stream`.
+  const LaunchOptions* launch = nullptr;
   void* status = nullptr;  ///< The `FaultRecord`s of `runtime/fault_sites.h`. May be null.
   /// A program that keeps the calling thread calls it between kernels. It throws to end the run.
   const std::function<void()>* poll = nullptr;
@@ -121,6 +122,11 @@ class Program {
   virtual size_t arena_size() const = 0;
   /// Writes every output. On a GPU it only enqueues, and the caller may be capturing the stream.
   virtual void run(const Frame& frame) = 0;
+  /// Runs `count` times in a row. The addresses in `frame_of(trip)` are those of the frame two
+  /// trips earlier, each moved on by a constant, from the third trip until the last but one.
+  virtual void repeat(int64_t count, const std::function<const Frame&(int64_t trip)>& frame_of) {
+    for (int64_t trip = 0; trip < count; ++trip) run(frame_of(trip));
+  }
   /// Blocks until the fastest kernels are compiled and chosen, using scratch memory of its own.
   virtual void tune() = 0;
 

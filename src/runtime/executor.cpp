@@ -123,6 +123,17 @@ void Executor::run_steps(const Subgraph& subgraph) {
   }
 }
 
+Frame Executor::frame_for(int stage, const Program& program) {
+  const bool is_promised = schedule_->stages[stage].arena_bound && !schedule_->is_widened;
+  return {.inputs = frame_inputs_,
+          .outputs = frame_outputs_,
+          .arena = memory_.arena(program.arena_size(), is_promised, stream_),
+          .stream = stream_,
+          .launch = &launch_options_,
+          .status = status_.address(),
+          .poll = poll_ ? &poll_ : nullptr};
+}
+
 void Executor::perform(const Launch& launch, const Step& /*step*/) {
   CachedProgram& cached = programs_[launch.stage].get(bindings_, options_);
   Program& program = *cached.program;
@@ -141,14 +152,7 @@ void Executor::perform(const Launch& launch, const Step& /*step*/) {
     frame_outputs_.push_back(slots_[slot].address);
   }
 
-  const bool is_promised = schedule_->stages[launch.stage].arena_bound && !schedule_->is_widened;
-  const Frame frame{.inputs = frame_inputs_,
-                    .outputs = frame_outputs_,
-                    .arena = memory_.arena(program.arena_size(), is_promised, stream_),
-                    .stream = stream_,
-                    .launch = &launch_options_,
-                    .status = status_.address(),
-                    .poll = poll_ ? &poll_ : nullptr};
+  const Frame frame = frame_for(launch.stage, program);
   if (is_capturing) {
     memory_.pin_arena();
     cached.is_pinned = true;
@@ -171,12 +175,15 @@ void Executor::perform(const Read& read, const Step& step) {
 
 void Executor::perform(const Branch& branch, const Step& step) {
   const Subgraph& taken = read(branch.condition) != 0 ? branch.then_subgraph : branch.else_subgraph;
-  Bundle results = call(taken, arguments_of(branch), *step.node);
-  for (size_t i = 0; i < branch.result_sizes.size(); ++i) {
-    accept(branch.result_sizes[i], results.sizes.at(i), *step.node);
+  take_results(branch, call(taken, arguments_of(branch), *step.node), *step.node);
+}
+
+void Executor::take_results(const Invocation& call, Bundle results, const Node& node) {
+  for (size_t i = 0; i < call.result_sizes.size(); ++i) {
+    accept(call.result_sizes[i], results.sizes.at(i), node);
   }
-  for (size_t i = 0; i < branch.results.size(); ++i) {
-    slots_[branch.results[i]] = std::move(results.buffers.at(i));
+  for (size_t i = 0; i < call.results.size(); ++i) {
+    slots_[call.results[i]] = std::move(results.buffers.at(i));
   }
 }
 
@@ -192,6 +199,8 @@ void Executor::perform(const Loop& loop, const Step& step) {
   Bundle state = arguments_of(loop);
   const int64_t limit = read(loop.limit);
   bool proceed = read(loop.proceed) != 0;
+  if (auto results = run_counted(loop, node, state, proceed ? limit : 0))
+    return take_results(loop, std::move(*results), node);
   int64_t trip = 0;
   for (; proceed && trip < limit; ++trip) {
     HeldBuffer counter;

@@ -68,6 +68,14 @@ class Executor {
 
   Bundle arguments_of(const Invocation& call) const;
   Bundle call(const Subgraph& subgraph, Bundle arguments, const Node& node);
+  void take_results(const Invocation& call, Bundle results, const Node& node);
+  /// Of `frame_inputs_` and `frame_outputs_`.
+  Frame frame_for(int stage, const Program& program);
+  /// Nothing, having run nothing, unless the loop is of the kind in `counted_loop.cpp`.
+  std::optional<Bundle> run_counted(const Loop& loop, const Node& node, const Bundle& start,
+                                    int64_t count);
+  /// The integers from 0 on, on the device and 16 bytes apart.
+  void* trip_numbers(int64_t count);
   void push(Stack& stack, const HeldBuffer& item, std::span<const int64_t> shape, const Node& node);
   void accept(const Expected& expected, int64_t actual, const Node& node);
   int64_t read(const Scalar& scalar);
@@ -94,6 +102,8 @@ class Executor {
   std::vector<ProgramCache> retired_;
   std::vector<HeldBuffer> slots_;
   Bindings bindings_;
+  DeviceMemory trip_numbers_;
+  int64_t trip_number_count_ = 0;
 
   // Of the run in progress.
   std::span<const Endpoint> endpoints_;

@@ -61,9 +61,10 @@ Case open_image(const char* name, const Ints& filter, const Window& how) {
 Case quantized(const char* name, DType activations, DType weights, int64_t channels,
                bool convolves) {
   return {name, [=](Sample& s) {
-            const Value x = cast(s.input({s.size(2), 9, 11, channels}, activations), f32);
+            const Value codes = s.input({s.size(2), 9, 11, channels}, activations);
+            const Value x = cast(codes, f32);
             const Value sums =
-                convolves ? move_axis(conv(move_axis(x, 3, 1),
+                convolves ? move_axis(conv(cast(move_axis(codes, 3, 1), f32),
                                            cast(s.weight({96, channels, 3, 3}, weights), f32),
                                            window(1, 1)),
                                       1, 3)

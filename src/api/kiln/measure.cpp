@@ -8,6 +8,7 @@
 #include "analysis/rows.h"
 #include "base/file.h"
 #include "boundary/failure.h"
+#include "cuda/jit/work_queue.h"
 #include "kiln/benchmark.h"
 #include "kiln/describe.h"
 #include "runtime/runtime_cache.h"
@@ -46,6 +47,16 @@ std::vector<kiln::LayerTime> time_layers(HostRunner& runner) {
     medians.push_back({info_of(runs.back()[i].layer), times[times.size() / 2]});
   }
   return medians;
+}
+
+/// Runs until the background has nothing left to compile or time.
+void settle(HostRunner& runner, Device& device) {
+  constexpr int kRuns = 4;
+  while (!device.is_host()) {
+    for (int run = 0; run < kRuns; ++run) runner.enqueue();
+    device.synchronize(runner.stream());
+    if (!cuda::wait_for_tasks()) return;
+  }
 }
 
 void check_options(const kiln::BenchmarkOptions& options) {
@@ -129,10 +140,8 @@ Result<Benchmark> benchmark(const Session& session, const Tensors& inputs,
                      .first_run_ms = state.first_run_ms.value_or(0)};
 
     Stopwatch watch;
-    if (options.tune) {
-      runner.tune();
-      result.tune_ms = watch.lap();
-    }
+    options.tune ? runner.tune() : settle(runner, device);
+    result.tune_ms = watch.lap();
     if (!options.cache_file.empty()) tk::write_file(options.cache_file, cache.serialize());
     time_runs(state, inputs, options, result);
     result.outputs = runner.rerun_afresh();

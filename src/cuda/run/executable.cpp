@@ -173,15 +173,19 @@ void Executable::bind(const Bindings& sizes, const Placement& placement) {
 
 bool Executable::is_empty() const { return std::ranges::none_of(calls_, &Call::is_active); }
 
-void Executable::issue(const Call& call, CUstream stream) {
+void Executable::issue(const Call& call, CUstream stream, bool starts_early) {
   if (!call.is_active) return;
-  if (!call.launch->vendor) return launch(call.function, call.shape, call.arguments.data(), stream);
+  LaunchShape shape = call.shape;
+  shape.pdl = shape.pdl || starts_early;
+  if (!call.launch->vendor) return launch(call.function, shape, call.arguments.data(), stream);
   const auto* at = reinterpret_cast<void* const*>(call.arguments.data());
   call.launch->vendor->run({at[0], at[1], at[2], at[3], at[4]}, stream);
 }
 
-void Executable::enqueue(CUstream stream) const {
-  for (const Call& call : calls_) issue(call, stream);
+void Executable::enqueue(CUstream stream, bool follows_itself) const {
+  const bool starts_early = follows_itself && pdl_ && !calls_.empty() && calls_.back().is_active &&
+                            !calls_.back().launch->vendor;
+  for (const Call& call : calls_) issue(call, stream, starts_early && &call == calls_.data());
 }
 
 void Executable::enqueue_step(size_t step, CUstream stream) const {

@@ -50,7 +50,8 @@ class Executable {
   /// Comes before any launch. Allocates nothing.
   void bind(const Bindings& sizes, const Placement& placement);
   bool is_empty() const;
-  void enqueue(CUstream stream) const;
+  /// If it `follows_itself` in the stream, its first kernel too may start early.
+  void enqueue(CUstream stream, bool follows_itself = false) const;
   void enqueue_step(size_t step, CUstream stream) const;
 
   /// How the launches differ from those of the latest recording.
@@ -101,7 +102,7 @@ class Executable {
   /// Whether any of them changed.
   bool write_arguments(Call& call, const Placement& placement) const;
   void* resolve(const Address& address, const Placement& placement) const;
-  static void issue(const Call& call, CUstream stream);
+  static void issue(const Call& call, CUstream stream, bool starts_early = false);
 
   const Plan& plan_;
   CompiledTactics tactics_;
