@@ -72,6 +72,10 @@ kiln::NamedTensor read_input(const std::string& argument,
   for (const kiln::TensorInfo& input : declared) names.push_back("'" + input.name + "'");
   const size_t equals = argument.find('=');
   if (equals != std::string::npos && access(argument.c_str(), F_OK) != 0) {
+    // The session knows whether it is an optional input.
+    const std::string path = expand_home(argument.substr(equals + 1));
+    if (access(path.c_str(), F_OK) == 0)
+      return {argument.substr(0, equals), read_tensor(path, nullptr).tensor};
     fail("the model has no input '{}'; it has {}", argument.substr(0, equals),
          names.empty() ? "none" : join(names));
   }

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import logging
 import os
 import shutil
@@ -10,7 +11,7 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import ray
@@ -79,16 +80,24 @@ def warn(options: Options, message: str) -> None:
         logging.getLogger("tensorkiln").warning(message)
 
 
+def _engine_in(file: BinaryIO) -> bytes:
+    """Past Ultralytics' metadata, if there is any. Empty if the file holds no engine."""
+    start = file.read(len(ENGINE_MAGIC))
+    if start[4:5] == b"{":
+        file.seek(4 + int.from_bytes(start[:4], "little"))
+        start = file.read(len(ENGINE_MAGIC))
+    return start + file.read() if start == ENGINE_MAGIC else b""
+
+
 def read_engine(model: Model, options: Options) -> bytes:
     """Builds an ONNX model here, where its external data is. That needs no GPU."""
     content = b""
     if isinstance(model, bytes | bytearray | memoryview):
-        content = bytes(model)
+        content = _engine_in(io.BytesIO(model))
     elif isinstance(model, str | os.PathLike):
         with contextlib.suppress(OSError), Path(model).open("rb") as file:  # `build` says why.
-            if (start := file.read(len(ENGINE_MAGIC))) == ENGINE_MAGIC:
-                content = start + file.read()
-    if not content.startswith(ENGINE_MAGIC):
+            content = _engine_in(file)
+    if not content:
         return build(model, **options)
     for name in BUILD_OPTIONS:
         if options.get(name):

@@ -139,6 +139,7 @@ result; `WITHOUT_EFFECT` in `test_conformance.py` lists those.
 | --- | --- |
 | Element types | All but string, complex and float6 |
 | Model inputs and outputs | Tensors; sequences and optional values work inside a model |
+| An initializer that is also an input | A session that was opened from ONNX, and is not refittable, takes it: the first run that gives it builds a second engine. In an engine file it is a weight |
 | Rank | {} |
 | A rank that [depends on a size or a value](architecture.md#the-graph) | Not on what is computed inside a loop or a branch, and on 24 conditions at once. Past that, a run that needs another rank fails. An input that declares none needs a profile |
 | A list of sizes or axes of dynamic length | 8 entries, or up to 16 with a profile. One that a loop or a branch cuts where the data says has one length in all runs |

@@ -122,7 +122,7 @@ class Fuser {
     if (join(node)) return;
 
     own.inlined = node.op == Op::concat ? 2 * static_cast<int>(node.inputs.size()) : 1;
-    own.costly = is_elementwise(node.op) && node.op != Op::cast;
+    own.costly = is_elementwise(node.op) && node.op != Op::cast && node.op != Op::check_index;
     for (const Value input : node.inputs) {
       own.inlined += facts(input).inlined;
       own.costly |= facts(input).costly;

@@ -17,6 +17,8 @@ class ModelSource {
 
   const std::string& path() const { return path_; }
   const Bytes& bytes() const { return bytes_; }
+  /// Whether the bytes are those of a regular file, which can be read again.
+  bool is_file() const { return is_file_; }
   /// Copies the bytes, and external data as it is read, for what outlives the present call.
   ModelSource& own();
 

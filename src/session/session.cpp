@@ -4,6 +4,7 @@
 
 #include "boundary/failure.h"
 #include "boundary/tensor.h"
+#include "network/onnx/optional_inputs.h"
 #include "plugins/loading.h"
 #include "session/device_choice.h"
 #include "session/engine_summary.h"
@@ -37,19 +38,38 @@ EngineFile read_built_engine(ModelSource& source, const kiln::Options& options) 
   });
 }
 
-LoadedEngine load(const kiln::Model& model, const kiln::Options& options) {
+/// A refittable session has none, since a second engine would miss its refits.
+OptionalInputs optional_inputs_of(const ModelSource& source, const Network& network,
+                                  const kiln::Options& options) {
+  OptionalInputs found = {.path = source.path()};
+  if (options.refit || options.strip) return found;
+  for (const NetworkTensor& input : optional_inputs(source.bytes(), network))
+    found.names.insert(input.name);
+  if (found.names.empty()) return found;
+  const std::string_view bytes = source.bytes().view();
+  found.checksum = digest(bytes);
+  if (!source.is_file()) found.bytes = Bytes::copy(bytes.data(), bytes.size());
+  return found;
+}
+
+/// `required` names the optional inputs that the engine is to take.
+LoadedEngine load(ModelSource source, const kiln::Options& options,
+                  const InputNames& required = {}) {
   const DeviceChoice choice = choose_device(options.device);
   const DeviceOptions wanted = device_options_of(options);
   const BuildConfig config = build_config_of(options);
   LoadedEngine loaded{.options = wanted};
   Stopwatch watch;
 
-  ModelSource source = source_of(model);
   loaded.was_built = !source.is_engine();
   Network network;
   EngineFile file{.settings = config.settings};
   if (loaded.was_built) {
     source.read_into(network);
+    loaded.optional_inputs = optional_inputs_of(source, network, options);
+    for (const NetworkTensor& input : optional_inputs(source.bytes(), network)) {
+      if (required.contains(input.name)) make_required(input, network);
+    }
     loaded.build_ms = watch.lap();
   } else {
     file = read_built_engine(source, options);
@@ -97,7 +117,7 @@ using namespace tk::api;
 
 SessionState::SessionState(const Model& model, const Options& options)
     : options(options),
-      loaded(load(model, options)),
+      loaded(load(source_of(model), options)),
       inputs(infos_of(*loaded.engine, true)),
       outputs(infos_of(*loaded.engine, false)),
       device_name(loaded.engine->device().name()),
@@ -105,10 +125,28 @@ SessionState::SessionState(const Model& model, const Options& options)
       runner(loaded.engine, context_options, choose_device(options.device).ordinal),
       process(getpid()) {}
 
-Tensors SessionState::run(const Tensors& given) {
+HostRunner& SessionState::runner_taking(const InputNames& names) {
+  const std::lock_guard lock(turn);
+  if (const auto found = further_runners.find(names); found != further_runners.end())
+    return found->second;
+  const auto& [all, path, bytes, checksum] = loaded.optional_inputs;
+  const ModelSource source =
+      bytes ? ModelSource(bytes->data(), bytes->size(), path) : ModelSource(path);
+  if (tk::digest(source.bytes().view()) != checksum) {
+    tk::fail(tk::Fault::io,
+             "giving '{}' builds the model again, but '{}' has changed; open it anew",
+             *names.begin(), path);
+  }
+  return further_runners
+      .try_emplace(names, load(source, options, names).engine, context_options,
+                   choose_device(options.device).ordinal)
+      .first->second;
+}
+
+Tensors SessionState::run(const Tensors& given, HostRunner& with) {
   Stopwatch watch;
-  runner.set_inputs(given);
-  Tensors results = runner.run();
+  with.set_inputs(given);
+  Tensors results = with.run();
   if (!first_run_ms) first_run_ms = watch.lap();
   return results;
 }

@@ -1,14 +1,27 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 
+#include "base/hash.h"
 #include "kiln/kiln.h"
 #include "session/host_runner.h"
 #include "session/turn.h"
 #include "session/work_queue.h"
 
 namespace tk::api {
+
+using InputNames = std::set<std::string>;
+
+/// What it takes to build a model again, with some of its defaults as inputs.
+struct OptionalInputs {
+  InputNames names;
+  std::string path;
+  std::optional<Bytes> bytes;  ///< If they cannot be read from the path again.
+  Digest checksum;
+};
 
 /// An engine on its device, and the milliseconds that each step took to get it there.
 struct LoadedEngine {
@@ -18,6 +31,7 @@ struct LoadedEngine {
   double build_ms = 0;
   double device_ms = 0;
   double load_ms = 0;
+  OptionalInputs optional_inputs;
 };
 
 }  // namespace tk::api
@@ -29,7 +43,19 @@ struct SessionState {
   static SessionState& of(const Session& session) { return *session.state_; }
 
   /// The caller holds `turn`.
-  Tensors run(const Tensors& given);
+  Tensors run(const Tensors& given) { return run(given, runner); }
+  Tensors run(const Tensors& given, tk::api::HostRunner& with);
+  /// `runner`, unless optional inputs are given. The first call with a set of those builds an
+  /// engine that takes them. The caller does not hold `turn`.
+  template <class Inputs>
+  tk::api::HostRunner& runner_for(const Inputs& given) {
+    tk::api::InputNames names;
+    for (const auto& input : given) {
+      if (loaded.optional_inputs.names.contains(input.name)) names.insert(input.name);
+    }
+    return names.empty() ? runner : runner_taking(names);
+  }
+  tk::api::HostRunner& runner_taking(const tk::api::InputNames& names);
 
   const Options options;
   const tk::api::LoadedEngine loaded;
@@ -38,8 +64,9 @@ struct SessionState {
   const std::string device_name;
   const tk::ContextOptions context_options;
 
-  tk::api::Turn turn;  ///< Guards the two below.
+  tk::api::Turn turn;  ///< Guards the three below.
   tk::api::HostRunner runner;
+  std::map<tk::api::InputNames, tk::api::HostRunner> further_runners;
   std::optional<double> first_run_ms;
 
   const pid_t process;  ///< That opened it. A forked child lacks the queue's thread.

@@ -231,6 +231,17 @@ std::vector<Case> make_cases() {
       convolution("conv_1x1_strided", {2, 32, 9, 9}, {40, 32, 1, 1}, window(2, 0)),
       convolution("conv_stem", {2, 3, 21, 19}, {16, 3, 7, 7}, window(2, 3)),
       convolution("conv_small_stem", {2, 3, 12, 14}, {32, 3, 3, 3}, window(1, 1)),
+      convolution("conv_stem_of_many_tiles", {3, 3, 150, 171}, {70, 3, 7, 7}, window(2, 3), 1,
+                  true),
+      convolution("conv_one_channel", {1, 1, 9, 20}, {5, 1, 3, 5}, window(1, 2)),
+      convolution("conv_odd_runs", {1, 24, 9, 18}, {40, 24, 3, 3}, window(2, 2, 2)),
+      convolution("conv_narrow_many_tiles", {3, 32, 90, 75}, {64, 32, 3, 3}, window(1, 1), 1, true),
+      {"gated",
+       [](Sample& s) {
+         const Value both = matmul(s.input({1024, 64}), s.weight({64, 1024})) + s.weight({1, 1024});
+         s.output(unary(Op::sigmoid, slice_axis(both, 1, 0, 512)) * slice_axis(both, 1, 512, 512));
+       },
+       true},
       convolution("conv_patches", {2, 3, 17, 16}, {24, 3, 4, 4}, window(4, 0)),
       convolution("conv_groups", {2, 12, 6, 5}, {6, 4, 3, 3}, window(1, 1), 3),
       convolution("conv_many_tiles", {5, 64, 19, 17}, {128, 64, 3, 3}, window(1, 1), 1, true),
@@ -390,7 +401,7 @@ std::vector<Case> make_cases() {
       hidden_nan("attention_hides_nan", 24, 16),
       hidden_nan("attention_hides_nan_from_one_query", 1, 16),
       hidden_nan("attention_hides_nan_in_steps", 8, 264),
-      open_image("conv_open_3x3", {40, 32, 3, 3}, window(2, 1)),
+      open_image("conv_open_3x3", {40, 48, 3, 3}, window(2, 1)),
       open_image("conv_open_1x1", {40, 32, 1, 1}, window(1, 0)),
       open_image("conv_open_stem", {16, 3, 7, 7}, window(2, 3)),
       decode("decode", {.past = 150}),
@@ -447,17 +458,25 @@ TEST(Cases, ReachEachKindOfTactic) {
     });
   }
   for (const char* kind :
-       {"gemv", "pipelined 32x32", "pipelined 128x128", "depthwise", "flash", "query attention",
-        "wgmma attention", "passes", "alternating", "joint", "wgmma 192x", "split 2", "split 3",
-        "multicast", "in 4 blocks", "gemv 32 of 256"}) {
+       {"gemv", "pipelined 32x32", "pipelined 128x128", "depthwise", "patch 128x32", "patch 256x64",
+        "flash", "query attention", "wgmma attention", "passes", "alternating", "joint",
+        "wgmma 192x", "split 2", "split 3", "multicast", "in 4 blocks", "gemv 32 of 256"}) {
     EXPECT_NE(offered.find(kind), std::string::npos) << kind;
   }
+}
+
+TEST(Cases, AGatedLayerIsTwoProducts) {
+  std::string kinds;
+  for_each_step(
+      *std::ranges::find(cases(), std::string_view("gated"), &Case::name), 90,
+      [&](const Candidates& list, const Gpu&) { kinds += list.front().name.substr(0, 6); });
+  EXPECT_EQ(kinds, "wgmma wgmma ");
 }
 
 TEST(Cases, HopperServesOpenSizes) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
   for (const std::string_view name :
-       {"attention", "conv_3x3", "conv_open_3x3", "conv_open_1x1", "conv_open_stem", "dense"}) {
+       {"attention", "conv_strided_and_dilated", "conv_open_3x3", "conv_open_1x1", "dense"}) {
     bool has_wgmma = false;
     const auto compile = [&](const Candidates& list, const Gpu& gpu) {
       if (!list.front().name.starts_with("wgmma")) return;

@@ -11,9 +11,10 @@ auto with_inputs(const Session& session, const std::vector<InputView>& inputs,
                  std::optional<void*> stream, const RunLimits& limits, const Work& work) {
   return tk::api::capture([&] {
     SessionState& state = SessionState::of(session);
-    const tk::api::LimitedTurn turn(state.turn, state.runner.context(), limits);
-    state.runner.set_inputs(inputs, stream);
-    return work(state.runner);
+    tk::api::HostRunner& runner = state.runner_for(inputs);
+    const tk::api::LimitedTurn turn(state.turn, runner.context(), limits);
+    runner.set_inputs(inputs, stream);
+    return work(runner);
   });
 }
 
@@ -39,6 +40,7 @@ Status synchronize(const Session& session) {
     SessionState& state = SessionState::of(session);
     const std::lock_guard lock(state.turn);
     state.runner.synchronize();
+    for (auto& [names, runner] : state.further_runners) runner.synchronize();
     return std::monostate();
   });
 }

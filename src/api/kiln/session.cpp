@@ -28,8 +28,9 @@ kiln::Tensors zeroed_inputs(const kiln::SessionState& state,
 kiln::Result<kiln::Tensors> run_in_turn(kiln::SessionState& state, const kiln::Tensors& inputs,
                                         const kiln::RunLimits& limits = {}) {
   return capture([&] {
-    const LimitedTurn turn(state.turn, state.runner.context(), limits);
-    return state.run(inputs);
+    HostRunner& runner = state.runner_for(inputs);
+    const LimitedTurn turn(state.turn, runner.context(), limits);
+    return state.run(inputs, runner);
   });
 }
 
@@ -77,15 +78,19 @@ std::future<Result<Tensors>> Session::run_async(Tensors inputs) const {
 Status Session::tune(const Tensors& inputs) const {
   return capture([&] {
     const RunLimits none;
-    const LimitedTurn turn(state_->turn, state_->runner.context(), none);
-    state_->runner.set_inputs(inputs);
-    state_->runner.tune();
+    HostRunner& runner = state_->runner_for(inputs);
+    const LimitedTurn turn(state_->turn, runner.context(), none);
+    runner.set_inputs(inputs);
+    runner.tune();
     return std::monostate();
   });
 }
 
 Result<Tensors> run_onnx(const Model& model, const Tensors& inputs, const Options& options) {
-  return capture([&] { return SessionState(model, options).run(inputs); });
+  return capture([&] {
+    SessionState state(model, options);
+    return state.run(inputs, state.runner_for(inputs));
+  });
 }
 
 Result<Tensors> run_onnx_zeroed(const Model& model, const std::vector<NamedShape>& shapes,

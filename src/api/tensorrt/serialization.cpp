@@ -76,7 +76,16 @@ nv::ISerializationConfig* new_serialization_config(nv::SerializationFlags flags,
 
 Bytes read_engine_stream(const std::function<int64_t(void*, int64_t)>& read) {
   std::array<char, kEngineHeaderSize> start{};
-  const size_t size = read_header({start.data(), fill(read, start.data(), start.size())}).file_size;
+  // Metadata shows in the first five bytes, and is skipped.
+  size_t filled = fill(read, start.data(), 5);
+  if (size_t left = metadata_size({start.data(), filled}); left >= filled) {
+    for (left -= filled; left > 0 && filled > 0; left -= filled) {
+      filled = fill(read, start.data(), std::min(left, start.size()));
+    }
+    filled = 0;
+  }
+  filled += fill(read, start.data() + filled, start.size() - filled);
+  const size_t size = read_header({start.data(), filled}).file_size;
   Bytes bytes = Bytes::allocate(size);
   std::memcpy(bytes.mutable_data(), start.data(), start.size());
   const size_t rest = fill(read, bytes.mutable_data() + start.size(), size - start.size());

@@ -2,6 +2,7 @@
 
 #include "cuda/compile/legalize_attention.h"
 #include "cuda/compile/legalize_conv.h"
+#include "cuda/compile/split_gated.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 
@@ -28,12 +29,16 @@ Value concat_in_stages(Values parts, int64_t axis) {
 std::shared_ptr<Graph> legalize(const Graph& graph, const Gpu& gpu, bool tf32) {
   tf32 = tf32 && gpu.has_mma(DType::f32);
   AttentionLegalizer legalize_attention(gpu, tf32);
+  const GatedSplitter split_gated(graph);
   return rewrite(graph, [&](const Node& node, Rewriter& into) {
     switch (node.op) {
       case Op::attention: return legalize_attention(node, into.inputs(node));
       case Op::conv:
-      case Op::conv_transpose: return legalize_conv(node, into.inputs(node), tf32);
+      case Op::conv_transpose: return legalize_conv(node, into.inputs(node), gpu, tf32);
       case Op::concat: return concat_in_stages(into.inputs(node), node.attributes.integer("axis"));
+      case Op::matmul:
+      case Op::add:
+      case Op::slice: return split_gated(node, into);
       default: return Value();
     }
   });

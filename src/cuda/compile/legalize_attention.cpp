@@ -73,12 +73,12 @@ Value AttentionLegalizer::spans_of(Value mask, const Dim& queries, const Dim& ke
   const Value is_zero = binary(Op::equal, mask, scalar_like(mask, 0));
   // Each has an expression of its own, so that none is stored.
   const Value is_also_hidden = binary(Op::less_equal, mask, scalar_like(mask, kHidingMask));
-  return spans = concat(
-             {reduce(Reduction::min, select(is_hidden, scalar_like(key, 1 << 24), key), {3}),
-              reduce(Reduction::max, select(is_also_hidden, scalar_like(key, 0), key + 1.0), {3}),
-              reduce(Reduction::sum, cast(is_zero, DType::f32), {3}),
-              reduce(Reduction::max, mask, {3})},
-             3);
+  return spans =
+             concat({reduce(Reduction::min, select(is_hidden, scalar_like(key, 1 << 24), key), {3}),
+                     reduce(Reduction::max, select(is_also_hidden, mask, key), {3}),
+                     reduce(Reduction::sum, cast(is_zero, DType::f32), {3}),
+                     reduce(Reduction::min, mask, {3})},
+                    3);
 }
 
 Value AttentionLegalizer::operator()(const Node& node, Values inputs) {

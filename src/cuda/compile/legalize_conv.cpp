@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/tactics/patch_conv.h"
 #include "eval/eval.h"
 #include "ir/ops.h"
 #include "plan/indexing.h"
@@ -17,21 +18,10 @@ Value folded(Value value) {
   return constant(value.graph(), evaluate(value.node(), inputs));
 }
 
-Value pad_axis(Value x, int axis, const Dim& before, const Dim& after) {
-  Dims befores(x.rank(), 0);
-  Dims afters(x.rank(), 0);
-  befores[axis] = before;
-  afters[axis] = after;
-  return pad(x, scalar_like(x, 0), befores, afters);
-}
-
-/// Moves `axis` in front of the channels, and makes it part of them.
-Value into_channels(Value x, int axis) {
-  x = move_axis(x, axis, 1);
-  Shape shape = x.shape();
-  shape[2] = shape[1] * shape[2];
-  shape.erase(shape.begin() + 1);
-  return reshape(x, shape);
+Value pad_channels(Value x, int64_t extra) {
+  Dims after(x.rank(), 0);
+  after[1] = extra;
+  return pad(x, scalar_like(x, 0), Dims(x.rank(), 0), after);
 }
 
 /// A convolution of one group, with constant weights.
@@ -57,11 +47,6 @@ struct Conv {
     }
     return true;
   }
-
-  void make_padding_real(int axis) {
-    x = pad_axis(x, axis + 2, window.before[axis], window.after[axis]);
-    window.before[axis] = window.after[axis] = 0;
-  }
 };
 
 /// conv(x, w) = patches(x) w', in two dimensions.
@@ -74,44 +59,10 @@ Value patches_times_weights(const Conv& c) {
   return move_axis(matmul(reshape(x, {n, p, q, k}), transpose(weights, {1, 0})), 3, 1);
 }
 
-/// What the taps along one axis meet becomes more channels. Each tap costs TMA the same however few
-/// channels it has.
-Conv fold_taps(Conv c, int axis) {
-  c.make_padding_real(axis);
-  Graph& graph = c.x.graph();
-  const Shape shape = {c.result[axis + 2], c.taps(axis)};
-  const auto along = [&](int which, int64_t step) {
-    return iota(graph, shape, which) * dims_tensor(graph, {step}, {});
-  };
-  Value rows = along(0, c.window.strides[axis]) + along(1, c.window.dilations[axis]);
-  if (const auto sizes = constant_shape(shape)) {
-    const Tensor table(DType::i32, *sizes);
-    for (int64_t i = 0; i < table.size(); ++i) {
-      table.data<int32_t>()[i] = static_cast<int32_t>(i / c.taps(axis) * c.window.strides[axis] +
-                                                      i % c.taps(axis) * c.window.dilations[axis]);
-    }
-    rows = constant(graph, table);
-  }
-  c.x = into_channels(gather(c.x, rows, axis + 2), axis + 3);
-
-  Shape filter = c.weights.shape();
-  filter.insert(filter.begin() + axis + 2, 1);
-  c.weights = into_channels(reshape(c.weights, filter), axis + 3);
-  c.window.strides[axis] = c.window.dilations[axis] = 1;
-  return c;
-}
-
-/// Zero channels fill the last run. Where pixels are small the padding along the width is made real
-/// too: a row of the filter then meets one stretch of memory, and counts as a single tap.
-Value pad_channels(Conv c) {
-  constexpr int64_t kMostFolded = 64;
-  const bool is_thin = c.channels() < c.run();
-  for (int axis = c.axes() - 2; is_thin && axis >= 0; --axis) {
-    if (c.taps(axis) > 1 && c.channels() * c.taps(axis) <= kMostFolded) c = fold_taps(c, axis);
-  }
-  if (is_thin) c.make_padding_real(c.axes() - 1);
-  const int64_t extra = (c.run() - c.channels() % c.run()) % c.run();
-  return conv(pad_axis(c.x, 1, 0, extra), folded(pad_axis(c.weights, 1, 0, extra)), c.window);
+/// Zero channels fill the last run.
+Value pad_channels(const Conv& c) {
+  const int64_t extra = c.run() - c.channels() % c.run();
+  return conv(pad_channels(c.x, extra), folded(pad_channels(c.weights, extra)), c.window);
 }
 
 bool has_ragged_channels(const Conv& c, bool tf32) {
@@ -124,11 +75,12 @@ bool has_ragged_channels(const Conv& c, bool tf32) {
          c.channels() % c.run() != 0 && !is_one_pixel;
 }
 
-Value restate(const Conv& c, bool tf32) {
-  if (!has_ragged_channels(c, tf32)) return {};
-  const bool are_patches =
-      c.axes() == 2 && c.tiles() && c.channels() * c.taps(0) * c.taps(1) % c.run() == 0;
-  return are_patches ? patches_times_weights(c) : pad_channels(c);
+Value restate(const Conv& c, const Gpu& gpu, bool tf32) {
+  const Value plain = conv(c.x, c.weights, c.window);
+  if (!has_ragged_channels(c, tf32)) return plain;
+  if (c.axes() == 2 && c.tiles() && c.channels() * c.taps(0) * c.taps(1) % c.run() == 0)
+    return patches_times_weights(c);
+  return is_thin_conv(plain.node(), gpu) ? plain : pad_channels(c);
 }
 
 /// A transposed convolution by phases. With s the stride, the results at s m + f depend only on the
@@ -136,7 +88,8 @@ Value restate(const Conv& c, bool tf32) {
 /// which are then spread out again.
 class Phases {
  public:
-  Phases(const Conv& c, bool tf32) : c_(c), strides_(to_shape(c.window.strides)), tf32_(tf32) {}
+  Phases(const Conv& c, const Gpu& gpu, bool tf32)
+      : c_(c), strides_(to_shape(c.window.strides)), gpu_(gpu), tf32_(tf32) {}
 
   bool apply() const {
     constexpr int64_t kMostApart = 16;
@@ -193,8 +146,7 @@ class Phases {
       plain.window.after.push_back(max(missing, 0));
       plain.result.push_back(length(i) + max(-missing, 0));
     }
-    const Value restated = restate(plain, tf32_);
-    return restated ? restated : conv(plain.x, plain.weights, plain.window);
+    return restate(plain, gpu_, tf32_);
   }
 
   /// From [N, phases * filters, m...].
@@ -218,19 +170,20 @@ class Phases {
 
   const Conv& c_;
   Shape strides_;
+  const Gpu& gpu_;
   bool tf32_;
 };
 
 }  // namespace
 
-Value legalize_conv(const Node& node, const Values& inputs, bool tf32) {
+Value legalize_conv(const Node& node, const Values& inputs, const Gpu& gpu, bool tf32) {
   const Conv c{inputs[0], inputs[1], Window::of(node.attributes), node.types[0].shape};
   if (c.axes() > 3 || !c.weights.is(Op::constant) || c.weights.constant()->size() == 0 ||
       node.attributes.integer("groups") != 1 || product(c.result) == 0) {
     return {};
   }
-  if (node.op == Op::conv) return restate(c, tf32);
-  const Phases phases(c, tf32);
+  if (node.op == Op::conv) return has_ragged_channels(c, tf32) ? restate(c, gpu, tf32) : Value();
+  const Phases phases(c, gpu, tf32);
   return phases.apply() ? phases.build() : Value();
 }
 

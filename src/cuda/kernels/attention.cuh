@@ -29,6 +29,7 @@ KILN_INLINE f32 masked_score(f32 score, f32 mask) { return mask <= -1e30f ? mask
 struct Span {
   Index begin, end;
   bool is_plain;  ///< Nothing is added to the scores inside.
+  bool is_flat;   ///< If it is plain, all its scores count as equal.
 };
 
 template <class K>
@@ -38,10 +39,12 @@ KILN_INLINE Span span_of(const K& k, Index pair, Index query) {
   if constexpr (K::kSpans) {
     if (!k.has_spans()) return whole;
     const Vec<f32, 4> row = k.span(pair, query, 0);
-    const Span span = {Index(row[0]), least(Index(row[1]), whole.end), row[2] == row[1] - row[0]};
-    if (span.begin < span.end) return span;
     // A row that a finite number hides all of attends to all keys.
-    if (row[3] == lowest<f32>()) return {k.keys(), 0, true};
+    if (row[1] == lowest<f32>()) return {k.keys(), 0, true};
+    if (row[1] < 0) return {0, whole.end, row[1] == row[3], true};
+    const Span span = {Index(row[0]), least(Index(row[1]) + 1, whole.end),
+                       row[2] == row[1] + 1 - row[0]};
+    if (span.begin < span.end) return span;
   }
   return whole;
 }
@@ -70,7 +73,8 @@ KILN_INLINE Reach reach_of(const K& k, Index pair, Index top) {
     Index most[5] = {-k.keys(), 0, 0, 0, -k.keys()};
     KILN_UNROLL for (int i = 0; i < Count; i += 32) {
       const Span span = span_of(k, pair, top + least(i + threadIdx.x % 32, Count - 1));
-      const Index own[5] = {-span.begin, span.end, !span.is_plain, span.begin, -span.end};
+      const Index own[5] = {-span.begin, span.end, !span.is_plain, span.begin,
+                            span.is_flat ? 0 : -span.end};
       KILN_LANES(5) most[lane] = greatest(most[lane], own[lane]);
     }
     KILN_UNROLL for (int bit = 1; bit < 32; bit *= 2) {
@@ -114,8 +118,13 @@ class QuerySlab {
   KILN_INLINE void fetch_mask(const K& k, Index first, bool edge, Scores& mask) const {
     if constexpr (Masked) {
       KILN_UNROLL for (int i = 0; i < K::kTileKeys / 2; ++i) {
-        const Index key = edge ? least(key_at(first, i), k.keys() - 1) : key_at(first, i);
-        const auto lanes = k.mask(pair_, query_at(k, i / 2 % 2), unsigned_div(key, K::kMaskWidth));
+        const Index query = query_at(k, i / 2 % 2);
+        const Index key = least(key_at(first, i), k.keys() - 1);
+        // Told the parts of a key apart, the compiler sees which loads of a computed bias are one.
+        const auto lanes =
+            edge ? k.mask(pair_, query, unsigned_div(key, K::kMaskWidth))
+                 : k.mask_in_tile(pair_, query, unsigned_div(first, K::kTileKeys), i / 4,
+                                  (threadIdx.x % 4 * 2 + i % 2) / K::kMaskWidth);
         mask[i / 4][i % 4] = f32(lanes[i % K::kMaskWidth]);
       }
     }
@@ -130,6 +139,7 @@ class QuerySlab {
       f32& score = scores[i / 4][i % 4];
       if (!kFolded) score *= f32(K::kScale);
       if (Masked) score = masked_score(score, mask[i / 4][i % 4]);
+      if (K::kSpans && !Masked && edge && spans_[r].is_flat) score = 0;
       if (edge && (key >= spans_[r].end || (K::kSpans && key < spans_[r].begin)))
         score = lowest<f32>();
       peaks[r] = fmaxf(peaks[r], score);

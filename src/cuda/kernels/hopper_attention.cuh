@@ -37,7 +37,8 @@ class HopperAttention {
     if (threadIdx.x == 0) load_queries(0);
     __syncwarp();
     const Reach block = reach_of<kBlockQueries>(k_, pair_, top_);
-    begin_ = K::kSpans ? block.any.begin / 16 * 16 : 0;
+    const int unit = block.any.is_plain ? 16 : K::kTileKeys;  // A mask is read by whole tiles.
+    begin_ = K::kSpans ? block.any.begin / unit * unit : 0;
     tiles_ = ceil_div(greatest(block.any.end - begin_, 0), K::kTileKeys);
     if (threadIdx.x == 0) {
       for (Index tile = 0; tile < least(tiles_, K::kStages); ++tile) load_tile(tile);

@@ -95,9 +95,8 @@ class Attention {
   }
 
   Launch flash(const Tiling& tiling) const {
-    KernelWriter kernel = describe_tiled();
+    KernelWriter kernel = describe_tiled(tiling.keys);
     kernel.integer("kSlabs", tiling.slabs);
-    kernel.integer("kTileKeys", tiling.keys);
     kernel.integer("kStages", tiling.stages);
     for (size_t operand = 0; operand < 3; ++operand) {
       Coordinates at;
@@ -147,8 +146,7 @@ class Attention {
 
   Launch on_hopper(int groups, int tile_keys, int passes) const {
     const std::string types = wgmma_types(dtype(), dtype());
-    KernelWriter kernel = describe_tiled();
-    kernel.integer("kTileKeys", tile_keys);
+    KernelWriter kernel = describe_tiled(tile_keys);
     kernel.integer("kStages", stages(tile_keys));
     kernel.integer("kPasses", passes);
     kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, types));
@@ -221,8 +219,25 @@ class Attention {
     return first;
   }
 
-  KernelWriter describe_tiled() const {
+  void add_mask_reader(KernelWriter& kernel, std::string_view name, const Coordinates& at,
+                       const Index& index) const {
+    const Value mask = node_.inputs[3];
+    kernel.reader(name, at, mask,
+                  {context_.indexer().broadcast(mask, {q_[0], q_[1], queries(), keys()}, index)});
+  }
+
+  KernelWriter describe_tiled(int tile_keys) const {
     KernelWriter kernel = describe(vector_width(keys(), 2), is_half(dtype()) ? 8 : 2);
+    kernel.integer("kTileKeys", tile_keys);
+    if (is_masked()) {
+      Coordinates at;
+      Index index = row_index(0, at);
+      const Dim tile = at.add("tile", ceil_div(keys(), tile_keys));
+      const Dim eight = at.add("eight", tile_keys / 8);
+      index.push_back(tile * tile_keys + eight * 8 +
+                      at.add_vector("key", 8, vector_width(keys(), 2)));
+      add_mask_reader(kernel, "mask_in_tile", at, index);
+    }
     kernel.flag("kSpans", has_spans());
     if (has_spans()) {
       const Value spans = node_.inputs[4];
@@ -250,13 +265,11 @@ class Attention {
     kernel.size("queries", queries());
     kernel.size("keys", keys());
     if (is_masked()) {
-      const Value mask = node_.inputs[3];
       Coordinates at;
       Index index = row_index(0, at);
       index.push_back(at.add_vector("key", keys(), mask_width));
       kernel.integer("kMaskWidth", mask_width);
-      kernel.reader("mask", at, mask,
-                    {context_.indexer().broadcast(mask, {q_[0], q_[1], queries(), keys()}, index)});
+      add_mask_reader(kernel, "mask", at, index);
     }
     Coordinates at;
     Index index = row_index(0, at);
@@ -271,19 +284,25 @@ class Attention {
   Shape v_;
 };
 
+/// The first is the likeliest to be fastest. TMA takes as long over a tile of keys as a warpgroup's
+/// arithmetic does, so as many groups share one as leaves work for all multiprocessors.
 Candidates hopper_tilings(const Attention& attention, const GroupContext& context, bool few) {
   if (attention.tensor_maps().empty()) return {};
   // Tiles of equal size, so that a short sequence is padded least.
   const int64_t steps = context.estimate(ceil_div(attention.keys(), 16));
+  const auto slabs = static_cast<int>(context.estimate(min(ceil_div(attention.queries(), 64), 5)));
+  // A mask that differs between queries takes as many registers as the scores.
+  const bool reads_mask = attention.is_masked() && !attention.has_spans() && steps > 16;
   Candidates list;
   int previous = 0;
-  for (const int most : {128, 256, 64}) {
+  for (const int most : reads_mask ? std::array{64, 128, 256} : std::array{128, 256, 64}) {
     const auto tile_keys =
         static_cast<int>(16 * ceil_div(steps, ceil_div(steps, most / 16)).value());
-    if (tile_keys == std::exchange(previous, tile_keys) || (most == 256 && tile_keys <= 128))
+    if (tile_keys == std::exchange(previous, tile_keys) ||
+        (most == 256 && (tile_keys <= 128 || steps > 32)))
       continue;
     const auto add = [&](int groups, int passes) {
-      if (attention.registers(tile_keys) > std::min(512 / groups, 208) ||
+      if (groups > slabs || attention.registers(tile_keys) > std::min(512 / groups, 208) ||
           attention.shared_size(groups, tile_keys, passes) > context.gpu().shared_per_block) {
         return;
       }
@@ -291,16 +310,15 @@ Candidates hopper_tilings(const Attention& attention, const GroupContext& contex
                           passes > 1 ? str(" in {} passes", passes) : ""),
                       [=] { return Tactic{attention.on_hopper(groups, tile_keys, passes)}; }});
     };
-    const auto slabs =
-        static_cast<int>(context.estimate(min(ceil_div(attention.queries(), 64), 4)));
-    if (!few && slabs > 1 && !attention.has_spans() &&
-        known_or(attention.keys(), INT64_MAX) <= tile_keys * attention.most_stages(tile_keys))
-      add(1, slabs);
-    // Where one block fills the shared memory, only a second warpgroup can overlap with the first.
-    const bool fills = 2 * attention.shared_size(1, tile_keys, 1) > context.gpu().shared_per_block;
-    if (fills && !few && slabs > 1) add(2, 1);
-    add(1, 1);
-    if (!fills && !few && slabs > 2) add(2, 1);
+    const bool holds_all =
+        known_or(attention.keys(), INT64_MAX) <= tile_keys * attention.most_stages(tile_keys);
+    if (!few && slabs > 1 && holds_all) add(1, std::min(slabs, 4));
+    if (few || slabs <= 4) add(1, 1);
+    if (!few && slabs > 2) add(2, 1);
+    if (slabs > 4 && context.estimate(attention.pairs() * attention.queries()) >
+                         96 * context.gpu().multiprocessors)
+      add(3, 1);
+    if (!few && slabs > 4) add(1, 1);
   }
   return list;
 }

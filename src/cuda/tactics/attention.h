@@ -2,10 +2,10 @@
 
 // What the fused attention kernels ask of a graph and of a plan.
 //
-// On this device attention may have a fifth input, its mask's *spans*: float32 [B or 1, 1, S or 1,
-// 4]. For each row of the mask they give the first key that is not hidden, the end of those keys,
-// the number of zeros, and the greatest element. Kernels skip the tiles of keys outside, and do not
-// read a mask that is zero inside.
+// On this device attention may have a fifth input, the *spans* of its mask, as float32 of shape
+// [B or 1, 1, S or 1, 4]. For each row they give the first key that is not hidden; the last such
+// key, or if there is none the greatest element; the number of zeros; and the least element.
+// Kernels skip the tiles of keys outside, and do not read a mask that is zero inside.
 
 #include "cuda/tactics/tactic.h"
 

@@ -4,6 +4,7 @@
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/attention.h"
 #include "cuda/tactics/contraction.h"
+#include "cuda/tactics/patch_conv.h"
 #include "cuda/tactics/scratch.h"
 #include "cuda/tactics/tactics.h"
 
@@ -19,6 +20,9 @@ Candidates contraction_candidates(const GroupContext& context) {
     const Candidates more = family(problem);
     all.insert(all.end(), more.begin(), more.end());
   }
+  // Timing tries only the first few, so those that are not favoured come second.
+  const Candidates patches = patch_candidates(problem);
+  all.insert(all.begin() + (favours_patches(problem) ? 0 : 1), patches.begin(), patches.end());
   return all;
 }
 
@@ -42,7 +46,7 @@ bool is_from_weights(Value value, int depth = 12) {
                      [&](Value input) { return is_from_weights(input, depth - 1); });
 }
 
-/// Every contraction wants both operands contiguous along the depth.
+/// Every contraction wants both operands contiguous along k.
 Need need(const Node& node, size_t position) {
   using enum Need::Kind;
   const Value input = node.inputs[position];
@@ -118,6 +122,8 @@ Candidates candidates(const GroupContext& context) {
 Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
   const auto need_in_stored_type = [=](const Node& node, size_t position) {
     if (node.op == Op::attention) return attention_need(node, position, indexer, gpu);
+    if (node.op == Op::conv && position == 0 && is_thin_conv(node, gpu))
+      return Need{Need::Kind::repeatedly};
     Need result = need(node, position);
     result.before_cast = (node.op == Op::matmul || node.op == Op::conv) && is_quantized(node);
     return result;

@@ -103,6 +103,7 @@ class AttentionLowering {
     const bool is_softmax = option(c_, "operation", 2) == 1;
     const bool is_primitive = is_softmax && !c_.has(4);
     const bool is_square = q.dim(2) == k.dim(2);
+    if (c_.has(6) && !is_packed_) v = used_part(v, placed(lengths(6), 0, 4));
     const bool has_own_diagonal =
         is_primitive && !is_packed_ && !c_.has(6) &&
         (causal_ == Causal::lower_right || (causal_ != Causal::no && is_square));

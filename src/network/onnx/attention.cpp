@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/attention_mask.h"
 #include "ir/index_check.h"
 #include "network/onnx/matrices.h"
 #include "network/operators.h"
@@ -32,6 +33,10 @@ Value overwrite(Value cache, Value update, Value offsets, int64_t axis) {
   return select(is_inside(offsets, update.dim(axis)), written, cache);
 }
 
+Value used_part(Value cache, Value lengths) {
+  return select(positions(cache, 2) < lengths, cache, 0);
+}
+
 void ScoreBias::add(Value bias) { value = value ? value + cast(bias, dtype) : cast(bias, dtype); }
 
 void ScoreBias::hide_all_but(Value is_visible, double penalty) {
@@ -55,7 +60,8 @@ AttentionSteps spell_attention(Value q, Value k, Value v, const ScoreOptions& op
                      ? unary(Op::tanh, steps.product / options.softcap) * options.softcap
                      : steps.product;
   steps.biased = steps.capped;
-  if (options.bias) steps.biased = steps.capped + cast(options.bias, steps.capped.dtype());
+  if (options.bias)
+    steps.biased = masked_scores(steps.capped, cast(options.bias, steps.capped.dtype()));
   Value scores = steps.biased;
   if (options.sink) {
     const Value sink = cast(options.sink, scores.dtype());
@@ -117,13 +123,14 @@ Values lower_attention(const Call& c) {
   const double softcap = c.real("softcap", 0);
   const bool is_causal = c.flag("is_causal");
   const auto packed = [&](Value y) { return is_packed ? merge_heads(y) : y; };
+  const Value values = cast(c.has(6) ? used_part(v, placed(c.of_rank(6, 1), 0, 4)) : v, q.dtype());
   if (softcap <= 0 && !c.wants(3)) {
     const Value bias = attention_bias(c, q, k, is_causal && !ends_align);
     const AttentionOptions options = {bias, scale, is_causal && ends_align, bool{bias}};
-    return {packed(attention(q, k, cast(v, q.dtype()), options)), k, v};
+    return {packed(attention(q, k, values, options)), k, v};
   }
-  const AttentionSteps steps = spell_attention(
-      q, k, cast(v, q.dtype()), {scale, softcap, attention_bias(c, q, k, is_causal)});
+  const AttentionSteps steps =
+      spell_attention(q, k, values, {scale, softcap, attention_bias(c, q, k, is_causal)});
   const Values shown = {steps.product, steps.capped, steps.biased, steps.weights};
   const int64_t mode = c.integer("qk_matmul_output_mode", 0);
   expect(mode >= 0 && mode < std::ssize(shown), "there is no qk_matmul_output_mode {}", mode);

@@ -16,6 +16,10 @@ Value rotate(Value x, Value cos, Value sin, bool is_interleaved);
 /// `cache` with position p of an axis replaced by position `offsets[p]` of `update`, if it has one.
 Value overwrite(Value cache, Value update, Value offsets, int64_t axis);
 
+/// Keys or values [B, G, T, D] with zeros from `lengths` [B, 1, 1, 1] on. The rest of a cache may
+/// hold anything, and a weight of 0 does not hide a NaN.
+Value used_part(Value cache, Value lengths);
+
 /// What is added to the scores [B, H, S, T] before the softmax.
 struct ScoreBias {
   DType dtype;

@@ -4,12 +4,28 @@
 namespace tk {
 namespace {
 
-Reduction scatter_reduction(const Call& c) {
-  const std::string name = c.choice("reduction", {"none", "add", "mul", "min", "max"});
-  if (name == "add") return Reduction::sum;
-  if (name == "mul") return Reduction::prod;
-  if (name == "min") return Reduction::min;
-  return name == "max" ? Reduction::max : Reduction::none;
+/// Of each row and its updates. Integers round down.
+Value scatter_mean(Value x, Value indices, Value updates) {
+  const DType dtype =
+      is_float(x.dtype()) || x.dtype() == DType::u64 ? widened(x).dtype() : DType::i64;
+  const auto ones = [&](Value like) { return full(x.graph(), dtype, {like.dim(0)}, 1); };
+  const Value counts =
+      placed(scatter(Reduction::sum, ones(x), indices, ones(updates)), 0, x.rank());
+  Value sums = scatter(Reduction::sum, cast(x, dtype), indices, cast(updates, dtype));
+  if (!is_float(dtype)) sums = sums - modulo(sums, counts);
+  return cast(sums / counts, x.dtype());
+}
+
+/// With the node's reduction.
+Value scatter_rows(const Call& c, Value x, Value indices, Value updates) {
+  const std::string name = c.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (name == "mean") return scatter_mean(x, indices, updates);
+  const Reduction kind = name == "add"   ? Reduction::sum
+                         : name == "mul" ? Reduction::prod
+                         : name == "min" ? Reduction::min
+                         : name == "max" ? Reduction::max
+                                         : Reduction::none;
+  return scatter(kind, x, indices, updates);
 }
 
 /// The node's indices into one axis of its data.
@@ -65,14 +81,14 @@ Value lower_scatter_nd(const Call& c) {
   const Rows rows = address_rows(c[0], c.of_rank_from(1, 1), 0, true);
   const Value indices = flatten(rows.indices);
   const Value updates = reshape(c[2], with_size(rows.x.shape(), 0, indices.dim(0)));
-  return reshape(scatter(scatter_reduction(c), rows.x, indices, updates), c[0].shape());
+  return reshape(scatter_rows(c, rows.x, indices, updates), c[0].shape());
 }
 
 Value lower_scatter_elements(const Call& c) {
   const int64_t axis = c.axis(c[0].rank(), 0);
   const Value places = flatten(element_positions(c[0], indices_along(c, axis), axis));
   const Value updates = flatten(c.of_rank(2, c[1].rank()));
-  return reshape(scatter(scatter_reduction(c), flatten(c[0]), places, updates), c[0].shape());
+  return reshape(scatter_rows(c, flatten(c[0]), places, updates), c[0].shape());
 }
 
 Value lower_reverse_sequence(const Call& c) {

@@ -173,9 +173,10 @@ Values lower_group_query_attention(const Call& c) {
   ScoreOptions options = {attention_scale(c, q), c.real("softcap", 0), bias.value};
   if (c.integer("smooth_softmax", 0) == 1) options.sink = scalar_like(q, 0);
   if (c.has(11)) options.sink = placed(c.of_rank(11, 1), 1, 4);
+  const Value v = used_part(qkv[2], lengths);
   const Value y = options.sink || options.softcap > 0
-                      ? spell_attention(q, qkv[1], qkv[2], options).y
-                      : attention(q, qkv[1], qkv[2], {bias.value, options.scale, false, true});
+                      ? spell_attention(q, qkv[1], v, options).y
+                      : attention(q, qkv[1], v, {bias.value, options.scale, false, true});
   return {merge_heads(y), qkv[1], qkv[2]};
 }
 

@@ -12,6 +12,7 @@
 #include "network/model_limits.h"
 #include "network/onnx/external_data.h"
 #include "network/onnx/foreign_file.h"
+#include "network/onnx/optional_inputs.h"
 #include "network/onnx/tensor_proto.h"
 #include "network/onnx/wire.h"
 #include "network/operators.h"
@@ -352,6 +353,32 @@ void read_onnx(const Bytes& model, ExternalData& external, const std::string& su
 void read_onnx(const Bytes& model, const std::optional<std::string>& folder, Network& network) {
   ExternalData external = folder ? ExternalData({*folder}) : ExternalData();
   read_onnx(model, external, "the given model", network);
+}
+
+std::vector<NetworkTensor> optional_inputs(const Bytes& model, const Network& network) {
+  int64_t ir_version = 0;
+  std::vector<NetworkTensor> inputs;
+  for (Fields fields(model); fields.next();) {
+    if (fields.number() == 1) ir_version = fields.integer();
+    if (fields.number() != 7) continue;
+    for (Fields graph(fields.bytes()); graph.next();) {
+      if (graph.number() == 11) inputs.push_back(read_value_info(graph.bytes()));
+    }
+  }
+  std::erase_if(inputs, [&](const NetworkTensor& input) {
+    return ir_version < 4 ||
+           std::ranges::count(network.inputs(), input.name, &NetworkTensor::name) > 0;
+  });
+  return inputs;
+}
+
+void make_required(const NetworkTensor& declared, Network& network) {
+  // The graph's own initializers are read before those of its subgraphs.
+  NetworkTensor& tensor =
+      *std::ranges::find(network.tensors(), declared.name, &NetworkTensor::name);
+  tensor.shape = declared.shape.value_or(Extents(tensor.weights.value().shape().size()));
+  tensor.weights.reset();
+  network.append({.inputs = {&tensor}});
 }
 
 void read_onnx_file(const std::string& path, Network& network) {

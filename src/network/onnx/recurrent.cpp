@@ -116,6 +116,19 @@ struct Cell {
   Values (*step)(const Step&);
 };
 
+/// A value from outside the loop. Weights are made anew inside it, so that what the step does to
+/// them is done once, by the build.
+Value within(const Trip& trip, Value outer) {
+  Graph& graph = trip.region.graph();
+  if (!outer || &outer.graph() == &graph) return outer;
+  if (const Tensor* weights = outer.constant()) return constant(graph, *weights);
+  Value source = outer;
+  while (source.op() >= Op::reshape && source.op() <= Op::slice && constant_shape(source.shape()))
+    source = source.input(0);
+  if (!source.is(Op::constant)) return trip[outer];
+  return graph.add(outer.op(), {within(trip, outer.input(0))}, outer.attributes()).result();
+}
+
 /// The last state, and then all hidden states [T, B, H].
 Values run_direction(const Call& c, const Cell& cell, int direction, bool is_reverse,
                      const Activation* activations) {
@@ -143,8 +156,8 @@ Values run_direction(const Call& c, const Cell& cell, int direction, bool is_rev
     start.push_back(expand(given, shape));
   }
   Values results = repeat(c.region(), x.dim(0), start, [&](const Trip& trip) {
-    Values next = cell.step({c, trip.carried, trip.row(inputs), trip[recurrence], trip[bias],
-                             trip[peepholes], activations});
+    Values next = cell.step({c, trip.carried, trip.row(inputs), within(trip, recurrence),
+                             trip[bias], trip[peepholes], activations});
     if (!is_live) return joined(next, {next[0]});
     const Value live = trip.row(is_live);
     const Value shown = select(live, next[0], 0);

@@ -1,0 +1,244 @@
+#pragma once
+
+// A convolution of few channels. An implicit matrix product fetches each pixel once for every tap,
+// in pieces too small for the memory system. Here a block fetches the patch under its tile of
+// results once, and tensor cores read the taps from there. Blocks are persistent, and keep their
+// filters in shared memory.
+//
+// The patch is `kTapsZ` planes of rows of pixels, with `kPixel` elements from one pixel to the
+// next. With channels in whole runs of 16 bytes, `ldmatrix` reads it. With fewer (`kThin`), what a
+// row of the filter meets is one stretch of `kRowWords` words, which threads read one by one.
+
+#include "kernel.cuh"
+
+namespace kiln {
+
+template <class K>
+class PatchConv {
+ public:
+  KILN_INLINE explicit PatchConv(const K& k) : k_(k) {}
+
+  KILN_INLINE void run() const {
+    const Index left = Index(blockIdx.x % K::kColumnTiles) * K::kTileN;
+    if (!K::kFixedWeights) await_inputs();
+    if (K::kThin || kOddRuns) {
+      for (int i = threadIdx.x; i < K::kSharedSize / 16; i += K::kThreads)
+        dynamic_shared<Packed<u32, 4>>()[i] = {};
+      __syncthreads();
+    }
+    load_filters(left);
+    if (K::kFixedWeights) await_inputs();
+
+    const Index across = ceil_div(k_.width(), K::kTileWidth);
+    const Index down = ceil_div(k_.height(), kTileHeight);
+    for (Index number = blockIdx.x / K::kColumnTiles; number < k_.images() * down * across;
+         number += gridDim.x / K::kColumnTiles) {
+      Index image = number;
+      const Index x = take_digit(image, across) * K::kTileWidth;
+      const Index y = take_digit(image, down) * kTileHeight;
+      load_patch(image, y * K::kStrideY - k_.top(), x * K::kStrideX - k_.left());
+      __syncthreads();
+      Sums sums = {};
+      multiply(sums);
+      __syncthreads();
+      finish(sums, image, y, x, left);
+    }
+  }
+
+ private:
+  using T = typename K::Element;
+  using Sums = f32[2][K::kTileN / 8][4];  ///< A warp has two slabs of 16 pixels.
+  static constexpr int kRun = 16 / sizeof(T);
+  static constexpr int kWord = 4 / sizeof(T);
+  static constexpr int kTileHeight = K::kThreads / K::kTileWidth;
+  static constexpr int kFilterRows = K::kTapsZ * K::kTapsY;
+  static constexpr int kFilterSize = kFilterRows * K::kTapsX * K::kChannels;
+  static constexpr int kWords = K::kThin ? kFilterRows * K::kRowWords : kFilterSize / kWord;
+  static constexpr bool kOddRuns = kWords % 8 != 0;
+  static constexpr int kSteps = (kWords + 7) / 8;
+  static constexpr int kFilterPitch = (2 * kSteps + 1) * kRun;  // Spreads filters over the banks.
+
+  KILN_INLINE static T* filters() { return dynamic_shared<T>(); }
+  KILN_INLINE static T* patch() { return filters() + K::kTileN * kFilterPitch; }
+
+  /// As in `WarpTile`, filters are shuffled such that a thread's sums are of eight neighbours.
+  KILN_INLINE static int row_of_filter(int n) {
+    return n / 32 * 32 + n % 8 / 2 * 8 + n % 32 / 8 * 2 + n % 2;
+  }
+  /// Where a row of the filter begins in the patch.
+  KILN_INLINE static int row_offset(int row) {
+    return (row / K::kTapsY * K::kPatchHeight + row % K::kTapsY * K::kDilationY) * K::kPatchPitch;
+  }
+  /// The first pixel of one of this warp's slabs, within the tile.
+  KILN_INLINE static int slab_x(int slab) {
+    return (threadIdx.x / 32 * 32 + slab * 16) % K::kTileWidth;
+  }
+  KILN_INLINE static int slab_y(int slab) {
+    return (threadIdx.x / 32 * 32 + slab * 16) / K::kTileWidth;
+  }
+
+  /// Loads `Count` things in batches, so that many are in flight.
+  template <int Count, int Batch, class Load, class Store>
+  KILN_INLINE static void copy(Load load, Store store) {
+    constexpr int kEach = (Count + K::kThreads - 1) / K::kThreads;
+    constexpr int kAtOnce = (kEach - 1) / ((kEach - 1) / Batch + 1) + 1;
+#pragma unroll 1
+    for (int first = threadIdx.x; first < Count; first += kAtOnce * K::kThreads) {
+      decltype(load(0, true)) values[kAtOnce];
+      KILN_UNROLL for (int i = 0; i < kAtOnce; ++i) values[i] =
+          load(first + i * K::kThreads, first + i * K::kThreads < Count);
+      KILN_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+        if (first + i * K::kThreads < Count) store(first + i * K::kThreads, values[i]);
+      }
+    }
+  }
+
+  KILN_INLINE void load_filters(Index left) const {
+    constexpr int kWidth = K::kWeightWidth;
+    const Index first = left * kFilterSize / kWidth;
+    const auto put = [&](u32 i, const Vec<f32, kWidth>& values) {
+      if constexpr (K::kThin) {
+        KILN_LANES(kWidth) {
+          const u32 place = (i * kWidth + lane) % kFilterSize;
+          const u32 tap = place / K::kChannels;
+          store<1>(filters() + row_of_filter((i * kWidth + lane) / kFilterSize) * kFilterPitch,
+                   tap / K::kTapsX * K::kRowWords * kWord + tap % K::kTapsX * K::kPixel +
+                       place % K::kChannels,
+                   {values[lane]});
+        }
+      } else {
+        store<kWidth>(filters() + row_of_filter(i * kWidth / kFilterSize) * kFilterPitch,
+                      i * kWidth % kFilterSize, values);
+      }
+    };
+    copy<K::kTileN * kFilterSize / kWidth, 9>(
+        [&](int i, bool valid) {
+          return k_.weights(first + i, valid && first + i < K::kFilters * kFilterSize / kWidth);
+        },
+        put);
+  }
+
+  KILN_INLINE void load_patch(Index image, Index top, Index left) const {
+    constexpr int kParts = K::kThin ? K::kChannels : K::kChannels / kRun;
+    constexpr int kPixels = K::kTapsZ * K::kPatchHeight * K::kPatchWidth;
+    // Thin images usually lie channel by channel, and the others pixel by pixel.
+    const auto part_of = [](u32 i) { return K::kThin ? i / kPixels : i % kParts; };
+    const auto pixel_of = [](u32 i) { return K::kThin ? i % kPixels : i / kParts; };
+    const auto visit = [&](u32 i, auto with_source) {
+      const u32 row = pixel_of(i) / K::kPatchWidth;
+      const Index y = top + Index(row % K::kPatchHeight);
+      const Index x = left + Index(pixel_of(i) % K::kPatchWidth);
+      return with_source(row / K::kPatchHeight, y, x,
+                         y >= 0 && y < k_.input_height() && x >= 0 && x < k_.input_width());
+    };
+    const auto place = [&](u32 i) {
+      return patch() + pixel_of(i) / K::kPatchWidth * K::kPatchPitch +
+             pixel_of(i) % K::kPatchWidth * K::kPixel + part_of(i) * (K::kThin ? 1 : kRun);
+    };
+    if constexpr (K::kThin) {
+      copy<kPixels * kParts, 20>(
+          [&](u32 i, bool valid) {
+            return visit(i, [&](Index z, Index y, Index x, bool inside) {
+              return k_.x(image, z, y, x, part_of(i), valid && inside);
+            });
+          },
+          [&](u32 i, const Vec<f32, 1>& value) { store<1>(place(i), 0, value); });
+    } else {
+#pragma unroll 4
+      for (u32 i = threadIdx.x; i < kPixels * kParts; i += K::kThreads) {
+        visit(i, [&](Index z, Index y, Index x, bool inside) {
+          cp_async_16(place(i), k_.run(image, z, y, x, part_of(i)),
+                      inside && k_.has_plane(image, z));
+        });
+      }
+      cp_async_commit();
+      cp_async_wait<0>();
+    }
+  }
+
+  KILN_INLINE static void round(u32 (&words)[4]) {
+    if constexpr (!is_half<T>)
+      KILN_LANES(4) words[lane] = to_tf32(bitcast<f32, u32>(words[lane]));
+  }
+
+  /// The left operand of a step. What lies past the filter is zero here too, since it may be NaN.
+  KILN_INLINE static void gather(u32 (&a)[4], int slab, int step) {
+    constexpr int kNext = K::kStrideX * K::kPixel;
+    const int place = threadIdx.x % 32;
+    const T* first = patch() + slab_y(slab) * K::kStrideY * K::kPatchPitch + slab_x(slab) * kNext;
+    if constexpr (K::kThin) {
+      constexpr bool kHalfUsed = K::kTapsX * K::kPixel % kWord != 0;
+      KILN_LANES(4) {
+        const u32 word = 8 * step + lane / 2 * 4 + place % 4;
+        const bool exists = 8 * step + 8 <= kWords || word < kWords;
+        const u32 used = kHalfUsed && word % K::kRowWords == K::kRowWords - 1 ? 0xffff : ~0u;
+        const int offset =
+            exists ? row_offset(word / K::kRowWords) + word % K::kRowWords * kWord : 0;
+        a[lane] =
+            *reinterpret_cast<const u32*>(first + (lane % 2 * 8 + place / 4) * kNext + offset) &
+            (exists ? used : 0);
+      }
+    } else {
+      const auto offset = [](int run) {
+        const int tap = run * kRun / K::kChannels;
+        return row_offset(tap / K::kTapsX) + tap % K::kTapsX * K::kDilationX * K::kPixel +
+               run * kRun % K::kChannels;
+      };
+      const bool has_second = !kOddRuns || step + 1 < kSteps;
+      ldmatrix_x4(a, first + place % 16 * kNext +
+                         (place >= 16 && has_second ? offset(2 * step + 1) : offset(2 * step)));
+      if (!has_second) a[2] = a[3] = 0;
+    }
+    round(a);
+  }
+
+  KILN_INLINE static void multiply(Sums& sums) {
+    const int place = threadIdx.x % 32;
+    const T* rows = filters() + (place / 16 * 8 + place % 8) * kFilterPitch + place / 8 % 2 * kRun;
+    KILN_UNROLL for (int step = 0; step < kSteps; ++step) {
+      u32 a[2][4];
+      KILN_LANES(2) gather(a[lane], lane, step);
+      KILN_UNROLL for (int j = 0; j < K::kTileN / 16; ++j) {
+        u32 b[4];
+        ldmatrix_x4(b, rows + j * 16 * kFilterPitch + step * 2 * kRun);
+        round(b);
+        KILN_LANES(4)
+          mma<T>(sums[lane % 2][2 * j + lane / 2], a[lane % 2], b[lane / 2 * 2],
+                 b[lane / 2 * 2 + 1]);
+      }
+    }
+  }
+
+  KILN_INLINE void finish(const Sums& sums, Index image, Index top, Index start, Index left) const {
+    constexpr int kWidth = K::kResultWidth;
+    KILN_UNROLL for (int first = 0; first < K::kTileN / 4; first += kWidth) {
+      const Index filter = left + first / 8 * 32 + threadIdx.x % 4 * 8 + first % 8;
+      if (filter >= K::kFilters) continue;
+      typename K::Side sides[4];
+      const auto y = [&](int i) { return top + slab_y(i / 2); };
+      const auto x = [&](int i) {
+        return start + slab_x(i / 2) + i % 2 * 8 + threadIdx.x % 32 / 4;
+      };
+      KILN_UNROLL for (int i = 0; i < 4; ++i) {
+        sides[i] = k_.fetch(image, least(y(i), k_.height() - 1), least(x(i), k_.width() - 1),
+                            unsigned_div(filter, kWidth));
+      }
+      KILN_UNROLL for (int i = 0; i < 4; ++i) {
+        Vec<f32, kWidth> values;
+        KILN_LANES(kWidth)
+          values[lane] = sums[i / 2][(first + lane) / 2][i % 2 * 2 + (first + lane) % 2];
+        if (y(i) < k_.height() && x(i) < k_.width())
+          k_.finish(image, y(i), x(i), unsigned_div(filter, kWidth), values, sides[i]);
+      }
+    }
+  }
+
+  const K& k_;
+};
+
+template <class K>
+KILN_INLINE void patch_conv(const K& k) {
+  PatchConv<K>(k).run();
+}
+
+}  // namespace kiln
