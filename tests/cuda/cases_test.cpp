@@ -496,6 +496,7 @@ TEST(Cases, CompileWithNvrtcForEachArchitecture) {
   const std::set<std::string_view> for_all = {"dense", "int8_conv", "float8_dense", "attention",
                                               "decode_few_heads"};
   size_t turn = 0;
+  std::set<std::string> compiled;
   for (const Case& test : cases()) {
     const Arch* next = &architectures()[turn++ % architectures().size()];
     for (const Arch& arch : architectures()) {
@@ -503,6 +504,7 @@ TEST(Cases, CompileWithNvrtcForEachArchitecture) {
       if (!arch.wgmma && &arch != next && !for_all.contains(test.name)) continue;
       for_each_step(test, arch.capability, [&](const Candidates& list, const Gpu& gpu) {
         for (const Launch& launch : list.front().make()) {
+          if (!compiled.insert(architecture(gpu) + launch.source.text).second) continue;
           EXPECT_EQ(error_of([&] { nvrtc().compile(launch.source, architecture(gpu)); }), "")
               << test.name << " for " << arch.name;
         }

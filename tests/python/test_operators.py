@@ -335,6 +335,10 @@ case("qlinear_layers", "uint8[b, 3, s, 2] x, uint8[b, 3, s, 2] v, float f, float
      e = com.microsoft.QLinearGlobalAveragePool(x, f, z, g, z)
      i = com.microsoft.QLinearConcat<axis = 1>(h, z, x, f, z, v, g, z)""",
      sizes=TOKENS, f=0.0213, g=0.01171, h=0.03137, z=117)
+case("scatter_elements_of_whole_rows", "float[2, 5, 3] x, int64[2, n, 1] i, float[2, n, 3] u", "y",
+     """s = Shape(u) wide = Expand(i, s)
+     y = ScatterElements<axis = 1, reduction = "add">(x, wide, u)""", sizes=at(n=[1, 7]),
+     i=lambda sizes: (np.arange(2 * sizes["n"]) * 3 % 10 - 5).reshape(2, -1, 1))
 # fmt: on
 
 

@@ -91,6 +91,13 @@ INDEXED = {
         9,
         lambda i: [[0, i]],
     ),
+    "EmbedLayerNormalization": (
+        'com.microsoft.EmbedLayerNormalization(i, "", table, table, "", gain, gain)',
+        {"table": TABLE, "gain": normal(4)},
+        0,
+        9,
+        lambda i: np.int32([[0, i]]),
+    ),
     "TensorScatter": (
         "TensorScatter(cache, new, i)",
         {"cache": normal(1, 8, 4), "new": normal(1, 3, 4)},
@@ -113,7 +120,8 @@ def test_an_index_out_of_range_names_the_node_and_the_value(device, case):
     node, weights, least, greatest, around = INDEXED[case]
     like = np.asarray(around(0))
     shape = f"[{', '.join(map(str, like.shape))}]" if like.ndim else ""
-    source = model(f"({like.dtype}{shape} i) => (y) {{ y = {node} }}", **weights)
+    results = "y, lengths" if case == "EmbedLayerNormalization" else "y"
+    source = model(f"({like.dtype}{shape} i) => (y) {{ {results} = {node} }}", **weights)
     session = Session(source, device=device)
     for wrong, right in (greatest + 1, greatest), (least - 1, least):
         message = f"node 'y' .* is {wrong}, but must be from {least} to {greatest}"
@@ -281,6 +289,18 @@ def test_a_mask_is_no_overflow(device, hidden):
     half = Half(source, device)
     assert relative_error(half.run(inputs), expected(source, inputs)) < 5e-3
     assert half.said == []
+
+
+@pytest.mark.parametrize("width", [1, 8])
+@pytest.mark.parametrize(("value", "overflows"), [(65519, 0), (-65520, 1), (3e38, 1), (np.nan, 0)])
+def test_an_overflow_starts_where_float16_rounds_to_infinity(device, width, value, overflows):
+    source = model(f"(float[3, {width}] x) => (y) {{ y = MatMul(x, w) }}", w=normal(width, 8) / 9)
+    x = normal(3, width)
+    x[1, 0] = -np.inf  # A neighbour must not hide it.
+    x[2 if width == 1 else 1, -1] = value
+    half = Half(source, device)
+    half.run({"x": x})
+    assert len(half.said) == overflows
 
 
 def test_infinities_that_are_given_or_declared_stay(device):

@@ -60,7 +60,8 @@ Need need(const Node& node, size_t position) {
       return is_from_weights(input) ? Need{once, swap_last_two(rank)} : Need{repeatedly};
     case Op::conv:
       if (position == 0) return {strided, channels_last(rank)};
-      return {dense, is_depthwise(node) ? AxisOrder{1, 2, 3, 0} : channels_last(rank)};
+      if (!is_depthwise(node)) return {dense, channels_last(rank)};
+      [[fallthrough]];
     case Op::conv_transpose: {
       if (position == 0) return {strided, channels_last(rank)};
       AxisOrder order = row_major(rank);

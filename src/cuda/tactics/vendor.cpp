@@ -6,6 +6,7 @@
 #include "cuda/tactics/contraction.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/vendor/vendor_tactic.h"
+#include "runtime/fault_sites.h"
 
 namespace tk::cuda {
 namespace {
@@ -39,7 +40,8 @@ struct BuiltInEpilogue {
 /// The whole epilogue, if it is one that the libraries have.
 std::optional<BuiltInEpilogue> match_epilogue(const Contraction& problem, int destination) {
   const GroupContext& context = problem.context();
-  if (context.group.writes.size() != 1) return std::nullopt;
+  // A library reports no overflow, so where that is watched an epilogue of ours has to follow it.
+  if (context.group.writes.size() != 1 || overflow_site(context.root()) != 0) return std::nullopt;
   Value value = context.plan.buffers[destination].value;
   while (value != context.group.root() && is_rearrangement(value.op())) value = value.input(0);
   BuiltInEpilogue epilogue;

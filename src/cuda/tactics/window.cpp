@@ -120,7 +120,7 @@ Candidates pool_candidates(const GroupContext& context) {
 
 bool is_depthwise(const Node& node) {
   const Value weights = node.inputs[1];
-  return weights.rank() == 4 && is_float(weights.dtype()) && weights.dim(1) == 1 &&
+  return weights.rank() <= 4 && is_float(weights.dtype()) && weights.dim(1) == 1 &&
          weights.dim(0) == node.attributes.integer("groups") && weights.dim(2).is_constant() &&
          weights.dim(-1).is_constant();
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/index_check.h"
 #include "network/onnx/fields.h"
 #include "network/operators.h"
 
@@ -209,7 +210,8 @@ Value lower_max_unpool(const Call& c) {
   if (c.has(2)) shape = c.dims(2);
   expect(std::ssize(shape) == x.rank(), "output_shape must have {} values", x.rank());
   const Value zeros = full(c.graph(), x.dtype(), {product(shape)}, 0);
-  return reshape(scatter(Reduction::none, zeros, flatten(c[1]), flatten(x)), shape);
+  const Value places = check_index(flatten(c[1]), product(shape), Negative::refused);
+  return reshape(scatter(Reduction::none, zeros, places, flatten(x)), shape);
 }
 
 Value lower_col2im(const Call& c) {

@@ -1,3 +1,4 @@
+#include "ir/index_check.h"
 #include "network/onnx/fields.h"
 #include "network/onnx/matrices.h"
 #include "network/onnx/quantization.h"
@@ -76,7 +77,8 @@ Value lower_gather_block_quantized(const Call& c) {
   Value zero_point = is_packed ? middle_of(c.graph(), bits) : Value();
   if (c.has(3)) zero_point = parameter(unpacked(3));
   const Value scale = parameter(c[2]);
-  return cast(dequantize(gather(codes, c[1], along), scale, zero_point), c[2].dtype());
+  const Value indices = check_index(c[1], codes.dim(along), Negative::from_end);
+  return cast(dequantize(gather(codes, indices, along), scale, zero_point), c[2].dtype());
 }
 
 Value scaled_product(Value sums, Value scale, Value bias) {
