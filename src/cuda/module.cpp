@@ -48,7 +48,8 @@ std::shared_ptr<Launcher> CudaModule::launcher(const Variant& variant,
   const DevicePlan& plan = *variant.guard.plan;
   Executable executable(plan.environment(), plan.plan(), variant.tactics, plan.result_counts(),
                         plan.streams().count == 1);
-  auto made = std::make_shared<Launcher>(plan.environment(), std::move(executable), plan.streams());
+  auto made = std::make_shared<Launcher>(plan.environment(), std::move(executable), plan.streams(),
+                                         variant.guard.scope != Scope::point);
   std::erase_if(launchers_, [](const auto& entry) { return entry.second.expired(); });
   if (context != nullptr) launchers_[{&variant, context}] = made;
   return made;

@@ -110,13 +110,13 @@ void CudaProgram::enqueue_step(const Launcher& launcher, size_t step, CUstream s
   launcher.executable().enqueue_step(step, stream);
 }
 
-void CudaProgram::enqueue_trips(int64_t count, const std::function<const Frame&(int64_t)>& frame_of,
-                                CUstream stream) {
+void CudaProgram::visit_trips(int64_t count, const std::function<const Frame&(int64_t)>& frame_of,
+                              const Executable::Visitor& visitor) {
   // Attention may read a program's inputs before the prior kernel has ended.
   const bool may_overlap = std::ranges::none_of(
       plan_.plan().groups, [](const Group& group) { return group.root().is(Op::attention); });
   for (int64_t trip = 0; trip < count; ++trip) {
-    ready_for(frame_of(trip), false).executable().enqueue(stream, may_overlap && trip > 0);
+    ready_for(frame_of(trip), false).executable().visit(may_overlap && trip > 0, visitor);
     if (std::ranges::count(trips_.variants, current_.variant) == 0)
       trips_.variants.push_back(current_.variant);
   }
@@ -137,16 +137,22 @@ void CudaProgram::repeat(int64_t count, const std::function<const Frame&(int64_t
     addresses.insert(addresses.end(), frame.outputs.begin(), frame.outputs.end());
   }
   const uint64_t generation = module_.variants().generation();
-  if (addresses != trips_.addresses || generation != trips_.generation ||
-      count * plan_.plan().groups.size() > kMostRecordedSteps) {
+  if (addresses != trips_.addresses || generation != trips_.generation) {
     trips_ = {std::move(addresses), generation};
-    return enqueue_trips(count, frame_of, stream);
+  } else if (!trips_.graph && !trips_.calls_library &&
+             count * plan_.plan().groups.size() <= kMostRecordedSteps) {
+    LaunchGraph graph(gpu);
+    visit_trips(count, frame_of, [&](const Executable::Call& call, const LaunchShape& shape) {
+      trips_.calls_library |= call.function == nullptr;
+      if (!trips_.calls_library) graph.append(call.function, shape, call.arguments.data());
+    });
+    if (!trips_.calls_library) trips_.graph = std::move(graph);
   }
-  if (!trips_.graph) {
-    const SharedStream own = create_stream(gpu);
-    trips_.graph.emplace(gpu, own.get(), [&] { enqueue_trips(count, frame_of, own.get()); });
-  }
-  plan_.environment().turns->run(stream, [&] { trips_.graph->launch(stream); });
+  if (trips_.graph)
+    return plan_.environment().turns->run(stream, [&] { trips_.graph->launch(stream); });
+  visit_trips(count, frame_of, [&](const Executable::Call& call, const LaunchShape& shape) {
+    call.enqueue(shape, stream);
+  });
 }
 
 void CudaProgram::tune() {

@@ -28,6 +28,7 @@ class CudaProgram final : public Program {
     std::vector<const void*> addresses;
     uint64_t generation = 0;
     std::vector<SharedVariant> variants;
+    bool calls_library = false;  ///< Which no graph of ours holds.
     std::optional<LaunchGraph> graph;
   };
 
@@ -37,8 +38,8 @@ class CudaProgram final : public Program {
   bool follow(const Frame& frame);
   void take_best();
   void enqueue(Launcher& launcher, const Frame& frame, bool as_graph);
-  void enqueue_trips(int64_t count, const std::function<const Frame&(int64_t)>& frame_of,
-                     CUstream stream);
+  void visit_trips(int64_t count, const std::function<const Frame&(int64_t)>& frame_of,
+                   const Executable::Visitor& visitor);
   void enqueue_step(const Launcher& launcher, size_t step, CUstream stream);
 
   const CudaModule& module_;

@@ -69,8 +69,8 @@ struct LaunchOptions {
   std::function<std::string(const Layer&)> range_name;
 };
 
-/// The device addresses for one run. Tensors are dense and row-major, aligned to their element
-/// type at least, and no output overlaps another tensor. One without elements may be null.
+/// The device addresses for one run. Tensors are dense, row-major and aligned to their type; one
+/// without elements may be null. No output overlaps another tensor, but a cache updated in place.
 struct Frame {
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
@@ -122,8 +122,8 @@ class Program {
   virtual size_t arena_size() const = 0;
   /// Writes every output. On a GPU it only enqueues, and the caller may be capturing the stream.
   virtual void run(const Frame& frame) = 0;
-  /// Runs `count` times in a row. The addresses in `frame_of(trip)` are those of the frame two
-  /// trips earlier, each moved on by a constant, from the third trip until the last but one.
+  /// Runs `count` times in a row, on one stream. `frame_of` may be asked for any trip, more than
+  /// once, and its result holds until it is asked again.
   virtual void repeat(int64_t count, const std::function<const Frame&(int64_t trip)>& frame_of) {
     for (int64_t trip = 0; trip < count; ++trip) run(frame_of(trip));
   }

@@ -76,7 +76,10 @@ class Bench {
     Executable executable(environment, plan.plan(), tactics, plan.result_counts());
     executable.bind(bindings, placement);
     return check([&] {
-      for (int run = 0; run < runs; ++run) executable.enqueue(stream.get());
+      for (int run = 0; run < runs; ++run)
+        executable.visit(false, [&](const auto& call, const LaunchShape& shape) {
+          call.enqueue(shape, stream.get());
+        });
     });
   }
 

@@ -6,10 +6,10 @@
 #include <cmath>
 #include <set>
 
+#include "cuda/codegen/tactic.h"
 #include "cuda/compile/legalize.h"
 #include "cuda/driver/gpu.h"
 #include "cuda/spread_cases.h"
-#include "cuda/tactics/tactic.h"
 #include "cuda_driver/gpu_fixture.h"
 #include "plan/abbreviate.h"
 
@@ -208,6 +208,8 @@ std::vector<Case> make_cases() {
       dense("dense_deep", 100, 1544, 64, f16, true),
       dense("dense_ragged", 300, 256, 203, f16, true),
       dense("dense_ragged_deep", 70, 1024, 30, f16, true),
+      {"product_in_parts",
+       [](Sample& s) { s.output(matmul(s.input({2, 9, 8200}), s.input({1, 8200, 12}))); }},
       dense("dense_shallow", 2000, 24, 96, f16, true),
       quantized("int8_conv", i8, i8, 64, true),
       quantized("uint8_dense", u8, i8, 400, false),

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/codegen/tactic.h"
 #include "cuda/driver/gpu.h"
 #include "cuda/spread_cases.h"
-#include "cuda/tactics/tactic.h"
 #include "plan/abbreviate.h"
 
 namespace tk::cuda {

@@ -50,7 +50,7 @@ TEST_P(CudaVariants, TheCallerMayCaptureARun) {
   Bench bench(*gpu, sample);
   const auto program =
       bench.program({.specialization = Specialization::eager, .cuda_graphs = true});
-  const LaunchGraph graph(gpu, bench.stream.get(), [&] { program->run(bench.frame()); });
+  const CapturedGraph graph(gpu, bench.stream.get(), [&] { program->run(bench.frame()); });
   program->tune();
   EXPECT_EQ(bench.check([&] { graph.launch(bench.stream.get()); }), "");
 }
@@ -97,6 +97,25 @@ TEST_P(CudaVariants, AShapeThatRepeatsIsTimedWithoutBeingAsked) {
   for (int run = 0; run < 2; ++run) EXPECT_EQ(bench.check(*program), "");
 }
 
+TEST_P(CudaVariants, TheCallerMaySynchronizeTheDeviceDuringTiming) {
+  const Sample sample = two_layers(40);
+  Bench bench(*gpu, sample);
+  const auto program = bench.program({.cuda_graphs = true});
+  for (int run = 0; run < 3; ++run) EXPECT_EQ(bench.check(*program), "");
+  std::atomic<int> failures = 0;
+  {
+    const std::jthread caller([&](const std::stop_token& stop) {
+      const ContextScope current(*gpu);
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::microseconds(20)))
+        failures += driver().cuCtxSynchronize() != CUDA_SUCCESS;
+    });
+    wait_for_tasks();
+    for (int run = 0; run < 3; ++run) EXPECT_EQ(bench.check(*program), "");
+  }
+  EXPECT_EQ(failures, 0);
+  EXPECT_EQ(best_for(bench, sample.bindings)->effort, Effort::timed);
+}
+
 TEST_P(CudaVariants, TimingInTheBackgroundBreaksNoCapture) {
   if (GetParam() == Target::emulator) GTEST_SKIP() << "is about the driver and the libraries";
   const Sample sample = sample_of("conv_many_tiles");
@@ -124,7 +143,7 @@ TEST_P(CudaVariants, ACaptureGetsSpecializedKernels) {
   const Sample sample = sample_of("dense_one_row");
   Bench bench(*gpu, sample);
   const auto program = bench.program({});
-  const LaunchGraph graph(gpu, bench.stream.get(), [&] { program->run(bench.frame()); });
+  const CapturedGraph graph(gpu, bench.stream.get(), [&] { program->run(bench.frame()); });
   EXPECT_TRUE(contains(program->layers()[0].tactic, "gemv"));
   EXPECT_EQ(bench.check([&] { graph.launch(bench.stream.get()); }), "");
 }

@@ -51,22 +51,15 @@ TEST_P(Launches, AKernelMayUseAllTheSharedMemory) {
   EXPECT_EQ(integers(result, 1), Ints{7});
 }
 
-TEST_P(Launches, AGraphReplaysAndCanBePatchedAndUpdated) {
+TEST_P(Launches, AGraphReplaysAndCanBePatched) {
   const Kernel kernel = compile(gpu, kIncrement);
   const Pointers first = {zeros(2)};
   const Pointers second = {zeros(2)};
-  std::vector<CUgraphNode> nodes;
-  const auto increments = [&](const Pointers& pointers, int count) {
-    return [&, count] {
-      for (int i = 0; i < count; ++i) {
-        launch(kernel.get(), shape(), &pointers, stream.get());
-        nodes.push_back(last_captured_node(stream.get()));
-      }
-    };
-  };
   const auto counts = [&] { return Ints{integers(first[0], 1)[0], integers(second[0], 1)[0]}; };
 
-  LaunchGraph graph(gpu, stream.get(), increments(first, 3));
+  LaunchGraph graph(gpu);
+  std::array<CUgraphNode, 3> nodes{};
+  for (CUgraphNode& node : nodes) node = graph.append(kernel.get(), shape(), &first);
   EXPECT_EQ(counts(), (Ints{0, 0}));
   graph.launch(stream.get());
   EXPECT_EQ(counts(), (Ints{3, 0}));
@@ -74,21 +67,6 @@ TEST_P(Launches, AGraphReplaysAndCanBePatchedAndUpdated) {
   graph.patch(nodes[1], kernel.get(), shape(), &second);
   graph.launch(stream.get());
   EXPECT_EQ(counts(), (Ints{5, 1}));
-
-  EXPECT_TRUE(graph.update(stream.get(), increments(second, 3)));
-  graph.patch(nodes[0], kernel.get(), shape(), &first);
-  graph.launch(stream.get());
-  EXPECT_EQ(counts(), (Ints{6, 3}));
-
-  EXPECT_FALSE(graph.update(stream.get(), increments(first, 1)));
-  graph.launch(stream.get());
-  EXPECT_EQ(counts(), (Ints{7, 3}));
-}
-
-TEST_P(Launches, AFailedRecordingLeavesTheStreamUsable) {
-  const auto give_up = [] { fail(Fault::internal, "gave up"); };
-  EXPECT_EQ(error_of([&] { const LaunchGraph graph(gpu, stream.get(), give_up); }), "gave up");
-  EXPECT_FALSE(is_capturing(stream.get()));
 }
 
 TEST_P(Launches, CompilingAndAllocatingDoNotBreakACallersCapture) {
@@ -301,8 +279,8 @@ TEST_P(Emulator, EnforcesTheRulesOfCapture) {
     KILN_CUDA(cuMemsetD32Async, device_address(word), 9, 1, side.get());
   };
   EXPECT_TRUE(
-      contains(error_of([&] { const LaunchGraph forked(gpu, stream.get(), fork); }), "UNJOINED"));
-  LaunchGraph(gpu, stream.get(), [&] {
+      contains(error_of([&] { const CapturedGraph forked(gpu, stream.get(), fork); }), "UNJOINED"));
+  CapturedGraph(gpu, stream.get(), [&] {
     fork();
     order(side.get(), stream.get());
   }).launch(nullptr);

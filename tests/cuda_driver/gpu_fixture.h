@@ -45,6 +45,27 @@ extern "C" __global__ void test(const __grid_constant__ Arguments arguments) {
 )" + body + "\n}\n"};
 }
 
+/// What `enqueue` puts on `stream`, captured as a caller would.
+class CapturedGraph {
+ public:
+  CapturedGraph(const std::shared_ptr<const Gpu>& gpu, CUstream stream,
+                const std::function<void()>& enqueue) {
+    KILN_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+    enqueue();
+    CUgraph graph = nullptr;
+    KILN_CUDA(cuStreamEndCapture, stream, &graph);
+    const auto owner = own(gpu, graph, &Driver::cuGraphDestroy);
+    CUgraphExec executable = nullptr;
+    KILN_CUDA(cuGraphInstantiate, &executable, graph, 0);
+    executable_ = own(gpu, executable, &Driver::cuGraphExecDestroy);
+  }
+
+  void launch(CUstream stream) const { KILN_CUDA(cuGraphLaunch, executable_.get(), stream); }
+
+ private:
+  std::shared_ptr<CUgraphExec_st> executable_;
+};
+
 using Pointers = std::array<void*, 8>;
 
 /// Opens the emulator or a GPU, and skips the test where there is no GPU.

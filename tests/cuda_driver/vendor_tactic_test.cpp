@@ -31,7 +31,7 @@ class Vendor : public OnTarget {
                reals(expected);
       };
       EXPECT_TRUE(gives_expected(run)) << tactic->name();
-      const LaunchGraph graph(gpu, stream.get(), run);
+      const CapturedGraph graph(gpu, stream.get(), run);
       EXPECT_TRUE(gives_expected([&] { graph.launch(stream.get()); })) << tactic->name();
     }
   }

@@ -36,7 +36,6 @@ struct Counters {
   size_t kernels_persisting = 0;  ///< Of those, the ones with a window of persisting accesses.
   size_t graphs_instantiated = 0;
   size_t graphs_launched = 0;
-  size_t graphs_updated = 0;
   size_t nodes_patched = 0;
   size_t modules_loaded = 0;
   size_t allocations = 0;

@@ -38,7 +38,7 @@ struct CUgraphNode_st {
 };
 
 struct CUgraph_st {
-  std::vector<std::shared_ptr<CUgraphNode_st>> nodes;  ///< In the order of capture.
+  std::vector<std::shared_ptr<CUgraphNode_st>> nodes;  ///< In the order in which they were added.
 };
 
 struct CUgraphExec_st {
@@ -327,21 +327,37 @@ void get_capture_status(CUstream stream, CUstreamCaptureStatus* status) {
       capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
-void get_capture_info(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
-                      CUgraph* graph, const CUgraphNode** nodes, const CUgraphEdgeData** edges,
-                      size_t* count) {
-  get_capture_status(stream, status);
-  if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
-  if (id != nullptr) *id = reinterpret_cast<cuuint64_t>(stream->capture);
-  if (graph != nullptr) *graph = &stream->capture->graph;
-  if (nodes != nullptr) *nodes = stream->frontier.data();
-  if (edges != nullptr) *edges = nullptr;
-  if (count != nullptr) *count = stream->frontier.size();
-}
-
 void exchange_capture_mode(CUstreamCaptureMode* mode) { std::swap(*mode, thread_mode); }
 
 // Graphs.
+
+void create_graph(CUgraph* graph, unsigned /*flags*/) { *graph = new CUgraph_st; }
+
+void add_kernel(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
+                const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  Work work{.launch = describe_launch(parameters->func, *parameters, parameters->kernelParams)};
+  graph->nodes.push_back(
+      std::make_shared<CUgraphNode_st>(CUgraphNode_st{std::move(work), {after, after + count}}));
+  *node = graph->nodes.back().get();
+}
+
+void add_edges(CUgraph /*graph*/, const CUgraphNode* from, const CUgraphNode* to,
+               const CUgraphEdgeData* data, size_t count) {
+  if (data != nullptr)
+    refuse(CUDA_ERROR_NOT_SUPPORTED, "dependent launch needs compute capability 9.0");
+  for (size_t i = 0; i < count; ++i) {
+    if (std::ranges::count(to[i]->dependencies, from[i]) > 0)
+      refuse(CUDA_ERROR_INVALID_VALUE, "the graph has this edge already");
+    to[i]->dependencies.push_back(from[i]);
+  }
+}
+
+void set_node_attribute(CUgraphNode node, CUkernelNodeAttrID id,
+                        const CUkernelNodeAttrValue* value) {
+  if (id != CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW)
+    refuse(CUDA_ERROR_NOT_SUPPORTED, "clusters need compute capability 9.0");
+  node->work.launch.persists = value->accessPolicyWindow.num_bytes > 0;
+}
 
 void get_nodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
   *count = nodes != nullptr ? std::min(*count, graph->nodes.size()) : graph->nodes.size();
@@ -366,10 +382,22 @@ void get_kernel_parameters(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* parameters
                  &launch.parameter_address};
 }
 
+/// Late nodes come as early as the edges allow, so that a missing edge shows.
+std::vector<std::shared_ptr<CUgraphNode_st>> in_running_order(const CUgraph_st& graph) {
+  std::map<CUgraphNode, int> depths;
+  for (const auto& node : graph.nodes) {
+    int& depth = depths[node.get()];
+    for (CUgraphNode prior : node->dependencies) depth = std::max(depth, depths[prior] + 1);
+  }
+  std::vector order(graph.nodes.rbegin(), graph.nodes.rend());
+  std::ranges::stable_sort(order, {}, [&](const auto& node) { return depths[node.get()]; });
+  return order;
+}
+
 void instantiate(CUgraphExec* executable, CUgraph graph, unsigned long long /*flags*/) {
   require_context();
   *executable = new CUgraphExec_st;
-  for (const auto& node : graph->nodes) {
+  for (const auto& node : in_running_order(*graph)) {
     (*executable)->origins.emplace_back(node);
     (*executable)->works.push_back(node->work);
   }
@@ -390,27 +418,14 @@ void patch_kernel(CUgraphExec executable, CUgraphNode node,
                   const CUDA_KERNEL_NODE_PARAMS* parameters) {
   for (size_t i = 0; i < executable->works.size(); ++i) {
     if (executable->origins[i].lock().get() != node || executable->works[i].transfer) continue;
-    executable->works[i].launch =
-        describe_launch(parameters->func, *parameters, parameters->kernelParams);
+    KernelLaunch& launch = executable->works[i].launch;
+    const bool persists = launch.persists;
+    launch = describe_launch(parameters->func, *parameters, parameters->kernelParams);
+    launch.persists = persists;
     ++state().counters.nodes_patched;
     return;
   }
   refuse(CUDA_ERROR_INVALID_VALUE, "the node is no kernel of the graph that was instantiated");
-}
-
-void update_graph(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo* info) {
-  std::vector<Work>& works = executable->works;
-  const auto same_type = [](const Work& work, const auto& node) {
-    return work.type == node->work.type;
-  };
-  if (!std::equal(works.begin(), works.end(), graph->nodes.begin(), graph->nodes.end(),
-                  same_type)) {
-    *info = {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
-    refuse(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, "the graphs have different nodes");
-  }
-  for (size_t i = 0; i < works.size(); ++i) works[i] = graph->nodes[i]->work;
-  *info = {CU_GRAPH_EXEC_UPDATE_SUCCESS};
-  ++state().counters.graphs_updated;
 }
 
 }  // namespace
@@ -448,8 +463,11 @@ void add_stream_calls(cuda::Driver& table) {
   table.cuStreamBeginCapture = call<begin_capture>;
   table.cuStreamEndCapture = call<end_capture>;
   table.cuStreamIsCapturing = call<get_capture_status>;
-  table.cuStreamGetCaptureInfo_v3 = call<get_capture_info>;
   table.cuThreadExchangeStreamCaptureMode = call<exchange_capture_mode>;
+  table.cuGraphCreate = call<create_graph>;
+  table.cuGraphAddKernelNode = call<add_kernel>;
+  table.cuGraphAddDependencies_v2 = call<add_edges>;
+  table.cuGraphKernelNodeSetAttribute = call<set_node_attribute>;
   table.cuGraphDestroy = call<destroy<CUgraph_st>>;
   table.cuGraphGetNodes = call<get_nodes>;
   table.cuGraphNodeGetType = call<get_node_type>;
@@ -458,7 +476,6 @@ void add_stream_calls(cuda::Driver& table) {
   table.cuGraphUpload = call<upload_graph>;
   table.cuGraphLaunch = call<launch_graph>;
   table.cuGraphExecKernelNodeSetParams = call<patch_kernel>;
-  table.cuGraphExecUpdate = call<update_graph>;
   table.cuGraphExecDestroy = call<destroy<CUgraphExec_st>>;
 }
 

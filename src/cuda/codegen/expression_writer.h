@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "cuda/tactics/tactic.h"
+#include "cuda/codegen/tactic.h"
 
 namespace tk::cuda {
 

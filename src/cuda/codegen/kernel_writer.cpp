@@ -108,6 +108,19 @@ void KernelWriter::reader(std::string_view name, const Coordinates& coordinates,
   define_reader(name, coordinates, dtype, body, lanes);
 }
 
+void KernelWriter::unrounded_reader(std::string_view name, const Coordinates& coordinates,
+                                    Value value, const Element& element) {
+  const bool rounds = value.is(Op::cast) && value.input(0).dtype() == DType::f32 &&
+                      !context_.plan.buffer_read(context_.group, value);
+  reader(name, coordinates, rounds ? value.input(0) : value, element);
+  ExpressionWriter body(context_, arguments_, coordinates.width());
+  const Variable lanes{"lanes", true};
+  body.line(str("return {};", rounds ? body.apply(value.node(), {lanes}).name : lanes.name));
+  functions_ += method(
+      str("auto round_{}(const {}& lanes)", name, vector_type(DType::f32, coordinates.width())),
+      body.code());
+}
+
 void KernelWriter::writer(std::string_view name, const Coordinates& coordinates, Value value,
                           const Index& index) {
   ExpressionWriter body(context_, arguments_, coordinates.width());

@@ -69,6 +69,10 @@ class KernelWriter {
               const Element& element, const std::string& fill = {});
   /// The same from a place in memory.
   void reader(std::string_view name, const Coordinates& coordinates, const Location& location);
+  /// A reader in two halves, the second of which is `Vec round_name(Vec)`. Rounding to float16 is
+  /// checked, and no later load may pass a check, so a template does its loads first.
+  void unrounded_reader(std::string_view name, const Coordinates& coordinates, Value value,
+                        const Element& element);
   /// `name(coordinates, Vec)`, which stores lanes of `value` in each buffer that the group has for
   /// it.
   void writer(std::string_view name, const Coordinates& coordinates, Value value,

@@ -88,7 +88,8 @@ class Tuner {
     }
     if (!families_.empty()) generic_ = trial_.reference();
     enter_candidates();
-    // This also lets the libraries load their kernels, which they cannot do during a capture.
+    // This also lets the libraries load their kernels, which they cannot do during a caller's
+    // capture.
     time_alone(*timer);
     time_together(*timer);
     // A refit between two runs makes right results differ.

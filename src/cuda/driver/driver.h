@@ -40,7 +40,6 @@ namespace tk::cuda {
   X(cuStreamBeginCapture)                        \
   X(cuStreamEndCapture)                          \
   X(cuStreamIsCapturing)                         \
-  X(cuStreamGetCaptureInfo_v3)                   \
   X(cuThreadExchangeStreamCaptureMode)           \
   X(cuEventCreate)                               \
   X(cuEventDestroy)                              \
@@ -55,6 +54,10 @@ namespace tk::cuda {
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
   X(cuOccupancyMaxActiveClusters)                \
   X(cuLaunchKernelEx)                            \
+  X(cuGraphCreate)                               \
+  X(cuGraphAddKernelNode)                        \
+  X(cuGraphAddDependencies_v2)                   \
+  X(cuGraphKernelNodeSetAttribute)               \
   X(cuGraphDestroy)                              \
   X(cuGraphGetNodes)                             \
   X(cuGraphNodeGetType)                          \
@@ -63,7 +66,6 @@ namespace tk::cuda {
   X(cuGraphUpload)                               \
   X(cuGraphLaunch)                               \
   X(cuGraphExecKernelNodeSetParams)              \
-  X(cuGraphExecUpdate)                           \
   X(cuGraphExecDestroy)                          \
   X(cuTensorMapEncodeTiled)                      \
   X(cuTensorMapEncodeIm2col)                     \

@@ -6,19 +6,17 @@
 namespace tk::cuda {
 namespace {
 
-std::shared_ptr<CUgraph_st> record(const std::shared_ptr<const Gpu>& gpu, CUstream stream,
-                                   const std::function<void()>& enqueue) {
-  // Relaxed, so that what the caller's other threads do meanwhile neither fails nor breaks this.
-  KILN_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
-  CUgraph graph = nullptr;
-  try {
-    enqueue();
-  } catch (...) {
-    if (driver().cuStreamEndCapture(stream, &graph) == CUDA_SUCCESS) driver().cuGraphDestroy(graph);
-    throw;
-  }
-  KILN_CUDA(cuStreamEndCapture, stream, &graph);
-  return own(gpu, graph, &Driver::cuGraphDestroy);
+CUDA_KERNEL_NODE_PARAMS node_parameters(CUfunction function, const LaunchShape& shape,
+                                        const void** arguments) {
+  return {.func = function,
+          .gridDimX = shape.grid[0],
+          .gridDimY = shape.grid[1],
+          .gridDimZ = shape.grid[2],
+          .blockDimX = shape.block[0],
+          .blockDimY = shape.block[1],
+          .blockDimZ = shape.block[2],
+          .sharedMemBytes = shape.shared_size,
+          .kernelParams = const_cast<void**>(arguments)};
 }
 
 }  // namespace
@@ -65,61 +63,59 @@ bool is_capturing(CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-CUgraphNode last_captured_node(CUstream stream) {
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  const CUgraphNode* nodes = nullptr;
-  // The driver refuses a query that would drop edge data.
-  const CUgraphEdgeData* edges = nullptr;
-  size_t count = 0;
-  KILN_CUDA(cuStreamGetCaptureInfo_v3, stream, &status, nullptr, nullptr, &nodes, &edges, &count);
-  KILN_ASSERT(status == CU_STREAM_CAPTURE_STATUS_ACTIVE && count == 1);
-  return nodes[0];
+LaunchGraph::LaunchGraph(std::shared_ptr<const Gpu> gpu, const CUaccessPolicyWindow& window)
+    : gpu_(std::move(gpu)), window_(window) {
+  CUgraph graph = nullptr;
+  KILN_CUDA(cuGraphCreate, &graph, 0);
+  graph_ = own(gpu_, graph, &Driver::cuGraphDestroy);
 }
 
-LaunchGraph::LaunchGraph(std::shared_ptr<const Gpu> gpu, CUstream stream,
-                         const std::function<void()>& enqueue)
-    : gpu_(std::move(gpu)) {
-  instantiate(record(gpu_, stream, enqueue));
+CUgraphNode LaunchGraph::add(CUfunction function, const LaunchShape& shape, const void* arguments,
+                             std::span<const CUgraphNode> after) {
+  KILN_ASSERT(!executable_);
+  const CUDA_KERNEL_NODE_PARAMS parameters = node_parameters(function, shape, &arguments);
+  KILN_CUDA(cuGraphAddKernelNode, &latest_, graph_.get(), nullptr, 0, &parameters);
+  if (shape.cluster > 1) {
+    const CUkernelNodeAttrValue value{.clusterDim = {shape.cluster, 1, 1}};
+    KILN_CUDA(cuGraphKernelNodeSetAttribute, latest_, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+              &value);
+  }
+  if (window_.num_bytes > 0) {
+    const CUkernelNodeAttrValue value{.accessPolicyWindow = window_};
+    KILN_CUDA(cuGraphKernelNodeSetAttribute, latest_, CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW,
+              &value);
+  }
+  constexpr CUgraphEdgeData kOverlapping{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                         .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  for (const CUgraphNode& prior : after) {
+    KILN_CUDA(cuGraphAddDependencies_v2, graph_.get(), &prior, &latest_,
+              shape.pdl ? &kOverlapping : nullptr, 1);
+  }
+  return latest_;
 }
 
-void LaunchGraph::launch(CUstream stream) const {
-  KILN_CUDA(cuGraphLaunch, executable_.get(), stream);
+CUgraphNode LaunchGraph::append(CUfunction function, const LaunchShape& shape,
+                                const void* arguments) {
+  CUgraphNode prior = latest_;
+  return add(function, shape, arguments, {&prior, prior == nullptr ? 0U : 1U});
 }
+
+CUgraphExec LaunchGraph::executable() {
+  if (!executable_) {
+    const RelaxedCapture relaxed;
+    CUgraphExec made = nullptr;
+    KILN_CUDA(cuGraphInstantiate, &made, graph_.get(), 0);
+    executable_ = own(gpu_, made, &Driver::cuGraphExecDestroy);
+  }
+  return executable_.get();
+}
+
+void LaunchGraph::launch(CUstream stream) { KILN_CUDA(cuGraphLaunch, executable(), stream); }
 
 void LaunchGraph::patch(CUgraphNode node, CUfunction function, const LaunchShape& shape,
                         const void* arguments) {
-  void* parameter = const_cast<void*>(arguments);
-  const CUDA_KERNEL_NODE_PARAMS parameters{
-      .func = function,
-      .gridDimX = shape.grid[0],
-      .gridDimY = shape.grid[1],
-      .gridDimZ = shape.grid[2],
-      .blockDimX = shape.block[0],
-      .blockDimY = shape.block[1],
-      .blockDimZ = shape.block[2],
-      .sharedMemBytes = shape.shared_size,
-      .kernelParams = &parameter,
-  };
-  KILN_CUDA(cuGraphExecKernelNodeSetParams, executable_.get(), node, &parameters);
-}
-
-bool LaunchGraph::update(CUstream stream, const std::function<void()>& enqueue) {
-  auto graph = record(gpu_, stream, enqueue);
-  const RelaxedCapture relaxed;
-  CUgraphExecUpdateResultInfo info{};
-  const CUresult result = driver().cuGraphExecUpdate(executable_.get(), graph.get(), &info);
-  if (result == CUDA_SUCCESS) return true;
-  if (result != CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) check(result, "cuGraphExecUpdate");
-  instantiate(std::move(graph));
-  return false;
-}
-
-void LaunchGraph::instantiate(std::shared_ptr<CUgraph_st> graph) {
-  const RelaxedCapture relaxed;
-  CUgraphExec executable = nullptr;
-  KILN_CUDA(cuGraphInstantiate, &executable, graph.get(), 0);
-  executable_ = own(gpu_, executable, &Driver::cuGraphExecDestroy);
-  graph_ = std::move(graph);
+  const CUDA_KERNEL_NODE_PARAMS parameters = node_parameters(function, shape, &arguments);
+  KILN_CUDA(cuGraphExecKernelNodeSetParams, executable(), node, &parameters);
 }
 
 }  // namespace tk::cuda

@@ -1,10 +1,10 @@
 #pragma once
 
-// Launching kernels, one by one or as a recorded graph. The GPU's context must be current.
+// Launching kernels, one by one or as a graph. The GPU's context must be current.
 
 #include <array>
-#include <functional>
 #include <memory>
+#include <span>
 
 #include "cuda/driver/gpu.h"
 
@@ -27,33 +27,34 @@ void launch(CUfunction function, const LaunchShape& shape, const void* arguments
 int resident_blocks(CUfunction function, const LaunchShape& shape);
 
 bool is_capturing(CUstream stream);
-/// The node of the launch just captured on `stream`.
-CUgraphNode last_captured_node(CUstream stream);
 
-/// Recorded work, ready to replay. Used by one thread at a time.
+/// A CUDA graph of kernels. It is built node by node: a stream capture would fail, and take the
+/// process with it, if another thread synchronized the device meanwhile. Used by one thread at a
+/// time.
 class LaunchGraph {
  public:
-  /// Records what `enqueue` puts on `stream`, which is idle or busy but neither a default stream
-  /// nor being captured. Nothing runs. If `enqueue` throws, the capture is ended first.
-  LaunchGraph(std::shared_ptr<const Gpu> gpu, CUstream stream,
-              const std::function<void()>& enqueue);
+  /// The memory in `window`, if any, persists in the L2 cache.
+  explicit LaunchGraph(std::shared_ptr<const Gpu> gpu, const CUaccessPolicyWindow& window = {});
 
-  /// Replays on any stream.
-  void launch(CUstream stream) const;
-  /// Gives a kernel node new arguments for the replays to come. `node` is what `last_captured_node`
-  /// said in the latest recording that made a new executable: the constructor's, or that of an
-  /// `update` that returned false.
+  /// Adds a kernel that follows the nodes `after`. Nothing runs.
+  CUgraphNode add(CUfunction function, const LaunchShape& shape, const void* arguments,
+                  std::span<const CUgraphNode> after);
+  /// Adds one that follows the latest.
+  CUgraphNode append(CUfunction function, const LaunchShape& shape, const void* arguments);
+
+  /// From here on, nothing can be added.
+  void launch(CUstream stream);
+  /// Gives a node new arguments and a new grid for the launches to come.
   void patch(CUgraphNode node, CUfunction function, const LaunchShape& shape,
              const void* arguments);
-  /// Records again. Returns true if the executable was updated in place, which is much cheaper and
-  /// works when only parameters differ; otherwise makes a new one.
-  bool update(CUstream stream, const std::function<void()>& enqueue);
 
  private:
-  void instantiate(std::shared_ptr<CUgraph_st> graph);
+  CUgraphExec executable();
 
   std::shared_ptr<const Gpu> gpu_;
+  CUaccessPolicyWindow window_;
   std::shared_ptr<CUgraph_st> graph_;  ///< Owns the nodes by which `patch` names kernels.
+  CUgraphNode latest_ = nullptr;
   std::shared_ptr<CUgraphExec_st> executable_;
 };
 

@@ -75,16 +75,16 @@ KILN_INLINE Vec<Compute<T>, N> unpacked(const Packed<T, N>& packed) {
 template <class T, int N>
 KILN_INLINE Packed<T, N> quantized(const Vec<f32, N>& x) {
   Packed<T, N> packed = {};
-#if __CUDA_ARCH__ >= 890
-  KILN_LANES(N / 4)
-    packed.bits.v[lane] =
-        pack_bytes<T>(x[4 * lane], x[4 * lane + 1], x[4 * lane + 2], x[4 * lane + 3]);
-#else
-  KILN_LANES(N) {
-    const u32 byte = bitcast<u8, T>(convert<T>(is_float<T> ? x[lane] : op::round(x[lane])));
-    packed.bits.v[lane / 4] |= byte << lane % 4 * 8;
+  if constexpr (kPacksBytes) {
+    KILN_LANES(N / 4)
+      packed.bits.v[lane] =
+          pack_bytes<T>(x[4 * lane], x[4 * lane + 1], x[4 * lane + 2], x[4 * lane + 3]);
+  } else {
+    KILN_LANES(N) {
+      const u32 byte = bitcast<u8, T>(convert<T>(is_float<T> ? x[lane] : op::round(x[lane])));
+      packed.bits.v[lane / 4] |= byte << lane % 4 * 8;
+    }
   }
-#endif
   return packed;
 }
 

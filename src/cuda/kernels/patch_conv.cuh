@@ -94,60 +94,69 @@ class PatchConv {
   }
 
   KILN_INLINE void load_filters(Index left) const {
-    constexpr int kWidth = K::kWeightWidth;
-    const Index first = left * kFilterSize / kWidth;
-    const auto put = [&](u32 i, const Vec<f32, kWidth>& values) {
-      if constexpr (K::kThin) {
-        KILN_LANES(kWidth) {
-          const u32 place = (i * kWidth + lane) % kFilterSize;
-          const u32 tap = place / K::kChannels;
-          store<1>(filters() + row_of_filter((i * kWidth + lane) / kFilterSize) * kFilterPitch,
-                   tap / K::kTapsX * K::kRowWords * kWord + tap % K::kTapsX * K::kPixel +
-                       place % K::kChannels,
-                   {values[lane]});
-        }
-      } else {
-        store<kWidth>(filters() + row_of_filter(i * kWidth / kFilterSize) * kFilterPitch,
-                      i * kWidth % kFilterSize, values);
-      }
-    };
-    copy<K::kTileN * kFilterSize / kWidth, 9>(
-        [&](int i, bool valid) {
-          return k_.weights(first + i, valid && first + i < K::kFilters * kFilterSize / kWidth);
-        },
-        put);
+    if constexpr (K::kThin) {
+      constexpr int kRow = K::kTapsX * K::kChannels;
+      copy<K::kTileN * kFilterRows, 48 / kRow + 1>(
+          [&](u32 i, bool valid) {
+            const Index row = left * kFilterRows + Index(i);
+            Vec<f32, kRow> values;
+            KILN_LANES(kRow)
+              values[lane] =
+                  k_.weights(row * kRow + lane, valid && row < K::kFilters * kFilterRows)[0];
+            return values;
+          },
+          [&](u32 i, const Vec<f32, kRow>& values) {
+            T* row = filters() + row_of_filter(i / kFilterRows) * kFilterPitch +
+                     i % kFilterRows * K::kRowWords * kWord;
+            KILN_LANES(kRow)
+              store<1>(row, lane / K::kChannels * K::kPixel + lane % K::kChannels, {values[lane]});
+          });
+    } else {
+      constexpr int kWidth = K::kWeightWidth;
+      const Index first = left * kFilterSize / kWidth;
+      copy<K::kTileN * kFilterSize / kWidth, 9>(
+          [&](int i, bool valid) {
+            return k_.weights(first + i, valid && first + i < K::kFilters * kFilterSize / kWidth);
+          },
+          [&](u32 i, const Vec<f32, kWidth>& values) {
+            store<kWidth>(filters() + row_of_filter(i * kWidth / kFilterSize) * kFilterPitch,
+                          i * kWidth % kFilterSize, values);
+          });
+    }
   }
 
   KILN_INLINE void load_patch(Index image, Index top, Index left) const {
-    constexpr int kParts = K::kThin ? K::kChannels : K::kChannels / kRun;
     constexpr int kPixels = K::kTapsZ * K::kPatchHeight * K::kPatchWidth;
-    // Thin images usually lie channel by channel, and the others pixel by pixel.
-    const auto part_of = [](u32 i) { return K::kThin ? i / kPixels : i % kParts; };
-    const auto pixel_of = [](u32 i) { return K::kThin ? i % kPixels : i / kParts; };
-    const auto visit = [&](u32 i, auto with_source) {
-      const u32 row = pixel_of(i) / K::kPatchWidth;
-      const Index y = top + Index(row % K::kPatchHeight);
-      const Index x = left + Index(pixel_of(i) % K::kPatchWidth);
-      return with_source(row / K::kPatchHeight, y, x,
-                         y >= 0 && y < k_.input_height() && x >= 0 && x < k_.input_width());
+    const auto visit = [&](u32 pixel, auto with_source) {
+      const u32 row = pixel / K::kPatchWidth;
+      const Index y = top + Index(K::kTapsZ == 1 ? row : row % K::kPatchHeight);
+      const Index x = left + Index(pixel % K::kPatchWidth);
+      with_source(K::kTapsZ == 1 ? 0 : row / K::kPatchHeight, y, x,
+                  y >= 0 && y < k_.input_height() && x >= 0 && x < k_.input_width());
     };
-    const auto place = [&](u32 i) {
-      return patch() + pixel_of(i) / K::kPatchWidth * K::kPatchPitch +
-             pixel_of(i) % K::kPatchWidth * K::kPixel + part_of(i) * (K::kThin ? 1 : kRun);
+    const auto place = [&](u32 pixel) {
+      return patch() + pixel / K::kPatchWidth * K::kPatchPitch + pixel % K::kPatchWidth * K::kPixel;
     };
     if constexpr (K::kThin) {
-      copy<kPixels * kParts, 20>(
-          [&](u32 i, bool valid) {
-            return visit(i, [&](Index z, Index y, Index x, bool inside) {
-              return k_.x(image, z, y, x, part_of(i), valid && inside);
+      using Pixel = Vec<f32, K::kChannels>;
+      copy<kPixels, 24 / K::kChannels>(
+          [&](u32 pixel, bool valid) {
+            Pixel values;
+            visit(pixel, [&](Index z, Index y, Index x, bool inside) {
+              KILN_LANES(K::kChannels)
+                values[lane] = k_.x(image, z, y, x, lane, valid && inside)[0];
             });
+            return values;
           },
-          [&](u32 i, const Vec<f32, 1>& value) { store<1>(place(i), 0, value); });
+          [&](u32 pixel, const Pixel& values) {
+            KILN_LANES(K::kChannels) store<1>(place(pixel), lane, k_.round_x({values[lane]}));
+          });
     } else {
+      constexpr int kRuns = K::kChannels / kRun;
 #pragma unroll 4
-      for (u32 i = threadIdx.x; i < kPixels * kParts; i += K::kThreads) {
-        visit(i, [&](Index z, Index y, Index x, bool inside) {
-          cp_async_16(place(i), k_.run(image, z, y, x, part_of(i)),
+      for (u32 i = threadIdx.x; i < kPixels * kRuns; i += K::kThreads) {
+        visit(i / kRuns, [&](Index z, Index y, Index x, bool inside) {
+          cp_async_16(place(i / kRuns) + i % kRuns * kRun, k_.run(image, z, y, x, i % kRuns),
                       inside && k_.has_plane(image, z));
         });
       }

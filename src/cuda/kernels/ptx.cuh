@@ -103,8 +103,10 @@ __device__ __forceinline__ void ldmatrix_x4_trans(u32 (&to)[4], const void* shar
                : "memory");
 }
 
+constexpr bool kPacksBytes = __CUDA_ARCH__ >= 890;
+
 /// Four floats rounded to i8, u8, f8e4m3fn or f8e5m2 with saturation, `a` in the lowest byte. Needs
-/// sm_89.
+/// `kPacksBytes`.
 template <class T>
 __device__ __forceinline__ u32 pack_bytes(f32 a, f32 b, f32 c, f32 d) {
   u32 word;

@@ -161,59 +161,33 @@ void Executable::bind(const Bindings& sizes, const Placement& placement) {
     const int64_t blocks = values_[call.count] == 0 ? 0 : values_[call.blocks];
     if (blocks > INT32_MAX)
       fail(Fault::unsupported, "a kernel needs {} blocks, which is past CUDA's limit", blocks);
-    if (update(call.is_active, blocks > 0)) change_ = Change::launches;
+    if (update(call.is_active, blocks > 0)) ++layout_;
     if (!call.is_active) continue;
     call.shape.pdl = pdl_ && previous != nullptr && !previous->launch->vendor;
     previous = &call;
-    if (!write_arguments(call, placement)) continue;
-    call.is_stale = true;
-    change_ = std::max(change_, call.launch->vendor ? Change::library : Change::arguments);
+    if (write_arguments(call, placement)) ++call.revision;
   }
 }
 
-bool Executable::is_empty() const { return std::ranges::none_of(calls_, &Call::is_active); }
-
-void Executable::issue(const Call& call, CUstream stream, bool starts_early) {
-  if (!call.is_active) return;
-  LaunchShape shape = call.shape;
-  shape.pdl = shape.pdl || starts_early;
-  if (!call.launch->vendor) return launch(call.function, shape, call.arguments.data(), stream);
-  const auto* at = reinterpret_cast<void* const*>(call.arguments.data());
-  call.launch->vendor->run({at[0], at[1], at[2], at[3], at[4]}, stream);
-}
-
-void Executable::enqueue(CUstream stream, bool follows_itself) const {
-  const bool starts_early = follows_itself && pdl_ && !calls_.empty() && calls_.back().is_active &&
-                            !calls_.back().launch->vendor;
-  for (const Call& call : calls_) issue(call, stream, starts_early && &call == calls_.data());
+void Executable::Call::enqueue(const LaunchShape& as, CUstream stream) const {
+  if (function != nullptr) return cuda::launch(function, as, arguments.data(), stream);
+  const auto* at = reinterpret_cast<void* const*>(arguments.data());
+  launch->vendor->run({at[0], at[1], at[2], at[3], at[4]}, stream);
 }
 
 void Executable::enqueue_step(size_t step, CUstream stream) const {
-  for (const Call& call : std::ranges::equal_range(calls_, step, {}, &Call::step))
-    issue(call, stream);
-}
-
-void Executable::record_step(size_t step, CUstream stream) {
-  for (Call& call : std::ranges::equal_range(calls_, step, {}, &Call::step)) {
-    issue(call, stream);
-    if (call.is_active && !call.launch->vendor) call.recorded = last_captured_node(stream);
+  for (const Call& call : std::ranges::equal_range(calls_, step, {}, &Call::step)) {
+    if (call.is_active) call.enqueue(call.shape, stream);
   }
 }
 
-void Executable::end_recording(bool is_new) {
-  for (Call& call : calls_) {
-    if (is_new) call.node = call.recorded;
-    call.is_stale = false;
+void Executable::visit(bool follows_itself, const Visitor& visitor) const {
+  for (const Call& call : calls_) {
+    LaunchShape shape = call.shape;
+    if (follows_itself && &call == calls_.data())
+      shape.pdl = pdl_ && calls_.back().is_active && calls_.back().function != nullptr;
+    if (call.is_active) visitor(call, shape);
   }
-  change_ = Change::none;
-}
-
-void Executable::patch(LaunchGraph& graph) {
-  for (Call& call : calls_) {
-    if (call.is_stale) graph.patch(call.node, call.function, call.shape, call.arguments.data());
-    call.is_stale = false;
-  }
-  change_ = Change::none;
 }
 
 }  // namespace tk::cuda

@@ -2,10 +2,10 @@
 
 #include <unordered_map>
 
+#include "cuda/codegen/tactic.h"
 #include "cuda/driver/environment.h"
 #include "cuda/driver/launch.h"
 #include "cuda/jit/jit.h"
-#include "cuda/tactics/tactic.h"
 
 namespace tk::cuda {
 
@@ -39,37 +39,6 @@ struct Placement {
 /// The launches of some tactics with their arguments, which follow the sizes and addresses that
 /// they are bound to. The GPU's context must be current.
 class Executable {
- public:
-  /// Waits for the kernels. One may overlap its predecessor only if all are `in_one_stream`. A step
-  /// is skipped at sizes where its entry in `counts`, if it has one, is 0.
-  Executable(const Environment& environment, const Plan& plan, CompiledTactics tactics,
-             std::span<const Dim> counts = {}, bool in_one_stream = true);
-
-  const CompiledTactics& tactics() const { return tactics_; }
-
-  /// Comes before any launch. Allocates nothing.
-  void bind(const Bindings& sizes, const Placement& placement);
-  bool is_empty() const;
-  /// If it `follows_itself` in the stream, its first kernel too may start early.
-  void enqueue(CUstream stream, bool follows_itself = false) const;
-  void enqueue_step(size_t step, CUstream stream) const;
-
-  /// How the launches differ from those of the latest recording.
-  enum class Change : uint8_t {
-    none,
-    arguments,  ///< Which `patch` mends.
-    library,    ///< The arguments of a library's call, whose nodes are not ours to patch.
-    launches,
-  };
-  Change change() const { return change_; }
-  /// `enqueue_step` on a stream under capture.
-  void record_step(size_t step, CUstream stream);
-  /// After all steps. `is_new` is false if the recording only updated the graph, which then keeps
-  /// its nodes.
-  void end_recording(bool is_new);
-  void patch(LaunchGraph& graph);
-
- private:
   /// A position in `values_`.
   using Slot = uint32_t;
 
@@ -81,6 +50,8 @@ class Executable {
     Ints extents;
     void* address = nullptr;
   };
+
+ public:
   struct Call {
     const Launch* launch;
     size_t step;
@@ -88,27 +59,47 @@ class Executable {
     std::vector<Slot> sizes;
     std::vector<Map> maps;
 
-    CUfunction function = nullptr;
+    CUfunction function = nullptr;  ///< Null for a library's.
     LaunchShape shape;
     std::vector<Line> arguments;  ///< A library's are its four operands and the workspace.
     bool is_active = false;
-    bool is_stale = false;  ///< The graph has other arguments.
-    CUgraphNode node = nullptr;
-    CUgraphNode recorded = nullptr;
+    uint64_t revision = 0;  ///< Counts the changes to its arguments and its grid.
+
+    void enqueue(const LaunchShape& as, CUstream stream) const;
   };
 
+  using Visitor = std::function<void(const Call&, const LaunchShape&)>;
+
+  /// Waits for the kernels. One may overlap its predecessor only if all are `in_one_stream`. A step
+  /// is skipped at sizes where its entry in `counts`, if it has one, is 0.
+  Executable(const Environment& environment, const Plan& plan, CompiledTactics tactics,
+             std::span<const Dim> counts = {}, bool in_one_stream = true);
+
+  const CompiledTactics& tactics() const { return tactics_; }
+
+  /// Comes before any launch. Allocates nothing.
+  void bind(const Bindings& sizes, const Placement& placement);
+  std::span<const Call> calls() const { return calls_; }
+  /// Counts the changes to which calls are active.
+  uint64_t layout() const { return layout_; }
+  void enqueue_step(size_t step, CUstream stream) const;
+
+  /// Visits the active calls in order, with the shape to launch each with. If the executable
+  /// `follows_itself` in a stream, its first kernel too may start early.
+  void visit(bool follows_itself, const Visitor& visitor) const;
+
+ private:
   Slot slot_of(const Dim& size);
   void add_call(size_t step, const Dim& count, const Launch& launch, const Kernel& kernel);
   /// Whether any of them changed.
   bool write_arguments(Call& call, const Placement& placement) const;
   void* resolve(const Address& address, const Placement& placement) const;
-  static void issue(const Call& call, CUstream stream, bool starts_early = false);
 
   const Plan& plan_;
   CompiledTactics tactics_;
   bool pdl_;
   std::vector<Call> calls_;
-  Change change_ = Change::launches;
+  uint64_t layout_ = 0;
 
   // Layers repeat their sizes, so each is evaluated once.
   std::unordered_map<Dim, Slot, DimHash> slots_;

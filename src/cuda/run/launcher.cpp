@@ -8,21 +8,6 @@
 namespace tk::cuda {
 namespace {
 
-/// Of `size` bytes at `arena`, a share of `limit` bytes persists. Empty if the GPU cannot do that.
-CUaccessPolicyWindow persisting_window(const Gpu& gpu, void* arena, size_t size, size_t limit) {
-  if (limit == 0) return {};
-  int widest = 0;
-  KILN_CUDA(cuDeviceGetAttribute, &widest, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE,
-            gpu.device);
-  size = std::min<size_t>(size, widest);
-  if (size == 0) return {};
-  return {.base_ptr = arena,
-          .num_bytes = size,
-          .hitRatio = std::min(1.0F, static_cast<float>(limit) / static_cast<float>(size)),
-          .hitProp = CU_ACCESS_PROPERTY_PERSISTING,
-          .missProp = CU_ACCESS_PROPERTY_NORMAL};
-}
-
 /// Gives streams a window until the end of the scope, since they are the caller's. A window on the
 /// stream, unlike one on each launch, reaches the libraries' kernels too.
 class WindowScope {
@@ -48,10 +33,6 @@ class WindowScope {
   static constexpr CUstreamAttrID kWindow = CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW;
   std::vector<std::pair<CUstream, CUstreamAttrValue>> saved_;
 };
-
-size_t persisting_size(const Frame& frame) {
-  return frame.launch != nullptr ? frame.launch->persisting_size : 0;
-}
 
 }  // namespace
 
@@ -85,8 +66,28 @@ void Launcher::join(CUstream stream, std::span<const Stream> aux_streams) const 
   }
 }
 
-void Launcher::enqueue(const Frame& frame,
-                       const std::function<void(size_t step, CUstream)>& issue) {
+/// The arena, of which the frame's share persists. Empty if the GPU cannot do that.
+CUaccessPolicyWindow Launcher::window_for(const Frame& frame) const {
+  if (frame.launch == nullptr || frame.launch->persisting_size == 0) return {};
+  int widest = 0;
+  KILN_CUDA(cuDeviceGetAttribute, &widest, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE,
+            environment_.gpu->device);
+  const size_t size = std::min<size_t>(arena_size_, widest);
+  if (size == 0) return {};
+  const float share = static_cast<float>(frame.launch->persisting_size) / static_cast<float>(size);
+  return {.base_ptr = frame.arena,
+          .num_bytes = size,
+          .hitRatio = std::min(1.0F, share),
+          .hitProp = CU_ACCESS_PROPERTY_PERSISTING,
+          .missProp = CU_ACCESS_PROPERTY_NORMAL};
+}
+
+void Launcher::enqueue(const Frame& frame, std::span<const std::string> range_names) {
+  const auto issue = [&](size_t step, CUstream stream) {
+    const NvtxRange range(range_names.empty() ? nullptr : range_names[step].c_str());
+    executable_.enqueue_step(step, stream);
+  };
+  has_run_ = true;
   std::span<const Stream> aux_streams;
   if (frame.launch != nullptr) {
     KILN_ASSERT(std::ssize(frame.launch->aux_streams) >= streams_.count - 1);
@@ -94,8 +95,7 @@ void Launcher::enqueue(const Frame& frame,
   }
   auto* const main = static_cast<CUstream>(frame.stream);
 
-  const CUaccessPolicyWindow window =
-      persisting_window(*environment_.gpu, frame.arena, arena_size_, persisting_size(frame));
+  const CUaccessPolicyWindow window = window_for(frame);
   WindowScope windows;
   windows.apply(main, window);
   for (const Stream aux : aux_streams) windows.apply(aux, window);
@@ -123,49 +123,18 @@ void Launcher::enqueue(const Frame& frame,
   join(main, aux_streams);
 }
 
-void Launcher::enqueue(const Frame& frame, std::span<const std::string> range_names) {
-  enqueue(frame, [this, &range_names](size_t step, CUstream stream) {
-    const NvtxRange range(range_names.empty() ? nullptr : range_names[step].c_str());
-    executable_.enqueue_step(step, stream);
-  });
-  has_run_ = true;
-}
-
-void Launcher::record(const Frame& frame) {
-  // The caller's streams may be the default one, which cannot be captured, or in use elsewhere.
-  std::vector<SharedStream> streams = {create_stream(environment_.gpu)};
-  LaunchOptions options{.persisting_size = persisting_size(frame)};
-  while (std::ssize(streams) < streams_.count)
-    options.aux_streams.push_back(streams.emplace_back(create_stream(environment_.gpu)).get());
-  Frame recording = frame;
-  recording.stream = streams[0].get();
-  recording.launch = &options;
-  const auto record_steps = [&] {
-    enqueue(recording, [this](size_t step, CUstream to) { executable_.record_step(step, to); });
-  };
-
-  if (graph_ && executable_.change() != Executable::Change::launches) {
-    executable_.end_recording(!graph_->update(streams[0].get(), record_steps));
-  } else {
-    graph_.emplace(environment_.gpu, streams[0].get(), record_steps);
-    executable_.end_recording(true);
-  }
-  recorded_persisting_size_ = options.persisting_size;
-}
-
 void Launcher::replay(const Frame& frame) {
-  using enum Executable::Change;
-  const Executable::Change change = executable_.change();
-  if (change == launches && executable_.is_empty()) return;
-  // The window that persists is part of each node, and moves with the arena.
-  const bool moves_window = persisting_size(frame) != recorded_persisting_size_ ||
-                            (recorded_persisting_size_ > 0 && change != none);
-  if (!graph_ || change > arguments || moves_window) {
-    record(frame);
-  } else if (change == arguments) {
-    executable_.patch(*graph_);
+  constexpr size_t kShortGraph = 16;
+  const CUaccessPolicyWindow window = window_for(frame);
+  const std::tuple wanted(executable_.layout(), window.base_ptr, window.num_bytes, window.hitRatio);
+  if (!replay_ || wanted != built_for_) {
+    replay_.emplace(environment_.gpu, executable_, streams_, window,
+                    sizes_vary_ ? kShortGraph : SIZE_MAX);
+    built_for_ = wanted;
   }
-  graph_->launch(static_cast<CUstream>(frame.stream));
+  WindowScope windows;
+  windows.apply(frame.stream, window);
+  replay_->launch(static_cast<CUstream>(frame.stream));
 }
 
 }  // namespace tk::cuda

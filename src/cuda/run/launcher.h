@@ -1,17 +1,21 @@
 #pragma once
 
-#include "cuda/run/executable.h"
-#include "plan/streams.h"
+#include "cuda/run/replay.h"
 
 namespace tk::cuda {
 
-/// Launches an executable, kernel by kernel or as the one CUDA graph that serves all its sizes and
+/// Launches an executable, kernel by kernel or as CUDA graphs that serve all its sizes and
 /// addresses; on auxiliary streams, and with activations that persist in the L2 cache, where a
 /// frame asks for that. Used by one thread at a time. The GPU's context must be current.
 class Launcher {
  public:
-  Launcher(const Environment& environment, Executable executable, const StreamAssignment& streams)
-      : environment_(environment), executable_(std::move(executable)), streams_(streams) {}
+  /// Where `sizes_vary` the graphs are short, so that the GPU need not wait until all is patched.
+  Launcher(const Environment& environment, Executable executable, const StreamAssignment& streams,
+           bool sizes_vary = false)
+      : environment_(environment),
+        executable_(std::move(executable)),
+        streams_(streams),
+        sizes_vary_(sizes_vary) {}
 
   const Executable& executable() const { return executable_; }
 
@@ -23,19 +27,18 @@ class Launcher {
 
   /// With `range_names`, each step is an NVTX range.
   void enqueue(const Frame& frame, std::span<const std::string> range_names = {});
-  /// The graph is recorded on first use, and patched from then on. Its branches stand for the
-  /// auxiliary streams.
+  /// The graphs are built on first use, and patched from then on.
   void replay(const Frame& frame);
 
  private:
-  void enqueue(const Frame& frame, const std::function<void(size_t step, CUstream)>& issue);
+  CUaccessPolicyWindow window_for(const Frame& frame) const;
   void fork(CUstream stream, std::span<const Stream> aux_streams);
   void join(CUstream stream, std::span<const Stream> aux_streams) const;
-  void record(const Frame& frame);
 
   const Environment& environment_;
   Executable executable_;
   const StreamAssignment& streams_;
+  bool sizes_vary_;
   size_t arena_size_ = 0;
   uint64_t stamp_ = 0;
   bool has_run_ = false;
@@ -43,8 +46,10 @@ class Launcher {
   /// The first marks the start, and the others a stream's end.
   std::vector<SharedEvent> stream_events_;
   std::vector<SharedEvent> step_events_;  ///< Of the steps that another stream awaits.
-  std::optional<LaunchGraph> graph_;
-  size_t recorded_persisting_size_ = 0;
+
+  std::optional<Replay> replay_;
+  /// What `replay_` was built for: the executable's layout, and the window.
+  std::tuple<uint64_t, void*, size_t, float> built_for_;
 };
 
 }  // namespace tk::cuda

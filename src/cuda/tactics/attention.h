@@ -7,7 +7,7 @@
 // key, or if there is none the greatest element; the number of zeros; and the least element.
 // Kernels skip the tiles of keys outside, and do not read a mask that is zero inside.
 
-#include "cuda/tactics/tactic.h"
+#include "cuda/codegen/tactic.h"
 
 namespace tk::cuda {
 

@@ -3,7 +3,7 @@
 // Tactics of several launches. A generic one has the launches for every size, and gives no blocks
 // to those that the sizes at hand do not call for.
 
-#include "cuda/tactics/tactic.h"
+#include "cuda/codegen/tactic.h"
 
 namespace tk::cuda {
 

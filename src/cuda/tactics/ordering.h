@@ -2,7 +2,7 @@
 
 // The families behind `ordering_candidates`.
 
-#include "cuda/tactics/tactic.h"
+#include "cuda/codegen/tactic.h"
 
 namespace tk::cuda {
 

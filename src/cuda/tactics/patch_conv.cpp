@@ -196,7 +196,7 @@ class PatchKernel {
     if (p_.is_thin()) {
       Element element = pixel(at);
       element.index[1] = at.add("channel", p_.channels);
-      kernel.reader("x", at, image(), element);
+      kernel.unrounded_reader("x", at, image(), element);
     } else if (const auto run = find_run(at)) {
       kernel.pointer("run", at, *run);
       Coordinates of_plane;
@@ -206,7 +206,7 @@ class PatchKernel {
 
     const Value weights = context_.root().inputs[1];
     const Dim count = product(weights.shape());
-    const int width = vector_width(count, vector_limit(p_.dtype));
+    const int width = p_.is_thin() ? 1 : vector_width(count, vector_limit(p_.dtype));
     Coordinates flat;
     const Dim position = flat.add_vector("i", count, width);
     kernel.integer("kWeightWidth", width);

@@ -2,7 +2,7 @@
 
 // What the kernels of the primitives other than products and attention ask of a plan.
 
-#include "cuda/tactics/tactic.h"
+#include "cuda/codegen/tactic.h"
 
 namespace tk::cuda {
 

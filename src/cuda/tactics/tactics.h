@@ -2,7 +2,7 @@
 
 // The candidates of each family of kernels, best first. `candidates` puts them together.
 
-#include "cuda/tactics/tactic.h"
+#include "cuda/codegen/tactic.h"
 
 namespace tk::cuda {
 

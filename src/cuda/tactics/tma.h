@@ -2,7 +2,7 @@
 
 // What the tactics that use Hopper's own instructions share.
 
-#include "cuda/tactics/tactic.h"
+#include "cuda/codegen/tactic.h"
 
 namespace tk::cuda {
 

@@ -59,7 +59,7 @@ struct Ranking {
 };
 
 Ranking rank_scores(Value scores, Value is_eligible, const Dim& most) {
-  // The others rank below any real score, and in rising order: a GPU sorts ties slowly.
+  // The others rank below any real score.
   const Value place = clamp(cast(positions(scores, -1), DType::f32), 0, 0x1p23);
   const Value masked = select(is_eligible, scores, (place - 0x1p24) * 0x1p100);
   const Value order = sort(masked, true, min(most, scores.dim(-1)));

@@ -34,6 +34,10 @@ inline void prefetch_l2(const void*) {}
 
 KILN_UNCHECKED inline void cp_async_commit() { kiln_machine->commit_copies(); }
 
+constexpr bool kPacksBytes = false;
+template <class T>
+u32 pack_bytes(f32 a, f32 b, f32 c, f32 d);
+
 template <int Pending>
 KILN_UNCHECKED void cp_async_wait() {
   kiln_machine->wait_for_copies(Pending);
