@@ -39,8 +39,8 @@ def parse_arguments() -> argparse.Namespace:
         "--config",
         action="append",
         metavar="WORD,...",
-        help="dynamo or script; fp16, tf32 or fp32; vendor or no-vendor; default or tuned. The first "
-        "of each is the default. Repeat the option to measure several configurations",
+        help="dynamo or script; fp16, tf32 or fp32; vendor or no-vendor; default or tuned. The "
+        "first of each is the default. Repeat the option to measure several configurations",
     )
     add("--no-peer", action="store_true", help="compare with the peer's recorded times")
     add("--warm", action="store_true", help="share a kernel cache, and time no cold starts")

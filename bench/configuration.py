@@ -38,5 +38,9 @@ class Configuration:
 
     @property
     def run_flags(self) -> list[str]:
-        flags = {"--no-tf32": self.precision == "fp32", "--no-vendor": self.libraries != "vendor", "--tune": self.tuning == "tuned"}
+        flags = {
+            "--no-tf32": self.precision == "fp32",
+            "--no-vendor": self.libraries != "vendor",
+            "--tune": self.tuning == "tuned",
+        }
         return [flag for flag, wanted in flags.items() if wanted]

@@ -1,6 +1,6 @@
 """The time for each token while a decoder writes text, from Python and with PyTorch tensors.
 
-The cache grows at every step, so no shape comes twice, and nothing is tuned or replayed as a graph.
+The cache grows at every step, so no shape comes twice.
 The last step's logits are checked against float32 PyTorch, given the same tokens at once.
 """
 

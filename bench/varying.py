@@ -1,6 +1,6 @@
 """BERT on requests whose batch size and length never come twice, with PyTorch tensors.
 
-No kernel is specialized or tuned then. Every output is checked against float32 PyTorch.
+Kernels for classes of sizes serve them. Every output is checked against float32 PyTorch.
 """
 
 import argparse
