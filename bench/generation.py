@@ -1,6 +1,6 @@
 """The time for each token while a decoder writes text, from Python and with PyTorch tensors.
 
-The cache grows at every step, so no shape comes twice, and nothing is tuned or replayed as a graph.
+The cache grows at every step, so no shape comes twice.
 The last step's logits are checked against float32 PyTorch, given the same tokens at once.
 """
 
@@ -14,8 +14,9 @@ import torch
 
 import tensorkiln
 from bench.accuracy import is_accurate, relative_error
-from bench.architectures import FULL, SMALL, Model, create
+from bench.architectures import create
 from bench.export import export
+from bench.model import FULL, SMALL, Model
 from bench.start import wait_until_idle
 
 

@@ -1,6 +1,6 @@
 """BERT on requests whose batch size and length never come twice, with PyTorch tensors.
 
-No kernel is specialized or tuned then. Every output is checked against float32 PyTorch.
+Kernels for classes of sizes serve them. Every output is checked against float32 PyTorch.
 """
 
 import argparse
@@ -15,8 +15,9 @@ import torch
 
 import tensorkiln
 from bench.accuracy import is_accurate, relative_error
-from bench.architectures import FULL, SMALL, Model, create
+from bench.architectures import create
 from bench.export import export
+from bench.model import FULL, SMALL, Model
 from bench.start import wait_until_idle
 
 

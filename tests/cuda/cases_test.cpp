@@ -6,10 +6,10 @@
 #include <cmath>
 #include <set>
 
+#include "cuda/codegen/tactic.h"
 #include "cuda/compile/legalize.h"
 #include "cuda/driver/gpu.h"
 #include "cuda/spread_cases.h"
-#include "cuda/tactics/tactic.h"
 #include "cuda_driver/gpu_fixture.h"
 #include "plan/abbreviate.h"
 
@@ -61,9 +61,10 @@ Case open_image(const char* name, const Ints& filter, const Window& how) {
 Case quantized(const char* name, DType activations, DType weights, int64_t channels,
                bool convolves) {
   return {name, [=](Sample& s) {
-            const Value x = cast(s.input({s.size(2), 9, 11, channels}, activations), f32);
+            const Value codes = s.input({s.size(2), 9, 11, channels}, activations);
+            const Value x = cast(codes, f32);
             const Value sums =
-                convolves ? move_axis(conv(move_axis(x, 3, 1),
+                convolves ? move_axis(conv(cast(move_axis(codes, 3, 1), f32),
                                            cast(s.weight({96, channels, 3, 3}, weights), f32),
                                            window(1, 1)),
                                       1, 3)
@@ -103,6 +104,53 @@ Case attend(const char* name, Heads h) {
             s.output(transpose(attention(q, k, v, options), {0, 2, 1, 3}));
           },
           h.large};
+}
+
+/// Each query sees the keys within `radius` of it, up to a length that differs between the two
+/// sequences. The last queries of the shorter one see none.
+Case banded(const char* name, int64_t depth, int64_t radius, double fill, bool adds = false,
+            bool large = true) {
+  return {name,
+          [=](Sample& s) {
+            const Dim length = s.size(large ? 700 : 520);
+            const Shape heads = {2, large ? 3 : 1, length, depth};
+            const auto along = [&](int axis) {
+              Shape shape(4, 1);
+              shape[axis] = axis == 0 ? 2 : length;
+              return cast(iota(*s.graph, shape, axis), f32);
+            };
+            const Value margin = binary(Op::min, radius - unary(Op::abs, along(2) - along(3)),
+                                        along(0) * 400.0 + 300.0 - along(3));
+            const Value inside = adds ? s.input({1, 1, 1, length}, f32) : scalar_like(margin, 0);
+            const Value mask = select(binary(Op::less, margin, scalar_like(margin, 0)),
+                                      scalar_like(margin, fill), inside);
+            const Value q = s.input(heads), k = s.input(heads), v = s.input(heads);
+            s.output(attention(q, k, v, {.mask = mask, .scale = 0.5, .zero_masked = true}));
+          },
+          large};
+}
+
+/// The keys that the mask hides are NaN.
+Case hidden_nan(const char* name, int64_t queries, int64_t depth) {
+  return {name, [=](Sample& s) {
+            const Value q = s.input({1, 2, queries, depth});
+            const Value v = s.input({1, 2, 24, depth});
+            const Value key = cast(iota(*s.graph, {1, 1, 24, 1}, 2), f32);
+            const Value is_hidden = binary(Op::less, scalar_like(key, 18), key);
+            const Value k = select(is_hidden, scalar_like(v, NAN), s.input(v.shape()));
+            const Value mask = select(reshape(is_hidden, {1, 1, 1, 24}), scalar_like(key, -1e31),
+                                      scalar_like(key, 0));
+            s.output(unary(Op::is_nan, attention(q, k, v, {.mask = mask})));
+          }};
+}
+
+/// One pixel is NaN, which must reach only the results whose window holds it.
+Case one_nan(const char* name, int64_t taps, int64_t stride) {
+  return {name, [=](Sample& s) {
+            const Value x = s.input({1, 3, 20, 20});
+            s.inputs.back().set_real(9 * 20 + 10, NAN);
+            s.output(unary(Op::is_nan, conv(x, s.weight({8, 3, taps, taps}), window(stride, 1))));
+          }};
 }
 
 struct Cache {
@@ -153,13 +201,15 @@ std::vector<Case> make_cases() {
       dense("dense", 70, 72, 40),
       dense("dense_odd_sizes", 37, 19, 21),
       dense("dense_one_row", 1, 776, 35),
-      dense("dense_float32", 70, 36, 44, f32),
+      dense("tf32_dense", 70, 36, 44, f32),
       dense("dense_float64", 9, 5, 7, f64),
       dense("dense_bfloat16", 130, 64, 72, bf16),
       dense("dense_many_tiles", 1100, 320, 520, f16, true),
       dense("dense_deep", 100, 1544, 64, f16, true),
       dense("dense_ragged", 300, 256, 203, f16, true),
       dense("dense_ragged_deep", 70, 1024, 30, f16, true),
+      {"product_in_parts",
+       [](Sample& s) { s.output(matmul(s.input({2, 9, 8200}), s.input({1, 8200, 12}))); }},
       dense("dense_shallow", 2000, 24, 96, f16, true),
       quantized("int8_conv", i8, i8, 64, true),
       quantized("uint8_dense", u8, i8, 400, false),
@@ -183,6 +233,17 @@ std::vector<Case> make_cases() {
       convolution("conv_1x1_strided", {2, 32, 9, 9}, {40, 32, 1, 1}, window(2, 0)),
       convolution("conv_stem", {2, 3, 21, 19}, {16, 3, 7, 7}, window(2, 3)),
       convolution("conv_small_stem", {2, 3, 12, 14}, {32, 3, 3, 3}, window(1, 1)),
+      convolution("conv_stem_of_many_tiles", {3, 3, 150, 171}, {70, 3, 7, 7}, window(2, 3), 1,
+                  true),
+      convolution("conv_one_channel", {1, 1, 9, 20}, {5, 1, 3, 5}, window(1, 2)),
+      convolution("conv_odd_runs", {1, 24, 9, 18}, {40, 24, 3, 3}, window(2, 2, 2)),
+      convolution("conv_narrow_many_tiles", {3, 32, 90, 75}, {64, 32, 3, 3}, window(1, 1), 1, true),
+      {"gated",
+       [](Sample& s) {
+         const Value both = matmul(s.input({1024, 64}), s.weight({64, 1024})) + s.weight({1, 1024});
+         s.output(unary(Op::sigmoid, slice_axis(both, 1, 0, 512)) * slice_axis(both, 1, 512, 512));
+       },
+       true},
       convolution("conv_patches", {2, 3, 17, 16}, {24, 3, 4, 4}, window(4, 0)),
       convolution("conv_groups", {2, 12, 6, 5}, {6, 4, 3, 3}, window(1, 1), 3),
       convolution("conv_many_tiles", {5, 64, 19, 17}, {128, 64, 3, 3}, window(1, 1), 1, true),
@@ -201,6 +262,28 @@ std::vector<Case> make_cases() {
          s.output(conv_transpose(x, s.weight({16, 4, 3, 3}), window(2, 1), 2));
          s.output(conv_transpose(x, s.weight({16, 8, 2, 2}), window(2, 0)));
        }},
+      {"conv_transposed_by_phases",
+       [](Sample& s) {
+         const Value x = s.input({2, 16, s.size(5), 6});
+         s.output(relu(conv_transpose(x, s.weight({16, 8, 4, 4}), window(2, 1))));
+         s.output(conv_transpose(x, s.weight({16, 8, 3, 2}), {{2, 1}, {1, 1}, {1, 0}, {0, 1}}));
+         s.output(conv_transpose(s.input({1, 3, 9}), s.weight({3, 5, 8}), {{4}, {1}, {5}, {6}}));
+       }},
+      {"conv_3d",
+       [](Sample& s) {
+         const Window how = {{1, 2, 2}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
+         const Value x = conv(s.input({s.size(2), 3, 4, 9, 10}), s.weight({16, 3, 3, 3, 3}), how);
+         s.output(conv(x * 0.125, s.weight({24, 16, 3, 3, 3}), how));
+       }},
+      {"tf32_conv",
+       [](Sample& s) {
+         s.output(conv(s.input({s.size(2), 3, 15, 14}, f32), s.weight({40, 3, 3, 3}, f32),
+                       window(2, 1)));
+         s.output(conv(s.input({2, 36, 9, 8}, f32), s.weight({40, 36, 3, 3}, f32), window(1, 1)));
+       }},
+      dense("tf32_dense_many_tiles", 1100, 320, 520, f32, true),
+      one_nan("conv_nan_7x7", 7, 2),
+      one_nan("conv_nan_3x3", 3, 1),
       {"pools_and_means",
        [](Sample& s) {
          const Value x =
@@ -301,7 +384,26 @@ std::vector<Case> make_cases() {
              {.queries = 260, .keys = 197, .depth = 64, .masked = true, .large = true}),
       attend("attention_decode",
              {.queries = 1, .keys = 300, .depth = 64, .causal = true, .masked = true}),
-      open_image("conv_open_3x3", {40, 32, 3, 3}, window(2, 1)),
+      attend("attention_head_20", {.queries = 20, .keys = 30, .depth = 20}),
+      attend("attention_head_72", {.queries = 200, .keys = 600, .depth = 72, .large = true}),
+      attend("attention_head_160",
+             {.queries = 300, .keys = 400, .depth = 160, .causal = true, .large = true}),
+      attend("attention_head_256", {.queries = 300, .keys = 330, .depth = 256, .large = true}),
+      attend("attention_head_512", {.queries = 20, .keys = 40, .depth = 512, .masked = true}),
+      attend("tf32_attention",
+             {.queries = 40, .keys = 70, .depth = 24, .masked = true, .dtype = f32}),
+      attend(
+          "tf32_attention_long",
+          {.queries = 300, .keys = 330, .depth = 128, .causal = true, .dtype = f32, .large = true}),
+      banded("attention_band", 8, 40, -INFINITY, false, false),
+      banded("attention_band_long", 64, 64, -INFINITY),
+      banded("attention_band_finite", 64, 64, -3e38),
+      banded("attention_band_biased", 64, 200, -INFINITY, true),
+      banded("attention_padded", 128, 1000, -3e38),
+      hidden_nan("attention_hides_nan", 24, 16),
+      hidden_nan("attention_hides_nan_from_one_query", 1, 16),
+      hidden_nan("attention_hides_nan_in_steps", 8, 264),
+      open_image("conv_open_3x3", {40, 48, 3, 3}, window(2, 1)),
       open_image("conv_open_1x1", {40, 32, 1, 1}, window(1, 0)),
       open_image("conv_open_stem", {16, 3, 7, 7}, window(2, 3)),
       decode("decode", {.past = 150}),
@@ -329,11 +431,13 @@ void for_each_step(const Case& test, int capability,
                    bool specialized = true) {
   Sample sample;
   test.build(sample);
-  const auto gpu = std::make_shared<const Gpu>(Gpu{.capability = capability,
-                                                   .multiprocessors = 8,
-                                                   .shared_per_block = 227 << 10,
-                                                   .shared_per_multiprocessor = 228 << 10,
-                                                   .has_float8_mma = capability >= 89});
+  const Arch& arch = *find_arch(capability);
+  const auto gpu =
+      std::make_shared<const Gpu>(Gpu{.capability = capability,
+                                      .multiprocessors = 8,
+                                      .shared_per_block = arch.shared_per_block,
+                                      .shared_per_multiprocessor = arch.shared_per_multiprocessor,
+                                      .has_float8_mma = arch.mma_float8});
   const Abbreviated legalized(*legalize(*sample.graph, *gpu));
   const Plan plan = make_plan(legalized.graph(), cuda_demands(*gpu, Indexer()), Indexer());
   const Bindings sizes = legalized.extend(sample.bindings);
@@ -356,17 +460,25 @@ TEST(Cases, ReachEachKindOfTactic) {
     });
   }
   for (const char* kind :
-       {"gemv", "pipelined 32x32", "pipelined 128x128", "depthwise", "flash", "query attention",
-        "wgmma attention", "passes", "alternating", "joint", "wgmma 192x", "split 2", "split 3",
-        "multicast", "in 4 blocks", "gemv 32 of 256"}) {
+       {"gemv", "pipelined 32x32", "pipelined 128x128", "depthwise", "patch 128x32", "patch 256x64",
+        "flash", "query attention", "wgmma attention", "passes", "alternating", "joint",
+        "wgmma 192x", "split 2", "split 3", "multicast", "in 4 blocks", "gemv 32 of 256"}) {
     EXPECT_NE(offered.find(kind), std::string::npos) << kind;
   }
+}
+
+TEST(Cases, AGatedLayerIsTwoProducts) {
+  std::string kinds;
+  for_each_step(
+      *std::ranges::find(cases(), std::string_view("gated"), &Case::name), 90,
+      [&](const Candidates& list, const Gpu&) { kinds += list.front().name.substr(0, 6); });
+  EXPECT_EQ(kinds, "wgmma wgmma ");
 }
 
 TEST(Cases, HopperServesOpenSizes) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
   for (const std::string_view name :
-       {"attention", "conv_3x3", "conv_open_3x3", "conv_open_1x1", "conv_open_stem", "dense"}) {
+       {"attention", "conv_strided_and_dilated", "conv_open_3x3", "conv_open_1x1", "dense"}) {
     bool has_wgmma = false;
     const auto compile = [&](const Candidates& list, const Gpu& gpu) {
       if (!list.front().name.starts_with("wgmma")) return;
@@ -379,22 +491,48 @@ TEST(Cases, HopperServesOpenSizes) {
   }
 }
 
-/// Hopper takes all the cases, since the emulator cannot run its kernels. The others take turns.
-TEST(Cases, CompileWithNvrtc) {
+/// Hopper takes all the cases, since the emulator cannot run its kernels. The others take turns,
+/// and each takes those that reach the instructions in which they differ.
+TEST(Cases, CompileWithNvrtcForEachArchitecture) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
-  int turn = 0;
+  const std::set<std::string_view> for_all = {"dense", "int8_conv", "float8_dense", "attention",
+                                              "decode_few_heads"};
+  size_t turn = 0;
   std::set<std::string> compiled;
   for (const Case& test : cases()) {
-    const bool is_float8 = std::string_view(test.name).starts_with("float8");
-    for (const int capability : {90, is_float8 ? 89 : 75 + 5 * (turn++ % 2)}) {
-      for_each_step(test, capability, [&](const Candidates& list, const Gpu& gpu) {
+    const Arch* next = &architectures()[turn++ % architectures().size()];
+    for (const Arch& arch : architectures()) {
+      if (nvrtc().newest_target(arch.capability) != arch.capability) continue;
+      if (!arch.wgmma && &arch != next && !for_all.contains(test.name)) continue;
+      for_each_step(test, arch.capability, [&](const Candidates& list, const Gpu& gpu) {
         for (const Launch& launch : list.front().make()) {
           if (!compiled.insert(architecture(gpu) + launch.source.text).second) continue;
           EXPECT_EQ(error_of([&] { nvrtc().compile(launch.source, architecture(gpu)); }), "")
-              << test.name;
+              << test.name << " for " << arch.name;
         }
       });
     }
+  }
+}
+
+TEST(Cases, FitTheSharedMemoryOfEachArchitecture) {
+  for (const Arch& arch : architectures()) {
+    for (const Case& test : cases()) {
+      for_each_step(test, arch.capability, [&](const Candidates& list, const Gpu&) {
+        for (const Launch& launch : arch.wgmma ? Tactic() : list.front().make())
+          EXPECT_LE(launch.shared_size, arch.shared_per_block) << test.name << " on " << arch.name;
+      });
+    }
+  }
+}
+
+TEST(Cases, TuringHasTensorCoresAndFusedAttention) {
+  for (const auto& [name, tactic] :
+       {std::pair("dense", "pipelined"), {"int8_conv", "pipelined"}, {"attention", "flash"}}) {
+    std::string first;
+    for_each_step(*std::ranges::find(cases(), std::string_view(name), &Case::name), 75,
+                  [&](const Candidates& list, const Gpu&) { first += list.front().name; });
+    EXPECT_TRUE(contains(first, tactic)) << name;
   }
 }
 

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/codegen/tactic.h"
 #include "cuda/driver/gpu.h"
 #include "cuda/spread_cases.h"
-#include "cuda/tactics/tactic.h"
 #include "plan/abbreviate.h"
 
 namespace tk::cuda {
@@ -163,6 +163,9 @@ void large_depthwise_filters(Sample& s) {
   const Value x = move_axis(s.input({1, s.size(6), s.size(17), 4}), 3, 1);
   s.output(conv(x, s.weight({4, 1, 13, 31}), {{1, 1}, {1, 1}, {6, 15}, {6, 15}}, 4));
   s.output(conv(x, s.weight({4, 1, 2, 7}), {{2, 3}, {2, 5}, {1, 20}, {0, 9}}, 4));
+  const Value signal = s.input({2, 8, s.size(45)});
+  s.output(conv(signal, s.weight({8, 1, 31}), {{1}, {1}, {30}, {0}}, 8));
+  s.output(conv(signal, s.weight({8, 1, 4}), {{2}, {1}, {1}, {2}}, 8));
 }
 
 void at_full_size(Sample& s) {

@@ -91,6 +91,13 @@ INDEXED = {
         9,
         lambda i: [[0, i]],
     ),
+    "EmbedLayerNormalization": (
+        'com.microsoft.EmbedLayerNormalization(i, "", table, table, "", gain, gain)',
+        {"table": TABLE, "gain": normal(4)},
+        0,
+        9,
+        lambda i: np.int32([[0, i]]),
+    ),
     "TensorScatter": (
         "TensorScatter(cache, new, i)",
         {"cache": normal(1, 8, 4), "new": normal(1, 3, 4)},
@@ -113,7 +120,8 @@ def test_an_index_out_of_range_names_the_node_and_the_value(device, case):
     node, weights, least, greatest, around = INDEXED[case]
     like = np.asarray(around(0))
     shape = f"[{', '.join(map(str, like.shape))}]" if like.ndim else ""
-    source = model(f"({like.dtype}{shape} i) => (y) {{ y = {node} }}", **weights)
+    results = "y, lengths" if case == "EmbedLayerNormalization" else "y"
+    source = model(f"({like.dtype}{shape} i) => (y) {{ {results} = {node} }}", **weights)
     session = Session(source, device=device)
     for wrong, right in (greatest + 1, greatest), (least - 1, least):
         message = f"node 'y' .* is {wrong}, but must be from {least} to {greatest}"

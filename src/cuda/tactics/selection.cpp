@@ -2,7 +2,9 @@
 #include <bit>
 
 #include "cuda/driver/gpu.h"
+#include "cuda/tactics/attention.h"
 #include "cuda/tactics/contraction.h"
+#include "cuda/tactics/patch_conv.h"
 #include "cuda/tactics/scratch.h"
 #include "cuda/tactics/tactics.h"
 
@@ -18,6 +20,9 @@ Candidates contraction_candidates(const GroupContext& context) {
     const Candidates more = family(problem);
     all.insert(all.end(), more.begin(), more.end());
   }
+  // Timing tries only the first few, so those that are not favoured come second.
+  const Candidates patches = patch_candidates(problem);
+  all.insert(all.begin() + (favours_patches(problem) ? 0 : 1), patches.begin(), patches.end());
   return all;
 }
 
@@ -41,7 +46,7 @@ bool is_from_weights(Value value, int depth = 12) {
                      [&](Value input) { return is_from_weights(input, depth - 1); });
 }
 
-/// Every contraction wants both operands contiguous along the depth.
+/// Every contraction wants both operands contiguous along k.
 Need need(const Node& node, size_t position) {
   using enum Need::Kind;
   const Value input = node.inputs[position];
@@ -55,14 +60,14 @@ Need need(const Node& node, size_t position) {
       return is_from_weights(input) ? Need{once, swap_last_two(rank)} : Need{repeatedly};
     case Op::conv:
       if (position == 0) return {strided, channels_last(rank)};
-      return {dense, is_depthwise(node) ? AxisOrder{1, 2, 3, 0} : channels_last(rank)};
+      if (!is_depthwise(node)) return {dense, channels_last(rank)};
+      [[fallthrough]];
     case Op::conv_transpose: {
       if (position == 0) return {strided, channels_last(rank)};
       AxisOrder order = row_major(rank);
       std::rotate(order.begin(), order.begin() + 1, order.end());
       return {dense, order};
     }
-    case Op::attention: return position < 3 ? Need{strided, row_major(rank)} : Need{repeatedly};
     default: return general_need(node, position);
   }
 }
@@ -86,9 +91,8 @@ int64_t GroupContext::estimate(const Dim& size, int64_t otherwise) const {
 
 bool GroupContext::is_aligned(int buffer, const Dim& position, int width) const {
   const Buffer& target = plan.buffers[buffer];
-  const bool is_callers = target.home == Buffer::Home::input || target.home == Buffer::Home::output;
   const int bits = bit_width(target.value.dtype());
-  return (bits >= 8 || width * bits >= 32) && (options.aligned || !is_callers) &&
+  return (bits >= 8 || width * bits >= 32) && std::ranges::count(options.unaligned, buffer) == 0 &&
          position % std::min(width, 128 / bits) == 0;
 }
 
@@ -118,10 +122,9 @@ Candidates candidates(const GroupContext& context) {
 
 Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
   const auto need_in_stored_type = [=](const Node& node, size_t position) {
-    if (node.op == Op::attention && streams_keys(node, indexer, gpu)) {
-      const Value input = node.inputs[position];
-      if (position == 0 || (input.is(Op::cast) && input.input(0).is(Op::input))) return Need();
-    }
+    if (node.op == Op::attention) return attention_need(node, position, indexer, gpu);
+    if (node.op == Op::conv && position == 0 && is_thin_conv(node, gpu))
+      return Need{Need::Kind::repeatedly};
     Need result = need(node, position);
     result.before_cast = (node.op == Op::matmul || node.op == Op::conv) && is_quantized(node);
     return result;

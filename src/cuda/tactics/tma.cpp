@@ -9,8 +9,7 @@ namespace tk::cuda {
 
 bool is_on_hopper(const GroupContext& context) {
   const TacticOptions& options = context.options;
-  return context.gpu().capability == 90 && (options.specialized || options.typical) &&
-         !options.index64;
+  return context.gpu().arch().wgmma && (options.specialized || options.typical) && !options.index64;
 }
 
 bool is_reachable(const GroupContext& context, const TensorMap& map) {
@@ -28,6 +27,7 @@ Dim stride_or(const Dim& stride, const Dim& size, const Dim& inner) {
 std::string wgmma_types(DType a, DType b) {
   const auto name = [](DType dtype) {
     switch (dtype) {
+      case DType::f32: return "tf32";
       case DType::f16: return "f16";
       case DType::bf16: return "bf16";
       case DType::f8e4m3fn: return "e4m3";

@@ -4,17 +4,33 @@
 namespace tk {
 namespace {
 
-Reduction scatter_reduction(const Call& c) {
-  const std::string name = c.choice("reduction", {"none", "add", "mul", "min", "max"});
-  if (name == "add") return Reduction::sum;
-  if (name == "mul") return Reduction::prod;
-  if (name == "min") return Reduction::min;
-  return name == "max" ? Reduction::max : Reduction::none;
+/// Of each row and its updates. Integers round down.
+Value scatter_mean(Value x, Value indices, Value updates) {
+  const DType dtype =
+      is_float(x.dtype()) || x.dtype() == DType::u64 ? widened(x).dtype() : DType::i64;
+  const auto ones = [&](Value like) { return full(x.graph(), dtype, {like.dim(0)}, 1); };
+  const Value counts =
+      placed(scatter(Reduction::sum, ones(x), indices, ones(updates)), 0, x.rank());
+  Value sums = scatter(Reduction::sum, cast(x, dtype), indices, cast(updates, dtype));
+  if (!is_float(dtype)) sums = sums - modulo(sums, counts);
+  return cast(sums / counts, x.dtype());
+}
+
+/// With the node's reduction.
+Value scatter_rows(const Call& c, Value x, Value indices, Value updates) {
+  const std::string name = c.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (name == "mean") return scatter_mean(x, indices, updates);
+  const Reduction kind = name == "add"   ? Reduction::sum
+                         : name == "mul" ? Reduction::prod
+                         : name == "min" ? Reduction::min
+                         : name == "max" ? Reduction::max
+                                         : Reduction::none;
+  return scatter(kind, x, indices, updates);
 }
 
 /// The node's indices into one axis of its data.
-Value indices_along(const Call& c, int64_t axis) {
-  const Value indices = c[1].dtype() == DType::i32 ? c[1] : cast(c[1], DType::i64);
+Value indices_along(const Call& c, Value indices, int64_t axis) {
+  if (indices.dtype() != DType::i32) indices = cast(indices, DType::i64);
   return check_index(indices, c[0].dim(axis), Negative::from_end);
 }
 
@@ -25,7 +41,7 @@ Value lower_gather(const Call& c) {
 
 Value lower_gather_elements(const Call& c) {
   const int64_t axis = c.axis(c[0].rank(), 0);
-  return gather_elements(c[0], indices_along(c, axis), axis);
+  return gather_elements(c[0], indices_along(c, c[1], axis), axis);
 }
 
 /// `x` as rows, and the row that each vector of `indices` names.
@@ -65,14 +81,34 @@ Value lower_scatter_nd(const Call& c) {
   const Rows rows = address_rows(c[0], c.of_rank_from(1, 1), 0, true);
   const Value indices = flatten(rows.indices);
   const Value updates = reshape(c[2], with_size(rows.x.shape(), 0, indices.dim(0)));
-  return reshape(scatter(scatter_reduction(c), rows.x, indices, updates), c[0].shape());
+  return reshape(scatter_rows(c, rows.x, indices, updates), c[0].shape());
 }
 
+/// The first of the last axes along which the indices only repeat, over the whole of the data.
+int64_t first_repeated_axis(Value x, Value indices, int64_t axis) {
+  int64_t first = x.rank();
+  if (!indices.is(Op::expand) || indices.rank() != x.rank()) return first;
+  while (first - 1 > axis && indices.input(0).dim(first - 1) == 1 &&
+         indices.dim(first - 1) == x.dim(first - 1) && x.dim(first - 1).range().low > 0) {
+    --first;
+  }
+  return first;
+}
+
+/// Indices that repeat address whole rows, of which there are far fewer to put in order.
 Value lower_scatter_elements(const Call& c) {
   const int64_t axis = c.axis(c[0].rank(), 0);
-  const Value places = flatten(element_positions(c[0], indices_along(c, axis), axis));
-  const Value updates = flatten(c.of_rank(2, c[1].rank()));
-  return reshape(scatter(scatter_reduction(c), flatten(c[0]), places, updates), c[0].shape());
+  const int64_t row_start = first_repeated_axis(c[0], c[1], axis);
+  Value starts = c[0];
+  Value indices = c[1];
+  for (int64_t i = row_start; i < c[0].rank(); ++i) {
+    starts = slice_axis(starts, i, 0, 1);
+    indices = slice_axis(indices, i, 0, 1);
+  }
+  const Value places = flatten(element_positions(starts, indices_along(c, indices, axis), axis));
+  const Value rows = merge_axes(c[0], 0, row_start);
+  const Value updates = merge_axes(c.of_rank(2, c[1].rank()), 0, row_start);
+  return reshape(scatter_rows(c, rows, places, updates), c[0].shape());
 }
 
 Value lower_reverse_sequence(const Call& c) {

@@ -1,5 +1,6 @@
 // Attention over caches of a fixed size.
 
+#include "ir/index_check.h"
 #include "network/onnx/attention.h"
 #include "network/onnx/fields.h"
 #include "network/operators.h"
@@ -29,6 +30,7 @@ Values attend_one_token(const Call& c, DecoderStep step) {
   const bool is_cached = bool{step.cache[0]};
   const Dim keys = (is_cached ? step.cache[0] : step.qkv[1]).dim(2);
   const Value slot = arange(c.graph(), keys, 2, 4);
+  if (is_cached) step.past = check_index(step.past, keys, Negative::refused, "the past's length");
   const auto fitted = [&](Value x) {
     return slice_axis(pad_axis(x, -1, 0, max(keys - x.dim(-1), 0)), -1, 0, keys);
   };
@@ -159,7 +161,8 @@ Values lower_paged_attention(const Call& c) {
   const Value sequence =
       flatten(reduce(Reduction::sum, cast(ends <= unsqueeze(token, 1), DType::i64), {1}));
   const Value number = token - gather(starts, sequence, 0);
-  const Value position = number + gather(past, sequence, 0);
+  const Value position =
+      check_index(number + gather(past, sequence, 0), slots, Negative::refused, "a position");
   const Values qkv = paged_projections(c, position);
 
   // For each position of each sequence, its row in the cache. A page that is not mapped has none.

@@ -1,6 +1,7 @@
 // What ONNX Runtime's optimizer fuses, taken apart again.
 
 #include "network/onnx/microsoft_fused.h"
+#include "ir/index_check.h"
 
 #include "network/onnx/activations.h"
 #include "network/onnx/matrices.h"
@@ -29,9 +30,13 @@ Values skip_norm(const Call& c, bool center, Value beta, Value bias) {
 
 Values lower_embed_norm(const Call& c) {
   const Value tokens = c.of_rank(0, 2);
-  const Value places = c.has(8) ? gather(c[3], c[8], 0) : slice_axis(c[3], 0, 0, tokens.dim(1));
-  Value sum = gather(c[2], tokens, 0) + places;
-  if (c.has(1)) sum = sum + gather(c[4], c[1], 0);
+  const auto rows = [&](size_t table, Value ids, const char* what) {
+    return gather(c[table], check_index(ids, c[table].dim(0), Negative::refused, what), 0);
+  };
+  const Value places =
+      c.has(8) ? rows(3, c[8], "a position") : slice_axis(c[3], 0, 0, tokens.dim(1));
+  Value sum = rows(2, tokens, "a token") + places;
+  if (c.has(1)) sum = sum + rows(4, c[1], "a segment");
   const Value lengths = c.has(7) ? flatten(reduce(Reduction::sum, c.of_rank(7, 2), {1}))
                                  : full(c.graph(), DType::i32, {tokens.dim(0)}, 0);
   return {norm(c, sum, true, c[5], c[6]), lengths, sum};

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ir/index_check.h"
 #include "network/onnx/activations.h"
 #include "network/onnx/axes.h"
 #include "network/onnx/numerics.h"
@@ -109,13 +110,18 @@ Value lower_log_cum_sum_exp(const Call& c) {
 }
 
 Value negative_log_likelihood(const Call& c, Value log_probabilities) {
-  const Value labels = cast(c[1], DType::i64);
+  Value labels = cast(c[1], DType::i64);
+  Value counts;
+  if (c.has_attribute("ignore_index")) {
+    counts = ~equals(labels, index_scalar(c.graph(), c.integer("ignore_index")));
+    labels = select(counts, labels, 0);
+  }
+  labels = check_index(labels, log_probabilities.dim(1), Negative::from_end, "a label");
   Value loss = -widened(squeeze(gather_elements(log_probabilities, unsqueeze(labels, 1), 1), 1));
   Value weights = c.has(2) ? widened(gather(c.of_rank(2, 1), labels, 0))
                            : full(c.graph(), loss.dtype(), loss.shape(), 1);
   if (c.has(2)) loss = loss * weights;
-  if (c.has_attribute("ignore_index")) {
-    const Value counts = ~equals(labels, index_scalar(c.graph(), c.integer("ignore_index")));
+  if (counts) {
     loss = select(counts, loss, 0);
     weights = select(counts, weights, 0);
   }

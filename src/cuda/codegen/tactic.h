@@ -23,8 +23,7 @@ struct Address {
   int64_t position = 0;
 };
 
-/// How Hopper's TMA walks a tensor of 8-bit or 16-bit elements. Axes go from the innermost
-/// out.
+/// How Hopper's TMA walks a tensor. Axes go from the innermost out.
 struct TensorMap {
   Address base;
   Dims sizes;
@@ -32,11 +31,11 @@ struct TensorMap {
   /// The tile that one copy moves. A row of it, box[0], is 32, 64 or 128 bytes, and is swizzled.
   Ints box;
 
-  /// Makes it a map of [channels, width, height, batch] whose box is {channels, pixels}: the pixels
-  /// that one tap of a filter meets as it slides.
+  /// Makes it a map of [channels, two or three spatial axes, batch] whose box is {channels,
+  /// pixels}: the pixels that one tap of a filter meets as it slides.
   struct Im2col {
-    std::array<int, 2> lower, upper;  ///< The first and last corner, relative to the image's.
-    std::array<unsigned, 2> steps;
+    std::array<int, 3> lower, upper;  ///< The first and last corner, relative to the image's.
+    std::array<unsigned, 3> steps;
   };
   std::optional<Im2col> im2col;
 };
@@ -73,8 +72,8 @@ struct TacticOptions {
   bool specialized = false;  ///< The sizes are those of one program, so all of them are constants.
   /// Or else, sizes for which the kernels should be fast. They must be right for all.
   std::optional<Bindings> typical;
-  bool index64 = false;  ///< Some tensor is too large for 32-bit indices.
-  bool aligned = true;   ///< The caller's addresses are multiples of 16.
+  bool index64 = false;        ///< Some tensor is too large for 32-bit indices.
+  std::vector<int> unaligned;  ///< The buffers whose addresses may be no multiples of 16.
   bool tf32 = false;
   bool cublas = false;
   bool cudnn = false;
