@@ -36,14 +36,13 @@ def prepare(workload: Workload, small: bool, device: str) -> list[str]:
     import torch
 
     import tensorkiln
-    from bench import architectures
+    from bench.architectures import create
+    from bench.model import FULL, SMALL
     from tensorkiln._torch.backend import compile_graph  # A checkout has no entry points.
 
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    model = architectures.create(
-        workload.model, architectures.SMALL if small else architectures.FULL
-    )
+    model = create(workload.model, SMALL if small else FULL)
     module = model.module.to(device)
     torch.manual_seed(1)
     inputs = [tensor.to(device) for tensor in model.inputs(workload.batch).values()]
