@@ -112,7 +112,7 @@ void tie_by(const Graph& graph, bool has_causal_attention, Ties& ties) {
 AxisNames doubtful_axes(const Network& network) {
   // In a network that a program defines, the program has promised that they are equal.
   const auto is_layer = [](const NetworkNode* node) { return node->domain == kLayerDomain; };
-  if (std::ranges::any_of(network.nodes(), is_layer)) return {};
+  if (network.nodes().empty() || std::ranges::any_of(network.nodes(), is_layer)) return {};
 
   std::map<std::string, std::vector<AxisNames::key_type>> by_name;
   for (const NetworkTensor* input : network.inputs()) {

@@ -198,7 +198,8 @@ struct Planned {
     return all;
   }
 
-  std::shared_ptr<const Gpu> gpu = std::make_shared<const Gpu>(Gpu{.multiprocessors = 100});
+  std::shared_ptr<const Gpu> gpu =
+      std::make_shared<const Gpu>(Gpu{.capability = 80, .multiprocessors = 100});
   Sample sample;
   Plan plan;
 };

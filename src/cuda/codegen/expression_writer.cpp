@@ -31,8 +31,14 @@ size_t position_in(std::vector<T>& list, const T& item) {
 
 std::string compute_type(DType dtype) { return str("Compute<{}>", device_type(dtype)); }
 
-/// Whether the result is rounded to 16 bits anyway, and `fast::` has a function that good.
-bool may_approximate(const Node& node) {
+/// Whether the result is rounded to 16 bits anyway, and `fast::` has a function that good. Its GELU
+/// loses the smallest results, and so is for the sums of a product, whose own error is greater.
+bool may_approximate(const Node& node, const Group& group) {
+  const Value root = group.root();
+  if ((node.op == Op::gelu || node.op == Op::gelu_tanh) && !root.is(Op::matmul) &&
+      !root.is(Op::conv) && !root.is(Op::conv_transpose)) {
+    return false;
+  }
   constexpr std::array kFast = {Op::exp,       Op::tanh, Op::sigmoid, Op::gelu,
                                 Op::gelu_tanh, Op::erf,  Op::div};
   return is_half(node.types[0].dtype) &&
@@ -256,7 +262,8 @@ Variable ExpressionWriter::apply(const Node& node, const std::vector<Variable>& 
     operands.push_back(input.at_lane());
     varying |= input.varying;
   }
-  std::string function = str("{}::{}", may_approximate(node) ? "fast" : "op", node.op);
+  std::string function =
+      str("{}::{}", may_approximate(node, context_.group) ? "fast" : "op", node.op);
   if (node.op == Op::cast) {
     if (const auto converted = convert_packed(node, inputs[0])) return *converted;
     if (const int site = overflow_site(node))
