@@ -57,11 +57,12 @@ def exported(tmp_path_factory):
 
     from bench import architectures
     from bench.export import export
+    from bench.model import SMALL
 
     @functools.cache
     def make(name):
         is_own = name == "unet"
-        model = diffusion_unet() if is_own else architectures.create(name, architectures.SMALL)
+        model = diffusion_unet() if is_own else architectures.create(name, SMALL)
         path = tmp_path_factory.mktemp(name) / "model.onnx"
         export(model, "script", path)
         torch.manual_seed(1)
