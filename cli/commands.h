@@ -37,7 +37,8 @@ void refit(const Request& request);
 void run(const Request& request);
 void bench(const Request& request);
 void inspect(const Request& request);
-/// Becomes the Python package's server, which reads the arguments that follow `serve`.
+/// These become the Python package's commands, which read the arguments that follow the name.
+[[noreturn]] void generate(const std::vector<std::string>& arguments);
 [[noreturn]] void serve(const std::vector<std::string>& arguments);
 
 }  // namespace cli

@@ -38,6 +38,7 @@ class CommandLine {
     add_compare();
     app_.add_subcommand("trtexec", "Build and time an engine, with trtexec's flags");
     app_.add_subcommand("exec", "Run a command with Tensorkiln standing in for TensorRT");
+    app_.add_subcommand("generate", "Generate text with a language model");
     app_.add_subcommand("serve", "Serve a model over HTTP, with Ray Serve");
   }
 
@@ -261,6 +262,7 @@ int main(int argc, char** argv) {
     if (argc > 0 && cli::is_trtexec(argv[0])) return cli::trtexec::run({argv + 1, argv + argc});
     if (command == "trtexec") return cli::trtexec::run({argv + 2, argv + argc});
     if (command == "exec") return cli::exec({argv + 2, argv + argc});
+    if (command == "generate") cli::generate({argv + 2, argv + argc});
     if (command == "serve") cli::serve({argv + 2, argv + argc});
     cli::CommandLine().execute(argc, argv);
     if (std::fflush(stdout) != 0) cli::fail("cannot write the report: {}", std::strerror(errno));

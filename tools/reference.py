@@ -21,6 +21,7 @@ page from their source. [C++](cpp-api.md) and [Python](python.md) explain them, 
 MODULES: dict[str, dict[str, list[str]]] = {
     "tensorkiln": {
         "_session.py": ["Session", "TensorInfo", "build"],
+        "_generation/generator.py": ["Generator", "Sampling"],
         "_options.py": ["Options"],
         "_error.py": ["Error"],
     },

@@ -33,5 +33,6 @@ NB_MODULE(_native, module) {
   bind_values(module);
   bind_session(module);
   bind_analysis(module);
+  bind_generator(module);
   trt::bind_all(module.def_submodule("trt"));
 }

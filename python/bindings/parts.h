@@ -9,5 +9,6 @@ namespace kiln::python {
 void bind_values(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_analysis(nb::module_& module);
+void bind_generator(nb::module_& module);
 
 }  // namespace kiln::python

@@ -1,6 +1,8 @@
 """An open inference engine with TensorRT's API."""
 
 from tensorkiln._error import Error as Error
+from tensorkiln._generation.generator import Generator as Generator
+from tensorkiln._generation.generator import Sampling as Sampling
 from tensorkiln._native import load_plugins as load_plugins
 from tensorkiln._native import version as version
 from tensorkiln._options import Options as Options

@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
-kiln_library(api FOLDERS kiln tensorrt tensorrt/layers LINKS kiln_session)
+kiln_library(api FOLDERS kiln kiln/generation tensorrt tensorrt/layers LINKS kiln_session)
 target_link_libraries(kiln_api PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(kiln/version.cpp PROPERTIES
                             COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
