@@ -300,6 +300,17 @@ std::vector<Case> make_cases() {
          s.output(reduce(Reduction::mean, s.input({300, 5}, i8), {0}));
          s.output(reduce(Reduction::min, s.input({4, s.size(0)}, f32), {1}));
        }},
+      {"extremes_of_negations",
+       [](Sample& s) {
+         for (const DType dtype : {i32, i8}) {
+           const Shape shape = {3, s.size(40)};
+           const Value a = s.input(shape, dtype), b = s.input(shape, dtype),
+                       c = s.input(shape, dtype);
+           for (const Op op : {Op::min, Op::max}) s.output(binary(op, binary(op, -a, b), c));
+           s.output(binary(Op::max, unary(Op::abs, a), b));
+           s.output(reduce(Reduction::max, -a, {0}));
+         }
+       }},
       {"rows",
        [](Sample& s) {
          const Value x = s.input({s.size(5), 776});

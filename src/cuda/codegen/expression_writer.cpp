@@ -29,6 +29,11 @@ size_t position_in(std::vector<T>& list, const T& item) {
   return position;
 }
 
+bool may_be_negation(const Dim& dim) {
+  return dim.range().low < 0 && has_index(dim) &&
+         std::ranges::any_of(dim.terms(), [](const Term& term) { return term.coefficient < 0; });
+}
+
 std::string compute_type(DType dtype) { return str("Compute<{}>", device_type(dtype)); }
 
 /// Whether the result is rounded to 16 bits anyway, and `fast::` has a function that good. Its GELU
@@ -109,8 +114,14 @@ std::string Arguments::atom(const Atom& atom) {
   if (atom.kind == Atom::Kind::negative) return str("Index({} < 0)", a);
   if (atom.kind == Atom::Kind::zero) return str("Index({} == 0)", a);
   const Dim& b = atom.operands[1];
-  if (atom.kind == Atom::Kind::min) return str("least({}, {})", a, index(b));
-  if (atom.kind == Atom::Kind::max) return str("greatest({}, {})", a, index(b));
+  if (atom.kind == Atom::Kind::min || atom.kind == Atom::Kind::max) {
+    // Only the dearer functions are safe with a negation; `scalar_math.cuh` says why.
+    const bool is_min = atom.kind == Atom::Kind::min;
+    const char* function = is_min ? "least" : "greatest";
+    if (std::ranges::any_of(atom.operands, may_be_negation))
+      function = is_min ? "op::min<Index>" : "op::max<Index>";
+    return str("{}({}, {})", function, a, index(b));
+  }
   KILN_ASSERT(atom.kind == Atom::Kind::div || atom.kind == Atom::Kind::mod);
   // A divisor is a size. If it is 0, nothing is read at the index that it helps to compute.
   return str("{}{}({}, {})", atom.operands[0].range().low >= 0 ? "unsigned_" : "floor_",

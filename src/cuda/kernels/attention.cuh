@@ -69,18 +69,24 @@ KILN_INLINE Reach reach_of(const K& k, Index pair, Index top) {
   if constexpr (!K::kSpans) {
     return {span_of(k, pair, top + Count - 1), 0, visible_keys(k, top)};
   } else {
-    // The bounds that are least are negated, so that all are maxima.
-    Index most[5] = {-k.keys(), 0, 0, 0, -k.keys()};
+    Reach reach = {{k.keys(), 0, true}, 0, k.keys()};
+    const auto include = [&](const Reach& other) {
+      reach = {{least(reach.any.begin, other.any.begin), greatest(reach.any.end, other.any.end),
+                reach.any.is_plain && other.any.is_plain},
+               greatest(reach.all_begin, other.all_begin),
+               least(reach.all_end, other.all_end)};
+    };
     KILN_UNROLL for (int i = 0; i < Count; i += 32) {
       const Span span = span_of(k, pair, top + least(i + threadIdx.x % 32, Count - 1));
-      const Index own[5] = {-span.begin, span.end, !span.is_plain, span.begin,
-                            span.is_flat ? 0 : -span.end};
-      KILN_LANES(5) most[lane] = greatest(most[lane], own[lane]);
+      include({span, span.begin, span.is_flat ? 0 : span.end});
     }
     KILN_UNROLL for (int bit = 1; bit < 32; bit *= 2) {
-      KILN_LANES(5) most[lane] = greatest(most[lane], shuffle_xor(most[lane], bit));
+      const auto of = [=](auto own) { return shuffle_xor(own, bit); };
+      include({{of(reach.any.begin), of(reach.any.end), of(reach.any.is_plain)},
+               of(reach.all_begin),
+               of(reach.all_end)});
     }
-    return {{-most[0], most[1], most[2] == 0}, most[3], -most[4]};
+    return reach;
   }
 }
 

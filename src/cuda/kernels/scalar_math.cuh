@@ -153,10 +153,17 @@ __device__ __forceinline__ T pow(T base, T exponent) {
   }
 }
 
+// From sm_90 on, ptxas (13.0 among others) joins two integer minima or maxima into one instruction,
+// and then forgets to negate an operand: max(max(-a, b), c) gives max(a, b, c). So these compare
+// the complements, and the templates' own index arithmetic never passes a negation to a minimum.
+
 template <class T>
 __device__ __forceinline__ T min(T a, T b) {
   if constexpr (is_same<T, f32>) {
     return ptx::min_nan(a, b);
+  } else if constexpr (sizeof(T) <= 4) {
+    const auto x = ptx::inverted(+a), y = ptx::inverted(+b);
+    return static_cast<T>(ptx::inverted(x > y ? x : y));
   } else {
     return a < b || a != a ? a : b;
   }
@@ -166,6 +173,9 @@ template <class T>
 __device__ __forceinline__ T max(T a, T b) {
   if constexpr (is_same<T, f32>) {
     return ptx::max_nan(a, b);
+  } else if constexpr (sizeof(T) <= 4) {
+    const auto x = ptx::inverted(+a), y = ptx::inverted(+b);
+    return static_cast<T>(ptx::inverted(x < y ? x : y));
   } else {
     return a > b || a != a ? a : b;
   }

@@ -5,6 +5,13 @@
 
 namespace kiln::ptx {
 
+/// `~x`, which the compiler cannot see through.
+template <class Word>
+__device__ __forceinline__ Word inverted(Word x) {
+  asm("not.b32 %0, %0;" : "+r"(x));
+  return x;
+}
+
 __device__ __forceinline__ float from_f16(unsigned short bits) {
   float x;
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));

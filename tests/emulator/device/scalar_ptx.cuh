@@ -4,6 +4,11 @@
 
 namespace kiln::ptx {
 
+template <class Word>
+Word inverted(Word x) {
+  return ~x;
+}
+
 KILN_UNCHECKED inline float from_f16(unsigned short bits) { return kiln_machine->from_f16(bits); }
 KILN_UNCHECKED inline unsigned short to_f16(float x) { return kiln_machine->to_f16(x); }
 KILN_UNCHECKED inline unsigned short to_bf16(float x) { return kiln_machine->to_bf16(x); }
