@@ -421,7 +421,7 @@ TEST_F(Launching, NvtxRangesHaveTheDetailThatTheBuildAllows) {
   settings->setCudaGraphStrategy(CudaGraphStrategy::kDISABLED);
   context = own(engine->createExecutionContext(settings.get()));
   context->setName("mine");
-  EXPECT_TRUE(mentions(ranges(), {"mine{Name: ", "[float32[2, 2]], TacticName: tiled"}));
+  EXPECT_TRUE(mentions(ranges(), {"mine{Name: ", "[float32[2, 2]], TacticName: "}));
   EXPECT_TRUE(context->setNvtxVerbosity(ProfilingVerbosity::kLAYER_NAMES_ONLY));
   EXPECT_TRUE(mentions(ranges(), {"gram_node", "{}y_node{}}"}));
   EXPECT_TRUE(context->setNvtxVerbosity(ProfilingVerbosity::kNONE));

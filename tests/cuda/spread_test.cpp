@@ -260,7 +260,7 @@ TEST(Spread, SizesMayBeLongExpressions) {
         const Value boxes = transpose(rows(x), {0, 2, 1});
         return suppress(boxes, cast(rows(x), i64), scalar_like(x, 0.5));
       }};
-  const auto gpu = std::make_shared<const Gpu>(Gpu{.multiprocessors = 100});
+  const auto gpu = std::make_shared<const Gpu>(Gpu{.capability = 80, .multiprocessors = 100});
   for (const int terms : {2, 3}) {
     for (const int axes : {2, 3}) {
       for (size_t i = 0; i < builds.size(); ++i) {
