@@ -72,6 +72,10 @@ Launcher& CudaProgram::ready_for(const Frame& frame, bool is_captured) {
   if (is_new || Strategy::is_due(use, options_.specialization))
     module_.strategy().advance(use, options_);
   if (generation_ != module_.variants().generation()) take_best();
+  while (!current_.variant) {  // Another context has pushed it out of a full table.
+    module_.strategy().advance({request_, nullptr, runs_, is_captured}, options_);
+    take_best();
+  }
 
   if (is_captured && std::ranges::count(captured_, current_.variant) == 0)
     captured_.push_back(current_.variant);
@@ -129,6 +133,7 @@ void CudaProgram::repeat(int64_t count, const std::function<const Frame&(int64_t
   auto* stream = static_cast<CUstream>(frame_of(0).stream);
   if (!options_.cuda_graphs || streamer_ || plan_.streams().count > 1 || is_capturing(stream))
     return Program::repeat(count, frame_of);
+  ready_for(frame_of(0), false);  // Replays too count towards better kernels.
 
   std::vector<const void*> addresses = {frame_of(0).arena, frame_of(0).status};
   for (int64_t trip = 0; trip < count; ++trip) {
@@ -151,13 +156,14 @@ void CudaProgram::repeat(int64_t count, const std::function<const Frame&(int64_t
   if (trips_.graph)
     return plan_.environment().turns->run(stream, [&] { trips_.graph->launch(stream); });
   visit_trips(count, frame_of, [&](const Executable::Call& call, const LaunchShape& shape) {
-    call.enqueue(shape, stream);
+    plan_.environment().turns->run(stream, [&] { call.enqueue(shape, stream); });
   });
 }
 
 void CudaProgram::tune() {
   module_.variants().improve(request_, Scope::point, Effort::timed, Urgency::urgent, options_);
   narrowest_ = Scope::point;
+  trips_.graph.reset();
   take_best();
 }
 

@@ -64,6 +64,8 @@ std::optional<Executor::Bundle> Executor::run_counted(const Loop& loop, const No
       body.proceed.known != Dim(1) || count < 2 || count > kMostTrips || times_ != nullptr) {
     return std::nullopt;
   }
+  // A caller's graph needs memory and programs that are pinned, as each trip's own launch does.
+  if (device_.is_capturing(stream_)) return std::nullopt;
   const std::vector<size_t> positions = result_positions(body, *launch);
   if (positions.empty()) return std::nullopt;
 

@@ -124,8 +124,14 @@ class Tuner {
     return start_compiling(choosing_, candidate);
   }
 
+  /// The reference stands in where no candidate agreed with it. Its name may be a candidate's too.
+  bool is_reference(const Family& family, const SharedTactic& tactic) const {
+    return tactic == generic_[family.steps[0]];
+  }
+
   void remember(const Family& family) {
     const SharedTactic& fastest = chosen_[family.steps[0]];
+    if (is_reference(family, fastest)) return;
     const std::string& own = fastest->is_from_library() ? family.fastest_own : fastest->name;
     const auto entry = std::ranges::find(family.entries, fastest, &Entry::tactic);
     const TacticChoice choice = {tactic_hash(fastest->name), tactic_hash(own),
@@ -198,7 +204,9 @@ class Tuner {
 
   void adopt(const Family& family, const SharedTactic& tactic, CompiledTactics& into) const {
     for (const size_t step : family.steps) {
-      into[step] = step == family.steps[0] ? tactic : make_tactic(step, tactic_hash(tactic->name));
+      into[step] = step == family.steps[0]        ? tactic
+                   : is_reference(family, tactic) ? nullptr
+                                                  : make_tactic(step, tactic_hash(tactic->name));
       if (!into[step]) into[step] = generic_[step];
     }
   }

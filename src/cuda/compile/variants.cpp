@@ -1,6 +1,7 @@
 #include "cuda/compile/variants.h"
 
 #include <algorithm>
+#include <chrono>
 #include <unordered_set>
 #include <utility>
 
@@ -9,6 +10,8 @@
 
 namespace tk::cuda {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 TacticOptions options_for(const Guard& guard) {
   TacticOptions options = guard.scope == Scope::point ? guard.plan->specialized_options(guard.sizes)
@@ -45,6 +48,7 @@ struct Variants::Order {
   std::mutex building;
   std::atomic<bool> is_asked = false;
   std::atomic<bool> is_done = false;
+  std::atomic<Clock::time_point> put_off_until = Clock::time_point();
   SharedVariant variant;  ///< Guarded by the mutex of all. Dropped once a timed one replaces it.
 };
 
@@ -89,14 +93,14 @@ bool Variants::improve(const Request& request, Scope scope, Effort effort, Urgen
   if (streams) effort = Effort::modelled;
 
   const std::shared_ptr<Order> order = find_or_add(request, scope, effort);
-  const bool is_new = !order->is_asked.exchange(true);
   if (urgency == Urgency::urgent) {
     build(*order, urgency, options);
-  } else if (is_new) {
-    background_.add([this, order, options] { build_in_background(*order, options); },
-                    effort == Effort::timed);
+    return !order->is_asked.exchange(true);
   }
-  return is_new;
+  if (Clock::now() < order->put_off_until.load() || order->is_asked.exchange(true)) return false;
+  background_.add([this, order, options] { build_in_background(*order, options); },
+                  effort == Effort::timed);
+  return true;
 }
 
 void Variants::build(Order& order, Urgency urgency, const ProgramOptions& options) {
@@ -131,6 +135,7 @@ void Variants::build_in_background(Order& order, ProgramOptions options) noexcep
     options.progress = [this](const std::string&, int, int) { background_.checkpoint(); };
     build(order, Urgency::background, options);
   } catch (const Abandoned&) {
+    order.put_off_until = Clock::now() + std::chrono::seconds(10);
     order.is_asked = false;
   } catch (const std::exception& error) {
     const std::scoped_lock lock(mutex_);

@@ -26,6 +26,7 @@ void Turns::trial(CUstream stream, const std::function<void()>& enqueue) {
   if (timers_ == 0) return enqueue();
   const std::scoped_lock lock(mutex_);
   if (running_) KILN_CUDA(cuStreamWaitEvent, stream, run_end_.get(), 0);
+  KILN_CUDA(cuStreamWaitEvent, stream, trial_end_.get(), 0);  // Another stage's, perhaps.
   enqueue();
   KILN_CUDA(cuEventRecord, trial_end_.get(), stream);
   followed_ = running_;
