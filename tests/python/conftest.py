@@ -86,6 +86,12 @@ def device(request):
 
 
 @pytest.fixture
+def package_for_children(monkeypatch):
+    """Lets the processes that the test starts import tensorkiln."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "build/python"), prepend=os.pathsep)
+
+
+@pytest.fixture
 def emulator(monkeypatch):
     """Is the GPU of the processes that the test starts."""
     if not (ROOT / "build/emulator/libcuda.so.1").exists():

@@ -1,6 +1,5 @@
 """The tutorial works as it is written, the reference is current, and links lead somewhere."""
 
-import os
 import re
 import shlex
 import subprocess
@@ -16,9 +15,7 @@ from tools import reference
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
-def test_the_tutorial(kiln, tmp_path, monkeypatch):
-    search = os.environ.get("PYTHONPATH", "").split(":")
-    monkeypatch.setenv("PYTHONPATH", ":".join(map(os.path.abspath, search)))
+def test_the_tutorial(kiln, package_for_children, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (ROOT / "docs/tutorial.md").read_text()
     for code, name in re.findall(r"```python\n(# (\S+)\n.*?)```", text, re.DOTALL):

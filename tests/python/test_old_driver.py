@@ -27,7 +27,7 @@ assert not trt.Session(plan).on_gpu  # Its tensors are on the host, so it may fa
 """
 
 
-def test_tensorrts_api_does_not_fall_back_to_the_cpu(tmp_path):
+def test_tensorrts_api_does_not_fall_back_to_the_cpu(package_for_children, tmp_path):
     compile_driver = ["c++", "-shared", "-fPIC", "-xc++", "-", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(compile_driver, input=DRIVER, text=True, check=True)
     environment = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path), "KILN_DEVICE": "auto"}
