@@ -26,32 +26,67 @@ Value lower_gemm(const Call& c) {
   return reshape(y + scaled(with_rank(c[2], y.rank()), beta), y.shape());
 }
 
-/// One column of Gaussian elimination with partial pivoting, on matrices [B, n, n].
-Values eliminate(const Trip& trip) {
-  Value matrix = trip.carried[0];
-  const Value k = reshape(trip.index, {1});
-  const Value rows = positions(matrix, 1);
-  const Value candidates = select(k <= rows, unary(Op::abs, gather(matrix, k, 2)), -1);
-  const Value best = arg_reduce(Reduction::max, candidates, 1);
-  const Value pivot_row = gather_elements(matrix, expand(best, with_size(matrix.shape(), 1, 1)), 1);
-  const Value pivot = gather(pivot_row, k, 2);
-  matrix = select(equals(rows, best), gather(matrix, k, 1), matrix);
-  const Value factors = select(~equals(pivot, 0), gather(matrix, k, 2) / pivot, 0);
-  return {matrix - factors * pivot_row, trip.carried[1] * select(equals(best, k), pivot, -pivot)};
-}
-
-Value lower_det(const Call& c) {
+/// The node's input as matrices [B, n, n], in a type that is computed in.
+Value square_matrices(const Call& c) {
   const Value x = c.of_rank_from(0, 2);
   const Dim& size = x.dim(-1);
   c.graph().require(equal(x.dim(-2), size), "a matrix of {} by {} is not square",
                     {x.dim(-2), size});
-  const Value matrices = reshape(widened(x), {volume_between(x, 0, -2), size, size});
+  return reshape(widened(x), {volume_between(x, 0, -2), size, size});
+}
+
+/// Partial pivoting in column `k`.
+struct Pivoting {
+  Value k;
+  Value best;    ///< The number of the pivot's row.
+  Value row;     ///< That row.
+  Value matrix;  ///< With row `k` in that row's place.
+};
+
+Pivoting choose_pivot(const Trip& trip) {
+  const Value matrix = trip.carried[0];
+  const Value k = reshape(trip.index, {1});
+  const Value rows = positions(matrix, 1);
+  const Value candidates = select(k <= rows, unary(Op::abs, gather(matrix, k, 2)), -1);
+  const Value best = arg_reduce(Reduction::max, candidates, 1);
+  return {k, best, gather_elements(matrix, expand(best, with_size(matrix.shape(), 1, 1)), 1),
+          select(equals(rows, best), gather(matrix, k, 1), matrix)};
+}
+
+/// One column of Gaussian elimination.
+Values eliminate(const Trip& trip) {
+  const auto [k, best, row, matrix] = choose_pivot(trip);
+  const Value pivot = gather(row, k, 2);
+  const Value factors = select(~equals(pivot, 0), gather(matrix, k, 2) / pivot, 0);
+  return {matrix - factors * row, trip.carried[1] * select(equals(best, k), pivot, -pivot)};
+}
+
+/// One column of Gauss-Jordan elimination, on matrices [B, n, 2 * n].
+Values reduce_column(const Trip& trip) {
+  const auto [k, best, row, matrix] = choose_pivot(trip);
+  const Value unit_row = row / gather(row, k, 2);
+  return {
+      select(equals(positions(matrix, 1), k), unit_row, matrix - gather(matrix, k, 2) * unit_row)};
+}
+
+Value lower_det(const Call& c) {
+  const Value matrices = square_matrices(c);
   const Value ones = full(c.graph(), matrices.dtype(), {matrices.dim(0), 1, 1}, 1);
-  const Value determinants = repeat(c.region(), size, {matrices, ones}, eliminate)[1];
-  return cast(reshape(determinants, sizes_between(x, 0, -2)), x.dtype());
+  const Value determinants = repeat(c.region(), matrices.dim(2), {matrices, ones}, eliminate)[1];
+  return cast(reshape(determinants, sizes_between(c[0], 0, -2)), c[0].dtype());
 }
 
 }  // namespace
+
+Value lower_inverse(const Call& c) {
+  const Value matrices = square_matrices(c);
+  const Dim size = matrices.dim(2);
+  const Value identity =
+      cast(equals(positions(matrices, 1), positions(matrices, 2)), matrices.dtype());
+  const Value both = concat({matrices, expand(identity, matrices.shape())}, 2);
+  const Value reduced = repeat(c.region(), size, {both}, reduce_column)[0];
+  return cast(reshape(slice_axis(reduced, 2, size, size), c[0].shape()), c[0].dtype());
+}
 
 OperatorGroup matrix_operators() {
   std::vector<Operator> rows = {

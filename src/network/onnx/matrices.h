@@ -11,4 +11,9 @@ Value transposed(Value x);
 /// Einstein summation, with NumPy's notation.
 Value einsum(std::string_view equation, const Values& operands);
 
+class Call;
+
+/// ONNX Runtime's `Inverse`, which pivots as `Det` does.
+Value lower_inverse(const Call& c);
+
 }  // namespace tk

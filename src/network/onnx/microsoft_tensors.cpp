@@ -59,32 +59,6 @@ Value lower_cdist(const Call& c) {
   return cast(is_squared ? squares : unary(Op::sqrt, squares), c[0].dtype());
 }
 
-/// One column of Gauss-Jordan elimination with partial pivoting, on matrices [B, n, 2 * n].
-Values reduce_column(const Trip& trip) {
-  Value matrix = trip.carried[0];
-  const Value k = reshape(trip.index, {1});
-  const Value rows = positions(matrix, 1);
-  const Value candidates = select(k <= rows, unary(Op::abs, gather(matrix, k, 2)), -1);
-  const Value best = arg_reduce(Reduction::max, candidates, 1);
-  const Value pivot_row = gather_elements(matrix, expand(best, with_size(matrix.shape(), 1, 1)), 1);
-  const Value unit_row = pivot_row / gather(pivot_row, k, 2);
-  matrix = select(equals(rows, best), gather(matrix, k, 1), matrix);
-  return {select(equals(rows, k), unit_row, matrix - gather(matrix, k, 2) * unit_row)};
-}
-
-Value lower_inverse(const Call& c) {
-  const Value x = c.of_rank_from(0, 2);
-  const Dim& size = x.dim(-1);
-  c.graph().require(equal(x.dim(-2), size), "a matrix of {} by {} is not square",
-                    {x.dim(-2), size});
-  const Value matrices = reshape(widened(x), {volume_between(x, 0, -2), size, size});
-  const Value identity =
-      cast(equals(positions(matrices, 1), positions(matrices, 2)), matrices.dtype());
-  const Value both = concat({matrices, expand(identity, matrices.shape())}, 2);
-  const Value reduced = repeat(c.region(), size, {both}, reduce_column)[0];
-  return cast(reshape(slice_axis(reduced, 2, size, size), x.shape()), x.dtype());
-}
-
 Value lower_unfold(const Call& c) {
   const int64_t axis = normalize_axis(c.integer("dim", -1), c[0].rank());
   const int64_t size = c.count("size");
