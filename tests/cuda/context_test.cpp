@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "cuda/cuda_device.h"
+#include "cuda/jit/work_queue.h"
 #include "cuda_driver/gpu_fixture.h"
 #include "runtime/runtime_cache.h"
 
@@ -47,6 +48,7 @@ class CudaContext : public OnTarget {
 
   void SetUp() override {
     OnTarget::SetUp();
+    wait_for_tasks();  // What an earlier test left to compile is not to be counted.
     if (!IsSkipped()) watched.watch();
   }
 
@@ -125,11 +127,11 @@ TEST_P(CudaContext, AnUnseenShapeTakesTheKernelsOfItsClass) {
     return context.layers()[0].tactic;
   };
   EXPECT_TRUE(tactic_for(33).starts_with("pipelined 64x64"));
-  // Each evicts the other, so neither is ever specialized.
-  for (int i = 0; i < 6000 && !tactic_for(5 + i % 2).starts_with("gemv"); ++i)
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  expect_right_result(context, 5);  // The second shape, whose class is made in the background.
+  wait_for_tasks();
   const int compiled = watched.count;
   EXPECT_TRUE(tactic_for(7).starts_with("gemv"));
+  wait_for_tasks();
   EXPECT_EQ(watched.count, compiled);
 }
 
