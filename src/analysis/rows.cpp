@@ -32,6 +32,7 @@ std::optional<int64_t> carried_axis(const Node& node, size_t input, int64_t axis
       if (input == 1) return along + axis;
       return axis > along ? axis + node.inputs[1].rank() - 1 : kept_if(axis < along);
     }
+    case Op::update: return kept_if(axis != attributes.integer("axis"));
     case Op::reduce: return kept_if(std::ranges::count(attributes.ints("axes"), axis) == 0);
     case Op::arg_reduce:
     case Op::scan:

@@ -25,9 +25,11 @@ TensorFormat choose_format(const Port& port, uint32_t allowed) {
 
 void settle_boundary(const Network& network, EngineFile& file) {
   NetworkTensors tensors = network.inputs();
+  tensors.resize(file.graph->inputs().size());  // Adapting the graph may have added some.
   tensors.insert(tensors.end(), network.outputs().begin(), network.outputs().end());
   const std::vector<Port> ports = ports_of(*file.graph);
   for (uint32_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i] == nullptr) continue;
     const TensorFormat format = choose_format(ports.at(i), tensors[i]->allowed_formats);
     if (!format.is_linear()) file.formats[i] = format;
     if (!ports[i].is_input && tensors[i]->is_shape_output) file.shape_outputs.insert(i);

@@ -6,14 +6,23 @@
 #include "builder/profiles.h"
 #include "builder/unfused_tensors.h"
 #include "builder/weight_tracker.h"
+#include "ir/in_place.h"
 #include "network/layers/domain.h"
 #include "passes/optimize.h"
 
 namespace tk {
 namespace {
 
-std::map<std::string, std::string> find_aliases(const Network& network) {
+std::map<std::string, std::string> find_aliases(const Network& network, const Graph& graph) {
   std::map<std::string, std::string> aliases;
+  const std::vector<std::optional<size_t>> updated_by = updated_inputs(graph);
+  for (size_t i = 0; i < updated_by.size(); ++i) {
+    const Output& output = graph.outputs()[i];
+    const Value cache = updated_by[i] ? output.value.input(0) : Value();
+    if (cache && cache.shape() == output.value.shape())
+      aliases[output.name] = cache.attributes().text("name");
+  }
+  // The layer promises it in any form.
   for (const NetworkNode* node : network.nodes()) {
     if (node->domain != kLayerDomain || node->op_type != "KVCacheUpdate") continue;
     const NetworkTensor* cache = node->inputs.at(0);
@@ -74,7 +83,7 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
     file.refit = table;
   }
   file.graph = std::move(graph);
-  file.aliases = find_aliases(network);
+  file.aliases = find_aliases(network, *file.graph);
   file.libraries = config.libraries;
   settle_boundary(network, file);
   if (config.requires_bounded_memory) require_bounded_memory(file);

@@ -196,7 +196,8 @@ class Scheduler {
     const Values& inputs = group.inputs;
     for (const Value input : inputs) {
       const bool is_quantized = result.is(Op::matmul) && input.dtype() == DType::i32;
-      if (input.dtype() != DType::f32 && !is_quantized) return std::nullopt;
+      const bool is_widened = result.is(Op::attention) && input.dtype() != DType::f64;
+      if (input.dtype() != DType::f32 && !is_quantized && !is_widened) return std::nullopt;
     }
     switch (result.op()) {
       case Op::matmul:

@@ -15,6 +15,8 @@ bool needs_widening(const Node* node) {
   if (node->op == Op::pool && node->attributes.kind() == Reduction::max) {
     return is_narrow(node->types[0].dtype);
   }
+  // Its kernel widens only the part of a cache that is used.
+  if (node->op == Op::attention && lengths_among(node->inputs)) return false;
   return node->op >= Op::matmul && node->op <= Op::attention &&
          std::any_of(node->inputs.begin(), node->inputs.end(),
                      [](Value input) { return is_half(input.dtype()); });

@@ -24,12 +24,11 @@ class Attention {
         scale_(problem.attributes.real("scale")),
         causal_(problem.attributes.flag("causal")),
         zero_masked_(problem.attributes.flag("zero_masked")) {
-    if (problem.inputs.size() < 4) return;
-    Ints shape = problem.inputs[3].shape;
-    shape.insert(shape.begin(), 4 - shape.size(), 1);
-    const Ints strides = dense_strides(shape);
-    mask_ = {problem.inputs[3].dtype, Loops(problem.result.shape, {strides}, {0, 1, 2}),
-             strides[3]};
+    for (const auto& [type, shape] : std::span(problem.inputs).subspan(3)) {
+      const Ints strides = dense_strides(shape);
+      std::optional<PerQuery>& operand = is_float(type) ? mask_ : lengths_;
+      operand = PerQuery{type, Loops(problem.result.shape, {strides}, {0, 1, 2}), strides[3]};
+    }
   }
 
   int64_t cost() const { return (keys_ + 1) * (key_size_ + value_size_); }
@@ -37,8 +36,7 @@ class Attention {
 
   void operator()(const Call& call, int64_t row) const {
     const int64_t first_key = row / queries_ / heads_per_group_ * keys_;
-    const int64_t seen =
-        causal_ ? std::max<int64_t>(row % queries_ + keys_ - queries_ + 1, 0) : keys_;
+    const int64_t seen = keys_seen(call, row);
     auto* scores = reinterpret_cast<double*>(call.scratch);
     double* query = scores + keys_;
     double* sums = query + key_size_;
@@ -68,11 +66,20 @@ class Attention {
   }
 
  private:
-  struct Mask {
+  struct PerQuery {
     DType type;
     Loops rows;
     int64_t stride;
   };
+
+  int64_t keys_seen(const Call& call, int64_t row) const {
+    int64_t seen = causal_ ? row % queries_ + keys_ - queries_ + 1 : keys_;
+    if (lengths_) {
+      const int64_t at = lengths_->rows.offset(0, row);
+      seen = std::min(seen, load_one<int64_t>(lengths_->type, call.inputs.back(), at));
+    }
+    return std::max<int64_t>(seen, 0);
+  }
 
   double dot(const Call& call, const double* query, int64_t key) const {
     double sum = 0;
@@ -100,7 +107,8 @@ class Attention {
   double scale_;
   bool causal_;
   bool zero_masked_;
-  std::optional<Mask> mask_;
+  std::optional<PerQuery> mask_;
+  std::optional<PerQuery> lengths_;
 };
 
 }  // namespace

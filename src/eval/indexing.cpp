@@ -46,7 +46,7 @@ struct Rows {
 };
 
 template <class T>
-Kernel update_kernel(const Problem& problem) {
+Kernel combine_kernel(const Problem& problem) {
   const DType type = problem.result.dtype;
   const Reduction kind = problem.attributes.kind();
   const int64_t size = problem.result.shape[0];
@@ -138,7 +138,7 @@ Kernel gather_kernel(const Problem& problem) {
 Kernels scatter_kernels(const Problem& problem) {
   const DType type = problem.result.dtype;
   return {copy_kernel(type, {problem.result.size()}, 0, {0, {1}}, {0, {1}}),
-          with_wide_type(type, [&]<class T>(T) { return update_kernel<T>(problem); })};
+          with_wide_type(type, [&]<class T>(T) { return combine_kernel<T>(problem); })};
 }
 
 Kernel compact_kernel(const Problem& problem) {

@@ -19,6 +19,7 @@ Kernels choose_kernels(const Problem& problem) {
     case Op::concat:
     case Op::pad: return movement_kernels(problem);
     case Op::gather: return {gather_kernel(problem)};
+    case Op::update: return {update_kernel(problem)};
     case Op::reduce: return {reduce_kernel(problem)};
     case Op::arg_reduce:
     case Op::scan:

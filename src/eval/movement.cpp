@@ -94,4 +94,29 @@ Kernels movement_kernels(const Problem& problem) {
   return {copy_kernel(type, shape, 0, view(problem), dense(shape))};
 }
 
+Kernel update_kernel(const Problem& problem) {
+  const Ints& shape = problem.result.shape;
+  const int64_t axis = problem.attributes.integer("axis");
+  const int64_t lines = element_count(std::span(shape).first(axis));
+  const int64_t lines_per_start = lines / problem.inputs[2].size();
+  const int64_t slot =
+      byte_size(problem.result.dtype, element_count(std::span(shape).subspan(axis + 1)));
+  const int64_t size = shape[axis];
+  const int64_t old_size = problem.inputs[0].shape[axis];
+  const int64_t count = problem.inputs[1].shape[axis];
+  const auto task = [=](const Call& call, int64_t line) {
+    std::byte* const to = call.result + line * size * slot;
+    if (call.result != call.inputs[0])
+      std::copy_n(call.inputs[0] + line * old_size * slot, old_size * slot, to);
+    std::fill(to + old_size * slot, to + size * slot, std::byte{0});
+    const int64_t start = std::clamp(
+        load_one<int64_t>(DType::i64, call.inputs[2], line / lines_per_start), -count, size);
+    const int64_t first = std::max<int64_t>(start, 0);
+    const int64_t end = std::min(start + count, size);
+    std::copy_n(call.inputs[1] + (line * count + first - start) * slot, (end - first) * slot,
+                to + first * slot);
+  };
+  return {.tasks = lines, .task_cost = size * slot / 8 + 16, .run = each_task(task)};
+}
+
 }  // namespace tk::host

@@ -29,8 +29,9 @@ struct Problem {
 Kernel elementwise_kernel(const Problem& problem);
 
 Kernel source_kernel(const Problem& problem);
-/// For all movement but `gather`, and for `bitcast`.
+/// For all movement but `gather` and `update`, and for `bitcast`.
 Kernels movement_kernels(const Problem& problem);
+Kernel update_kernel(const Problem& problem);
 
 /// The first throws what is wrong.
 Kernels check_kernels(const Problem& problem, const Origin& origin);

@@ -12,9 +12,9 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "is_nan", "bit_not", "add",
     "sub", "mul", "div", "rem", "pow", "min", "max", "equal", "less", "less_equal", "check_index",
     "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right", "select", "cast", "bitcast",
-    "reshape", "transpose", "expand", "slice", "concat", "pad", "gather", "reduce", "arg_reduce",
-    "scan", "softmax", "normalize", "sort", "scatter", "compact", "suppress", "matmul", "conv",
-    "conv_transpose", "pool", "attention", "read_dims", "plugin", "debug",
+    "reshape", "transpose", "expand", "slice", "concat", "pad", "gather", "update", "reduce",
+    "arg_reduce", "scan", "softmax", "normalize", "sort", "scatter", "compact", "suppress",
+    "matmul", "conv", "conv_transpose", "pool", "attention", "read_dims", "plugin", "debug",
     "draw", "branch", "loop",
 });
 // clang-format on

@@ -58,6 +58,12 @@ enum class Op : uint8_t {
   /// (x, int32 or int64 indices) {axis}: as ONNX's Gather. A negative index counts from the end,
   /// and one that is still outside gives zero bits.
   gather,
+  /// (x, values, int64 starts [B or 1]) {axis, size: Dims of one}: x, with zeros after it up to `size`
+  /// along the axis, and there `values` from position starts[b] of entry b of the first axis, which
+  /// is another. Values that fall outside are dropped. Elements have 8 bits or more. Where x is an
+  /// input that nothing else reads and the result an output of its size, they may be the same
+  /// memory, and only `values` are written.
+  update,
 
   // Along axes.
   /// {kind: sum|mean|prod|min|max, axes} ascending; they stay, with size 1. min and max give NaN
@@ -99,10 +105,12 @@ enum class Op : uint8_t {
   /// (x [N, C, spatial...]) {kind: max|mean, kernel} and a `Window`. Padding is not counted; a window
   /// of padding alone gives what `reduce` gives over no elements.
   pool,
-  /// (q [B, H, S, D], k [B, G, T, D], v [B, G, T, E], optional mask) {scale, causal, zero_masked}:
-  /// softmax(scale * q k' + mask) v, of shape [B, H, S, E]. Head h reads group h / (H / G). The mask
-  /// has any float type and broadcasts to [B, H, S, T]. If `causal` is 1, query s sees the keys up
-  /// to s + T - S. A row whose scores are all -inf gives NaN, or zeros if `zero_masked` is 1.
+  /// (q [B, H, S, D], k [B, G, T, D], v [B, G, T, E], optional mask, optional lengths) {scale,
+  /// causal, zero_masked}: softmax(scale * q k' + mask) v, of shape [B, H, S, E]. Head h reads group
+  /// h / (H / G). The mask has any float type and broadcasts to [B, H, S, T]. If `causal` is 1, query
+  /// s sees the keys up to s + T - S. `lengths` is int32 and broadcasts to [B, 1, S, 1]: a query sees
+  /// no more keys than that, and the keys and values past all lengths of their entry may hold
+  /// anything. A row whose scores are all -inf gives NaN, or zeros if `zero_masked` is 1.
   attention,
 
   // Steps that the host takes. The runtime splits a graph at these, and no device sees them.
@@ -140,7 +148,7 @@ constexpr bool is_elementwise(Op op) { return op >= Op::neg && op <= Op::bitcast
 constexpr bool is_unary(Op op) { return op >= Op::neg && op <= Op::bit_not; }
 constexpr bool is_binary(Op op) { return op >= Op::add && op <= Op::shift_right; }
 constexpr bool is_comparison(Op op) { return op >= Op::equal && op <= Op::less_equal; }
-constexpr bool is_movement(Op op) { return op >= Op::reshape && op <= Op::gather; }
+constexpr bool is_movement(Op op) { return op >= Op::reshape && op <= Op::update; }
 constexpr bool is_host_step(Op op) { return op >= Op::read_dims; }
 
 /// The `kind` attribute, which is stored by name.

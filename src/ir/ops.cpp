@@ -177,6 +177,12 @@ Value gather(Value x, Value indices, int64_t axis) {
   return add(Op::gather, {x, indices}, {{"axis", normalize_axis(axis, x.rank())}});
 }
 
+Value update(Value x, Value values, Value starts, int64_t axis, std::optional<Dim> size) {
+  axis = normalize_axis(axis, x.rank());
+  return add(Op::update, {x, values, cast(starts, DType::i64)},
+             {{"axis", axis}, {"size", Dims{size.value_or(x.dim(axis))}}});
+}
+
 Value reduce(Reduction kind, Value x, Ints axes) {
   if (axes.empty()) return x;
   for (int64_t& axis : axes) axis = normalize_axis(axis, x.rank());
@@ -235,10 +241,19 @@ Value pool(Reduction kind, Value x, Ints kernel, const Window& window) {
 Value attention(Value q, Value k, Value v, const AttentionOptions& options) {
   Values inputs = {q, k, v};
   if (options.mask) inputs.push_back(with_rank(options.mask, 4));
+  if (options.lengths) inputs.push_back(cast(with_rank(options.lengths, 4), DType::i32));
   return add(Op::attention, std::move(inputs),
              {{"scale", options.scale},
               flag("causal", options.causal),
               flag("zero_masked", options.zero_masked)});
+}
+
+Value mask_among(const Values& inputs) {
+  return inputs.size() > 3 && is_float(inputs[3].dtype()) ? inputs[3] : Value();
+}
+
+Value lengths_among(const Values& inputs) {
+  return inputs.size() > 3 && inputs.back().dtype() == DType::i32 ? inputs.back() : Value();
 }
 
 Dims read_dims(Value x, const std::string& name, Range range) {

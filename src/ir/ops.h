@@ -50,6 +50,9 @@ Value slice_axis(Value x, int64_t axis, const Dim& start, const Dim& size, int64
 Value concat(Values parts, int64_t axis);
 Value pad(Value x, Value fill, Dims before, Dims after);
 Value gather(Value x, Value indices, int64_t axis);
+inline bool can_update(DType dtype) { return bit_width(dtype) >= 8 && dtype != DType::f8e8m0; }
+/// `size` is x's own unless it is given.
+Value update(Value x, Value values, Value starts, int64_t axis, std::optional<Dim> size = {});
 
 Value reduce(Reduction kind, Value x, Ints axes);
 Value arg_reduce(Reduction kind, Value x, int64_t axis, bool last = false);
@@ -73,8 +76,12 @@ struct AttentionOptions {
   double scale = 1;
   bool causal = false;
   bool zero_masked = false;
+  Value lengths;
 };
 Value attention(Value q, Value k, Value v, const AttentionOptions& options);
+/// The optional inputs of an `attention`, or none.
+Value mask_among(const Values& inputs);
+Value lengths_among(const Values& inputs);
 
 /// The elements of an integer tensor as fresh symbols, whose values must lie in `range`.
 Dims read_dims(Value x, const std::string& name, Range range = Range::any());

@@ -41,6 +41,7 @@ class Rules {
       case Op::concat: return concat();
       case Op::pad: return pad();
       case Op::gather: return gather();
+      case Op::update: return update();
       case Op::reduce: return reduce();
       case Op::scatter: return scatter();
       case Op::compact: return compact();
@@ -280,6 +281,28 @@ class Rules {
     return type;
   }
 
+  Type update() const {
+    Type type = take(3).type();
+    const Value values = inputs_[1];
+    const Value starts = inputs_[2];
+    const size_t along = axis(type.shape.size());
+    expect(along > 0, "the first axis is the batch");
+    expect(can_update(type.dtype), "it cannot update {}", type.dtype);
+    expect_like(values, inputs_[0]);
+    expect_dtype(starts, DType::i64);
+    expect_rank(starts, 1);
+    for (size_t other = 0; other < type.shape.size(); ++other) {
+      if (other == along) continue;
+      type.shape[other] = same(type.shape[other], values.shape()[other],
+                               "a cache has size {} where its new entries have {}");
+    }
+    broadcasts_to(starts.dim(0), type.shape[0]);
+    const Dim size = sized(attributes_.dims("size"), 1)[0];
+    not_negative(size - type.shape[along]);
+    type.shape[along] = size;
+    return type;
+  }
+
   Type reduce() const {
     const Value x = take(1);
     using enum Reduction;
@@ -433,9 +456,10 @@ class Rules {
     const Value q = take(std::clamp<size_t>(inputs_.size(), 3, 5));
     const Value k = inputs_[1];
     const Value v = inputs_[2];
-    for (const Value input : inputs_) {
-      expect_float(input);
-      expect_rank(input, 4);
+    const Value lengths = lengths_among(inputs_);
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (!lengths || i + 1 < inputs_.size()) expect_float(inputs_[i]);
+      expect_rank(inputs_[i], 4);
     }
     expect_dtype(k, q.dtype());
     expect_dtype(v, q.dtype());
@@ -449,10 +473,11 @@ class Rules {
     }
     require(min(equal(q.dim(1) % k.dim(1), 0), less(0, k.dim(1))),
             "{} heads cannot share {} groups", {q.dim(1), k.dim(1)});
-    if (inputs_.size() > 3) {
-      const Shape scores = {q.dim(0), q.dim(1), q.dim(2), k.dim(2)};
-      for (int axis = 0; axis < 4; ++axis) broadcasts_to(inputs_[3].dim(axis), scores[axis]);
-    }
+    const auto fits = [&](Value x, const Shape& shape) {
+      for (int axis = 0; x && axis < 4; ++axis) broadcasts_to(x.dim(axis), shape[axis]);
+    };
+    fits(mask_among(inputs_), {q.dim(0), q.dim(1), q.dim(2), k.dim(2)});
+    fits(lengths, {q.dim(0), 1, q.dim(2), 1});
     return {q.dtype(), {q.dim(0), q.dim(1), q.dim(2), v.dim(3)}};
   }
 

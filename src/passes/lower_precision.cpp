@@ -226,6 +226,7 @@ class Analysis {
         const Reduction kind = node.attributes.kind();
         return kind == Reduction::sum || kind == Reduction::prod ? Need::range : inherited;
       }
+      case Op::update: return std::max(inherited, Need::either);  // So that it stays in place.
       case Op::gather: return is_embedding(node) ? Need::none : inherited;
       default: return inherited;
     }

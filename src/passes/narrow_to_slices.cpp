@@ -65,7 +65,7 @@ std::optional<Cuts> cut_inputs(Value x, Cut cut) {
       return from_end == 2 ? cut_aligned(x, cut, {0}) : cut_aligned(x, cut, {0, 1});
     case Op::attention:
       if (cut.axis != 2 || x.attributes().flag("causal")) return std::nullopt;
-      return cut_aligned(x, cut, {0, 3});
+      return cut_aligned(x, cut, {0, 3, 4});
     case Op::transpose: cut.axis = x.attributes().ints("order")[cut.axis]; return Cuts{cut};
     case Op::reshape:
       for (const AxisGroup& group : axis_groups(x.input(0).shape(), x.shape())) {

@@ -22,11 +22,12 @@ struct Buffer {
   int port = 0;    ///< Of an input or an output.
   int first = -1;  ///< The group that writes it.
   int last = -1;   ///< The last group that uses it.
-  /// Makes it this many bytes for the kernels of one group, and `value` only that group's root.
-  std::optional<Dim> scratch_size;
+  /// Makes it one group's own: bytes, and `value` only that group's root, or the elements of an
+  /// input that the group may stage.
+  std::optional<Type> scratch;
 
-  Type type() const { return scratch_size ? Type{DType::u8, {*scratch_size}} : value.type(); }
-  DType dtype() const { return scratch_size ? DType::u8 : value.dtype(); }
+  Type type() const { return scratch ? *scratch : value.type(); }
+  DType dtype() const { return scratch ? scratch->dtype : value.dtype(); }
 };
 
 struct Group {
@@ -40,7 +41,8 @@ struct Group {
   /// The members of earlier groups that this one does the work of, as it reads its inputs.
   Values prologue;
   AxisOrder order;  ///< In which the root's elements are best visited.
-  /// A buffer in which its kernels pass partial results on. It starts with any contents.
+  /// A buffer in which its kernels pass partial results, or a staged input, on. It starts with any
+  /// contents.
   std::optional<int> scratch;
 
   Value root() const { return members.front(); }
@@ -60,6 +62,9 @@ struct Need {
   AxisOrder
       order;  ///< For the first two kinds it is optional, and only steers how weights are laid out.
   bool before_cast = false;  ///< The input is a cast, and the need is for what it casts.
+  /// 1 at the sizes at which a tactic may first store the input, in `order`, in the group's
+  /// scratch.
+  Dim is_staged = 0;
 };
 
 struct Plan;
@@ -70,8 +75,8 @@ struct Demands {
   /// False where the kernel reads back its own result, which it then stores row-major.
   std::function<bool(const Node& heavy)> takes_epilogue;
   /// Whether the kernel can do the work of `producer`, whose last member is the input at `position`
-  /// and which nothing else reads. If its root `is_output`, the kernel must store that too.
-  /// Optional.
+  /// and which nothing else reads. Slices and casts may lie between an `update` and that input. If
+  /// the producer's root `is_output`, the kernel must store that too. Optional.
   std::function<bool(const Node& heavy, size_t position, const Group& producer, bool is_output)>
       takes_prologue;
   /// The most bytes of scratch memory that any of the group's tactics takes. The arena is sized

@@ -36,8 +36,8 @@ class Storer {
     }
     const Uses uses(graph);
     for (Group& group : fusion_.groups) {
-      if (is_prologue(group, uses)) {
-        prologues_[group.members.back().id()] = std::move(group.members);
+      if (const Value operand = as_prologue(group, uses)) {
+        prologues_[operand.id()] = std::move(group.members);
       } else {
         schedule(std::move(group));
       }
@@ -66,11 +66,22 @@ class Storer {
 
   void add_scratch(int position) {
     Group& group = plan_.groups[position];
-    if (!group.heavy || !demands_.scratch_size) return;
-    const Dim size = demands_.scratch_size(plan_, group);
-    if (size == 0) return;
-    group.scratch = static_cast<int>(plan_.buffers.size());
-    plan_.buffers.push_back({group.root(), {0}, Home::arena, 0, position, position, size});
+    if (!group.heavy) return;
+    const auto add = [&](Value value, const AxisOrder& order, DType dtype, const Dim& count) {
+      if (count == 0 || group.scratch) return;
+      group.scratch = static_cast<int>(plan_.buffers.size());
+      plan_.buffers.push_back(
+          {value, order, Home::arena, 0, position, position, Type{dtype, {count}}});
+    };
+    if (demands_.scratch_size)
+      add(group.root(), {0}, DType::u8, demands_.scratch_size(plan_, group));
+    const Node& root = group.root().node();
+    for (size_t i = 0; i < root.inputs.size(); ++i) {
+      const Value input = root.inputs[i];
+      const Need need = demands_.need(root, i);
+      if (need.is_staged != 0 && !plan_.buffer_read(group, input))
+        add(input, need.order, input.dtype(), indexer_.count(input) * need.is_staged);
+    }
   }
 
   bool is_produced(Value value) const { return producers_[value.id()] >= 0; }
@@ -88,22 +99,31 @@ class Storer {
     return !group.heavy || demands_.takes_epilogue(group.root().node());
   }
 
-  bool is_prologue(const Group& group, const Uses& uses) const {
+  /// The operand by which a later group does this one's work, if one does.
+  Value as_prologue(const Group& group, const Uses& uses) const {
     const Value last = group.members.back();
     // Absorbed members are followed like any expression, once for each path to them.
     constexpr size_t kMostMembers = 8;
     if (!demands_.takes_prologue || group.members.size() > kMostMembers ||
         uses.readers(last).size() != 1)
-      return false;
+      return {};
     const auto is_seen_outside = [&](Value member) {
       const auto is_outside = [&](const Node* node) { return !group.has(node->result()); };
       return (member != group.root() && uses.is_output(member)) ||
              (member != last && std::ranges::any_of(uses.readers(member), is_outside));
     };
-    if (std::ranges::any_of(group.members, is_seen_outside)) return false;
-    const Node& reader = *uses.readers(last).front();
-    const auto position = std::ranges::find(reader.inputs, last) - reader.inputs.begin();
-    return demands_.takes_prologue(reader, position, group, uses.is_output(group.root()));
+    if (std::ranges::any_of(group.members, is_seen_outside)) return {};
+    Value operand = last;
+    const Node* reader = uses.readers(last).front();
+    while (group.root().is(Op::update) && (reader->op == Op::slice || reader->op == Op::cast)) {
+      operand = reader->result();
+      if (uses.count(operand) != 1 || uses.is_output(operand)) return {};
+      reader = uses.readers(operand).front();
+    }
+    const auto position = std::ranges::find(reader->inputs, operand) - reader->inputs.begin();
+    const bool is_taken =
+        demands_.takes_prologue(*reader, position, group, uses.is_output(group.root()));
+    return is_taken ? operand : Value();
   }
 
   void schedule(Group group) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "boundary/tensor.h"
+#include "ir/in_place.h"
 #include "session/engine_summary.h"
 
 namespace tk::api {
@@ -94,7 +95,8 @@ HostRunner::HostRunner(const std::shared_ptr<const Engine>& engine, const Contex
       own_stream_(device_.create_stream()),
       stream_(own_stream_.get()),
       order_(device_, ordinal),
-      slots_(engine->ports().size()) {
+      slots_(engine->ports().size()),
+      updated_inputs_(updated_inputs(*engine->file().graph)) {
   for (int port = engine_.input_count(); port < std::ssize(slots_); ++port) {
     context_.set_output_allocator(
         port, {.allocate = [this, port](size_t size, Stream) { return reserve(port, size); },
@@ -113,6 +115,43 @@ void* HostRunner::reserve(int port, size_t size) {
     slot.capacity = capacity;
   }
   return slot.memory.get();
+}
+
+size_t HostRunner::size_of(int port) const {
+  return byte_size(engine_.ports()[port].type.dtype, element_count(slots_[port].shape));
+}
+
+void HostRunner::protect_inputs() {
+  struct Extent {
+    uintptr_t begin, end;
+  };
+  const auto extent_of = [&](int port, const void* address) {
+    const auto begin = reinterpret_cast<uintptr_t>(address);
+    return Extent{begin, address == nullptr ? begin : begin + size_of(port)};
+  };
+  const int first = engine_.input_count();
+  std::vector<Extent> outputs;
+  for (int port = first; port < std::ssize(slots_); ++port)
+    outputs.push_back(extent_of(port, slots_[port].lent));
+
+  for (int input = 0; input < first; ++input) {
+    const void* const address = context_.address(input);
+    const Extent own = extent_of(input, address);
+    for (size_t i = 0; i < outputs.size() && !engine_.ports()[input].is_shape_input; ++i) {
+      if (std::max(own.begin, outputs[i].begin) >= std::min(own.end, outputs[i].end)) continue;
+      const size_t output = first + i;
+      if (updated_inputs_[i] == input && own.begin == outputs[i].begin &&
+          slots_[input].shape == slots_[output].shape &&
+          engine_.ports()[input].format.is_linear() && engine_.ports()[output].format.is_linear()) {
+        continue;
+      }
+      slots_[input].lent = nullptr;
+      void* const copy = reserve(input, size_of(input));
+      device_.copy(copy, address, size_of(input), Direction::within_device, stream_);
+      context_.set_address(input, copy);
+      break;
+    }
+  }
 }
 
 void HostRunner::begin(Stream stream) {
@@ -193,9 +232,6 @@ void HostRunner::synchronize() {
 
 void HostRunner::enqueue_into(const kiln::OutputMemory& memory) {
   const int first = engine_.input_count();
-  const auto size_of = [&](int port) {
-    return byte_size(engine_.ports()[port].type.dtype, element_count(slots_[port].shape));
-  };
   const auto ask = [&](int port) {
     void* const given = memory(port - first, slots_[port].shape);
     if (!given && size_of(port) > 0) {
@@ -216,6 +252,7 @@ void HostRunner::enqueue_into(const kiln::OutputMemory& memory) {
     slots_[port].lent = ask(port);
   }
   try {
+    protect_inputs();
     enqueue();
     for (int port = first; port < std::ssize(slots_); ++port) {
       if (is_direct(port)) continue;
@@ -273,9 +310,7 @@ void HostRunner::tune() {
 
 size_t HostRunner::io_size() const {
   size_t total = 0;
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    total += byte_size(engine_.ports()[i].type.dtype, element_count(slots_[i].shape));
-  }
+  for (int port = 0; port < std::ssize(slots_); ++port) total += size_of(port);
   return total;
 }
 

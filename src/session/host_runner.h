@@ -30,7 +30,7 @@ class HostRunner {
   kiln::Tensors run();
   /// Waits for the runs that were only enqueued, and fails by their faults.
   void synchronize();
-  /// Writes the outputs to the caller's device memory.
+  /// Writes the outputs to the caller's device memory, which may be that of an input.
   void enqueue_into(const kiln::OutputMemory& memory);
   /// Those of the latest run, once it has finished.
   kiln::Tensors read_outputs();
@@ -57,6 +57,9 @@ class HostRunner {
   void begin(Stream stream);
   void place(std::vector<Tensor> inputs);
   void* reserve(int port, size_t size);
+  size_t size_of(int port) const;
+  /// Takes a copy of each input that an output would overwrite, unless it updates it in place.
+  void protect_inputs();
 
   const Engine& engine_;
   Device& device_;
@@ -66,6 +69,7 @@ class HostRunner {
   Stream stream_;
   StreamOrder order_;
   std::vector<Slot> slots_;
+  std::vector<std::optional<size_t>> updated_inputs_;  ///< By output.
   std::vector<Tensor> inputs_;
   kiln::Tensors views_;  ///< Owns the host's copies of shape inputs that came on the device.
 };

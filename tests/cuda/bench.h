@@ -4,6 +4,7 @@
 #include "cuda/module.h"
 #include "cuda/open_environment.h"
 #include "cuda_driver/gpu_fixture.h"
+#include "ir/in_place.h"
 #include "passes/random_graph.h"
 
 namespace tk::cuda {
@@ -45,6 +46,17 @@ class Bench {
               tensor.bytes().size(), stream.get());
   }
 
+  /// Gives each output that may update an input in place that input's memory. False if none may.
+  bool share_caches() {
+    const std::vector<std::optional<size_t>> updated = updated_inputs(*sample_.graph);
+    for (size_t i = 0; i < updated.size(); ++i) {
+      if (!updated[i] || sample_.inputs[*updated[i]].shape() != expected_[i].shape()) continue;
+      outputs_[i] = const_cast<void*>(inputs_[*updated[i]]);
+      shared_[i] = *updated[i];
+    }
+    return !shared_.empty();
+  }
+
   Frame frame() const { return {inputs_, outputs_, arena_, stream.get(), launch}; }
 
   /// What is wrong with the outputs that `run` writes over NaNs.
@@ -53,6 +65,11 @@ class Bench {
               stream.get());
     for (size_t i = 0; i < outputs_.size(); ++i) {
       KILN_CUDA(cuMemsetD8Async, device_address(outputs_[i]), 0xff, expected_[i].bytes().size(),
+                stream.get());
+    }
+    for (const auto& [output, input] : shared_) {
+      const Bytes& old = sample_.inputs[input].bytes();
+      KILN_CUDA(cuMemcpyHtoDAsync, device_address(outputs_[output]), old.data(), old.size(),
                 stream.get());
     }
     run();
@@ -137,6 +154,7 @@ class Bench {
   std::vector<DeviceMemory> memory_;
   std::vector<const void*> inputs_;
   std::vector<void*> outputs_;
+  std::map<size_t, size_t> shared_;  ///< The inputs whose memory outputs have.
   void* arena_ = nullptr;
 };
 

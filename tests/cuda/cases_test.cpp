@@ -178,6 +178,83 @@ Case decode(const char* name, Cache c) {
           }};
 }
 
+struct Slots {
+  int64_t capacity, used, queries = 1, heads = 4, groups = 1, depth = 64;
+  int64_t growth = 0;
+  DType dtype = f16;
+  bool masked = false;
+};
+
+/// Two sequences write into a cache and attend to what they use of it, the second 9 slots less than
+/// the first. The rest of it is NaN.
+Case update_and_attend(const char* name, Slots c) {
+  return {name, [=](Sample& s) {
+            const Dim capacity = s.size(c.capacity);
+            const Value starts = s.input({2}, i64);
+            const auto start_of = [&](int64_t entry) { return c.used - c.queries - 9 * entry; };
+            for (const int entry : {0, 1}) s.inputs.back().set_integer(entry, start_of(entry));
+            const auto updated = [&] {
+              const Value cache = s.input({2, c.groups, capacity, c.depth}, c.dtype);
+              Tensor& data = s.inputs.back();
+              for (int64_t i = 0; i < data.size(); ++i) {
+                if (i / c.depth % c.capacity >= start_of(2 * i / data.size()))
+                  data.set_real(i, NAN);
+              }
+              const Value entries = cast(-s.input({2, c.groups, c.queries, c.depth}), c.dtype);
+              const Value all = update(cache, entries, starts, 2, capacity + c.growth);
+              s.output(all);
+              return cast(all, f16);
+            };
+            const Value q = s.input({2, c.heads, c.queries, c.depth});
+            const Value k = updated();
+            const Value v = updated();
+            AttentionOptions options{.scale = 0.5, .zero_masked = true};
+            options.lengths =
+                reshape(starts, {2, 1, 1, 1}) + iota(*s.graph, {1, 1, c.queries, 1}, 2) + 1.0;
+            if (c.masked) options.mask = s.input({1, c.heads, 1, k.dim(2)}, f32);
+            s.output(attention(q, k, v, options));
+          }};
+}
+
+/// Windows that hang over either end, or lie outside.
+void update_past_the_ends(Sample& s) {
+  const Value starts = s.input({5}, i64);
+  const Ints places = {-2, 7, 3, INT64_MIN, INT64_MAX};
+  for (size_t i = 0; i < places.size(); ++i) s.inputs.back().set_integer(i, places[i]);
+  const Dim slots = s.size(9);
+  s.output(update(s.input({5, 2, slots, 8}), s.input({5, 2, 4, 8}), starts, 2));
+  s.output(update(s.input({5, slots}, i8), s.input({5, 11}, i8), starts, 1, slots + 3));
+  s.output(-update(s.input({5, slots, 3}, f32), s.input({5, 2, 3}, f32), starts, 1));
+}
+
+struct Blocks {
+  int64_t rows, depth, columns, block = 32;
+  DType codes = u4;
+  std::optional<DType> zeros;
+  bool normalizes = false;
+  bool large = false;
+};
+
+/// gelu(x w) + residual, where w is quantized in blocks along the depth.
+Case block_quantized(const char* name, Blocks b) {
+  return {name,
+          [=](Sample& s) {
+            const Shape per_block = {b.columns, b.depth / b.block, 1};
+            const auto table = [&](DType dtype) {
+              return cast(s.weight(constant_shape(per_block).value(), dtype), f32);
+            };
+            Value codes = cast(s.weight({b.columns, b.depth / b.block, b.block}, b.codes), f32);
+            if (b.zeros) codes = codes - table(*b.zeros);
+            const Value weights = cast(reshape(codes * table(f16), {b.columns, b.depth}), f16);
+            const Dim rows = b.normalizes ? 1 : s.size(b.rows);
+            Value x = s.input({rows, b.depth});
+            if (b.normalizes) x = normalize(x, 1e-5, false) * s.weight({b.depth});
+            const Value product = matmul(x, transpose(weights, {1, 0}));
+            s.output(unary(Op::gelu, product) + s.input({rows, b.columns}));
+          },
+          b.large};
+}
+
 /// One token against a cache that is only read, as an encoder's is.
 void attend_to_inputs(Sample& s) {
   const Shape cached = {1, 2, s.size(333), 128};
@@ -221,6 +298,18 @@ std::vector<Case> make_cases() {
              reshape(cast(s.weight({40, 2, 32}, i4), f16) * s.weight({40, 2, 1}), {40, 64});
          s.output(matmul(s.input({s.size(2), 64}), transpose(weights, {1, 0})));
        }},
+      block_quantized("blocks_one_row", {1, 608, 35, 32, u4, u4}),
+      block_quantized("blocks_normalized", {1, 256, 24, 32, i4, {}, true}),
+      block_quantized("blocks_of_16", {11, 160, 70, 16, u4, f16}),
+      block_quantized("blocks_of_bytes", {35, 192, 20, 64, i8}),
+      block_quantized("blocks_many_rows", {70, 64, 40, 32, u8, u8}),
+      block_quantized("blocks_many_columns", {16, 2048, 8200, 32, u4, u4, false, true}),
+      update_and_attend("cache_one_token", {200, 150}),
+      update_and_attend("cache_grows", {40, 41, 1, 6, 2, 24, 5, f32, true}),
+      update_and_attend("cache_few_tokens", {50, 30, 3}),
+      update_and_attend("cache_prompt", {150, 100, 70, 2, 1, 32}),
+      update_and_attend("cache_of_wide_heads", {20, 15, 2, 2, 1, 264}),
+      {"update_past_the_ends", update_past_the_ends},
       {"batched_matmul_broadcasts",
        [](Sample& s) {
          const Dim depth = s.size(13);

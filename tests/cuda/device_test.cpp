@@ -49,6 +49,9 @@ class EveryCandidate : public OnTarget {
       ASSERT_EQ(error_of([&] { EXPECT_EQ(bench.check(tactics), "") << names_of(tactics); }), "")
           << names_of(tactics);
     }
+    if (!bench.share_caches()) return;
+    for (const CompiledTactics& tactics : rounds)
+      EXPECT_EQ(bench.check(tactics), "") << "in place: " << names_of(tactics);
   }
 
  private:

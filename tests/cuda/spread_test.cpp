@@ -229,7 +229,7 @@ TEST(Spread, SmallSizesTakeOneLaunchAndNoScratchMemory) {
     Bindings sizes;
     for (int symbol = 0; planned.sample.bindings.find(symbol); ++symbol) sizes.bind(symbol, 8);
     for (const Buffer& buffer : planned.plan.buffers)
-      EXPECT_EQ(sizes.evaluate(buffer.scratch_size.value_or(0)), 0) << name;
+      EXPECT_EQ(buffer.scratch ? sizes.evaluate(buffer.scratch->shape[0]) : 0, 0) << name;
     for (const bool specialized : {false, true})
       EXPECT_EQ(planned.launches(sizes, specialized).size(), planned.plan.groups.size()) << name;
   }

@@ -99,7 +99,8 @@ std::vector<NewToken> GeneratorState::next() {
   for (size_t row = 0; row < rows.size(); ++row) {
     auto& [tokens, room, sampler] = sequences[rows[row]];
     if (room == 0) continue;
-    const int64_t id = sampler.choose(decoder.logits(row));
+    int64_t id = decoder.likeliest(row);
+    if (!sampler.is_greedy()) id = sampler.choose(decoder.logits(row));
     tokens.push_back(id);
     room = std::ranges::count(config.end_tokens, id) > 0 ? 0 : room - 1;
     chosen.push_back({rows[row], id});

@@ -314,6 +314,7 @@ Variable ExpressionWriter::compute(Value value, const Index& index, const Variab
     case Op::concat: return concat(node, index, guard);
     case Op::pad: return pad(node, index, guard);
     case Op::gather: return gather(node, index, guard);
+    case Op::update: return update(node, index, guard);
     default: break;
   }
   KILN_ASSERT(is_view(node.op) || is_elementwise(node.op));
@@ -388,6 +389,31 @@ Variable ExpressionWriter::gather(const Node& node, const Index& index, const Va
   const bool has_no_zero = data.dtype() == DType::f8e8m0;
   return choose(data.dtype(), here, value,
                 has_no_zero ? Variable{"widen(f8e8m0())"} : zero(data.dtype()));
+}
+
+Variable ExpressionWriter::update(const Node& node, const Index& index, const Variable& guard) {
+  const DType dtype = node.types[0].dtype;
+  const int64_t axis = node.attributes.integer("axis");
+  const Value starts = node.inputs[2];
+  const Dim count = context_.shape(node.inputs[1])[axis];
+  const Variable start =
+      read(starts, context_.indexer().broadcast(starts, node.types[0].shape, {index[0]}), guard);
+  const Variable offset = define(context_.options.index64 ? DType::i64 : DType::i32,
+                                 start.varying || varies(index[axis]),
+                                 str("offset_in_window({}, {}, {})", arguments_.index(index[axis]),
+                                     start.at_lane(), arguments_.index(count)));
+  const auto where = [&](const char* test) {
+    return define(DType::boolean, guard.varying || offset.varying,
+                  str("{}({} {})", guard.name.empty() ? "" : guard.at_lane() + " & ",
+                      offset.at_lane(), test));
+  };
+  const Variable is_new = where(">= 0");
+  const Variable is_old =
+      restrict(where("< 0"), less(index[axis], context_.shape(node.inputs[0])[axis]));
+  Index source = index;
+  source[axis] = Dim::index(offset.at_lane(), count);
+  const Variable old = choose(dtype, is_old, read(node.inputs[0], index, is_old), zero(dtype));
+  return choose(dtype, is_new, read(node.inputs[1], source, is_new), old);
 }
 
 }  // namespace tk::cuda

@@ -90,6 +90,7 @@ class ExpressionWriter {
   Variable concat(const Node& node, const Index& index, const Variable& guard);
   Variable pad(const Node& node, const Index& index, const Variable& guard);
   Variable gather(const Node& node, const Index& index, const Variable& guard);
+  Variable update(const Node& node, const Index& index, const Variable& guard);
   /// The position of the first lane, if one aligned access covers all of them.
   std::optional<Dim> contiguous(const Location& location) const;
 

@@ -142,6 +142,12 @@ void KernelWriter::pointer(std::string_view name, const Coordinates& coordinates
                        str("    return {} + ({});\n", base, arguments_.index(location.position)));
 }
 
+void KernelWriter::coincidence(std::string_view name, int buffer, int other) {
+  const std::string first = arguments_.pointer(buffer);
+  functions_ += method(str("bool {}()", name),
+                       str("    return {} == {};\n", first, arguments_.pointer(other)));
+}
+
 void KernelWriter::scratch(std::string_view name, DType dtype, const Dim& byte_offset) {
   const std::string base = arguments_.pointer(context_.group.scratch.value());
   functions_ += method(str("{}* {}()", device_type(dtype), name),

@@ -79,6 +79,8 @@ class KernelWriter {
               const Index& index);
   /// `T* name(coordinates)`.
   void pointer(std::string_view name, const Coordinates& coordinates, const Location& location);
+  /// `bool name()`: whether two buffers start at one address.
+  void coincidence(std::string_view name, int buffer, int other);
   /// `T* name()`, which points into the group's scratch buffer.
   void scratch(std::string_view name, DType dtype, const Dim& byte_offset);
   /// A member `TensorMap name`.

@@ -47,6 +47,8 @@ struct Launch {
   std::vector<Address> pointers;
   Dims sizes;
 
+  Dims positive;  ///< It serves only the sizes at which these and its maps' extents are above 0.
+
   Dim blocks;
   int threads = 0;
   int shared_size = 0;

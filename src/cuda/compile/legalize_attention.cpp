@@ -10,7 +10,9 @@ namespace tk::cuda {
 namespace {
 
 Value decompose(const Node& node, const Values& inputs) {
-  const auto [q, k, v] = std::tuple(inputs[0], inputs[1], inputs[2]);
+  const Value lengths = lengths_among(inputs);
+  const auto [q, k, v] =
+      std::tuple(inputs[0], inputs[1], lengths ? used_part(inputs[2], lengths) : inputs[2]);
   const DType wide = q.dtype() == DType::f64 ? DType::f64 : DType::f32;
   // The heads of a group become more queries.
   const auto by_group = [&, q = q, k = k](Value x) {
@@ -26,7 +28,11 @@ Value decompose(const Node& node, const Values& inputs) {
   Value scores = by_head(cast(matmul(by_group(q), transpose(k, {0, 1, 3, 2})), wide)) *
                  node.attributes.real("scale");
   const Value hidden = scalar_like(scores, -INFINITY);
-  if (inputs.size() > 3) scores = masked_scores(scores, cast(inputs[3], wide));
+  if (const Value mask = mask_among(inputs)) scores = masked_scores(scores, cast(mask, wide));
+  if (lengths) {
+    const Value key = iota(q.graph(), {1, 1, 1, k.dim(2)}, 3);
+    scores = select(binary(Op::less, key, cast(lengths, DType::i64)), scores, hidden);
+  }
   if (node.attributes.flag("causal")) {
     Graph& graph = q.graph();
     const Shape shape = scores.shape();
@@ -84,7 +90,7 @@ Value AttentionLegalizer::spans_of(Value mask, const Dim& queries, const Dim& ke
 Value AttentionLegalizer::operator()(const Node& node, Values inputs) {
   if (!has_kernel(inputs)) return decompose(node, inputs);
   for (size_t i = 0; i < 3; ++i) inputs[i] = pad_features(inputs[i]);
-  if (inputs.size() == 4) {
+  if (inputs.size() == 4 && mask_among(inputs)) {
     if (const Value spans = spans_of(inputs[3], inputs[0].dim(2), inputs[1].dim(2)))
       inputs.push_back(spans);
   }

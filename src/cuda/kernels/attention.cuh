@@ -16,10 +16,12 @@ KILN_INLINE f32 inverse_total(const K& k, f32 total) {
   return total == 0 && (K::kZeroMasked || k.keys() == 0) ? 0.f : 1.f / total;
 }
 
-/// The end of the keys that `query` sees.
+/// The end of the keys that `query` sees. Lengths are data, which a kernel must await.
 template <class K>
-KILN_INLINE Index visible_keys(const K& k, Index query) {
-  return K::kCausal ? least(k.keys(), query + 1 + k.keys() - k.queries()) : k.keys();
+KILN_INLINE Index visible_keys(const K& k, Index pair, Index query) {
+  const Index end = K::kCausal ? least(k.keys(), query + 1 + k.keys() - k.queries()) : k.keys();
+  if constexpr (K::kLengths) return op::min<Index>(end, k.length(pair, query)[0]);
+  return end;
 }
 
 /// A mask this low takes the place of a score, which may be NaN. As `kHidingMask`.
@@ -35,7 +37,7 @@ struct Span {
 template <class K>
 KILN_INLINE Span span_of(const K& k, Index pair, Index query) {
   query = least(query, k.queries() - 1);
-  const Span whole = {0, visible_keys(k, query), !K::kMasked};
+  const Span whole = {0, visible_keys(k, pair, query), !K::kMasked};
   if constexpr (K::kSpans) {
     if (!k.has_spans()) return whole;
     const Vec<f32, 4> row = k.span(pair, query, 0);
@@ -66,8 +68,8 @@ struct Reach {
 template <int Count, class K>
 KILN_INLINE Reach reach_of(const K& k, Index pair, Index top) {
   if (top >= k.queries()) return {{0, 0, true}, 0, 0};
-  if constexpr (!K::kSpans) {
-    return {span_of(k, pair, top + Count - 1), 0, visible_keys(k, top)};
+  if constexpr (!K::kSpans && !K::kLengths) {
+    return {span_of(k, pair, top + Count - 1), 0, visible_keys(k, pair, top)};
   } else {
     Reach reach = {{k.keys(), 0, true}, 0, k.keys()};
     const auto include = [&](const Reach& other) {

@@ -84,9 +84,10 @@ class FlashAttention {
   KILN_INLINE void load_tile(Index tile) {
     const Index first = tile * K::kTileKeys;
     if (first < block_.any.end) {
-      shared_.keys[tile % K::kStages].fill(first, k_.keys(),
+      const Index end = K::kLengths ? block_.any.end : k_.keys();
+      shared_.keys[tile % K::kStages].fill(first, end,
                                            [&](Index key) { return k_.k_row(pair_, key); });
-      shared_.values[tile % K::kStages].fill(first, k_.keys(),
+      shared_.values[tile % K::kStages].fill(first, end,
                                              [&](Index key) { return k_.v_row(pair_, key); });
     }
     cp_async_commit();

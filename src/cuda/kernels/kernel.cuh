@@ -25,6 +25,12 @@ KILN_INLINE Index resolve_index(i64 index, Index size) {
   return index >= 0 && index < size ? Index(index) : -1;
 }
 
+/// How far `position` lies into the `count` positions from `start`, and -1 if it lies outside.
+KILN_INLINE Index offset_in_window(Index position, i64 start, Index count) {
+  const u64 offset = u64(position) - u64(start);
+  return offset < u64(count) ? Index(offset) : -1;
+}
+
 /// Takes the lowest digit, of the given base, off a position.
 KILN_INLINE Index take_digit(Index& position, Index base) {
   const Index digit = unsigned_mod(position, base);

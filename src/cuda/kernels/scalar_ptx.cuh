@@ -61,6 +61,16 @@ __device__ __forceinline__ unsigned to_bf16x2(float low, float high) {
 #endif
 }
 
+__device__ __forceinline__ unsigned fma_f16x2(unsigned a, unsigned b, unsigned c) {
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+__device__ __forceinline__ unsigned mul_f16x2(unsigned a, unsigned b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 /// pair * 0 + sum, in float16. From 0, the sum stays 0 until a pair holds an infinity or a NaN.
 __device__ __forceinline__ unsigned poison_f16x2(unsigned pair, unsigned sum) {
   asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(pair), "r"(0u));

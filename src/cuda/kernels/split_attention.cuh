@@ -9,6 +9,7 @@ namespace kiln {
 /// keys, and the others send what they have to the first.
 template <class K>
 KILN_INLINE void split_attention(const K& k) {
+  static_assert(K::kHeads == 1);
   constexpr int kParts = Query<K>::kParts;
   __shared__ __align__(16) f32 received[K::kSplits - 1][kParts][12];
   __shared__ u64 barrier;
@@ -23,7 +24,7 @@ KILN_INLINE void split_attention(const K& k) {
   arrive_in_cluster();
 
   Query<K> query(k);
-  Attended all = query.attend();
+  Attended all = query.attend()[0];
   wait_for_cluster();
   if (threadIdx.x >= 32) return;
   const bool has_part = threadIdx.x < kParts;
@@ -44,7 +45,7 @@ KILN_INLINE void split_attention(const K& k) {
       const f32 weight = fast::exp(other[threadIdx.x][9] - finite_or_zero(peak));
       KILN_LANES(9) all.sums[lane] += weight * other[threadIdx.x][lane];
     }
-    query.finish(all);
+    query.finish(0, all);
   }
   wait_for_cluster();  // No block exits while its sums are on their way.
 }

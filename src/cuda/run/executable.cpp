@@ -54,6 +54,7 @@ bool update(T& to, T value) {
 Dims CompiledTactic::extents() const {
   Dims all;
   for (const Launch& launch : launches) {
+    all.insert(all.end(), launch.positive.begin(), launch.positive.end());
     for (const TensorMap& map : launch.maps) {
       all.insert(all.end(), map.sizes.begin(), map.sizes.end());
       all.insert(all.end(), map.strides.begin(), map.strides.end());

@@ -2,10 +2,10 @@
 
 // What the fused attention kernels ask of a graph and of a plan.
 //
-// On this device attention may have a fifth input, the *spans* of its mask, as float32 of shape
-// [B or 1, 1, S or 1, 4]. For each row they give the first key that is not hidden; the last such
-// key, or if there is none the greatest element; the number of zeros; and the least element.
-// Kernels skip the tiles of keys outside, and do not read a mask that is zero inside.
+// On this device attention without lengths may have a fifth input, the *spans* of its mask, as
+// float32 of shape [B or 1, 1, S or 1, 4]. For each row they give the first key that is not hidden;
+// the last such key, or if there is none the greatest element; the number of zeros; and the least
+// element. Kernels skip the tiles of keys outside, and do not read a mask that is zero inside.
 
 #include "cuda/codegen/tactic.h"
 
@@ -16,12 +16,11 @@ int max_head_size(DType dtype);
 /// 1 at the sizes where there are spans, and 0 where they have no rows.
 Dim are_spans_worthwhile(const Dim& queries, const Dim& keys);
 
-/// Whether there is one query for each head, and its kernel has blocks enough to move the keys and
-/// values as fast as a copy would.
-bool streams_keys(const Node& attention, const Indexer& indexer, const Gpu& gpu);
-/// Whether a group only extends a cache of keys or values, and perhaps rounds it.
-bool is_appending(const Group& group);
-Need attention_need(const Node& attention, size_t position, const Indexer& indexer, const Gpu& gpu);
+/// With one query for each head, the kernel also extends or updates the cache that it reads.
+bool attention_takes_prologue(const Node& attention, size_t position, const Group& producer,
+                              const Indexer& indexer);
+Need attention_need(const Node& attention, size_t position, const Indexer& indexer);
+Dim attention_scratch(const Node& attention, const Gpu& gpu, const Indexer& indexer);
 
 Candidates attention_candidates(const GroupContext& context);
 

@@ -10,19 +10,6 @@ namespace {
 
 using Operand = Contraction::Operand;
 
-/// Adds the norm that gives the one row of `a`, and what follows it.
-void add_prologue(KernelWriter& kernel, const Contraction& problem, int width) {
-  const Value norm = problem.context().group.prologue.front();
-  Coordinates at;
-  Index index(norm.rank(), 0);
-  index.back() = at.add_vector("step", problem.k, width);
-  kernel.integer("kSteps", problem.k.value() / width);
-  kernel.real("kEpsilon", norm.attributes().real("epsilon"));
-  kernel.flag("kCenter", norm.attributes().flag("center"));
-  kernel.reader("x", at, norm.input(0), {index});
-  kernel.prologue(at, index);
-}
-
 Launch gemv(const Contraction& problem, int width, int team, int rows, int least_threads) {
   const int threads = std::max(team, least_threads);
   const bool normalizes = !problem.context().group.prologue.empty();
@@ -35,7 +22,8 @@ Launch gemv(const Contraction& problem, int width, int team, int rows, int least
   kernel.integer("kHeld", std::clamp<int64_t>((steps + team - 1) / team, 1, 6));
   kernel.size("steps", steps);
   kernel.flag("kNormalizes", normalizes);
-  normalizes ? add_prologue(kernel, problem, width) : problem.add_reader(kernel, Operand::a, width);
+  normalizes ? add_norm_prologue(kernel, problem, width)
+             : problem.add_reader(kernel, Operand::a, width);
   problem.add_reader(kernel, Operand::b, width);
   problem.add_epilogue(kernel, 1);
   return kernel.launch(
@@ -45,6 +33,18 @@ Launch gemv(const Contraction& problem, int width, int team, int rows, int least
 }
 
 }  // namespace
+
+void add_norm_prologue(KernelWriter& kernel, const Contraction& problem, int width) {
+  const Value norm = problem.context().group.prologue.front();
+  Coordinates at;
+  Index index(norm.rank(), 0);
+  index.back() = at.add_vector("step", problem.k, width);
+  kernel.integer("kSteps", problem.k.value() / width);
+  kernel.real("kEpsilon", norm.attributes().real("epsilon"));
+  kernel.flag("kCenter", norm.attributes().flag("center"));
+  kernel.reader("x", at, norm.input(0), {index});
+  kernel.prologue(at, index);
+}
 
 bool gemv_takes_prologue(const Node& matmul, const Group& producer, const Indexer& indexer) {
   // Each block repeats the work, and holds the row in shared memory.

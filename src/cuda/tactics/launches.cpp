@@ -32,7 +32,7 @@ Launch in_round(Launch launch, int round) {
 
 Dim scratch_room(const GroupContext& context) {
   const std::optional<int> buffer = context.group.scratch;
-  return buffer ? context.indexer().size(*context.plan.buffers[*buffer].scratch_size) : 0;
+  return buffer ? context.indexer().size(context.plan.buffers[*buffer].type().shape[0]) : 0;
 }
 
 Dim aligned_size(const Dim& bytes) { return ceil_div(bytes, 16) * 16; }

@@ -1,5 +1,7 @@
 #include "cuda/tactics/scratch.h"
 
+#include "cuda/tactics/attention.h"
+
 namespace tk::cuda {
 
 Need general_need(const Node& node, size_t /*position*/) {
@@ -20,6 +22,7 @@ Dim scratch_size(const Plan& plan, const Group& group, const Gpu& gpu, const Ind
     case Op::compact: return scan_scratch(node, gpu, indexer);
     case Op::sort: return sort_scratch(node, gpu, indexer);
     case Op::scatter: return scatter_scratch(node, gpu, indexer);
+    case Op::attention: return attention_scratch(node, gpu, indexer);
     default: return 0;
   }
 }

@@ -7,19 +7,20 @@
 #include "cuda/tactics/patch_conv.h"
 #include "cuda/tactics/scratch.h"
 #include "cuda/tactics/tactics.h"
+#include "cuda/tactics/update.h"
 
 namespace tk::cuda {
 namespace {
 
 Candidates contraction_candidates(const GroupContext& context) {
   const Contraction problem(context);
-  if (!context.group.prologue.empty()) return gemv_candidates(problem);
   Candidates all;
-  for (const auto family : {gemv_candidates, hopper_candidates, pipelined_candidates,
-                            tiled_candidates, vendor_candidates}) {
-    const Candidates more = family(problem);
-    all.insert(all.end(), more.begin(), more.end());
-  }
+  const auto add = [&](auto... families) {
+    (std::ranges::move(families(problem), std::back_inserter(all)), ...);
+  };
+  add(quantized_candidates, gemv_candidates);
+  if (!context.group.prologue.empty()) return all;
+  add(hopper_candidates, pipelined_candidates, tiled_candidates, vendor_candidates);
   // Timing tries only the first few, so those that are not favoured come second.
   const Candidates patches = patch_candidates(problem);
   all.insert(all.begin() + (favours_patches(problem) ? 0 : 1), patches.begin(), patches.end());
@@ -104,7 +105,10 @@ bool GroupContext::is_fixed(Value value) const {
 }
 
 Candidates candidates(const GroupContext& context) {
-  if (!context.group.heavy) return pointwise_candidates(context);
+  if (!context.group.heavy) {
+    const Candidates updates = update_candidates(context);
+    return updates.empty() ? pointwise_candidates(context) : updates;
+  }
   switch (context.root().op) {
     case Op::reduce: return reduce_candidates(context);
     case Op::softmax:
@@ -122,18 +126,21 @@ Candidates candidates(const GroupContext& context) {
 
 Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
   const auto need_in_stored_type = [=](const Node& node, size_t position) {
-    if (node.op == Op::attention) return attention_need(node, position, indexer, gpu);
+    if (node.op == Op::attention) return attention_need(node, position, indexer);
     if (node.op == Op::conv && position == 0 && is_thin_conv(node, gpu))
       return Need{Need::Kind::repeatedly};
     Need result = need(node, position);
     result.before_cast = (node.op == Op::matmul || node.op == Op::conv) && is_quantized(node);
+    if (node.op == Op::matmul && position == 1 && result.kind == Need::Kind::once &&
+        is_one_matrix(node.inputs[1]) && !result.before_cast) {
+      result.is_staged = may_decode_first(node, indexer);
+    }
     return result;
   };
   const auto takes_prologue = [=](const Node& node, size_t position, const Group& producer,
                                   bool is_output) {
     if (node.op == Op::attention)
-      return (position == 1 || position == 2) && is_appending(producer) &&
-             streams_keys(node, indexer, gpu);
+      return attention_takes_prologue(node, position, producer, indexer);
     return node.op == Op::matmul && position == 0 && !is_output &&
            gemv_takes_prologue(node, producer, indexer);
   };

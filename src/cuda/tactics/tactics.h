@@ -7,6 +7,7 @@
 namespace tk::cuda {
 
 class Contraction;
+class KernelWriter;
 
 Candidates pointwise_candidates(const GroupContext& context);
 /// A loop that runs the epilogue on `value` in place of the root.
@@ -29,6 +30,11 @@ Candidates depthwise_candidates(const GroupContext& context);
 Candidates gemv_candidates(const Contraction& problem);
 /// Whether `gemv` can take `producer`, which gives the left operand, as its prologue.
 bool gemv_takes_prologue(const Node& matmul, const Group& producer, const Indexer& indexer);
+/// Adds that prologue for `normalized_row`: the norm that gives the one row, and what follows it.
+void add_norm_prologue(KernelWriter& kernel, const Contraction& problem, int width);
+Candidates quantized_candidates(const Contraction& problem);
+/// 1 at the sizes at which a matmul may store its decoded weights before it multiplies.
+Dim may_decode_first(const Node& matmul, const Indexer& indexer);
 Candidates hopper_candidates(const Contraction& problem);
 Candidates pipelined_candidates(const Contraction& problem);
 Candidates tiled_candidates(const Contraction& problem);

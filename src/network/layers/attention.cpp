@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/attention_mask.h"
 #include "network/layers/lowering.h"
 #include "network/onnx/activations.h"
 #include "network/onnx/experts.h"
@@ -82,8 +83,16 @@ class AttentionLowering {
     return c_.has(input) ? cast(c_.of_rank(input, 1), DType::i64) : Value();
   }
 
+  /// How many keys each query sees, if they have lengths and each sequence a batch item.
+  Value keys_seen() const {
+    const Value used = placed(lengths(6), 0, 4);
+    const Value count = arange(c_.graph(), q_.dim(2), 2, 4) + 1;
+    if (causal_ == Causal::no) return used;
+    return minimum(used, causal_ == Causal::upper_left ? count : count + (used - q_.dim(2)));
+  }
+
   /// Where a query sees a key. None if each sees all.
-  Value visibility(Causal causal) const {
+  Value visibility(Causal causal, bool by_lengths) const {
     const auto tokens_of = is_packed_ ? tokens_in_one_row : padded_tokens;
     const Tokens query = tokens_of(q_, q_.rank() == 3 ? lengths(5) : Value(), 2);
     const Tokens key = tokens_of(k_, lengths(6), 3);
@@ -91,7 +100,7 @@ class AttentionLowering {
     const auto narrow = [&](Value holds) { visible = visible ? visible & holds : holds; };
     if (c_.has(3) && c_[3].dtype() == DType::boolean) narrow(c_.of_rank(3, 4));
     if (is_packed_) narrow(equals(query.sequence, key.sequence));
-    if (c_.has(6)) narrow(key.position < key.length);
+    if (by_lengths) narrow(key.position < key.length);
     if (causal == Causal::upper_left) narrow(key.position <= query.position);
     if (causal == Causal::lower_right) {
       narrow(key.position - key.length <= query.position - query.length);
@@ -103,17 +112,20 @@ class AttentionLowering {
     const bool is_softmax = option(c_, "operation", 2) == 1;
     const bool is_primitive = is_softmax && !c_.has(4);
     const bool is_square = q.dim(2) == k.dim(2);
-    if (c_.has(6) && !is_packed_) v = used_part(v, placed(lengths(6), 0, 4));
+    const bool has_unused_tail = c_.has(6) && !is_packed_;
+    const Value seen = has_unused_tail && is_primitive ? keys_seen() : Value();
+    if (has_unused_tail && !seen) v = used_part(v, placed(lengths(6), 0, 4));
     const bool has_own_diagonal =
         is_primitive && !is_packed_ && !c_.has(6) &&
         (causal_ == Causal::lower_right || (causal_ != Causal::no && is_square));
-    const Value visible = visibility(has_own_diagonal ? Causal::no : causal_);
+    const Value visible =
+        visibility(has_own_diagonal || seen ? Causal::no : causal_, c_.has(6) && !seen);
     ScoreBias bias{q.dtype()};
     if (c_.has(3) && c_[3].dtype() != DType::boolean) bias.add(c_.of_rank(3, 4));
     if (visible && is_softmax) bias.hide_all_but(visible);
     if (is_primitive) {
-      const bool may_see_nothing = bias.value || (has_own_diagonal && !is_square);
-      return attention(q, k, v, {bias.value, 1, has_own_diagonal, may_see_nothing});
+      const bool may_see_nothing = bias.value || seen || (has_own_diagonal && !is_square);
+      return attention(q, k, v, {bias.value, 1, has_own_diagonal, may_see_nothing, seen});
     }
     const AttentionSteps steps = spell_attention(q, k, v, {.bias = bias.value});
     Value weights = is_softmax ? steps.weights : steps.biased;
@@ -143,12 +155,13 @@ Value lower_rotary_embedding(const Call& c) {
 
 Value lower_cache_update(const Call& c) {
   const Value cache = c.of_rank(0, 4);
-  const Value offsets = positions(cache, 2) - placed(cast(c.of_rank(2, 1), DType::i64), 0, 4);
+  const Value starts = cast(c.of_rank(2, 1), DType::i64);
   expect(c.has(3) == c.flag("form"), "the packed form needs lengths, and no other takes them");
   if (!c.has(3)) {
-    const Value update = reshape(c.of_rank(1, 4), with_size(cache.shape(), 2, c[1].dim(2)));
-    return reshape(overwrite(cache, update, offsets, 2), cache.shape());
+    const Value values = reshape(c.of_rank(1, 4), with_size(cache.shape(), 2, c[1].dim(2)));
+    return reshape(write_cache(cache, values, starts, 2), cache.shape());
   }
+  const Value offsets = positions(cache, 2) - placed(starts, 0, 4);
   const Value lengths = cast(reshape(c.of_rank(3, 1), {cache.dim(0) + 1}), DType::i64);
   const auto bound = [&](int first) {
     return placed(slice_axis(lengths, 0, first, cache.dim(0)), 0, 4);

@@ -28,13 +28,13 @@ Value rotate(Value x, Value cos, Value sin, bool is_interleaved) {
   return concat(parts, 3);
 }
 
-Value overwrite(Value cache, Value update, Value offsets, int64_t axis) {
-  const Value written = gather_elements(update, expand(offsets, cache.shape()), axis);
-  return select(is_inside(offsets, update.dim(axis)), written, cache);
-}
-
-Value used_part(Value cache, Value lengths) {
-  return select(positions(cache, 2) < lengths, cache, 0);
+Value write_cache(Value cache, Value values, Value starts, int64_t axis, bool is_circular) {
+  if (!is_circular && axis > 0 && can_update(cache.dtype()))
+    return update(cache, values, starts, axis);
+  Value offsets = positions(cache, axis) - placed(starts, 0, cache.rank());
+  if (is_circular) offsets = modulo(offsets, scalar_like(offsets, cache.dim(axis)));
+  const Value written = gather_elements(values, expand(offsets, cache.shape()), axis);
+  return select(is_inside(offsets, values.dim(axis)), written, cache);
 }
 
 void ScoreBias::add(Value bias) { value = value ? value + cast(bias, dtype) : cast(bias, dtype); }
@@ -54,14 +54,19 @@ AttentionSteps spell_attention(Value q, Value k, Value v, const ScoreOptions& op
   const auto for_each_head = [&](Value x) {
     return repeat_each(widened(x), 1, q.dim(1) / x.dim(1));
   };
+  ScoreBias bias{q.dtype(), options.bias};
+  if (options.lengths) {
+    bias.hide_all_but(arange(q.graph(), k.dim(2), 3, 4) < options.lengths);
+    v = used_part(v, options.lengths);
+  }
   AttentionSteps steps;
   steps.product = matmul(widened(q), transposed(for_each_head(k))) * options.scale;
   steps.capped = options.softcap > 0
                      ? unary(Op::tanh, steps.product / options.softcap) * options.softcap
                      : steps.product;
   steps.biased = steps.capped;
-  if (options.bias)
-    steps.biased = masked_scores(steps.capped, cast(options.bias, steps.capped.dtype()));
+  if (bias.value)
+    steps.biased = masked_scores(steps.capped, cast(bias.value, steps.capped.dtype()));
   Value scores = steps.biased;
   if (options.sink) {
     const Value sink = cast(options.sink, scores.dtype());
@@ -88,22 +93,26 @@ void add_mask(ScoreBias& bias, Value mask, const Dim& keys) {
 }
 
 /// Everything but a causal mask that the primitive applies itself.
-Value attention_bias(const Call& c, Value q, Value k, bool is_causal) {
+ScoreOptions visibility(const Call& c, Value q, Value k, bool is_causal) {
   ScoreBias bias{q.dtype()};
+  Value lengths;
   if (c.has(3)) add_mask(bias, c[3], k.dim(2));
   const Value key = arange(c.graph(), k.dim(2), 3, 4);
   Value query = positions(q, 2) + (c.has(4) ? c[4].dim(2) : 0);
   if (c.has(6)) {
-    const Value lengths =
+    lengths =
         placed(check_index(c.of_rank(6, 1), k.dim(2) + 1, Negative::refused, "a length"), 0, 4);
-    bias.hide_all_but(key < lengths);
     if (!c.has(4)) query = query + (lengths - q.dim(2));
   }
   const int64_t left = c.integer("left_window_size", -1);
   const int64_t right = is_causal ? 0 : c.integer("right_window_size", -1);
   if (left >= 0) bias.hide_all_but(query - Dim(left) <= key);
-  if (right >= 0) bias.hide_all_but(key - Dim(right) <= query);
-  return bias.value;
+  if (right == 0 && lengths) {
+    lengths = minimum(lengths, query + 1);
+  } else if (right >= 0) {
+    bias.hide_all_but(key - Dim(right) <= query);
+  }
+  return {.bias = bias.value, .lengths = lengths};
 }
 
 Values lower_attention(const Call& c) {
@@ -123,14 +132,17 @@ Values lower_attention(const Call& c) {
   const double softcap = c.real("softcap", 0);
   const bool is_causal = c.flag("is_causal");
   const auto packed = [&](Value y) { return is_packed ? merge_heads(y) : y; };
-  const Value values = cast(c.has(6) ? used_part(v, placed(c.of_rank(6, 1), 0, 4)) : v, q.dtype());
+  const Value values = cast(v, q.dtype());
   if (softcap <= 0 && !c.wants(3)) {
-    const Value bias = attention_bias(c, q, k, is_causal && !ends_align);
-    const AttentionOptions options = {bias, scale, is_causal && ends_align, bool{bias}};
+    const ScoreOptions seen = visibility(c, q, k, is_causal && !ends_align);
+    const AttentionOptions options = {seen.bias, scale, is_causal && ends_align,
+                                      seen.bias || seen.lengths, seen.lengths};
     return {packed(attention(q, k, values, options)), k, v};
   }
-  const AttentionSteps steps =
-      spell_attention(q, k, values, {scale, softcap, attention_bias(c, q, k, is_causal)});
+  ScoreOptions options = visibility(c, q, k, is_causal);
+  options.scale = scale;
+  options.softcap = softcap;
+  const AttentionSteps steps = spell_attention(q, k, values, options);
   const Values shown = {steps.product, steps.capped, steps.biased, steps.weights};
   const int64_t mode = c.integer("qk_matmul_output_mode", 0);
   expect(mode >= 0 && mode < std::ssize(shown), "there is no qk_matmul_output_mode {}", mode);
@@ -155,16 +167,14 @@ Value lower_rotary_embedding(const Call& c) {
 Value lower_tensor_scatter(const Call& c) {
   const Value cache = c.of_rank_from(0, 2);
   const int64_t axis = c.axis(cache.rank(), -2);
-  Value offsets = positions(cache, axis);
+  const Value values = c.of_rank(1, cache.rank());
   const bool is_circular = c.choice("mode", {"linear", "circular"}) == "circular";
-  if (c.has(2)) {
-    Value starts = c.of_rank(2, 1);
-    const Dim room = cache.dim(axis) - c.of_rank(1, cache.rank()).dim(axis) + 1;
-    if (!is_circular) starts = check_index(starts, room, Negative::refused, "a write index");
-    offsets = offsets - placed(starts, 0, cache.rank());
+  Value starts = c.has(2) ? c.of_rank(2, 1) : dims_tensor(c.graph(), {0}, {1});
+  if (c.has(2) && !is_circular) {
+    const Dim room = cache.dim(axis) - values.dim(axis) + 1;
+    starts = check_index(starts, room, Negative::refused, "a write index");
   }
-  if (is_circular) offsets = modulo(offsets, scalar_like(offsets, cache.dim(axis)));
-  return overwrite(cache, c[1], offsets, axis);
+  return write_cache(cache, values, starts, axis, is_circular);
 }
 
 }  // namespace

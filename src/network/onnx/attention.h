@@ -13,12 +13,8 @@ Value merge_heads(Value x);
 /// Turns pairs of the first features of `x` [B, H, S, D] by angles [B or 1, S, pairs].
 Value rotate(Value x, Value cos, Value sin, bool is_interleaved);
 
-/// `cache` with position p of an axis replaced by position `offsets[p]` of `update`, if it has one.
-Value overwrite(Value cache, Value update, Value offsets, int64_t axis);
-
-/// Keys or values [B, G, T, D] with zeros from `lengths` [B, 1, 1, 1] on. The rest of a cache may
-/// hold anything, and a weight of 0 does not hide a NaN.
-Value used_part(Value cache, Value lengths);
+/// `cache` with `values` along an axis, from `starts` [B] on.
+Value write_cache(Value cache, Value values, Value starts, int64_t axis, bool is_circular = false);
 
 /// What is added to the scores [B, H, S, T] before the softmax.
 struct ScoreBias {
@@ -47,6 +43,7 @@ struct ScoreOptions {
   double softcap = 0;
   Value bias;
   Value sink;  ///< One more score for each row, which takes part in the softmax and has no value.
+  Value lengths;  ///< As the primitive's.
 };
 AttentionSteps spell_attention(Value q, Value k, Value v, const ScoreOptions& options);
 

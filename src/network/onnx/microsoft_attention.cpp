@@ -157,26 +157,22 @@ Values lower_group_query_attention(const Call& c) {
   }
   for (int i = 1; i < 3 && c.has(3); ++i) {
     const Value cached = c.of_rank(2 + i, 4);
-    const Value grown = pad_axis(cached, 2, 0, max(c.dim(6) - cached.dim(2), 0));
-    qkv[i] = overwrite(grown, qkv[i], positions(grown, 2) - past, 2);
+    qkv[i] = update(cached, qkv[i], flatten(past), 2, max(cached.dim(2), c.dim(6)));
   }
 
   const Value key = arange(c.graph(), qkv[1].dim(2), 3, 4);
-  Value is_visible = key < lengths;
-  if (c.flag("causal", true)) is_visible = is_visible & (key <= query);
-  if (const int64_t window = c.integer("local_window_size", -1); window >= 0) {
-    is_visible = is_visible & (query - Dim(window) < key);
-  }
   ScoreBias bias{q.dtype()};
-  bias.hide_all_but(is_visible);
+  if (const int64_t window = c.integer("local_window_size", -1); window >= 0)
+    bias.hide_all_but(query - Dim(window) < key);
   if (c.has(10)) bias.add(pad_axis(c[10], -1, 0, key.dim(3) - c[10].dim(-1)));
   ScoreOptions options = {attention_scale(c, q), c.real("softcap", 0), bias.value};
+  options.lengths = c.flag("causal", true) ? minimum(lengths, query + 1) : lengths;
   if (c.integer("smooth_softmax", 0) == 1) options.sink = scalar_like(q, 0);
   if (c.has(11)) options.sink = placed(c.of_rank(11, 1), 1, 4);
-  const Value v = used_part(qkv[2], lengths);
-  const Value y = options.sink || options.softcap > 0
-                      ? spell_attention(q, qkv[1], v, options).y
-                      : attention(q, qkv[1], v, {bias.value, options.scale, false, true});
+  const Value y =
+      options.sink || options.softcap > 0
+          ? spell_attention(q, qkv[1], qkv[2], options).y
+          : attention(q, qkv[1], qkv[2], {bias.value, options.scale, false, true, options.lengths});
   return {merge_heads(y), qkv[1], qkv[2]};
 }
 

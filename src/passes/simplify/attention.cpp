@@ -152,9 +152,10 @@ Value smallest_mask(Value mask) {
 Value simplify_attention(Value x, Positions& positions) {
   const Attributes& attributes = x.attributes();
   const Values& inputs = x.node().inputs;
-  const Value old_mask = inputs.size() == 4 ? inputs[3] : Value();
+  const Value old_mask = mask_among(inputs);
   AttentionOptions options{old_mask ? smallest_mask(old_mask) : old_mask, attributes.real("scale"),
-                           attributes.flag("causal"), attributes.flag("zero_masked")};
+                           attributes.flag("causal"), attributes.flag("zero_masked"),
+                           lengths_among(inputs)};
   const Value q = without_scale(inputs[0], options.scale);
   Value k = without_scale(inputs[1], options.scale);
   Value v = inputs[2];
@@ -167,7 +168,7 @@ Value simplify_attention(Value x, Positions& positions) {
   }
 
   // With as many keys as queries, a causal row is never empty.
-  const bool rows_see_a_key = provably_at_most(q.dim(2), k.dim(2));
+  const bool rows_see_a_key = !options.lengths && provably_at_most(q.dim(2), k.dim(2));
   if (options.mask && options.mask == old_mask && rows_see_a_key) {
     if (const auto rest = CausalPart(positions, q.dim(2), k.dim(2)).remove(options.mask)) {
       options.mask = *rest;

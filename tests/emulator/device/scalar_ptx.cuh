@@ -20,10 +20,12 @@ KILN_UNCHECKED inline void from_f16x2(unsigned pair, float& low, float& high) {
 inline unsigned to_f16x2(float low, float high) { return to_f16(low) | to_f16(high) << 16; }
 inline unsigned to_bf16x2(float low, float high) { return to_bf16(low) | to_bf16(high) << 16; }
 
-inline unsigned poison_f16x2(unsigned pair, unsigned sum) {
-  return to_f16x2(from_f16(pair & 0xffff) * 0 + from_f16(sum & 0xffff),
-                  from_f16(pair >> 16) * 0 + from_f16(sum >> 16));
+inline unsigned fma_f16x2(unsigned a, unsigned b, unsigned c) {
+  return to_f16x2(from_f16(a & 0xffff) * from_f16(b & 0xffff) + from_f16(c & 0xffff),
+                  from_f16(a >> 16) * from_f16(b >> 16) + from_f16(c >> 16));
 }
+inline unsigned mul_f16x2(unsigned a, unsigned b) { return fma_f16x2(a, b, 0x80008000); }
+inline unsigned poison_f16x2(unsigned pair, unsigned sum) { return fma_f16x2(pair, 0, sum); }
 
 inline float min_nan(float a, float b) { return a < b || a != a ? a : b; }
 inline float max_nan(float a, float b) { return a > b || a != a ? a : b; }

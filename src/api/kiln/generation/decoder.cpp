@@ -1,7 +1,9 @@
 #include "api/kiln/generation/decoder.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "api/kiln/generation/fixed_cache.h"
 #include "base/error.h"
 #include "session/session.h"
 
@@ -18,7 +20,7 @@ Decoder::Decoder(DecoderModel model)
     : model_(std::move(model)),
       device_(kiln::SessionState::of(model_.session).loaded.engine->device()),
       stream_(device_.create_stream()),
-      cache_(model_.cache, device_, stream_.get()) {}
+      cache_(model_, device_, stream_.get()) {}
 
 int64_t Decoder::begin(const Batch& batch) {
   const int64_t width = longest(batch);
@@ -45,12 +47,27 @@ int64_t Decoder::begin(const Batch& batch) {
 
 void Decoder::step(const Batch& batch) { feed(batch, 1, cache_.slots() + 1); }
 
-std::span<const float> Decoder::logits(size_t row) const {
+int64_t Decoder::likeliest(size_t row) const {
+  // NaN counts as the greatest.
+  if (!std::isfinite(static_cast<const float*>(peaks_.get())[row])) {
+    fail(Fault::invalid_model,
+         "the model's logits are not finite; if it computes in float16, try float32 or bfloat16");
+  }
+  return static_cast<const int64_t*>(tokens_.get())[row];
+}
+
+std::span<const float> Decoder::logits(size_t row) {
+  if (logits_.empty()) {
+    logits_.resize(logit_count_);
+    device_.copy(logits_.data(), device_logits_.get(), logit_count_ * sizeof(float),
+                 Direction::to_host, stream_.get());
+  }
   return std::span(logits_).subspan(row * vocabulary_, vocabulary_);
 }
 
 kiln::Tensors Decoder::token_inputs(const Batch& batch, int64_t count, int64_t slots) const {
   const bool pads_left = model_.padding == Padding::left;
+  const int64_t width = model_.takes_wide_mask ? cache_.width() : slots;
   Ints ids, positions, mask;
   for (const kiln::Tokens* row : batch) {
     const int64_t length = std::ssize(*row);
@@ -59,7 +76,7 @@ kiln::Tensors Decoder::token_inputs(const Batch& batch, int64_t count, int64_t s
       positions.push_back(std::clamp<int64_t>(i, 0, length - 1));  // Padding repeats a neighbour.
       ids.push_back((*row)[positions.back()]);
     }
-    for (int64_t i = 0; i < slots; ++i)
+    for (int64_t i = 0; i < width; ++i)
       mask.push_back(pads_left ? i >= slots - length : i < length);
   }
 
@@ -72,28 +89,39 @@ kiln::Tensors Decoder::token_inputs(const Batch& batch, int64_t count, int64_t s
     };
     give(kIds, {rows, count}, ids);
     give(kPositions, {rows, count}, positions);
-    give(kMask, {rows, slots}, mask);
+    give(kMask, {rows, width}, mask);
+    if (input.name == kUsedSlots) {
+      kiln::Shape used(input.shape.size(), cache_.slots());
+      used[0] = 0;
+      give(kUsedSlots, used, {});
+    }
     give(kUsesCache, kiln::Shape(input.shape.size(), 1), {cache_.slots() > 0});
   }
   return inputs;
 }
 
-void* Decoder::logits_memory(int64_t rows, const kiln::Shape& shape) {
-  if (shape.size() != 3 || shape[0] != rows || shape[1] != 1 || shape[2] == 0) {
-    fail(Fault::unsupported, "the last logits have the shape {}, not [{}, 1, vocabulary]", shape,
-         rows);
+void* Decoder::result_memory(size_t result, int64_t rows, const kiln::Shape& shape) {
+  if (rows > rows_) {
+    tokens_ = device_.allocate_shared(rows * sizeof(int64_t));
+    peaks_ = device_.allocate_shared(rows * sizeof(float));
+    rows_ = rows;
   }
+  if (shape.size() != 3 || shape[0] != rows || shape[1] != 1 || shape[2] == 0) {
+    fail(Fault::unsupported, "the last logits are not of the shape [{}, 1, vocabulary]", rows);
+  }
+  if (result < 2) return result == 0 ? tokens_.get() : peaks_.get();
   vocabulary_ = shape[2];
-  if (const size_t count = rows * vocabulary_; count != logits_.size()) {
-    logits_.clear();
+  if (const size_t count = rows * vocabulary_; count != logit_count_) {
+    logit_count_ = 0;
     device_logits_ = device_.allocate(count * sizeof(float));
-    logits_.resize(count);
+    logit_count_ = count;
   }
   return device_logits_.get();
 }
 
 void Decoder::feed(const Batch& batch, int64_t count, int64_t slots) {
   cached_.clear();
+  logits_.clear();
   cache_.prepare(slots);
   const kiln::Tensors tokens = token_inputs(batch, count, slots);
   std::vector<kiln::InputView> inputs = cache_.inputs();
@@ -101,18 +129,16 @@ void Decoder::feed(const Batch& batch, int64_t count, int64_t slots) {
     inputs.push_back({name, tensor.type(), tensor.shape(), tensor.bytes()});
   }
   const kiln::OutputMemory outputs = [&](size_t output, const kiln::Shape& shape) {
-    return output < model_.cache.size() ? cache_.output(output, shape)
-                                        : logits_memory(std::ssize(batch), shape);
+    return output < model_.cache.size()
+               ? cache_.output(output, shape)
+               : result_memory(output - model_.cache.size(), std::ssize(batch), shape);
   };
   const kiln::Status enqueued = kiln::enqueue(model_.session, inputs, outputs, stream_.get());
   // Even a run that failed may have left work in flight, which uses the cache's memory.
   const kiln::Status finished = kiln::synchronize(model_.session);
   enqueued.value();
   finished.value();
-
-  device_.copy(logits_.data(), device_logits_.get(), logits_.size() * sizeof(float),
-               Direction::to_host, stream_.get());
-  cache_.advance();
+  cache_.advance(slots);
   if (batch.size() == 1) cached_ = *batch[0];
 }
 

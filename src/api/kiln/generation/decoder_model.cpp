@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "api/kiln/generation/fixed_cache.h"
 #include "api/kiln/generation/last_logits.h"
 #include "boundary/failure.h"
 #include "boundary/tensor.h"
+#include "ir/in_place.h"
 #include "session/options.h"
+#include "session/session.h"
 
 namespace tk::generation {
 namespace {
@@ -95,16 +98,26 @@ Padding padding_of(const Network& network) {
 void keep_outputs(Network& network, const std::vector<CacheTensor>& cache) {
   NetworkTensors kept;
   for (const CacheTensor& tensor : cache) kept.push_back(named(network.outputs(), tensor.present));
-  kept.push_back(&last_logits(network, *named(network.outputs(), "logits")));
+  std::ranges::copy(last_logits(network, *named(network.outputs(), "logits")),
+                    std::back_inserter(kept));
   while (!network.outputs().empty()) network.unmark_output(*network.outputs().back());
   for (NetworkTensor* output : kept) network.mark_output(*output);
+}
+
+bool updates_in_place(const kiln::Session& session, const std::vector<CacheTensor>& cache) {
+  const Engine& engine = *kiln::SessionState::of(session).loaded.engine;
+  const std::vector<std::optional<size_t>> updated = updated_inputs(*engine.file().graph);
+  return std::equal(cache.begin(), cache.end(), updated.begin(),
+                    [&](const CacheTensor& tensor, auto input) {
+                      return input && engine.ports()[*input].name == tensor.past;
+                    });
 }
 
 }  // namespace
 
 DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& config,
                           const kiln::Options& options) {
-  const BuildConfig how = api::build_config_of(options);
+  BuildConfig how = api::build_config_of(options);
   Network network;
   api::source_of(model).read_into(network);
 
@@ -119,13 +132,25 @@ DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& c
   const Padding padding = padding_of(network);
   const bool is_merged = named(network.inputs(), kUsesCache) != nullptr;
   keep_outputs(network, cache);
+  const NetworkTensor* mask = named(network.inputs(), kMask);
+  const bool counts_mask = padding == Padding::right && only_counts_mask(network, *mask);
+  // Bounds that the caller gives are for the slots that are used.
+  const bool may_have_room = options.shapes.empty();
+  if (may_have_room)
+    how.adapt = [&](const Graph& graph, const auto&) {
+      return append_in_place(graph, cache.size());
+    };
   const Bytes engine = build_engine(std::exchange(network, {}), how);
 
   kiln::Options loading = options;  // Less what the build has used up.
   loading.fp16 = loading.bf16 = false;
   loading.shapes.clear();
-  return {kiln::Session::open({engine.data(), engine.size()}, loading).value(), std::move(cache),
-          padding, !is_merged};
+  kiln::Session session = kiln::Session::open({engine.data(), engine.size()}, loading).value();
+  const bool in_place = may_have_room &&
+                        (padding == Padding::right || session.inputs().back().name == kUsedSlots) &&
+                        updates_in_place(session, cache);
+  return {std::move(session), std::move(cache), padding,
+          !is_merged,         in_place,         in_place && counts_mask};
 }
 
 }  // namespace tk::generation

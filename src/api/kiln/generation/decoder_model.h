@@ -32,12 +32,17 @@ struct CacheTensor {
 };
 
 struct DecoderModel {
-  /// Its outputs are `cache`'s presents, and then the last position's logits in float32.
+  /// Its outputs are `cache`'s presents, and then of the last position the likeliest token, its
+  /// logit and all logits, in float32.
   kiln::Session session;
   std::vector<CacheTensor> cache;
   Padding padding = Padding::none;
   /// Whether several tokens may follow a past. The branch of a merged export was traced with one.
   bool extends_by_many = true;
+  /// Whether a past may have unused slots, and be its present too.
+  bool updates_in_place = false;
+  /// Whether the mask may cover those too, so that each token has the same shapes.
+  bool takes_wide_mask = false;
 };
 
 DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& config,

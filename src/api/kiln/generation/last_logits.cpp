@@ -73,14 +73,23 @@ NetworkTensor& last_of(Network& network, NetworkTensor& x, int depth) {
 
 }  // namespace
 
-NetworkTensor& last_logits(Network& network, NetworkTensor& logits) {
-  return add(network,
-             {.name = "last_logits",
-              .op_type = "Cast",
-              .opset = 13,
-              .attributes = {{"to", static_cast<int64_t>(kiln::DataType::float32)}},
-              .inputs = {&last_of(network, logits, 0)}},
-             "last_logits");
+NetworkTensors last_logits(Network& network, NetworkTensor& logits) {
+  const auto apply = [&](const std::string& name, NetworkNode node) {
+    node.name = name;
+    node.opset = 13;
+    return &add(network, std::move(node), name);
+  };
+  NetworkTensor* last =
+      apply("last_logits", {.op_type = "Cast",
+                            .attributes = {{"to", static_cast<int64_t>(kiln::DataType::float32)}},
+                            .inputs = {&last_of(network, logits, 0)}});
+  NetworkTensor* token =
+      apply("likeliest_token",
+            {.op_type = "ArgMax", .attributes = {{"axis", int64_t{-1}}}, .inputs = {last}});
+  NetworkTensor* logit = apply("greatest_logit", {.op_type = "GatherElements",
+                                                  .attributes = {{"axis", int64_t{-1}}},
+                                                  .inputs = {last, token}});
+  return {token, logit, last};
 }
 
 }  // namespace tk::generation

@@ -4,8 +4,9 @@
 
 namespace tk::generation {
 
-/// Adds the logits of the last position, as float32[batch, 1, vocabulary]. Where it can, it picks
-/// that position before the model's head, so that the other positions' logits are never computed.
-NetworkTensor& last_logits(Network& network, NetworkTensor& logits);
+/// Adds the last position's likeliest token and its logit, as [batch, 1, 1], and all its logits, as
+/// float32[batch, 1, vocabulary]. Where it can, it picks that position before the model's head, so
+/// that the other positions' logits are never computed.
+NetworkTensors last_logits(Network& network, NetworkTensor& logits);
 
 }  // namespace tk::generation

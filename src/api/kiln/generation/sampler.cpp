@@ -53,22 +53,24 @@ Sampler::Sampler(const kiln::GenerationOptions& options, size_t sequence) : opti
 }
 
 int64_t Sampler::choose(std::span<const float> logits) {
-  const auto best = std::ranges::max_element(logits);
-  if (!std::isfinite(*best) || std::ranges::any_of(logits, [](float x) { return std::isnan(x); })) {
-    fail(Fault::invalid_model,
-         "the model's logits are not finite; if it computes in float16, try float32 or bfloat16");
-  }
-  if (options_.temperature == 0) return best - logits.begin();
-
+  // With top-k, a heap keeps the best so far, and most logits are only compared with its worst.
+  const size_t most = options_.top_k > 0 ? options_.top_k : logits.size();
+  const bool selects = most < logits.size();
   Candidates candidates;
   for (int64_t id = 0; id < std::ssize(logits); ++id) {
-    const double weight = std::exp((double{logits[id]} - *best) / options_.temperature);
-    if (weight > 0) candidates.push_back({id, weight});
+    if (candidates.size() == most) {
+      if (logits[id] <= candidates.front().weight) continue;
+      std::ranges::pop_heap(candidates, is_likelier);
+      candidates.pop_back();
+    }
+    candidates.push_back({id, logits[id]});
+    if (selects) std::ranges::push_heap(candidates, is_likelier);
   }
-  if (options_.top_k > 0 && options_.top_k < std::ssize(candidates)) {
-    std::ranges::partial_sort(candidates, candidates.begin() + options_.top_k, is_likelier);
-    candidates.resize(options_.top_k);
-  }
+  if (selects) std::ranges::sort_heap(candidates, is_likelier);
+  const double peak = std::ranges::max(candidates, {}, &Candidate::weight).weight;
+  for (Candidate& each : candidates)
+    each.weight = std::exp((each.weight - peak) / options_.temperature);
+  std::erase_if(candidates, [](const Candidate& each) { return each.weight == 0; });
   if (options_.top_p < 1) {
     std::ranges::sort(candidates, is_likelier);
     candidates.resize(reaching(candidates, options_.top_p) + 1);

@@ -13,6 +13,8 @@ class Sampler {
   /// Fails on an option that is out of range. `sequence` is its position in the batch.
   Sampler(const kiln::GenerationOptions& options, size_t sequence);
 
+  bool is_greedy() const { return options_.temperature == 0; }
+  /// For one that is not. No logit is NaN, and the greatest is finite.
   int64_t choose(std::span<const float> logits);
 
  private:
