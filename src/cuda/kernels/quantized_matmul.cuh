@@ -41,7 +41,7 @@ struct CodeRun {
     const u32 offset = K::kSigned ? 1 << (kBits - 1) : 0;
     const u32 mask = 0x00010001u * (((1 << kBits) - 1) << shift);
     const u32 flips = 0x00010001u * (0x6400 | offset << shift);
-    const u32 biased = (codes.bits.v[word] >> (i * kBits - shift) & mask) ^ flips;
+    const u32 biased = ptx::and_xor(codes.bits.v[word] >> (i * kBits - shift), mask, flips);
 
     const f32 zero = K::kHasZeros ? zeros[block] : 0.f;
     const f32 bias = 1024 * unit + f32(offset) + (K::kWholeZeros ? zero : 0.f);
@@ -64,8 +64,7 @@ class QuantizedMatmul {
   }
 
   KILN_INLINE void run() {
-    const Index member = warp() % K::kTeam;
-    load_weights(member);
+    load_weights(0);
     const f16* a = nullptr;
     if constexpr (K::kNormalizes) {
       a = normalized_row(k_);
@@ -73,8 +72,8 @@ class QuantizedMatmul {
       await_inputs();
     }
     const typename K::Side side = fetch(threadIdx.x);
-    for (Index step = member; step * 4 < k_.runs(); step += K::kHeld * K::kTeam) {
-      if (step != member) load_weights(step);
+    for (Index step = 0; step * 4 < k_.runs(); step += K::kHeld * K::kTeam) {
+      if (step > 0) load_weights(step);
       KILN_UNROLL for (int held = 0; held < K::kHeld; ++held) add_step(a, held, run_at(step, held));
     }
     finish(side);
@@ -92,7 +91,7 @@ class QuantizedMatmul {
     return warp() / K::kTeam * K::kTiles * 16 + half_tile * 8 + line();
   }
   KILN_INLINE static Index run_at(Index step, int held) {
-    return (step + held * K::kTeam) * 4 + threadIdx.x % 4;
+    return (step + held * K::kTeam + warp() % K::kTeam) * 4 + threadIdx.x % 4;
   }
 
   KILN_INLINE void load_weights(Index step) {

@@ -61,6 +61,12 @@ __device__ __forceinline__ unsigned to_bf16x2(float low, float high) {
 #endif
 }
 
+/// (x & mask) ^ flips. The compiler makes two instructions of that if both are constants.
+__device__ __forceinline__ unsigned and_xor(unsigned x, unsigned mask, unsigned flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(x) : "r"(mask), "r"(flips));
+  return x;
+}
+
 __device__ __forceinline__ unsigned fma_f16x2(unsigned a, unsigned b, unsigned c) {
   asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;

@@ -20,6 +20,8 @@ KILN_UNCHECKED inline void from_f16x2(unsigned pair, float& low, float& high) {
 inline unsigned to_f16x2(float low, float high) { return to_f16(low) | to_f16(high) << 16; }
 inline unsigned to_bf16x2(float low, float high) { return to_bf16(low) | to_bf16(high) << 16; }
 
+inline unsigned and_xor(unsigned x, unsigned mask, unsigned flips) { return (x & mask) ^ flips; }
+
 inline unsigned fma_f16x2(unsigned a, unsigned b, unsigned c) {
   return to_f16x2(from_f16(a & 0xffff) * from_f16(b & 0xffff) + from_f16(c & 0xffff),
                   from_f16(a >> 16) * from_f16(b >> 16) + from_f16(c >> 16));
