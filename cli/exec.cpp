@@ -25,10 +25,12 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kHelp = R"(Run a command with Tensorkiln standing in for TensorRT
-Usage: kiln exec COMMAND [ARGUMENT ...]
+Usage: kiln exec [--onnxruntime] COMMAND [ARGUMENT ...]
 
 For that command and those that it starts, these lead to Tensorkiln: the Python modules tensorrt
 and tensorrt_rtx, the libraries of TensorRT and TensorRT-RTX, and the tool trtexec.
+
+  --onnxruntime   Also give every onnxruntime.InferenceSession Tensorkiln as its first provider
 )";
 
 constexpr std::array kTools = {"trtexec", "tensorrt_rtx"};
@@ -119,6 +121,16 @@ fs::path make_stand_ins(const fs::path& program, const fs::path& library) {
   return root;
 }
 
+/// A folder whose module `onnxruntime` loads the real one and puts the provider first.
+fs::path make_onnxruntime_stand_in(const fs::path& root) {
+  const fs::path file = root / "onnxruntime" / "onnxruntime.py";
+  fs::create_directories(file.parent_path());
+  if (!fs::exists(file)) {
+    write_file(file, {"from tensorkiln._ort.stand_in import load\n\nload(__file__)\n"});
+  }
+  return file.parent_path();
+}
+
 void search_first(const char* variable, const fs::path& folder, const char* if_unset = "") {
   const char* const old = std::getenv(variable);
   const std::string rest = old ? old : if_unset;
@@ -133,6 +145,8 @@ int exec(std::vector<std::string> command) {
     fmt::print("{}", kHelp);
     return 0;
   }
+  const bool onnxruntime = !command.empty() && command[0] == "--onnxruntime";
+  if (onnxruntime) command.erase(command.begin());
   if (!command.empty() && command[0] == "--") command.erase(command.begin());
   if (command.empty()) fail("no command given\n{}", kHelp);
 
@@ -141,6 +155,7 @@ int exec(std::vector<std::string> command) {
   const fs::path built_package = program.parent_path().parent_path() / "python";
   if (fs::exists(built_package / "tensorkiln")) search_first("PYTHONPATH", built_package);
   search_first("PYTHONPATH", root / "python");
+  if (onnxruntime) search_first("PYTHONPATH", make_onnxruntime_stand_in(root));
   search_first("LD_LIBRARY_PATH", root / "lib");
   search_first("PATH", root / "bin", "/usr/bin:/bin");
 
