@@ -8,6 +8,8 @@ add_executable(kiln ${sources})
 target_link_libraries(kiln PRIVATE tensorkiln CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
                                    ${KILN_LIBZIP} ${CMAKE_DL_LIBS})
 include(page/page.cmake)
+get_target_property(stand_ins tensorkiln KILN_STAND_INS)
+add_dependencies(kiln ${stand_ins})
 
 if(NOT CMAKE_BUILD_TYPE)
   # These two hold the header-only libraries, which take long to optimize and run once.

@@ -14,6 +14,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <map>
 
 #include "files.h"
 #include "terminal.h"
@@ -28,7 +29,9 @@ constexpr const char* kHelp = R"(Run a command with Tensorkiln standing in for T
 Usage: kiln exec [--onnxruntime] COMMAND [ARGUMENT ...]
 
 For that command and those that it starts, these lead to Tensorkiln: the Python modules tensorrt
-and tensorrt_rtx, the libraries of TensorRT and TensorRT-RTX, and the tool trtexec.
+and tensorrt_rtx, the libraries of TensorRT and TensorRT-RTX, and the tool trtexec. So do the
+variables by which build scripts find TensorRT, such as TENSORRT_PATH. For a program that insists on
+one version, set KILN_TENSORRT_VERSION, as in 10.10.0.
 
   --onnxruntime   Also give every onnxruntime.InferenceSession Tensorkiln as its first provider
 )";
@@ -36,21 +39,26 @@ and tensorrt_rtx, the libraries of TensorRT and TensorRT-RTX, and the tool trtex
 constexpr std::array kTools = {"trtexec", "tensorrt_rtx"};
 constexpr std::array kModules = {"tensorrt", "tensorrt_rtx"};
 
-std::vector<std::string> library_names() {
-  std::vector<std::string> names;
-  for (const char* library : {"tensorrt_rtx", "tensorrt_onnxparser_rtx"}) {
-    for (const char* version : {"", ".1", ".1.5", ".1.5.0", ".1.6", ".1.6.0", ".1.6.1"}) {
-      names.push_back(fmt::format("lib{}.so{}", library, version));
+/// The file that each of NVIDIA's library names leads to.
+std::map<std::string, fs::path> library_links(const fs::path& library) {
+  std::map<std::string, fs::path> links;
+  for (const char* name : {"tensorrt_rtx", "tensorrt_onnxparser_rtx"}) {
+    for (const char* version :
+         {"", ".1", ".1.5", ".1.5.0", ".1.6", ".1.6.0", ".1.6.1", ".1.7", ".1.7.0", ".1.7.1"}) {
+      links[fmt::format("lib{}.so{}", name, version)] = library;
     }
   }
-  // A binary for TensorRT 10 or 11 is then told that it is not served, and does not run on
-  // NVIDIA's library unnoticed.
-  for (const char* library : {"nvinfer", "nvinfer_plugin", "nvonnxparser"}) {
-    for (const char* version : {"", ".10", ".11"}) {
-      names.push_back(fmt::format("lib{}.so{}", library, version));
+  for (const char* name : {"nvinfer", "nvinfer_plugin", "nvonnxparser", "nvinfer_lean",
+                           "nvinfer_dispatch", "nvinfer_vc_plugin"}) {
+    links[fmt::format("lib{}.so", name)] = library;
+    links[fmt::format("lib{}_10.so", name)] =
+        library;  // Windows's name, which some builds ask for.
+    for (const int major : {10, 11}) {
+      links[fmt::format("lib{}.so.{}", name, major)] =
+          library.parent_path() / fmt::format("libtensorkiln_trt{}.so", major);
     }
   }
-  return names;
+  return links;
 }
 
 fs::path own_library() {
@@ -97,12 +105,17 @@ void link(const fs::path& name, const fs::path& target) {
 
 /// Adds whatever the folder for this copy of Tensorkiln lacks.
 fs::path make_stand_ins(const fs::path& program, const fs::path& library) {
-  const std::string copy = join({program, library, kiln::version()});
+  constexpr const char* kLayout = "2";  // Changes with what a link leads to, as none is made again.
+  const std::string copy = join({program, library, kiln::version(), kLayout});
   const fs::path root = private_folder() / fmt::format("{:016x}", std::hash<std::string>()(copy));
   for (const char* part : {"bin", "lib", "python"}) fs::create_directories(root / part);
 
   for (const char* tool : kTools) link(root / "bin" / tool, program);
-  for (const std::string& name : library_names()) link(root / "lib" / name, library);
+  for (const auto& [name, file] : library_links(library)) link(root / "lib" / name, file);
+  link(root / "own", library.parent_path());  // Where those for TensorRT 10 and 11 find ours.
+  // With these, the folder looks like an unpacked TensorRT.
+  link(root / "lib64", "lib");
+  link(root / "include", program.parent_path().parent_path() / "include/tensorkiln");
   // A wheel's library finds its own dependencies there, relative to the name it is loaded by.
   const fs::path bundled = library.parent_path() / "tensorkiln.libs";
   if (fs::exists(bundled)) link(root / "lib" / bundled.filename(), bundled);
@@ -138,6 +151,21 @@ void search_first(const char* variable, const fs::path& folder, const char* if_u
   setenv(variable, (folder.string() + (rest.empty() ? "" : ":") + rest).c_str(), 1);
 }
 
+/// Not TENSORRT_INCLUDE_DIR or TENSORRT_SDK_DIR: the crate trtx, which reads those, needs the text
+/// of NVIDIA's headers and has its own copy.
+void direct_build_scripts(const fs::path& root) {
+  setenv("TENSORRT_PATH", root.c_str(), 1);
+  setenv("TENSORRT_INCLUDE_PATH", (root / "include").c_str(), 1);
+  for (const char* variable : {"TENSORRT_LIB_PATH", "TENSORRT_LIB_DIR"}) {
+    setenv(variable, (root / "lib").c_str(), 1);
+  }
+  for (const char* variable : {"CUDA_PATH", "CUDA_HOME"}) {
+    const char* const toolkit = std::getenv(variable);
+    if (toolkit && *toolkit)
+      setenv("CUDA_INCLUDE_PATH", (fs::path(toolkit) / "include").c_str(), 0);
+  }
+}
+
 }  // namespace
 
 int exec(std::vector<std::string> command) {
@@ -158,6 +186,7 @@ int exec(std::vector<std::string> command) {
   if (onnxruntime) search_first("PYTHONPATH", make_onnxruntime_stand_in(root));
   search_first("LD_LIBRARY_PATH", root / "lib");
   search_first("PATH", root / "bin", "/usr/bin:/bin");
+  direct_build_scripts(root);
 
   std::vector<char*> arguments;
   for (std::string& argument : command) arguments.push_back(argument.data());

@@ -15,6 +15,8 @@ set_target_properties(kiln PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 
 install(TARGETS kiln)
 install(TARGETS tensorkiln EXPORT Tensorkiln INCLUDES DESTINATION ${headers})
+get_target_property(stand_ins tensorkiln KILN_STAND_INS)
+install(TARGETS ${stand_ins} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(DIRECTORY include/ DESTINATION ${headers})
 install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/tensorkiln)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/tensorkiln)

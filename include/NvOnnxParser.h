@@ -127,6 +127,39 @@ class IParser {
   virtual bool parseWithWeightDescriptors(const void* model, size_t size) noexcept = 0;
 };
 
+/// How a refit's values follow from the model's. A refit takes weights as the model has them, so
+/// only `kIDENTITY` and `kCONSTANT_NODE` occur.
+enum class RefitTransformKind : int32_t {
+  kIDENTITY = 0,
+  kDOUBLE_TO_FLOAT = 1,
+  kBATCH_NORM_FOLD_SCALE = 2,
+  kBATCH_NORM_FOLD_BIAS = 3,
+  kCONSTANT_NODE = 4,
+  kCONSTANT_OF_SHAPE = 5,
+};
+KILN_ENUM_MAX(RefitTransformKind, 5)
+
+/// What it points to lasts only as long as the observer's call.
+struct RefitRecord {
+  const char* trtName;  ///< For `IRefitter::setNamedWeights`.
+  RefitTransformKind kind;
+  int32_t onnxDtype;  ///< A `TensorProto.DataType`.
+  nvinfer1::DataType trtDtype;
+  int64_t count;
+  int32_t nbSources;
+  const char* const* sourceOnnxNames;  ///< The initializer, or the output of the `Constant` node.
+  float epsilon;                       ///< Not used.
+  const void* fixedData;               ///< The values of a `Constant` node, and otherwise null.
+  size_t fixedDataSize;
+};
+
+/// Learns where each of an engine's weights comes from, so that later refits need no parser.
+class IRefitterObserver {
+ public:
+  virtual ~IRefitterObserver() noexcept = default;
+  virtual void onRefittableWeight(const RefitRecord& record) noexcept = 0;
+};
+
 /// Refits an engine from an export of the same network. Each refit sets the model's weights in the
 /// `IRefitter` and applies them. One that fails logs why, adds to the errors, and changes nothing.
 class IParserRefitter {
@@ -148,6 +181,9 @@ class IParserRefitter {
                               const char* modelPath = nullptr) noexcept = 0;
   virtual bool loadInitializer(const char* name, const void* data, size_t size) noexcept = 0;
   virtual bool refitModelProto() noexcept = 0;
+
+  /// Each refit that succeeds tells it of all the weights that it set. Null unsets it.
+  virtual void setRefitObserver(IRefitterObserver* observer) noexcept = 0;
 };
 
 }  // namespace nvonnxparser

@@ -333,7 +333,7 @@ Plan build_debugging_plan(Settings settings) {
 void report_version(const Plan& plan, const Settings& settings) {
   deserialize(*new_runtime(settings), plan);  // Fails on anything but a sound engine.
   log().info("Plan was created by Tensorkiln, and loads as one of TensorRT version {}.{}.{}",
-             NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR, NV_TENSORRT_PATCH);
+             getInferLibMajorVersion(), getInferLibMinorVersion(), getInferLibPatchVersion());
 }
 
 void time_deserialization(const Plan& plan, const Settings& settings) {

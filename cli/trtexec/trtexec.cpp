@@ -202,7 +202,7 @@ Log& log() {
 int run(const std::vector<std::string>& arguments) {
   const auto announce = [&](const char* state) {
     fmt::print("&&&& {} TensorRT.trtexec [TensorRT v{}] [b{}] # trtexec {}\n", state,
-               NV_TENSORRT_VERSION, NV_TENSORRT_BUILD, printable(join(arguments, " ")));
+               getInferLibVersion(), getInferLibBuildVersion(), printable(join(arguments, " ")));
     std::fflush(stdout);
   };
   announce("RUNNING");

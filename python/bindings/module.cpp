@@ -9,7 +9,8 @@ std::string dotted(int major, int minor, int patch) {
 }
 
 void bind_all(nb::module_ module) {
-  module.attr("TENSORRT_VERSION") = dotted(NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR, NV_TENSORRT_PATCH);
+  module.attr("TENSORRT_VERSION") =
+      dotted(getInferLibMajorVersion(), getInferLibMinorVersion(), getInferLibPatchVersion());
   module.attr("RTX_VERSION") = dotted(TRT_MAJOR_RTX, TRT_MINOR_RTX, TRT_PATCH_RTX);
   module.attr("HOST_NAMESPACE") = KILN_HOST_NAMESPACE;
   bind_enums(module);

@@ -8,6 +8,9 @@
 namespace tk::api {
 namespace {
 
+/// They all have the same tables for these objects.
+constexpr Family kAnyFamily = Family::rtx;
+
 Dim apply(nv::DimensionOperation op, const Dim& a, const Dim& b) {
   using enum nv::DimensionOperation;
   if ((op == kFLOOR_DIV || op == kCEIL_DIV) && b == 0) {
@@ -32,10 +35,10 @@ Dim apply(nv::DimensionOperation op, const Dim& a, const Dim& b) {
 template <class Compute>
 const nv::IDimensionExpr* Expressions::make(const Compute& compute, bool is_size_tensor) noexcept {
   try {
-    return with_slots(&expressions_.emplace_back(compute(), is_size_tensor));
+    return with_slots(&expressions_.emplace_back(compute(), is_size_tensor), kAnyFamily);
   } catch (...) {
     if (!failure_) failure_ = std::current_exception();
-    return with_slots(&placeholder_);
+    return with_slots(&placeholder_, kAnyFamily);
   }
 }
 
@@ -49,7 +52,7 @@ const Dim& Expressions::dim_of(const nv::IDimensionExpr* expression) const {
 }
 
 std::vector<nv::DimsExprs> Expressions::wrap(const std::vector<Shape>& shapes) {
-  with_slots(this);
+  with_slots(this, kAnyFamily);
   std::vector<nv::DimsExprs> wrapped;
   for (const Shape& shape : shapes) {
     nv::DimsExprs& sizes = wrapped.emplace_back();

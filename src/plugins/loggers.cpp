@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "kiln/trt/plugin_registry.h"
+#include "api/binary/trt_10.h"
 
 namespace tk::api {
 namespace {
@@ -43,22 +43,17 @@ Loggers& loggers() {
   return all;
 }
 
-struct Finder final : nv::ILoggerFinder {
-  nv::ILogger* findLogger() override { return &loggers(); }
-};
-
 }  // namespace
 
 KnownLogger::KnownLogger(nv::ILogger& logger) : logger_(logger) { loggers().add(logger); }
 KnownLogger::~KnownLogger() { loggers().remove(logger_); }
 
+nv::ILogger* oldest_logger() { return loggers().oldest(); }
 nv::ILogger& global_logger() { return loggers(); }
 
 nv::ILoggerFinder& logger_finder() {
-  static auto& finder = *new Finder;
-  return finder;
+  static auto& finder = *new trt_10::LoggerFinder(loggers());
+  return reinterpret_cast<nv::ILoggerFinder&>(finder);
 }
 
 }  // namespace tk::api
-
-nvinfer1::ILogger* getLogger() noexcept { return tk::api::loggers().oldest(); }

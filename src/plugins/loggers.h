@@ -18,10 +18,13 @@ class KnownLogger {
   nv::ILogger& logger_;
 };
 
+/// What `getLogger` gives. Null if no builder or runtime is alive.
+nv::ILogger* oldest_logger();
+
 /// Passes each message to what `getLogger` then gives, or else warnings and errors to standard
 /// error. It is never destroyed, so a plugin may keep it.
 nv::ILogger& global_logger();
-/// Finds `global_logger()`.
+/// Finds `global_logger()`, for a plugin library of any family.
 nv::ILoggerFinder& logger_finder();
 
 }  // namespace tk::api

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <bit>
 
+#include "api/binary/thunks.h"
 #include "boundary/arguments.h"
 #include "ir/ops.h"
 #include "plugins/plugin.h"
@@ -18,14 +20,36 @@ Kind kind_of(const nv::IPluginV2& plugin) {
   return static_cast<Kind>(plugin.getTensorRTVersion() >> 24 & ~nv::kPLUGIN_VERSION_PYTHON_BIT);
 }
 
+// The overloads that each kind adds.
+using Dynamic = nv::IPluginV2DynamicExt;
+using Descs = const nv::PluginTensorDesc*;
+using Bounded = const nv::DynamicPluginTensorDesc*;
+constexpr auto kOutputShape = Taking<int32_t, const nv::DimsExprs*, int32_t, nv::IExprBuilder&>::of(
+    &Dynamic::getOutputDimensions);
+constexpr auto kConfigureDynamic =
+    Taking<Bounded, int32_t, Bounded, int32_t>::of(&Dynamic::configurePlugin);
+constexpr auto kWorkspaceSize =
+    Taking<Descs, int32_t, Descs, int32_t>::of(&Dynamic::getWorkspaceSize);
+constexpr auto kEnqueue =
+    Taking<Descs, Descs, const void* const*, void* const*, void*, cudaStream_t>::of(
+        &Dynamic::enqueue);
+constexpr auto kConfigureEach =
+    Taking<Descs, int32_t, Descs, int32_t>::of(&nv::IPluginV2IOExt::configurePlugin);
+
+/// That of the headers that it was compiled against.
+int32_t version_of(const nv::IPluginV2& plugin) { return plugin.getTensorRTVersion() & 0xffffff; }
+
 /// What the four older kinds have in common.
 class PluginV2 : public Plugin {
  public:
   PluginV2(Owned plugin, PluginId id)
-      : Plugin(std::move(id)), plugin_(std::move(plugin)), kind_(kind_of(*plugin_)) {}
+      : Plugin(std::move(id)),
+        plugin_(std::move(plugin)),
+        kind_(kind_of(*plugin_)),
+        is_for_10_(is_10(*family_of_version(version_of(*plugin_)))) {}
 
   ~PluginV2() override {
-    if (is_attached_) as<nv::IPluginV2Ext>().detachFromContext();
+    if (is_attached_) call(&nv::IPluginV2Ext::detachFromContext);
     if (is_started_) plugin_->terminate();
   }
 
@@ -62,8 +86,8 @@ class PluginV2 : public Plugin {
     auto& attached = static_cast<PluginV2&>(*copy);
     if (attached.kind_ != Kind::kV2) {
       const LibraryHandles& handles = attached.handles_ = LibraryHandles::create(sources);
-      attached.as<nv::IPluginV2Ext>().attachToContext(handles.cudnn.get(), handles.cublas.get(),
-                                                      resources.getGpuAllocator());
+      attached.call(&nv::IPluginV2Ext::attachToContext, handles.cudnn.get(), handles.cublas.get(),
+                    resources.getGpuAllocator());
       attached.is_attached_ = true;
     }
     return copy;
@@ -76,10 +100,21 @@ class PluginV2 : public Plugin {
     return static_cast<Interface&>(*plugin_);
   }
 
+  /// For every method that is declared after `getOutputDataType`, where TensorRT 10 has two more.
+  template <class Method, class Interface, class... Args>
+  std::invoke_result_t<Method Interface::*, Interface&, Args...> call(Method Interface::* method,
+                                                                      Args&&... args) const {
+    // A pointer to a virtual method starts with the offset of its slot.
+    auto words = std::bit_cast<std::array<uintptr_t, 2>>(method);
+    if (is_for_10_) words[0] += 2 * sizeof(void*);
+    return (as<Interface>().*std::bit_cast<decltype(method)>(words))(std::forward<Args>(args)...);
+  }
+
  private:
   LibraryHandles handles_;  ///< They outlive the plugin.
   Owned plugin_;
   Kind kind_;
+  bool is_for_10_;
   bool is_started_ = false;
   bool is_attached_ = false;
 };
@@ -96,38 +131,34 @@ class DynamicPlugin final : public PluginV2 {
     std::vector<Shape> shapes;
     for (int i = 0; i < output_count(); ++i) {
       shapes.push_back(
-          expressions.unwrap(self().getOutputDimensions(i, given.data(), count, expressions), i));
+          expressions.unwrap(call(kOutputShape, i, given.data(), count, expressions), i));
     }
     return shapes;
   }
 
   bool supports(int position, const Signature& t) override {
-    return self().supportsFormatCombination(position, t.plain(), t.inputs(), t.outputs());
+    return call(&Dynamic::supportsFormatCombination, position, t.plain(), t.inputs(), t.outputs());
   }
 
   void configure(const Signature& t) override {
-    self().configurePlugin(t.dynamic(), t.inputs(), t.dynamic() + t.inputs(), t.outputs());
+    call(kConfigureDynamic, t.dynamic(), t.inputs(), t.dynamic() + t.inputs(), t.outputs());
   }
 
   size_t workspace_size(const Signature& t) const override {
     std::vector<nv::PluginTensorDesc> largest(t.plain(), t.plain() + t.size());
     for (int i = 0; i < t.size(); ++i) largest[i].dims = t.dynamic()[i].max;
-    return self().getWorkspaceSize(largest.data(), t.inputs(), largest.data() + t.inputs(),
-                                   t.outputs());
+    return call(kWorkspaceSize, largest.data(), t.inputs(), largest.data() + t.inputs(),
+                t.outputs());
   }
 
   Abilities abilities(bool /*is_configured*/) override { return {}; }
   void prepare(const Signature& t, int /*tactic*/) override { configure(t); }
 
   void enqueue(const Signature& t, const Frame& frame) override {
-    check(
-        self().enqueue(t.plain(), t.plain() + t.inputs(), frame.inputs.data(), frame.outputs.data(),
-                       frame.arena, static_cast<cudaStream_t>(frame.stream)),
-        "enqueue", Fault::device);
+    check(call(kEnqueue, t.plain(), t.plain() + t.inputs(), frame.inputs.data(),
+               frame.outputs.data(), frame.arena, static_cast<cudaStream_t>(frame.stream)),
+          "enqueue", Fault::device);
   }
-
- private:
-  nv::IPluginV2DynamicExt& self() const { return as<nv::IPluginV2DynamicExt>(); }
 };
 
 /// One that is told of a single item of the batch.
@@ -166,8 +197,8 @@ class BatchPlugin final : public PluginV2 {
   bool supports(int position, const Signature& t) override {
     const std::vector<nv::PluginTensorDesc> items = items_of(t);
     if (kind() == Kind::kV2_IOEXT) {
-      return as<nv::IPluginV2IOExt>().supportsFormatCombination(position, items.data(), t.inputs(),
-                                                                t.outputs());
+      return call(&nv::IPluginV2IOExt::supportsFormatCombination, position, items.data(),
+                  t.inputs(), t.outputs());
     }
     const nv::PluginTensorDesc& tensor = items[position];
     if (!is_negotiated(tensor)) return tensor.format == nv::TensorFormat::kLINEAR;
@@ -180,8 +211,7 @@ class BatchPlugin final : public PluginV2 {
     const std::vector<nv::PluginTensorDesc> items = items_of(t);
     const int inputs = t.inputs();
     if (kind() == Kind::kV2_IOEXT) {
-      return as<nv::IPluginV2IOExt>().configurePlugin(items.data(), inputs, &items[inputs],
-                                                      t.outputs());
+      return call(kConfigureEach, items.data(), inputs, &items[inputs], t.outputs());
     }
     std::vector<nv::Dims> dims;
     std::vector<nv::DataType> types;
@@ -195,9 +225,9 @@ class BatchPlugin final : public PluginV2 {
                                       lead.format, largest_batch(t));
     }
     const auto no_broadcast = std::make_unique<bool[]>(items.size());
-    as<nv::IPluginV2Ext>().configurePlugin(dims.data(), inputs, &dims[inputs], t.outputs(),
-                                           types.data(), &types[inputs], no_broadcast.get(),
-                                           no_broadcast.get(), lead.format, largest_batch(t));
+    call(&nv::IPluginV2Ext::configurePlugin, dims.data(), inputs, &dims[inputs], t.outputs(),
+         types.data(), &types[inputs], no_broadcast.get(), no_broadcast.get(), lead.format,
+         largest_batch(t));
   }
 
   size_t workspace_size(const Signature& t) const override {
@@ -245,6 +275,9 @@ class BatchPlugin final : public PluginV2 {
 std::unique_ptr<Plugin> adopt(nv::IPluginV2* plugin, PluginId id) {
   Owned owned(plugin);
   if (!owned) fail(Fault::invalid_model, "{} could not be made: its own code gave null", id);
+  if (const int32_t version = version_of(*owned); !family_of_version(version)) {
+    fail(Fault::unsupported, "{} {}", id, describe_unserved(version));
+  }
   owned->setPluginNamespace(lasting(id.space));
   const Kind kind = kind_of(*owned);
   if (kind > Kind::kV2_DYNAMICEXT) {

@@ -261,5 +261,3 @@ int32_t Registry::releasePluginResource(const char* key) noexcept {
 }
 
 }  // namespace tk::api
-
-nvinfer1::IPluginRegistry* getPluginRegistry() noexcept { return &tk::api::Registry::global(); }

@@ -47,6 +47,9 @@ void EngineWeights::expect_weights() const {
     fail(Fault::invalid_argument,
          "the engine is stripped of its weights; refit it first (kiln refit ENGINE MODEL)");
   }
+  if (are_deferred_) {
+    fail(Fault::invalid_argument, "the engine's weights are deferred; call loadWeights first");
+  }
 }
 
 void EngineWeights::refit(const GivenWeights& given, const RefitOptions& options, Stream stream,

@@ -21,7 +21,10 @@ class EngineWeights {
 
   /// Whether it was loaded without its weights, and has not been refitted since.
   bool is_stripped() const { return is_stripped_; }
-  /// Fails if it is. Takes no lock.
+  /// Whether the caller has yet to say that runs may read them.
+  bool are_deferred() const { return are_deferred_; }
+  void set_deferred(bool deferred) { are_deferred_ = deferred; }
+  /// Fails if they are stripped or deferred. Takes no lock.
   void expect_weights() const;
   /// Ordered in `stream`. A failure leaves the old weights in force.
   void refit(const GivenWeights& given, const RefitOptions& options, Stream stream, bool waits);
@@ -54,6 +57,7 @@ class EngineWeights {
   Device& device_;
   Schedule& schedule_;
   std::atomic<bool> is_stripped_;
+  std::atomic<bool> are_deferred_ = false;
   std::atomic<int> leases_ = 0;
 
   mutable std::mutex mutex_;

@@ -1,31 +1,10 @@
-// Calls the library as a program does that was compiled against NVIDIA's headers: by reading a
-// pointer from the object and calling through its table. The numbers are TensorRT-RTX 1.5's.
+// The slots of TensorRT-RTX, by the numbers that its headers give. tests/binaries has the others.
 
+#include "api/foreign.h"
 #include "api/tensorrt_fixture.h"
 
 namespace api_test {
 namespace {
-
-/// An object, known only by its address. A reference is passed as a pointer.
-struct Foreign {
-  void* object = nullptr;
-  int level = 0;
-
-  template <class R = Foreign, class... Args>
-  R call(int slot, Args... args) const {
-    void* const implementation = static_cast<void**>(object)[1 + level];
-    void* const function = (*static_cast<void***>(implementation))[slot];
-    if constexpr (std::is_same_v<R, Foreign>) {
-      return {reinterpret_cast<void* (*)(void*, Args...)>(function)(implementation, args...)};
-    } else {
-      return reinterpret_cast<R (*)(void*, Args...)>(function)(implementation, args...);
-    }
-  }
-
-  /// As the class that is so many steps below `ILayer`.
-  Foreign derived(int steps) const { return {object, steps}; }
-  void* output() const { return call(/*getOutput*/ 8, 0).object; }
-};
 
 class Binary : public TensorRt {
  protected:
@@ -157,17 +136,32 @@ TEST_F(Binary, ASlotThatIsNotServedSaysSoAndFails) {
             nullptr);
   EXPECT_TRUE(logged({"INetworkDefinition::addDistCollective"}));
 
-  // These are TensorRT-RTX 1.6's, at the ends of their tables.
-  testing::internal::CaptureStderr();
-  EXPECT_EQ(its_config.call<const char*>(/*getAllBuildRoutes*/ 61), nullptr);
-  EXPECT_TRUE(
-      mentions(testing::internal::GetCapturedStderr(), {"IBuilderConfig::getAllBuildRoutes"}));
-  EXPECT_FALSE(its_runtime.call<bool>(/*getDeferredWeightsLoading*/ 26));
   const Foreign its_engine = build_engine(its_network.call(/*addIdentity*/ 24, x).output());
-  EXPECT_TRUE(its_engine.call<bool>(/*areWeightsLoaded*/ 51));
-  EXPECT_FALSE(its_engine.call<bool>(/*loadWeightsAsync*/ 53, x, cudaStream_t{}));
-  EXPECT_TRUE(logged({"ICudaEngine::loadWeightsAsync", "does not have"}));
+  EXPECT_FALSE(its_engine.call<bool>(/*unloadWeights*/ 54));
+  EXPECT_TRUE(logged({"ICudaEngine::unloadWeights", "does not have"}));
   EXPECT_EQ(infer(context_of(its_engine), {1, 2}), (Floats{1, 2}));
+}
+
+TEST_F(Binary, TheTablesEndWithTheSlotsOfLaterReleases) {
+  EXPECT_TRUE(its_config.call<bool>(/*setBuildRoute*/ 59, "-tile=2"));
+  EXPECT_STREQ(its_config.call<const char*>(/*getBuildRoute*/ 60), "-tile=2");
+  EXPECT_TRUE(mentions(logger.warnings, {"'-tile=2' has no effect"}));
+  EXPECT_TRUE(mentions(its_config.call<const char*>(/*getAllBuildRoutes*/ 61), {"tuner_options"}));
+
+  its_runtime.call<void>(/*setDeferredWeightsLoading*/ 25, true);
+  EXPECT_TRUE(its_runtime.call<bool>(/*getDeferredWeightsLoading*/ 26));
+  const Foreign its_engine =
+      build_engine(its_network.call(/*addIdentity*/ 24, input(Dims2(1, 2))).output());
+  EXPECT_FALSE(its_engine.call<bool>(/*areWeightsLoaded*/ 51));
+}
+
+TEST_F(Binary, ALaterParserIsNotTakenToAskForSupport) {
+  const auto its_parser = own(static_cast<nvonnxparser::IParser*>(
+      createNvOnnxParser_INTERNAL(its_network.object, &logger, 200)));
+  call_slot<void>(its_parser.get(), /*setRefitObserver*/ 23, nullptr);
+  EXPECT_EQ(logger.errors, "");
+  call_slot<void>(its_parser.get(), /*setRefitObserver*/ 23, &logger);
+  EXPECT_TRUE(logged({"IParser::setRefitObserver"}));
 }
 
 }  // namespace

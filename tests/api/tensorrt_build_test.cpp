@@ -19,13 +19,28 @@ TEST_F(Factories, ServeOnlyCallersWhoseLayoutsTheyKnow) {
   // Programs that load the library themselves pass this version.
   EXPECT_TRUE(
       own(static_cast<IRuntime*>(createInferRuntime_INTERNAL(&logger, NV_TENSORRT_VERSION))));
-  for (const int32_t other : {10400, 101600, 110100}) {
+  for (const int32_t other : {8601, 10400, 10800, 101700, 110200, 120000}) {
     testing::internal::CaptureStderr();
     EXPECT_EQ(createInferBuilder_INTERNAL(&logger, other), nullptr);
     EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), {"recompile"}));
   }
+  testing::internal::CaptureStderr();
   EXPECT_EQ(createNvOnnxParser_INTERNAL(nullptr, &logger, NV_ONNX_PARSER_VERSION), nullptr);
-  EXPECT_TRUE(logged({"network is null"}));
+  EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), {"network is null"}));
+}
+
+TEST_F(Factories, ReportTheVersionThatIsChosen) {
+  for (const auto& [text, number] : {std::pair{"10.10.0", 101000},
+                                     {"11.1", 110100},
+                                     {"10.3.2.26", 100302},
+                                     {"10", 101699},
+                                     {"10.x", 101699},
+                                     {"10.-1", 101699},
+                                     {"", 101699}}) {
+    const ScopedVariable chosen("KILN_TENSORRT_VERSION", text);
+    EXPECT_EQ(getInferLibVersion(), number) << text;
+    EXPECT_EQ(getInferLibMinorVersion(), number / 100 % 100) << text;
+  }
 }
 
 TEST_F(Parser, NeedsNeitherItselfNorTheBytesAfterwards) {

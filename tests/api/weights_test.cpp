@@ -116,6 +116,69 @@ class Refit : public TensorRt {
   std::unique_ptr<nvonnxparser::IParserRefitter> from_onnx;
 };
 
+TEST_F(Refit, AnObserverLearnsEnoughToRefitWithoutTheParser) {
+  struct Observer : nvonnxparser::IRefitterObserver {
+    void onRefittableWeight(const nvonnxparser::RefitRecord& record) noexcept override {
+      EXPECT_EQ(record.kind, nvonnxparser::RefitTransformKind::kIDENTITY);
+      EXPECT_TRUE(record.onnxDtype == kFloat && record.trtDtype == DataType::kFLOAT);
+      EXPECT_TRUE(record.nbSources == 1 && !record.fixedData);
+      by_source[record.sourceOnnxNames[0]] = {record.trtName, record.count};
+    }
+    std::map<std::string, std::pair<std::string, int64_t>> by_source;
+  } observer;
+  open(plan_of(dense_model(), kRefit));
+  from_onnx->setRefitObserver(&observer);
+  ASSERT_TRUE(refit_from(dense_model()));
+  ASSERT_EQ(observer.by_source.size(), 2);
+  for (const auto& [source, values] : {std::pair{"W", &kNewW}, {"b", &kNewB}}) {
+    const auto& [name, count] = observer.by_source.at(source);
+    ASSERT_TRUE(refitter->setNamedWeights(name.c_str(), {DataType::kFLOAT, values->data(), count}));
+  }
+  ASSERT_TRUE(refitter->refitCudaEngine());
+  EXPECT_EQ(run(*context, kDenseInput), kNewOutput);
+}
+
+using DeferredWeights = Refit;
+
+TEST_F(DeferredWeights, RunsWaitForThePlanThatWasDeserialized) {
+  const std::string plan = plan_of(dense_model(), 0), other = plan_of(chain_model(), 0);
+  runtime->setDeferredWeightsLoading(true);
+  open(plan);
+  EXPECT_FALSE(engine->areWeightsLoaded());
+  EXPECT_EQ(run(*context, kDenseInput), Floats());
+  EXPECT_TRUE(logged({"call loadWeights first"}));
+  EXPECT_FALSE(engine->loadWeights(other.data(), static_cast<int64_t>(other.size())));
+  EXPECT_TRUE(logged({"not the plan"}));
+
+  ASSERT_TRUE(engine->loadWeights(plan.data(), static_cast<int64_t>(plan.size())));
+  EXPECT_TRUE(engine->areWeightsLoaded());
+  EXPECT_EQ(run(*context, kDenseInput), kDenseOutput);
+  EXPECT_FALSE(engine->loadWeights(plan.data(), static_cast<int64_t>(plan.size())));
+  EXPECT_TRUE(logged({"loaded already"}));
+}
+
+TEST_F(DeferredWeights, ComeFromTheStreamThatTheEngineCameFrom) {
+  struct Reader : IStreamReaderV2 {
+    int64_t read(void* to, int64_t size, cudaStream_t) noexcept override {
+      const size_t count = plan.copy(static_cast<char*>(to), size, position);
+      position += count;
+      return static_cast<int64_t>(count);
+    }
+    bool seek(int64_t offset, SeekPosition where) noexcept override {
+      position = offset;
+      return where == SeekPosition::kSET;
+    }
+    std::string plan;
+    size_t position = 0;
+  } reader;
+  reader.plan = plan_of(dense_model(), 0);
+  runtime->setDeferredWeightsLoading(true);
+  engine = own(runtime->deserializeCudaEngine(reader));
+  context = own(engine->createExecutionContext());
+  ASSERT_TRUE(engine->loadWeightsAsync(reader, nullptr));
+  EXPECT_EQ(run(*context, kDenseInput), kDenseOutput);
+}
+
 TEST_F(Refit, ReplacesWeightsByNameAndByRoleUnderALiveContext) {
   open(plan_of(dense_model(), kRefit));
   EXPECT_EQ(run(*context, kDenseInput), kDenseOutput);

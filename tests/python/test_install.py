@@ -102,6 +102,32 @@ def test_exec_stands_in_for_the_libraries_and_the_tool(program):
     assert "[TensorRT v10" in banner
 
 
+def test_exec_gives_each_major_version_a_library_of_its_own(program):
+    script = """if True:
+        import ctypes
+        for name in "nvinfer.so.10", "nvonnxparser.so.11", "nvinfer.so":
+            print(ctypes.CDLL("lib" + name).getInferLibVersion())
+    """
+    versions = output(program, "exec", sys.executable, "-c", script)
+    assert versions.split() == ["101601", "110400", "101699"]
+
+
+def test_exec_leads_build_scripts_to_the_headers_and_the_link_names(program, tmp_path):
+    (tmp_path / "main.cpp").write_text(
+        "#include <NvInferRuntime.h>\nint main() { return getInferLibVersion() != 101000; }\n"
+    )
+    script = """set -e
+        c++ main.cpp -I"$TENSORRT_INCLUDE_PATH" -L"$TENSORRT_LIB_PATH" -lnvinfer_10 \\
+            -lnvinfer_plugin_10
+        ./a.out
+        test -f "$TENSORRT_PATH/include/NvOnnxParser.h" -a -f "$TENSORRT_PATH/lib64/libnvinfer.so"
+        trtexec --help
+    """
+    environment = {**os.environ, "KILN_TENSORRT_VERSION": "10.10.0"}
+    printed = output(program, "exec", "sh", "-c", script, cwd=tmp_path, env=environment)
+    assert "[TensorRT v101000]" in printed.splitlines()[0]
+
+
 def test_exec_stands_in_for_the_modules_before_any_others(prefix, tmp_path):
     (tmp_path / "tensorkiln").mkdir()
     (tmp_path / "tensorkiln/__init__.py").touch()

@@ -201,6 +201,13 @@ class IBuilderConfig : public INoCopy {
   virtual void setQuantizationFlag(QuantizationFlag flag) noexcept = 0;
   virtual void clearQuantizationFlag(QuantizationFlag flag) noexcept = 0;
   virtual bool getQuantizationFlag(QuantizationFlag flag) const noexcept = 0;
+
+  /// Without effect but for a warning: a route holds options of NVIDIA's compiler. False for null.
+  virtual bool setBuildRoute(const char* buildRoute) noexcept = 0;
+  /// Valid until the next is set.
+  virtual const char* getBuildRoute() const noexcept = 0;
+  /// JSON whose list of options is empty.
+  virtual const char* getAllBuildRoutes() const noexcept = 0;
 };
 
 }  // namespace nvinfer1

@@ -110,6 +110,13 @@ class ICudaEngine : public INoCopy {
   virtual size_t getDeviceMemorySizeForProfile(int32_t profileIndex) const noexcept = 0;
   /// Whether the network marked it with `markDebug`.
   virtual bool isDebugTensor(const char* name) const noexcept = 0;
+
+  /// False only from a deferred deserialization until one of the next two succeeds.
+  virtual bool areWeightsLoaded() const noexcept = 0;
+  /// They take the plan that was deserialized; a stream has it at its position, or else at its
+  /// start. Contexts stay valid. False for another plan, and if the weights are loaded already.
+  virtual bool loadWeights(const void* blob, int64_t size) noexcept = 0;
+  virtual bool loadWeightsAsync(IStreamReaderV2& streamReader, cudaStream_t stream) noexcept = 0;
 };
 
 enum class LayerInformationFormat : int32_t { kONELINE = 0, kJSON = 1 };

@@ -79,6 +79,10 @@ class IRuntime : public INoCopy {
   /// A runtime with the same logger, from the library of any release of Tensorkiln. The caller
   /// deletes it. Null on failure.
   virtual IRuntime* loadRuntime(const char* path) noexcept = 0;
+
+  /// Whether an engine that is deserialized waits for `loadWeights` before it runs. By default not.
+  virtual void setDeferredWeightsLoading(bool defer) noexcept = 0;
+  virtual bool getDeferredWeightsLoading() const noexcept = 0;
 };
 
 }  // namespace nvinfer1

@@ -1,1 +1,1 @@
-kiln_library(binary LINKS kiln_boundary)
+kiln_library(binary LINKS kiln_boundary ${CMAKE_DL_LIBS})

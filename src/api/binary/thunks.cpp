@@ -20,16 +20,44 @@ struct Reserved : nv::INoCopy {
 
 }  // namespace
 
-void attach_slots(const nv::INoCopy* object, Family family) noexcept {
-  if (!object) return;
-  void** const pointers = Reserved::of(*object);
-  if (pointers[0]) return;
-  for (const SlotTable& table : family) {
-    if (!table.is_for(*object)) continue;
-    void** const word = pointers + kLevels + table.level;
-    *word = const_cast<Slot*>(table.slots);
-    pointers[table.level] = static_cast<void*>(word);
+SlotTable::SlotTable(Test test, int level, std::span<const SlotEntry> entries,
+                     std::span<Slot> storage)
+    : is_for_(test), level_(level), storage_(storage) {
+  for (uintptr_t number = 0; number < kFamilyCount; ++number) {
+    const auto family = static_cast<Family>(number);
+    slots(family)[0] = reinterpret_cast<Slot>(number);
+    Slot* next = slots(family) + kFirstMethod;
+    Families families = kEveryFamily;
+    for (const SlotEntry& entry : entries) {
+      if (!entry.slot) {
+        families = entry.families;
+      } else if (families & only(family)) {
+        *next++ = entry.slot;
+      }
+    }
   }
+}
+
+Slot* SlotTable::slots(Family family) const {
+  return &storage_[storage_.size() / kFamilyCount * static_cast<size_t>(family)];
+}
+
+void SlotTable::attach_if_for(const nv::INoCopy& object, Family family) const {
+  if (!is_for_(object)) return;
+  void** const pointers = Reserved::of(object);
+  void** const word = pointers + kLevels + level_;
+  *word = static_cast<void*>(slots(family));
+  pointers[level_] = static_cast<void*>(word);
+}
+
+void attach_slots(const nv::INoCopy* object, Family family) noexcept {
+  if (!object || (Reserved::of(*object)[0] && family_of(*object) == family)) return;
+  for (const SlotTable& table : slot_tables()) table.attach_if_for(*object, family);
+}
+
+Family family_of(const nv::INoCopy& object) noexcept {
+  const auto* slots = static_cast<const Slot*>(Reserved::of(object)[kLevels]);
+  return slots ? static_cast<Family>(reinterpret_cast<uintptr_t>(slots[0])) : Family::rtx;
 }
 
 nv::INoCopy& object_of(TableWord* word, int level) noexcept {

@@ -162,9 +162,4 @@ nv::IBuilder* new_builder(nv::ILogger& logger) { return new Builder(logger); }
 
 }  // namespace tk::api
 
-nvinfer1::IPluginRegistry* getBuilderPluginRegistry(
-    nvinfer1::EngineCapability capability) noexcept {
-  return capability == nvinfer1::EngineCapability::kSTANDARD ? getPluginRegistry() : nullptr;
-}
-
 bool setInternalLibraryPath(const char* path) noexcept { return path != nullptr; }

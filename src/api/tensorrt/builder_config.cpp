@@ -192,6 +192,20 @@ class BuilderConfig final : public nv::IBuilderConfig {
   }
   const char* getRemoteAutoTuningConfig() const noexcept override { return ""; }
 
+  bool setBuildRoute(const char* route) noexcept override {
+    return reporter_.succeeds([&] {
+      locked()->build_route = checked_text(route, "the route");
+      if (*route == '\0') return;
+      reporter_.log()(
+          Severity::warning,
+          str("the build route '{}' has no effect: it holds options of NVIDIA's compiler", route));
+    });
+  }
+  const char* getBuildRoute() const noexcept override { return locked()->build_route.c_str(); }
+  const char* getAllBuildRoutes() const noexcept override {
+    return R"({"tuner_version": "0.0.0", "tuner_options": []})";
+  }
+
   bool setTilingOptimizationLevel(nv::TilingOptimizationLevel level) noexcept override {
     return reporter_.succeeds([&] { locked()->tiling = checked_enum(level); });
   }

@@ -49,6 +49,7 @@ struct ConfigSettings {
   cudaStream_t profile_stream = nullptr;
   nv::HardwareCompatibilityLevel compatibility = nv::HardwareCompatibilityLevel::kNONE;
   std::vector<nv::ComputeCapability> compute_capabilities;
+  std::string build_route;
 
   size_t& limit(nv::MemoryPoolType pool) {
     return pool_limits[static_cast<size_t>(checked_enum(pool))];

@@ -5,6 +5,7 @@
 #include "api/tensorrt/runtime_config.h"
 #include "api/tensorrt/serialization.h"
 #include "boundary/arguments.h"
+#include "format/engine_header.h"
 #include "runtime/debug_tensors.h"
 #include "runtime/engine_weights.h"
 #include "session/engine_summary.h"
@@ -70,6 +71,32 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
       if (!engine_->file().settings.strip) return new_host_memory(weights().serialize());
       return new_host_memory(weights().serialize(
           config.getFlag(kINCLUDE_REFIT) ? FileContents::refittable : FileContents::final));
+    });
+  }
+
+  bool areWeightsLoaded() const noexcept override { return !weights().are_deferred(); }
+  bool loadWeights(const void* blob, int64_t size) noexcept override {
+    return succeeds([&] {
+      if (!blob || size < 0) {
+        fail(Fault::invalid_argument, "the blob is null, or its size of {} is negative", size);
+      }
+      expect_deferred();
+      release_weights({static_cast<const char*>(blob), static_cast<size_t>(size)});
+    });
+  }
+  bool loadWeightsAsync(nv::IStreamReaderV2& reader, cudaStream_t stream) noexcept override {
+    // The header is judged on the host as soon as it has been read.
+    const auto read = [&](void* to, int64_t size) {
+      const int64_t count = reader.read(to, size, stream);
+      engine_->device().synchronize(stream);
+      return count;
+    };
+    return succeeds([&] {
+      expect_deferred();
+      std::string header = read_stream_header(read);
+      if (header.empty() && reader.seek(0, nv::SeekPosition::kSET))
+        header = read_stream_header(read);
+      release_weights(header);
     });
   }
 
@@ -257,6 +284,18 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
 
  private:
   EngineWeights& weights() const { return engine_->weights(); }
+
+  void expect_deferred() const {
+    if (areWeightsLoaded()) fail(Fault::invalid_argument, "the weights are loaded already");
+  }
+
+  /// The engine has kept its plan, weights and all, so the start of the caller's only has to match.
+  void release_weights(std::string_view plan) const {
+    if (read_header(plan).checksum != read_header(engine_->file().bytes.view()).checksum) {
+      fail(Fault::invalid_argument, "this is not the plan that the engine was deserialized from");
+    }
+    weights().set_deferred(false);
+  }
 
   const Port& port(const char* name, TensorIOMode mode = TensorIOMode::kNONE) const {
     return engine_->ports()[port_named(*engine_, name, mode)];

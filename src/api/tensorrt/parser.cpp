@@ -38,7 +38,7 @@ NetworkTensor& find_weights(const Network& network, std::string_view name) {
   return *tensor;
 }
 
-class Parser final : public nvonnxparser::IParser {
+class Parser : public nvonnxparser::IParser {
  public:
   Parser(NetworkAdapter& network, nv::ILogger& logger)
       : network_(network), reporter_(network.follower("IParser", &logger)) {}
@@ -89,7 +89,7 @@ class Parser final : public nvonnxparser::IParser {
         NetworkTensor* const output =
             node->outputs[checked_index(i, node->outputs.size(), "output")];
         if (!output) fail(Fault::invalid_argument, "node '{}' leaves out output {}", wanted, i);
-        return with_slots(network_.handle(*output));
+        return with_slots(network_.handle(*output), family_of(network_));
       }
       fail(Fault::invalid_argument, "the model has no top-level node '{}'", wanted);
     });
@@ -171,6 +171,9 @@ class Parser final : public nvonnxparser::IParser {
       return true;
     });
   }
+
+ protected:
+  const Reporter& reporter() const { return reporter_; }
 
  private:
   struct Subgraph {
@@ -265,10 +268,27 @@ class Parser final : public nvonnxparser::IParser {
   std::optional<Loaded> loaded_;
 };
 
+/// NVIDIA's version 0.2 has `setRefitObserver(observer)` in the slot of our `supportsModel`.
+class LaterParser final : public Parser {
+ public:
+  using Parser::Parser;
+
+  bool supportsModel(const void* observer, size_t, SubGraphCollection_t&,
+                     const char*) noexcept override {
+    const auto refuse = [&] {
+      if (observer) fail(Fault::unsupported, "only an IParserRefitter takes an observer");
+    };
+    return reporter().succeeds(refuse, "setRefitObserver");
+  }
+};
+
 }  // namespace
 
-nvonnxparser::IParser* new_parser(nv::INetworkDefinition& network, nv::ILogger& logger) {
-  return new Parser(static_cast<NetworkAdapter&>(network), logger);
+nvonnxparser::IParser* new_parser(nv::INetworkDefinition& network, nv::ILogger& logger,
+                                  int version) {
+  auto& adapter = static_cast<NetworkAdapter&>(network);
+  if (version / 100 == 2) return new LaterParser(adapter, logger);
+  return new Parser(adapter, logger);
 }
 
 }  // namespace tk::api

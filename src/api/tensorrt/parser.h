@@ -5,6 +5,8 @@
 
 namespace tk::api {
 
-nvonnxparser::IParser* new_parser(nv::INetworkDefinition& network, nv::ILogger& logger);
+/// `version` is the caller's `NV_ONNX_PARSER_VERSION`.
+nvonnxparser::IParser* new_parser(nv::INetworkDefinition& network, nv::ILogger& logger,
+                                  int version);
 
 }  // namespace tk::api

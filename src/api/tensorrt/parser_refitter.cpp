@@ -5,6 +5,8 @@
 #include "api/tensorrt/parser_error.h"
 #include "api/tensorrt/refitter.h"
 #include "boundary/arguments.h"
+#include "builder/network_weights.h"
+#include "network/onnx/tensor_proto.h"
 #include "session/model_source.h"
 
 namespace tk::api {
@@ -12,19 +14,40 @@ namespace {
 
 using Code = nvonnxparser::ErrorCode;
 
-class ParserRefitter : public nvonnxparser::IParserRefitter {
+int32_t onnx_type_of(DType dtype) {
+  int32_t number = 1;  // The model was read, so one of the numbers is its.
+  while (!unsupported_onnx_type(number).empty() || dtype_from_onnx(number) != dtype) ++number;
+  return number;
+}
+
+void tell(nvonnxparser::IRefitterObserver& observer, const NetworkWeights& weights) {
+  using enum nvonnxparser::RefitTransformKind;
+  const Tensor& value = weights.value;
+  const char* const source = weights.tensors.begin()->first->name.c_str();
+  observer.onRefittableWeight({.trtName = weights.description.name.c_str(),
+                               .kind = weights.is_literal ? kCONSTANT_NODE : kIDENTITY,
+                               .onnxDtype = onnx_type_of(value.dtype()),
+                               .trtDtype = to_data_type(value.dtype()),
+                               .count = value.size(),
+                               .nbSources = 1,
+                               .sourceOnnxNames = &source,
+                               .fixedData = weights.is_literal ? value.bytes().data() : nullptr,
+                               .fixedDataSize = weights.is_literal ? value.bytes().size() : 0});
+}
+
+class ParserRefitter final : public nvonnxparser::IParserRefitter {
  public:
   ParserRefitter(nv::IRefitter& refitter, nv::ILogger& logger)
       : refitter_(refitter),
         reporter_(reporter_of(refitter).follower("IParserRefitter", &logger)) {}
 
   bool refitFromBytes(const void* bytes, size_t size, const char* path) noexcept override {
-    return step([&] { refit_from(refitter_, read(copy_of(bytes, size, path))); });
+    return step([&] { refit(read(copy_of(bytes, size, path))); });
   }
   bool refitFromFile(const char* file) noexcept override {
     return step([&] {
       path_ = checked_text(file, "the path");
-      refit_from(refitter_, read(ModelSource(path_).own()));
+      refit(read(ModelSource(path_).own()));
     });
   }
 
@@ -49,19 +72,24 @@ class ParserRefitter : public nvonnxparser::IParserRefitter {
   }
   bool refitModelProto() noexcept override {
     return step([&] {
-      refit_from(refitter_, loaded());
+      refit(loaded());
       loaded_.reset();
     });
   }
 
-  /// A binary that was compiled for TensorRT-RTX 1.6 calls the slot after the interface's last.
-  virtual void setRefitObserver(void* observer) noexcept {
-    reporter_.succeeds([&] {
-      if (observer) fail(Fault::unsupported, "refit observers are not supported");
-    });
+  void setRefitObserver(nvonnxparser::IRefitterObserver* observer) noexcept override {
+    observer_ = observer;
   }
 
  private:
+  void refit(const Network& model) {
+    const std::set<std::string> names = refit_from(refitter_, model);
+    if (!observer_) return;
+    for (const NetworkWeights& weights : list_weights(model)) {
+      if (names.contains(weights.description.name)) tell(*observer_, weights);
+    }
+  }
+
   static Network read(const ModelSource& source) {
     Network model;
     source.read_into(model);
@@ -108,6 +136,7 @@ class ParserRefitter : public nvonnxparser::IParserRefitter {
 
   nv::IRefitter& refitter_;
   Reporter reporter_;
+  nvonnxparser::IRefitterObserver* observer_ = nullptr;
   std::string path_;
   std::deque<ParserError> errors_;  ///< A deque, as the caller keeps pointers to them.
   std::optional<Network> loaded_;

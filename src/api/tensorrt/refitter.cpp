@@ -95,9 +95,13 @@ class Refitter final : public Adapter<nv::IRefitter> {
 
   nv::ILogger* getLogger() const noexcept override { return &logger(); }
 
-  void refit_from(const Network& model) {
+  std::set<std::string> refit_from(const Network& model) {
+    std::set<std::string> names;
     Selection selection = given_;
-    for (const auto& [position, bytes] : index_.take_from(model)) selection[position] = {bytes};
+    for (const auto& [position, bytes] : index_.take_from(model)) {
+      selection[position] = {bytes};
+      names.insert(weights()[position].name);
+    }
     if (const std::vector<int> others = missing(selection); others.empty()) {
       refit(selection, nullptr, true);
     } else {
@@ -107,6 +111,7 @@ class Refitter final : public Adapter<nv::IRefitter> {
                        weights()[others[0]].name));
     }
     given_ = std::move(selection);
+    return names;
   }
 
  private:
@@ -219,8 +224,8 @@ const Reporter& reporter_of(const nv::IRefitter& refitter) {
   return static_cast<const Refitter&>(refitter);
 }
 
-void refit_from(nv::IRefitter& refitter, const Network& model) {
-  static_cast<Refitter&>(refitter).refit_from(model);
+std::set<std::string> refit_from(nv::IRefitter& refitter, const Network& model) {
+  return static_cast<Refitter&>(refitter).refit_from(model);
 }
 
 }  // namespace tk::api

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "api/tensorrt/engine.h"
 #include "api/tensorrt/engine_loader.h"
 #include "api/tensorrt/engine_validity.h"
 #include "api/tensorrt/serialization.h"
@@ -9,6 +10,7 @@
 #include "format/engine_header.h"
 #include "plugins/loggers.h"
 #include "plugins/registry.h"
+#include "runtime/engine_weights.h"
 
 namespace tk::api {
 namespace {
@@ -21,11 +23,10 @@ nv::IRuntime* runtime_from(const char* path, nv::ILogger& logger) {
   if (checked_text(path, "the path").empty()) fail(Fault::invalid_argument, "the path is empty");
   void* const library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) fail(Fault::io, "cannot load '{}': {}", path, dlerror());
-  const auto patch = reinterpret_cast<decltype(&getInferLibPatchVersion)>(
-      dlsym(library, "getInferLibPatchVersion"));
+  const bool is_ours = dlsym(library, "_ZN4kiln7versionEv") != nullptr;  // kiln::version()
   const auto create = reinterpret_cast<decltype(&createInferRuntime_INTERNAL)>(
       dlsym(library, "createInferRuntime_INTERNAL"));
-  if (patch == nullptr || create == nullptr || patch() != NV_TENSORRT_PATCH) {
+  if (!is_ours || create == nullptr) {
     dlclose(library);
     fail(
         Fault::invalid_argument,
@@ -120,6 +121,9 @@ class Runtime final : public Adapter<nv::IRuntime> {
     return attempt(nullptr, [&] { return runtime_from(path, logger()); });
   }
 
+  void setDeferredWeightsLoading(bool defer) noexcept override { defers_weights_ = defer; }
+  bool getDeferredWeightsLoading() const noexcept override { return defers_weights_; }
+
  private:
   Tempfiles tempfiles() const {
     const uint32_t flags = tempfile_flags_;
@@ -128,9 +132,11 @@ class Runtime final : public Adapter<nv::IRuntime> {
   }
 
   nv::ICudaEngine* load(const Bytes& bytes) const {
-    return loader_.load(
+    nv::ICudaEngine* const engine = loader_.load(
         bytes, *this,
         {.allows_host_code = host_code_allowed_, .registry = &registry_, .tempfiles = tempfiles()});
+    engine_of(*engine)->weights().set_deferred(defers_weights_);
+    return engine;
   }
 
   KnownLogger known_logger_;
@@ -140,6 +146,7 @@ class Runtime final : public Adapter<nv::IRuntime> {
   mutable std::mutex mutex_;  ///< For `folder_`.
   std::string folder_;
   std::atomic<bool> host_code_allowed_ = false;
+  std::atomic<bool> defers_weights_ = false;
 };
 
 }  // namespace

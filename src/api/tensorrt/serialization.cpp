@@ -1,6 +1,5 @@
 #include "api/tensorrt/serialization.h"
 
-#include <array>
 #include <cstring>
 
 #include "boundary/arguments.h"
@@ -51,7 +50,7 @@ class SerializationConfig final : public nv::ISerializationConfig {
 };
 
 /// Gives less than `size` only where the stream ends.
-size_t fill(const std::function<int64_t(void*, int64_t)>& read, void* destination, size_t size) {
+size_t fill(const StreamRead& read, void* destination, size_t size) {
   size_t done = 0;
   while (done < size) {
     const auto wanted = static_cast<int64_t>(size - done);
@@ -74,8 +73,8 @@ nv::ISerializationConfig* new_serialization_config(nv::SerializationFlags flags,
   return new SerializationConfig(flags, creator);
 }
 
-Bytes read_engine_stream(const std::function<int64_t(void*, int64_t)>& read) {
-  std::array<char, kEngineHeaderSize> start{};
+std::string read_stream_header(const StreamRead& read) {
+  std::string start(kEngineHeaderSize, '\0');
   // Metadata shows in the first five bytes, and is skipped.
   size_t filled = fill(read, start.data(), 5);
   if (size_t left = metadata_size({start.data(), filled}); left >= filled) {
@@ -85,7 +84,12 @@ Bytes read_engine_stream(const std::function<int64_t(void*, int64_t)>& read) {
     filled = 0;
   }
   filled += fill(read, start.data() + filled, start.size() - filled);
-  const size_t size = read_header({start.data(), filled}).file_size;
+  return start.substr(0, filled);
+}
+
+Bytes read_engine_stream(const StreamRead& read) {
+  const std::string start = read_stream_header(read);
+  const size_t size = read_header(start).file_size;
   Bytes bytes = Bytes::allocate(size);
   std::memcpy(bytes.mutable_data(), start.data(), start.size());
   const size_t rest = fill(read, bytes.mutable_data() + start.size(), size - start.size());

@@ -14,8 +14,13 @@ nv::IHostMemory* new_host_memory(Bytes bytes);
 nv::ISerializationConfig* new_serialization_config(nv::SerializationFlags flags,
                                                    const Reporter& creator);
 
-/// Reads exactly one engine through `read`, which behaves as `IStreamReader::read`.
-Bytes read_engine_stream(const std::function<int64_t(void* destination, int64_t size)>& read);
+/// Behaves as `IStreamReader::read`.
+using StreamRead = std::function<int64_t(void* destination, int64_t size)>;
+
+/// The bytes of the next engine's header, which are fewer if the stream ends.
+std::string read_stream_header(const StreamRead& read);
+/// Reads exactly one engine.
+Bytes read_engine_stream(const StreamRead& read);
 void write_stream(nv::IStreamWriter& writer, const Bytes& bytes);
 
 }  // namespace tk::api
