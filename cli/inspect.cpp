@@ -4,6 +4,7 @@
 #include "files.h"
 #include "json.h"
 #include "kiln/describe.h"
+#include "kiln/metadata.h"
 #include "page.h"
 #include "sample_inputs.h"
 #include "shapes.h"
@@ -18,6 +19,22 @@ void print_ports(std::string_view title, const std::vector<kiln::TensorInfo>& po
   Table rows;
   for (const kiln::TensorInfo& port : ports) rows.push_back({port.name, type_text(port)});
   print_table(title, rows);
+}
+
+/// A value may be a whole character set, with one to a line. The JSON has all of it.
+std::string excerpt(const std::string& value) {
+  constexpr size_t kMostShown = 60;
+  size_t end = std::min(value.size(), kMostShown);
+  while (end < value.size() && end > 0 && (value[end] & 0xc0) == 0x80) --end;  // Inside UTF-8.
+  std::string shown = value.substr(0, end);
+  std::ranges::replace(shown, '\n', ' ');
+  return end == value.size() ? shown : fmt::format("{}... ({})", shown, size_text(value.size()));
+}
+
+void print_metadata(const kiln::Metadata& metadata) {
+  Table rows;
+  for (const auto& [key, value] : metadata) rows.push_back({key, excerpt(value)});
+  print_table("Metadata", rows);
 }
 
 void print_profiles(const std::vector<std::vector<kiln::ShapeRange>>& profiles) {
@@ -75,14 +92,17 @@ void inspect(const Request& request) {
   kiln::Options options = request.options;
   options.shapes = parse_ranges(request.shapes);
   if (!request.html_file.empty()) return write_page(request, options);
-  const kiln::Description description = kiln::describe(request.model, options).value();
+  const kiln::Session session = kiln::Session::open(request.model, options).value();
+  const kiln::Description description = kiln::describe(session).value();
+  const kiln::Metadata& metadata = kiln::metadata_of(session);
   clear_progress();
-  if (request.json) return fmt::print("{}\n", to_json(description));
+  if (request.json) return fmt::print("{}\n", to_json(description, metadata));
 
   fmt::print("{}: {}\n", printable(request.model),
              description.from_engine ? "Tensorkiln engine" : "ONNX model");
   print_ports("Inputs", description.inputs);
   print_ports("Outputs", description.outputs);
+  print_metadata(metadata);
   print_profiles(description.profiles);
   print_layers(description);
   const auto& activations = description.activation_bytes;

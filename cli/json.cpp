@@ -61,12 +61,13 @@ Json encode(const std::vector<T>& items) {
 
 std::string json_string(const std::string& text) { return dump(text); }
 
-std::string to_json(const kiln::Description& description) {
+std::string to_json(const kiln::Description& description, const kiln::Metadata& metadata) {
   const auto& activations = description.activation_bytes;
   return dump({{"kind", description.from_engine ? "engine" : "onnx"},
                {"device", description.device_name},
                {"inputs", encode(description.inputs)},
                {"outputs", encode(description.outputs)},
+               {"metadata", metadata},
                {"profiles", encode(description.profiles)},
                {"layers", encode(description.layers)},
                {"engine_bytes", description.engine_bytes},

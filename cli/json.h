@@ -6,10 +6,11 @@
 
 #include "kiln/benchmark.h"
 #include "kiln/describe.h"
+#include "kiln/metadata.h"
 
 namespace cli {
 
-std::string to_json(const kiln::Description& description);
+std::string to_json(const kiln::Description& description, const kiln::Metadata& metadata);
 std::string to_json(const kiln::Session& session, const kiln::Tensors& inputs,
                     const kiln::Benchmark& result);
 

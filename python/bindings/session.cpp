@@ -3,6 +3,7 @@
 
 #include "kiln/build.h"
 #include "kiln/enqueue.h"
+#include "kiln/metadata.h"
 #include "kiln/plugins.h"
 #include "parts.h"
 #include "values.h"
@@ -60,7 +61,7 @@ class Inputs {
     for (const auto& [key, value] : given) {
       std::string name;
       if (!nb::try_cast(key, name)) {
-        nb::raise_type_error("an input's name is a str, not %s", Py_TYPE(key.ptr())->tp_name);
+        nb::raise_type_error("an input's name is a str, not %s", nb::inst_name(key).c_str());
       }
       if (nb::isinstance<nb::tuple>(value)) {
         const Tensor& tensor = tensors_.emplace_back(tensor_of(value));
@@ -157,6 +158,13 @@ nb::list describe(const std::vector<TensorInfo>& tensors) {
   return list;
 }
 
+nb::dict metadata_dict(const Session& session) {
+  const auto bytes = [](const std::string& raw) { return nb::bytes(raw.data(), raw.size()); };
+  nb::dict entries;
+  for (const auto& [key, value] : metadata_of(session)) entries[bytes(key)] = bytes(value);
+  return entries;
+}
+
 nb::object open(const Model& model, const Options& options) {
   auto* const kept = new Session(unlocked([&] { return Session::open(model, options); }));
   nb::object session = nb::cast(kept, nb::rv_policy::reference);
@@ -172,6 +180,7 @@ void bind_session(nb::module_& module) {
       .def("inputs", [](const Session& session) { return describe(session.inputs()); })
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("device_name", &Session::device_name)
+      .def("metadata", metadata_dict)
       .def("gpu", gpu_of)
       .def("refittable_weights",
            [](const Session& session) { return describe(session.refittable_weights()); })

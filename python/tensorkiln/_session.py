@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple, Protocol, Unpack, overload
@@ -59,6 +60,14 @@ class Session:
         self._output_names = [output.name for output in self.outputs]
         self.device_name: str = self._native.device_name()
         self.on_gpu = gpu is not None
+
+    @functools.cached_property
+    def metadata(self) -> dict[str, str]:
+        """The model's `metadata_props`, such as class names. An engine keeps them."""
+        return {
+            key.decode(errors="surrogateescape"): value.decode(errors="surrogateescape")
+            for key, value in self._native.metadata().items()
+        }
 
     def run(
         self,

@@ -75,6 +75,7 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
   }
   file.graph = std::move(graph);
   file.aliases = find_aliases(network);
+  file.metadata = network.metadata;
   file.libraries = config.libraries;
   settle_boundary(network, file);
   if (config.requires_bounded_memory) require_bounded_memory(file);

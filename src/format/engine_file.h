@@ -65,6 +65,7 @@ struct EngineFile {
   std::set<uint32_t> shape_outputs;
   /// By the name of an output, the input that it updates in place.
   std::map<std::string, std::string> aliases;
+  std::map<std::string, std::string> metadata;  ///< The model's own. Nothing here reads it.
   /// What it was read from. The graph's weights point into it.
   Bytes bytes;
   /// Null unless it is refittable. The writer takes the values of the derived constants from here.

@@ -80,6 +80,11 @@ class GraphReader {
         file.aliases[text(alias->output())] = text(alias->input());
       }
     }
+    if (engine.metadata() != nullptr) {
+      for (const stored::Property* property : *engine.metadata()) {
+        file.metadata[text(property->key())] = text(property->value());
+      }
+    }
     for (const stored::Profile* profile : *engine.profiles()) {
       file.profiles.push_back({read_bounds(*profile->shapes()), read_bounds(*profile->values())});
     }

@@ -106,8 +106,13 @@ class GraphWriter {
       const auto output = out_.CreateString(entry.first);
       return stored::CreateAlias(out_, output, out_.CreateString(entry.second));
     });
+    const auto metadata = optional_list(file.metadata, [&](const auto& entry) {
+      const auto key = out_.CreateString(entry.first);
+      return stored::CreateProperty(out_, key, out_.CreateString(entry.second));
+    });
     out_.Finish(stored::CreateEngine(out_, name, settings, profiles, symbols, expressions, sources,
-                                     graph, libraries, formats, shape_outputs, refit, aliases));
+                                     graph, libraries, formats, shape_outputs, refit, aliases,
+                                     metadata));
     return out_.Release();
   }
 

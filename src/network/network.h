@@ -116,6 +116,8 @@ class Network {
   Network& operator=(Network&&) = default;
 
   std::string name;
+  std::map<std::string, std::string>
+      metadata;  ///< ONNX's `metadata_props`, for the engine to keep.
   /// A debug listener is also given each tensor that fusion leaves in memory.
   bool debugs_unfused_tensors = false;
 

@@ -41,6 +41,16 @@ void read_opset(const Bytes& message, Opsets& opsets) {
   opsets[domain] = static_cast<int>(std::clamp<int64_t>(version, 0, INT32_MAX));
 }
 
+void read_property(const Bytes& message, std::map<std::string, std::string>& metadata) {
+  std::string key;
+  std::string_view value;
+  for (Fields fields(message); fields.next();) {
+    if (fields.number() == 1) key = fields.text();
+    if (fields.number() == 2) value = fields.text();
+  }
+  metadata[key] = value;
+}
+
 Extents read_shape(const Bytes& message) {
   Extents shape;
   for (Fields dims(message); dims.next();) {
@@ -130,12 +140,14 @@ class ModelReader {
 
   void read_model(const Bytes& message) {
     Opsets opsets;
+    std::map<std::string, std::string> metadata;
     std::optional<Bytes> graph;
     std::vector<Bytes> functions;
     for (Fields fields(message); fields.next();) {
       switch (fields.number()) {
         case 7: graph = fields.bytes(); break;
         case 8: read_opset(fields.bytes(), opsets); break;
+        case 14: read_property(fields.bytes(), metadata); break;
         case 25: functions.push_back(fields.bytes()); break;
         default: break;
       }
@@ -147,6 +159,7 @@ class ModelReader {
     const Block& main = read_graph(*graph, Names{nullptr, opsets, 0});
     for (const Bytes& function : functions) read_function(function, opsets);
     network_.append(main);
+    network_.metadata.merge(metadata);
   }
 
  private:
