@@ -23,6 +23,15 @@ void outlasting_shutdown(const Work& work) {
   }
 }
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  return PyThreadState_GetDict() !=
+         nullptr;  // From Python 3.12 on, that state is the thread's own.
+#else
+  return PyGILState_Check();
+#endif
+}
+
 /// Sets the Python error for an exception that no caller is waiting for.
 void restore(const std::exception_ptr& exception) {
   try {
@@ -52,7 +61,7 @@ void without_gil(const std::function<void()>& work) {
 }
 
 bool call_back(const char* name, const std::function<void()>& work) noexcept {
-  if (!nb::is_alive() || (!Py_IsInitialized() && !PyGILState_Check())) return false;
+  if (!nb::is_alive() || (!Py_IsInitialized() && !holds_gil())) return false;
   std::exception_ptr exception;
   std::exception_ptr* const waiting = std::exchange(deferred, nullptr);
   outlasting_shutdown([&] {

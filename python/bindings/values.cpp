@@ -43,12 +43,15 @@ void set_progress(Options& options, const nb::callable& report) {
 
 Bytes::Bytes(nb::handle source) : view(nb::steal(PyMemoryView_FromObject(source.ptr()))) {
   if (!view.is_valid()) throw nb::python_error();
-  const Py_buffer* const buffer = PyMemoryView_GET_BUFFER(view.ptr());
-  if (!PyBuffer_IsContiguous(buffer, 'C')) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(view.ptr(), &buffer, PyBUF_FULL_RO) != 0) throw nb::python_error();
+  const bool is_contiguous = PyBuffer_IsContiguous(&buffer, 'C');
+  data = buffer.buf;
+  size = buffer.len;
+  PyBuffer_Release(&buffer);  // The view holds the object's own.
+  if (!is_contiguous) {
     throw nb::value_error("the array is not contiguous; numpy.ascontiguousarray makes it so");
   }
-  data = buffer->buf;
-  size = buffer->len;
 }
 
 std::string path_of(nb::handle path) {
@@ -63,7 +66,7 @@ Model model_of(nb::handle model, nb::object& owner) {
                                                   : nb::borrow(model);
   if (!PyObject_CheckBuffer(owner.ptr())) {
     nb::raise_type_error("a model is a path, bytes or an onnx.ModelProto, not %s",
-                         Py_TYPE(model.ptr())->tp_name);
+                         nb::inst_name(model).c_str());
   }
   const Bytes bytes(owner);
   owner = bytes.view;
