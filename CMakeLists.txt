@@ -7,7 +7,7 @@ option(KILN_ONEDNN "Use oneDNN and OpenMP in the CPU device" ON)
 include(cmake/Conventions.cmake)
 
 foreach(folder base ir eval network passes format builder plan runtime cpu cuda analysis boundary
-               api/binary plugins session api)
+               api/binary plugins session api provider)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(cli)

@@ -22,6 +22,12 @@ endif()
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tensorkiln)
 file(MAKE_DIRECTORY ${package})
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln tensorkiln/*)
+file(GLOB links ${package}/*)
+foreach(link ${links})
+  if(NOT EXISTS ${link})  # Its module has moved.
+    file(REMOVE ${link})
+  endif()
+endforeach()
 foreach(module ${modules})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln/${module} ${package}/${module} SYMBOLIC)
 endforeach()
@@ -40,10 +46,14 @@ nanobind_add_stub(kiln_python MODULE tensorkiln._native RECURSIVE DEPENDS kiln_n
                   PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} OUTPUT_PATH ${package}
                   OUTPUT ${package}/_native/__init__.pyi)
 
+set_target_properties(tensorkiln_ort PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package}
+                                                INSTALL_RPATH $ORIGIN/lib)
+add_dependencies(kiln_python tensorkiln_ort)
+
 # What a wheel holds beside the Python sources. The package's folder is the prefix.
 set(in_wheel COMPONENT Python EXCLUDE_FROM_ALL)
 set_target_properties(kiln PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 install(TARGETS kiln RUNTIME DESTINATION bin ${in_wheel})
 install(TARGETS tensorkiln LIBRARY DESTINATION lib ${in_wheel} NAMELINK_SKIP)
-install(TARGETS kiln_native LIBRARY DESTINATION . ${in_wheel})
+install(TARGETS kiln_native tensorkiln_ort LIBRARY DESTINATION . ${in_wheel})
 install(DIRECTORY ${package}/_native DESTINATION . ${in_wheel})

@@ -35,6 +35,7 @@ MAY_INCLUDE = {
     "src/session": ["src/plugins", "src/analysis", "src/cpu"],
     "src/api/kiln": ["src/session"],
     "src/api/tensorrt": ["src/session"],
+    "src/provider": ["include"],
     "cli": ["include"],
     "python": ["include"],
 }

@@ -29,6 +29,7 @@ MODULES: dict[str, dict[str, list[str]]] = {
     "tensorkiln.backend": {"backend.py": []},
     "tensorkiln.batch": {"batch.py": ["infer"]},
     "tensorkiln.cluster": {"cluster.py": ["connect"]},
+    "tensorkiln.ort": {"ort.py": []},
     "tensorkiln.serve": {"serve/deployment.py": ["application"]},
 }
 # What the package takes from its extension module.

@@ -21,16 +21,16 @@ struct InputView {
   bool on_gpu = false;  ///< On the session's GPU. One on the host is copied there, which waits.
 };
 
-/// Gives the device memory for `Session::outputs()[output]`, or null to fail the run. It is called
+/// Gives the memory for `Session::outputs()[output]`, or null to fail the run. It is called
 /// once for each output, also for one without elements, and must not use the session.
 using OutputMemory = std::function<void*(size_t output, const Shape& shape)>;
 
 /// The ordinal of the session's GPU. Nothing on the CPU, where device memory is host memory.
 KILN_API std::optional<int> gpu_of(const Session& session);
 
-/// Reads the inputs and writes the outputs in the order of `stream`, a `cudaStream_t`, and waits
-/// only where the host needs a value. A session's runs never overlap, whatever their streams.
-/// What goes wrong on the GPU afterwards fails a later call, once.
+/// Reads the inputs and writes the outputs, to device memory, in the order of `stream`, a
+/// `cudaStream_t`, and waits only where the host needs a value. A session's runs never overlap,
+/// whatever their streams. What goes wrong on the GPU afterwards fails a later call, once.
 KILN_API Status enqueue(const Session& session, const std::vector<InputView>& inputs,
                         const OutputMemory& outputs, void* stream);
 KILN_API Status enqueue(const Session& session, const std::vector<InputView>& inputs,
@@ -45,6 +45,10 @@ KILN_API Result<Tensors> run(const Session& session, const std::vector<InputView
                              std::optional<void*> stream);
 KILN_API Result<Tensors> run(const Session& session, const std::vector<InputView>& inputs,
                              std::optional<void*> stream, const RunLimits& limits);
+
+/// The same on the session's own stream, into host memory that `outputs` gives.
+KILN_API Status run_into(const Session& session, const std::vector<InputView>& inputs,
+                         const OutputMemory& outputs);
 
 /// `Session::tune` for such inputs.
 KILN_API Status tune(const Session& session, const std::vector<InputView>& inputs,

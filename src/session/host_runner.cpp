@@ -176,14 +176,61 @@ void HostRunner::place(std::vector<Tensor> inputs) {
   }
 }
 
-kiln::Tensors HostRunner::run() {
+size_t HostRunner::size_of(int port) const {
+  return byte_size(engine_.ports()[port].type.dtype, element_count(slots_[port].shape));
+}
+
+/// The others pass through our buffers: their shapes come too late, or they are written in whole
+/// words, which may pass the end of the caller's memory.
+bool HostRunner::is_direct(int port) const {
+  const Port& output = engine_.ports()[port];
+  return !output.is_data_dependent && bit_width(output.type.dtype) >= 8;
+}
+
+void* HostRunner::ask(const kiln::OutputMemory& memory, int port) const {
+  void* const given = memory(port - engine_.input_count(), slots_[port].shape);
+  if (!given && size_of(port) > 0) {
+    fail(Fault::out_of_memory, "output '{}' was given no memory", engine_.ports()[port].name);
+  }
+  return given;
+}
+
+void HostRunner::lend_direct_outputs(const kiln::OutputMemory& memory) {
+  for (int port = engine_.input_count(); port < std::ssize(slots_); ++port) {
+    if (!is_direct(port)) continue;
+    slots_[port].shape = context_.shape(port);
+    slots_[port].lent = ask(memory, port);
+  }
+}
+
+void HostRunner::copy_output(const kiln::OutputMemory& memory, int port, Direction direction) {
+  void* const to = ask(memory, port);
+  if (size_of(port) == 0) return;
+  device_.copy(to, slots_[port].memory.get(), size_of(port), direction, stream_);
+}
+
+void HostRunner::run_in_order() {
   try {
     context_.run(stream_);
   } catch (...) {
     order_.leave(stream_);  // A run that is cancelled leaves work in flight.
     throw;
   }
+}
+
+kiln::Tensors HostRunner::run() {
+  run_in_order();
   return read_outputs();
+}
+
+void HostRunner::run_into(const kiln::OutputMemory& memory) {
+  const bool in_place = device_.is_host();
+  if (in_place) lend_direct_outputs(memory);
+  run_in_order();
+  for (int port = engine_.input_count(); port < std::ssize(slots_); ++port) {
+    if (!in_place || !is_direct(port)) copy_output(memory, port, Direction::to_host);
+  }
+  device_.synchronize(stream_);
 }
 
 void HostRunner::synchronize() {
@@ -192,36 +239,11 @@ void HostRunner::synchronize() {
 }
 
 void HostRunner::enqueue_into(const kiln::OutputMemory& memory) {
-  const int first = engine_.input_count();
-  const auto size_of = [&](int port) {
-    return byte_size(engine_.ports()[port].type.dtype, element_count(slots_[port].shape));
-  };
-  const auto ask = [&](int port) {
-    void* const given = memory(port - first, slots_[port].shape);
-    if (!given && size_of(port) > 0) {
-      fail(Fault::out_of_memory, "output '{}' was given no memory", engine_.ports()[port].name);
-    }
-    return given;
-  };
-  // The others pass through our buffers: their shapes come too late, or they are written in whole
-  // words, which may pass the end of the caller's memory.
-  const auto is_direct = [&](int port) {
-    const Port& output = engine_.ports()[port];
-    return !output.is_data_dependent && bit_width(output.type.dtype) >= 8;
-  };
-
-  for (int port = first; port < std::ssize(slots_); ++port) {
-    if (!is_direct(port)) continue;
-    slots_[port].shape = context_.shape(port);
-    slots_[port].lent = ask(port);
-  }
+  lend_direct_outputs(memory);
   try {
     enqueue();
-    for (int port = first; port < std::ssize(slots_); ++port) {
-      if (is_direct(port)) continue;
-      void* const to = ask(port);
-      if (size_of(port) == 0) continue;
-      device_.copy(to, slots_[port].memory.get(), size_of(port), Direction::within_device, stream_);
+    for (int port = engine_.input_count(); port < std::ssize(slots_); ++port) {
+      if (!is_direct(port)) copy_output(memory, port, Direction::within_device);
     }
   } catch (...) {
     order_.leave(stream_);
@@ -273,9 +295,7 @@ void HostRunner::tune() {
 
 size_t HostRunner::io_size() const {
   size_t total = 0;
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    total += byte_size(engine_.ports()[i].type.dtype, element_count(slots_[i].shape));
-  }
+  for (int port = 0; port < std::ssize(slots_); ++port) total += size_of(port);
   return total;
 }
 

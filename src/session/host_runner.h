@@ -28,6 +28,8 @@ class HostRunner {
   void enqueue() { context_.enqueue(stream()); }
   /// Waits, and gives the outputs.
   kiln::Tensors run();
+  /// Waits, and writes the outputs to the caller's host memory.
+  void run_into(const kiln::OutputMemory& memory);
   /// Waits for the runs that were only enqueued, and fails by their faults.
   void synchronize();
   /// Writes the outputs to the caller's device memory.
@@ -57,6 +59,12 @@ class HostRunner {
   void begin(Stream stream);
   void place(std::vector<Tensor> inputs);
   void* reserve(int port, size_t size);
+  void run_in_order();
+  size_t size_of(int port) const;
+  bool is_direct(int port) const;
+  void* ask(const kiln::OutputMemory& memory, int port) const;
+  void lend_direct_outputs(const kiln::OutputMemory& memory);
+  void copy_output(const kiln::OutputMemory& memory, int port, Direction direction);
 
   const Engine& engine_;
   Device& device_;

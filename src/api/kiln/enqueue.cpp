@@ -56,6 +56,14 @@ Result<Tensors> run(const Session& session, const std::vector<InputView>& inputs
                      [](tk::api::HostRunner& runner) { return runner.run(); });
 }
 
+Status run_into(const Session& session, const std::vector<InputView>& inputs,
+                const OutputMemory& outputs) {
+  return with_inputs(session, inputs, std::nullopt, {}, [&](tk::api::HostRunner& runner) {
+    runner.run_into(outputs);
+    return std::monostate();
+  });
+}
+
 Status tune(const Session& session, const std::vector<InputView>& inputs,
             std::optional<void*> stream) {
   return tune(session, inputs, stream, {});

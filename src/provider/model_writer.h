@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "kiln/kiln.h"
+#include "provider/graph.h"
+
+namespace provider {
+
+/// Some nodes of a graph as an ONNX model of their own. External data stays in its files.
+struct WrittenModel {
+  std::string bytes;
+  std::string path;  ///< Of the whole model, which locates those files.
+
+  kiln::Model model() const { return {bytes.data(), bytes.size(), path}; }
+};
+
+/// Its inputs are the `values_entering`, less the constants. The nodes keep their order.
+WrittenModel write_model(const ort::Graph* graph, const Nodes& nodes, const Values& outputs);
+
+/// Fails if an attribute of the node, or of one inside it, cannot be written.
+void check_attributes(const ort::Graph* graph, const ort::Node* node);
+
+}  // namespace provider
