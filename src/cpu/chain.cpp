@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 
+#include "cpu/integer_math.h"
 #include "cpu/kernels.h"
 #include "cpu/vector_math.h"
 #include "eval/arithmetic.h"
@@ -21,26 +22,37 @@ using host::Loops;
 constexpr int64_t kTileElements = 1024;
 constexpr size_t kMaxInputs = 2 * kMaxChain + 1;
 
-/// Registers are numbered with the chain's inputs first, then one for each instruction.
+/// Registers are numbered with the chain's inputs first, then one for each instruction. One
+/// holds int64 if its type is an index type, and float32 otherwise.
 struct Instruction {
   Op op;
   std::array<size_t, 3> operands{};
   DType dtype;
+  bool on_integers = false;
   bool flag = false;  ///< A cast's `saturate`, or a normalization's `center`.
   double epsilon = 0;
   int site = 0;  ///< Of a cast that is watched for overflow.
 };
 
+struct Input : Operand {
+  bool is_gathered = false;  ///< A gather reads it, as rows or as indices, so it fills no register.
+};
+
 struct Code {
-  std::vector<DType> inputs;
+  std::vector<Input> inputs;
   std::vector<Instruction> instructions;
   size_t answer = 0;  ///< The register to store or to reduce.
+  bool answers_integers = false;
   DType dtype;
   bool saturate = true;
   Reduction reduction = Reduction::none;
   bool whole_rows = false;
   int site = 0;  ///< If the store is watched for overflow.
   void* const* status = nullptr;
+  bool has_integers = false;
+
+  DType widest() const { return has_integers ? DType::i64 : DType::f32; }
+  int64_t tile_elements() const { return kTileElements / (has_integers ? 2 : 1); }
 };
 
 Code compile(const Problem& problem) {
@@ -52,14 +64,20 @@ Code compile(const Problem& problem) {
   std::vector<std::pair<Value, size_t>> registers;
   for (const Value input : group.inputs) {
     registers.emplace_back(input, code.inputs.size());
-    code.inputs.push_back(input.dtype());
+    code.inputs.push_back({problem.inputs[code.inputs.size()]});
   }
   for (const Node* node : group.nodes) {
-    Instruction next{.op = node->op, .dtype = node->types[0].dtype};
+    Instruction next{.op = node->op,
+                     .dtype = node->types[0].dtype,
+                     .on_integers = is_index_type(node->inputs.back().dtype())};
     for (size_t i = 0; i < node->inputs.size(); ++i) {
       for (const auto& [value, number] : registers) {
         if (value == node->inputs[i]) next.operands[i] = number;
       }
+    }
+    if (node->op == Op::gather) {
+      next.on_integers = false;
+      code.inputs[next.operands[0]].is_gathered = code.inputs[next.operands[1]].is_gathered = true;
     }
     if (node->op == Op::cast) {
       next.flag = node->attributes.flag("saturate");
@@ -69,14 +87,17 @@ Code compile(const Problem& problem) {
       next.flag = node->attributes.flag("center");
       next.epsilon = node->attributes.real("epsilon");
     }
+    code.has_integers |= next.on_integers || is_index_type(next.dtype);
     code.whole_rows |= needs_whole_rows(node->op);
 
     code.answer = next.operands[0];
+    code.answers_integers = next.on_integers;
     if (node->op == Op::reduce) {
       code.reduction = node->attributes.kind();
     } else if (node->op == Op::cast && node == group.nodes.back()) {
       code.saturate = next.flag;  // The store rounds.
-    } else if (node->op != Op::cast || next.dtype != DType::f32) {
+    } else if (node->op != Op::cast || next.dtype != DType::f32 || next.on_integers) {
+      code.answers_integers = is_index_type(next.dtype);
       code.answer = code.inputs.size() + code.instructions.size();
       code.instructions.push_back(next);
     }
@@ -108,7 +129,7 @@ struct Tiling {
   Side columns;
 
   int64_t tasks() const { return kept.count() * rows.kept_tiles() * columns.kept_tiles(); }
-  /// The floats in a register, which fills whole cache lines.
+  /// The elements in a register, which fills whole cache lines.
   int64_t capacity() const { return blocks_of(16, rows.tile * columns.tile) * 16; }
 };
 
@@ -118,7 +139,15 @@ Tiling cut(const Problem& problem, const Code& code) {
   const Ints shape =
       reduces ? problem.bindings.evaluate(last.inputs[0].shape()) : problem.result.shape;
   std::vector<Ints> strides;
-  for (const Operand& input : problem.inputs) strides.push_back(input.strides);
+  for (const Input& input : code.inputs) {
+    Ints& own = strides.emplace_back(input.strides);
+    // A gather's indices span the first axes, and its rows the others.
+    if (input.is_gathered && !is_index_type(input.dtype)) {
+      own.front() = 0;
+      own.insert(own.begin(), shape.size() - own.size(), 0);
+    }
+    own.resize(shape.size());
+  }
   strides.push_back(problem.result.strides);
 
   Ints kept;
@@ -145,9 +174,9 @@ Tiling cut(const Problem& problem, const Code& code) {
   take(tiling.rows);
 
   const int64_t width = std::max<int64_t>(tiling.columns.axis.size, 1);
-  tiling.columns.tile = code.whole_rows ? width : std::min(width, kTileElements);
-  tiling.rows.tile =
-      std::max<int64_t>(std::min(tiling.rows.axis.size, kTileElements / tiling.columns.tile), 1);
+  tiling.columns.tile = code.whole_rows ? width : std::min(width, code.tile_elements());
+  tiling.rows.tile = std::max<int64_t>(
+      std::min(tiling.rows.axis.size, code.tile_elements() / tiling.columns.tile), 1);
   return tiling;
 }
 
@@ -166,12 +195,15 @@ struct Tile {
 class Machine {
  public:
   Machine(const Code& code, const Tiling& tiling, const host::Call& call)
-      : code_(code), tiling_(tiling), call_(call), capacity_(tiling.capacity()) {}
+      : code_(code),
+        tiling_(tiling),
+        call_(call),
+        register_size_(byte_size(code.widest(), tiling.capacity())) {}
 
   /// The registers, and after them room for a tile of the widest type.
   static size_t scratch_size(const Code& code, const Tiling& tiling) {
     const size_t registers = code.inputs.size() + code.instructions.size() + 2;
-    return registers * byte_size(DType::f32, tiling.capacity());
+    return registers * byte_size(code.widest(), tiling.capacity());
   }
 
   void run(int64_t task) {
@@ -184,13 +216,21 @@ class Machine {
 
     // The result is dense in the order of the loops, and so is each of its tiles.
     const int64_t first = offset(code_.inputs.size(), whole);
-    float* direct = code_.dtype == DType::f32 ? floats(call_.result) + first : nullptr;
-    const float* answer = compute(whole, direct);
+    if (code_.answers_integers) {
+      std::byte* direct =
+          code_.dtype == DType::i64 ? call_.result + first * sizeof(int64_t) : nullptr;
+      const std::byte* answer = compute(whole, direct);
+      if (answer == direct) return;
+      return host::store(code_.dtype, call_.result, {first, whole.size()},
+                         elements<int64_t>(answer));
+    }
+    std::byte* direct = code_.dtype == DType::f32 ? call_.result + first * sizeof(float) : nullptr;
+    const float* answer = floats(compute(whole, direct));
     watch(code_.site, answer, whole.size());
     if (has_vector_cast(code_.dtype, code_.saturate)) {
       cast_floats(code_.dtype, answer, reinterpret_cast<uint8_t*>(call_.result) + first,
                   whole.size());
-    } else if (answer != direct) {
+    } else if (answer != floats(direct)) {
       host::store(code_.dtype, call_.result, {first, whole.size()}, answer, code_.saturate);
     }
   }
@@ -203,8 +243,8 @@ class Machine {
     int64_t size = 0;
   };
 
-  float* storage(size_t number) const { return floats(call_.scratch) + number * capacity_; }
-  float* spare() const { return storage(code_.inputs.size() + code_.instructions.size()); }
+  std::byte* storage(size_t number) const { return call_.scratch + number * register_size_; }
+  std::byte* spare() const { return storage(code_.inputs.size() + code_.instructions.size()); }
 
   int64_t offset(size_t operand, const Tile& tile) const {
     return tiling_.kept.offset(operand, tile.kept) + tiling_.reduced.offset(operand, tile.reduced) +
@@ -218,63 +258,117 @@ class Machine {
       std::atomic_ref(static_cast<FaultRecord*>(*code_.status)[record].is_set).store(1);
   }
 
-  const float* load(size_t input, const Tile& tile) {
-    const DType type = code_.inputs[input];
+  template <class T>
+  const std::byte* load(size_t input, const Tile& tile) {
+    const DType type = code_.inputs[input].dtype;
     const std::byte* data = call_.inputs[input];
     const int64_t first = offset(input, tile);
     const int64_t down = tiling_.rows.axis.strides[input];
     const int64_t across = tiling_.columns.axis.strides[input];
     const bool even = tile.height == 1 || down == across * tile.width;
-    if (type == DType::f32 && even && across == 1) return floats(data) + first;
+    const DType held = std::is_integral_v<T> ? DType::i64 : DType::f32;
+    if (type == held && even && across == 1) return data + first * sizeof(T);
 
     // A scalar or a bias is the same in every tile.
-    float* values = storage(input);
+    T* values = elements<T>(storage(input));
     Loaded& loaded = loaded_[input];
     const int64_t width = even ? 0 : tile.width;
     if (loaded.offset == first && loaded.width == width && loaded.size >= tile.size())
-      return values;
+      return storage(input);
     loaded = {first, width, tile.size()};
     if (even) {
       host::load(type, data, {first, tile.size(), across}, values);
+    } else if (tile.width < std::min(tile.height, kShortRow)) {
+      T* column = elements<T>(spare());
+      for (int64_t x = 0; x < tile.width; ++x) {
+        host::load(type, data, {first + x * across, tile.height, down}, column);
+        for (int64_t y = 0; y < tile.height; ++y) values[y * tile.width + x] = column[y];
+      }
     } else {
       for (int64_t row = 0; row < tile.height; ++row) {
         host::load(type, data, {first + row * down, tile.width, across}, values + row * tile.width);
       }
     }
-    return values;
+    return storage(input);
   }
 
-  void execute(const Instruction& instruction, const Tile& tile, float* result) const {
-    const auto [a, b, c] = instruction.operands;
-    const float* const operands[] = {registers_[a], registers_[b], registers_[c]};
-    if (instruction.op == Op::cast && has_vector_cast(instruction.dtype, instruction.flag)) {
-      return narrow_floats(instruction.dtype, operands[0], result, tile.size());
-    }
-    if (instruction.op == Op::cast) {
-      watch(instruction.site, operands[0], tile.size());
-      auto* rounded = reinterpret_cast<std::byte*>(spare());
-      host::store(instruction.dtype, rounded, {0, tile.size()}, operands[0], instruction.flag);
-      return host::load(instruction.dtype, rounded, {0, tile.size()}, result);
-    }
-    if (is_elementwise(instruction.op)) {
-      return map_floats(instruction.op, operands, result, tile.size());
-    }
-    for (int64_t at = 0; at < tile.size(); at += tile.width) {
-      if (instruction.op == Op::softmax) {
-        softmax_floats(operands[0] + at, result + at, tile.width);
+  /// A row of the tile lies within one row of the table.
+  void gather(size_t table, size_t indices, const Tile& tile, float* result) const {
+    const Input& x = code_.inputs[table];
+    const int64_t first = offset(table, tile);
+    const int64_t first_index = offset(indices, tile);
+    const Ints& down = tiling_.rows.axis.strides;
+    for (int64_t y = 0; y < tile.height; ++y, result += tile.width) {
+      const auto index = host::load_one<int64_t>(code_.inputs[indices].dtype, call_.inputs[indices],
+                                                 first_index + y * down[indices]);
+      if (const std::optional<int64_t> row = resolve_index(index, x.shape[0])) {
+        host::load(x.dtype, call_.inputs[table],
+                   {first + *row * x.strides[0] + y * down[table], tile.width,
+                    tiling_.columns.axis.strides[table]},
+                   result);
       } else {
-        normalize_floats(operands[0] + at, result + at, tile.width, instruction.epsilon,
-                         instruction.flag);
+        std::fill_n(result, tile.width, 0.0F);
       }
     }
   }
 
+  template <class T>
+  void cast(const Instruction& instruction, const T* x, int64_t count, std::byte* result) const {
+    const DType type = instruction.dtype;
+    host::store(type, spare(), {0, count}, x, instruction.flag);
+    if (is_index_type(type))
+      return host::load(type, spare(), {0, count}, elements<int64_t>(result));
+    host::load(type, spare(), {0, count}, floats(result));
+  }
+
+  void execute_on_integers(const Instruction& instruction, int64_t count, std::byte* result) const {
+    const Op op = instruction.op;
+    const auto operand = [&](size_t i) {
+      return elements<int64_t>(registers_[instruction.operands[i]]);
+    };
+    if (op == Op::cast) return cast(instruction, operand(0), count, result);
+    if (is_comparison(op))
+      return compare_integers(op, operand(0), operand(1), floats(result), count);
+    if (op == Op::select) {
+      return select_integers(floats(registers_[instruction.operands[0]]), operand(1), operand(2),
+                             elements<int64_t>(result), count);
+    }
+    map_integers(op, instruction.dtype, operand(0), operand(1), elements<int64_t>(result), count);
+  }
+
+  void execute(const Instruction& instruction, const Tile& tile, std::byte* target) const {
+    if (instruction.on_integers) return execute_on_integers(instruction, tile.size(), target);
+    const auto [a, b, c] = instruction.operands;
+    const float* const operands[] = {floats(registers_[a]), floats(registers_[b]),
+                                     floats(registers_[c])};
+    float* result = floats(target);
+    switch (instruction.op) {
+      case Op::cast:
+        if (has_vector_cast(instruction.dtype, instruction.flag)) {
+          return narrow_floats(instruction.dtype, operands[0], result, tile.size());
+        }
+        watch(instruction.site, operands[0], tile.size());
+        return cast(instruction, operands[0], tile.size(), target);
+      case Op::gather: return gather(a, b, tile, result);
+      case Op::softmax: return softmax_rows(operands[0], result, tile.height, tile.width);
+      case Op::normalize:
+        return normalize_rows(operands[0], result, tile.height, tile.width, instruction.epsilon,
+                              instruction.flag);
+      default: return map_floats(instruction.op, operands, result, tile.size());
+    }
+  }
+
   /// Gives the answer, which is written to `direct` if that is given and an instruction makes it.
-  const float* compute(const Tile& tile, float* direct) {
+  const std::byte* compute(const Tile& tile, std::byte* direct) {
     size_t number = 0;
-    for (; number < code_.inputs.size(); ++number) registers_[number] = load(number, tile);
+    for (; number < code_.inputs.size(); ++number) {
+      const Input& input = code_.inputs[number];
+      if (input.is_gathered) continue;
+      registers_[number] =
+          is_index_type(input.dtype) ? load<int64_t>(number, tile) : load<float>(number, tile);
+    }
     for (const Instruction& instruction : code_.instructions) {
-      float* result = number == code_.answer && direct != nullptr ? direct : storage(number);
+      std::byte* result = number == code_.answer && direct != nullptr ? direct : storage(number);
       execute(instruction, tile, result);
       registers_[number++] = result;
     }
@@ -283,14 +377,14 @@ class Machine {
 
   void accumulate(const Tile& tile, double* totals) {
     const Reduction kind = code_.reduction;
-    const float* values = compute(tile, nullptr);
-    for (int64_t row = 0; row < tile.height; ++row, values += tile.width) {
-      if (tiling_.columns.reduced) {
-        double& total = totals[tiling_.rows.reduced ? 0 : row];
-        total = host::combine(kind, total, fold_floats(kind, values, tile.width));
-      } else {
-        fold_floats_into(kind, values, totals, tile.width);
-      }
+    const float* values = floats(compute(tile, nullptr));
+    if (!tiling_.rows.reduced) return fold_rows_into(kind, values, totals, tile.height, tile.width);
+    if (tiling_.columns.reduced) {
+      *totals = host::combine(kind, *totals, fold_floats(kind, values, tile.size()));
+      return;
+    }
+    for (int64_t row = 0; row < tile.height; ++row) {
+      fold_floats_into(kind, values + row * tile.width, totals, tile.width);
     }
   }
 
@@ -313,10 +407,12 @@ class Machine {
       }
     }
     const int64_t terms = trips * whole.size() / count;
-    for (int64_t i = 0; i < count; ++i) totals[i] = host::finish(code_.reduction, totals[i], terms);
+    if (code_.reduction == Reduction::mean) {
+      for (int64_t i = 0; i < count; ++i) totals[i] /= static_cast<double>(terms);
+    }
     if (code_.site != 0) {
-      std::copy_n(totals, count, spare());
-      watch(code_.site, spare(), count);
+      std::copy_n(totals, count, floats(spare()));
+      watch(code_.site, floats(spare()), count);
     }
     host::store(code_.dtype, call_.result, {offset(code_.inputs.size(), whole), count}, totals);
   }
@@ -324,8 +420,8 @@ class Machine {
   const Code& code_;
   const Tiling& tiling_;
   const host::Call& call_;
-  int64_t capacity_;
-  std::array<const float*, kMaxInputs + kMaxChain> registers_{};
+  int64_t register_size_;
+  std::array<const std::byte*, kMaxInputs + kMaxChain> registers_{};
   std::array<Loaded, kMaxInputs> loaded_{};
 };
 

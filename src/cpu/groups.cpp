@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/integer_math.h"
 #include "cpu/weights.h"
 
 namespace tk::cpu {
@@ -21,13 +22,26 @@ bool casts_through_float(DType from, DType to) {
 bool can_chain(const Node& node) {
   if (node.inputs.empty()) return false;
   const DType type = node.inputs.back().dtype();
-  if (node.op == Op::cast) return casts_through_float(type, node.types[0].dtype);
+  if (node.op == Op::cast) {
+    const DType to = node.types[0].dtype;
+    const bool is_exact = is_index_type(type) || (is_integer(type) && bit_width(type) <= 16);
+    return (is_exact && is_index_type(to)) || casts_through_float(type, to);
+  }
+  if (is_index_type(type)) return has_integer_loop(node.op);
   if (node.op == Op::bitcast) return false;
   if (is_elementwise(node.op)) return computes_in_float(type) || type == DType::boolean;
   if (node.op == Op::reduce) {
     return computes_in_float(type) && node.attributes.kind() != Reduction::prod;
   }
   return needs_whole_rows(node.op) && computes_in_float(type);
+}
+
+/// Whether a chain can read the rows where they lie. A gather by a list is left to keep its layout.
+bool gathers_long_rows(const Node& node) {
+  if (node.op != Op::gather || node.attributes.integer("axis") != 0) return false;
+  const Value table = node.inputs[0];
+  return computes_in_float(table.dtype()) && node.inputs[1].rank() > 1 && table.rank() > 1 &&
+         table.dim(-1).range().low >= kShortRow;
 }
 
 bool is_weighted(const Node& node) {
@@ -73,12 +87,15 @@ class Grouper {
     const int reader = reader_[node.id];
     if (reader == kNone) return;
     if (std::optional<Group> weighted = weighted_ending_at(node)) return add(*std::move(weighted));
-    if (!can_chain(node)) return add({Group::Kind::single, {&node}, node.inputs});
-    if (reader != kMany && can_join(node, groups_[reader])) {
+    const bool fuses = can_chain(node) || gathers_long_rows(node);
+    if (fuses && reader != kMany && can_join(node, groups_[reader])) {
       groups_[reader].nodes.push_back(&node);
       return note_reads(node.inputs, reader);
     }
-    add({Group::Kind::chain, {&node}, node.inputs});
+    if (node.op == Op::gather && bit_width(node.types[0].dtype) >= 8) {
+      return add(gathers_ending_at(node));
+    }
+    add({can_chain(node) ? Group::Kind::chain : Group::Kind::single, {&node}, node.inputs});
   }
 
   std::optional<Group> weighted_ending_at(const Node& node) const {
@@ -92,6 +109,16 @@ class Grouper {
       }
     }
     return std::nullopt;
+  }
+
+  Group gathers_ending_at(const Node& node) const {
+    const Value x = node.inputs[0];
+    if (x.is(Op::gather) && uses_.count(x) == 1 && node.inputs[1].rank() == 1 &&
+        x.input(1).rank() == 1 &&
+        x.attributes().integer("axis") != node.attributes.integer("axis")) {
+      return {Group::Kind::gathers, {&x.node(), &node}, {x.input(0), x.input(1), node.inputs[1]}};
+    }
+    return {Group::Kind::gathers, {&node}, node.inputs};
   }
 
   static bool can_join(const Node& node, const Group& group) {

@@ -8,11 +8,13 @@ namespace tk::cpu {
 struct Group {
   enum class Kind : uint8_t {
     single,
-    /// Elementwise nodes of one shape that float32 can compute, with either softmaxes and
-    /// normalizations among them or a reduction at the end.
+    /// Elementwise nodes of one shape that float32 and int64 can compute, with either softmaxes and
+    /// normalizations among them or a reduction at the end. It may also gather rows of its inputs.
     chain,
     /// A float32 matmul or convolution whose second input is a weight, then perhaps adding a bias.
     weighted,
+    /// A gather, or two by lists along different axes, as in padding or resizing an image.
+    gathers,
   };
   Kind kind = Kind::single;
   std::vector<const Node*> nodes;
@@ -24,6 +26,9 @@ struct Group {
 
 /// No chain has more nodes.
 constexpr size_t kMaxChain = 32;
+
+/// Rows of at most as many elements are computed side by side, one in each lane of a vector.
+constexpr int64_t kShortRow = 16;
 
 constexpr bool needs_whole_rows(Op op) { return op == Op::softmax || op == Op::normalize; }
 

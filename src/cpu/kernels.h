@@ -29,12 +29,46 @@ host::Kernel chain_kernel(const Problem& problem);
 host::Kernel matmul_kernel(const Operand& a, const Operand& b, const Operand& result);
 host::Kernel pool_kernel(const Problem& problem);
 host::Kernel attention_kernel(const Problem& problem);
+host::Kernel copy_kernel(const Operand& from, const Operand& to);
+
+/// For an iota whose other axes have size 1.
+host::Kernel iota_kernel(const Problem& problem);
+/// Throws what is wrong, and writes nothing.
+host::Kernel check_kernel(const Problem& problem);
+/// For one gather, or for two by lists along different axes.
+host::Kernel gather_kernel(const Problem& problem);
+bool has_scatter_kernel(DType type, Reduction kind);
+host::Kernels scatter_kernels(const Problem& problem);
+
+/// In float32, int32 or int64.
+host::Kernel scan_kernel(const Problem& problem);
+/// For `sort` and `arg_reduce`. Operands are dense and row-major, unless rows have at most
+/// `kShortRow` elements. Nothing where the plain kernel is as good.
+std::optional<Tactic> sort_tactic(const Problem& problem);
 
 /// For a weighted group. Nothing where oneDNN is left out or has no fast code for the problem.
 std::optional<Tactic> onednn_tactic(const Problem& problem);
+/// Whether a weighted group is a convolution with one filter for each channel.
+bool is_depthwise(const Problem& problem);
+host::Kernel depthwise_kernel(const Problem& problem);
 /// For any weighted group.
 Tactic unpacked_tactic(const Problem& problem);
 
+/// Counts a negative index from the end. Nothing if it is outside.
+inline std::optional<int64_t> resolve_index(int64_t index, int64_t size) {
+  if (index < 0) index += size;
+  if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(size)) return std::nullopt;
+  return index;
+}
+
+template <class T>
+const T* elements(const std::byte* data) {
+  return reinterpret_cast<const T*>(data);
+}
+template <class T>
+T* elements(std::byte* data) {
+  return reinterpret_cast<T*>(data);
+}
 inline const float* floats(const std::byte* data) { return reinterpret_cast<const float*>(data); }
 inline float* floats(std::byte* data) { return reinterpret_cast<float*>(data); }
 

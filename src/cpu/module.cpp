@@ -6,8 +6,6 @@
 #include "base/error.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
-#include "eval/copy.h"
-#include "eval/primitives.h"
 #include "plan/arena.h"
 #include "plan/cost.h"
 
@@ -16,40 +14,20 @@ namespace {
 
 using Home = Buffer::Home;
 
-host::Kernel copy_kernel(const Operand& from, const Operand& to) {
-  if (bit_width(to.dtype) >= 8) {
-    return host::copy_kernel(to.dtype, to.shape, 0, {0, from.strides}, {0, to.strides});
-  }
-  const int64_t size = byte_size(to.dtype, element_count(to.shape));
-  return host::copy_kernel(DType::u8, {size}, 0, {0, {1}}, {0, {1}});
-}
-
-/// The plain kernel, on the arrays as they lie in memory.
-host::Kernel gather_kernel(const Problem& problem) {
-  const Ints& order = problem.step.order;
-  const auto in_memory = [&](const Operand& operand) {
-    host::Array array{operand.dtype};
-    for (const int64_t axis : order) array.shape.push_back(operand.shape[axis]);
-    return array;
-  };
-  const auto axis =
-      std::find(order.begin(), order.end(), problem.node().attributes.integer("axis"));
-  const Attributes attributes{{"axis", int64_t{axis - order.begin()}}};
-  const Operand& indices = problem.inputs[1];
-  return host::gather_kernel({Op::gather,
-                              attributes,
-                              problem.bindings,
-                              {in_memory(problem.inputs[0]), {indices.dtype, indices.shape}},
-                              in_memory(problem.result)});
-}
-
 Tactic choose_tactic(const Problem& problem) {
   if (element_count(problem.result.shape) == 0) return {"empty"};
   const std::vector<Operand>& inputs = problem.inputs;
   switch (problem.step.kind) {
+    case Step::Kind::sort:
+      if (std::optional<Tactic> tactic = sort_tactic(problem)) return *std::move(tactic);
+      [[fallthrough]];
     case Step::Kind::plain: return {"plain", host::prepare(problem.node(), problem.bindings)};
     case Step::Kind::copy: return {"strided", {copy_kernel(inputs[0], problem.result)}};
-    case Step::Kind::gather: return {"plain", {gather_kernel(problem)}};
+    case Step::Kind::gather: return {"rows", {gather_kernel(problem)}};
+    case Step::Kind::scatter: return {"rows", scatter_kernels(problem)};
+    case Step::Kind::iota: return {"vector", {iota_kernel(problem)}};
+    case Step::Kind::check: return {"in place", {check_kernel(problem)}};
+    case Step::Kind::scan: return {"lanes", {scan_kernel(problem)}};
     case Step::Kind::chain: return {"tiles", {chain_kernel(problem)}};
     case Step::Kind::matmul:
       return {"panels", {matmul_kernel(inputs[0], inputs[1], problem.result)}};
@@ -57,8 +35,9 @@ Tactic choose_tactic(const Problem& problem) {
     case Step::Kind::attention: return {"query blocks", {attention_kernel(problem)}};
     case Step::Kind::weighted: break;
   }
-  std::optional<Tactic> tactic = onednn_tactic(problem);
-  return tactic ? *std::move(tactic) : unpacked_tactic(problem);
+  if (std::optional<Tactic> tactic = onednn_tactic(problem)) return *std::move(tactic);
+  if (is_depthwise(problem)) return {"depthwise", {depthwise_kernel(problem)}};
+  return unpacked_tactic(problem);
 }
 
 Layer describe(const Step& step) {

@@ -200,11 +200,14 @@ std::optional<Tactic> choose(const Problem& problem) {
       describe(operation, {operation.weight_shape, kFloat, Tag::any});
   if (!description) return std::nullopt;
   const std::string name = description->impl_info_str();
-  if (name.starts_with("ref")) return std::nullopt;
+  // Its general code would make a tiny product of each channel.
+  const bool is_general = name.find("gemm:") != std::string::npos;
+  if (name.starts_with("ref") || (is_general && is_depthwise(problem))) return std::nullopt;
 
   // Other sizes may have chosen another layout. It serves if the same code can read it.
   const Layout preferred = description->weights_desc(0);
   const auto suits = [&](const Weights::Packing& packing) {
+    if (packing.layout.type() != typeid(Layout)) return false;
     const auto& layout = std::any_cast<const Layout&>(packing.layout);
     if (layout == preferred) return true;
     const std::optional<dnnl::primitive_desc> other = describe(operation, layout);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cpu/integer_math.h"
+#include "cpu/kernels.h"
 #include "cpu/widen_halves.h"
 #include "eval/loops.h"
 
@@ -13,6 +15,25 @@ using Kind = Step::Kind;
 using Home = Buffer::Home;
 
 Ints row_major(Value value) { return host::all_axes(value.rank()); }
+
+bool has_short_rows(Value x) { return x.dim(-1).range().high <= kShortRow; }
+
+/// The kind of step that computes a value from dense row-major inputs.
+Kind dense_kind(Value value) {
+  switch (value.op()) {
+    case Op::check_index:
+      return value.shape() == value.input(0).shape() ? Kind::check : Kind::plain;
+    case Op::sort:
+    case Op::arg_reduce: return Kind::sort;
+    case Op::scatter:
+      return has_scatter_kernel(value.dtype(), value.attributes().kind()) ? Kind::scatter
+                                                                          : Kind::plain;
+    case Op::iota:
+      return product(value.shape()) == value.dim(value.attributes().integer("axis")) ? Kind::iota
+                                                                                     : Kind::plain;
+    default: return Kind::plain;
+  }
+}
 
 class Scheduler {
  public:
@@ -78,6 +99,7 @@ class Scheduler {
   View place(const Group& group) {
     if (group.kind == Group::Kind::chain) return place_chain(group);
     if (group.kind == Group::Kind::weighted) return place_weighted(group);
+    if (group.kind == Group::Kind::gathers) return place_gathers(group);
     const Value result = group.result();
     if (result.is(Op::constant)) {
       return allocate({.home = Home::weights,
@@ -87,10 +109,33 @@ class Scheduler {
     }
     if (std::optional<View> view = place_movement(result)) return *std::move(view);
     if (std::optional<View> view = place_contraction(group)) return *std::move(view);
-    Step step{Kind::plain, group};
+    if (std::optional<View> view = place_lanes(group)) return *std::move(view);
+    return place_dense(dense_kind(result), group);
+  }
+
+  View place_dense(Kind kind, const Group& group) {
+    const Value result = group.result();
+    Step step{kind, group};
     for (const Value input : group.inputs) step.inputs.push_back(arranged(input, row_major(input)));
-    step.result = temporary(result, row_major(result));
+    step.order = row_major(group.inputs.empty() ? result : group.inputs[0]);
+    step.result = kind == Kind::check ? step.inputs[0] : temporary(result, row_major(result));
     return emit(std::move(step));
+  }
+
+  /// Rows that are computed side by side stay where they are, and the result takes their layout.
+  std::optional<View> place_lanes(const Group& group) {
+    const Value result = group.result();
+    if (!result.is(Op::scan) && dense_kind(result) != Kind::sort) return std::nullopt;
+    const Value x = group.inputs[0];
+    const View view = view_of(x);
+    const Ints order = view.order();
+    const bool suits = result.is(Op::scan)
+                           ? (x.dtype() == DType::f32 || is_index_type(x.dtype())) &&
+                                 !view.is_contiguous(x.rank() - 1) && view.is_dense(order)
+                           : has_short_rows(x);
+    if (!suits) return std::nullopt;
+    const Kind kind = result.is(Op::scan) ? Kind::scan : Kind::sort;
+    return emit({kind, group, {view}, temporary(result, order), order});
   }
 
   std::optional<View> place_movement(Value value) {
@@ -113,21 +158,21 @@ class Scheduler {
       case Op::slice: return place_slice(value);
       case Op::concat: return place_concat(value);
       case Op::pad: return place_pad(value);
-      case Op::gather: return place_gather(value);
       default: return std::nullopt;
     }
   }
 
-  /// With a list of indices it keeps any layout, so resizing an image copies whole pixels.
-  std::optional<View> place_gather(Value value) {
-    const View x = view_of(value.input(0));
+  /// With lists of indices it keeps any layout, so resizing an image copies whole pixels.
+  View place_gathers(const Group& group) {
+    const View x = view_of(group.inputs[0]);
     const Ints order = x.order();
-    if (value.input(1).rank() != 1 || !x.is_dense(order)) return std::nullopt;
-    return emit({Kind::gather,
-                 {.nodes = {&value.node()}},
-                 {x, arranged(value.input(1), {0})},
-                 temporary(value, order),
-                 order});
+    if (group.inputs[1].rank() != 1 || !x.is_dense(order)) return place_dense(Kind::gather, group);
+    Step step{Kind::gather, group, {x}, {}, order};
+    for (const Value list : std::span(group.inputs).subspan(1)) {
+      step.inputs.push_back(arranged(list, {0}));
+    }
+    step.result = temporary(group.result(), order);
+    return emit(std::move(step));
   }
 
   std::optional<View> place_slice(Value value) const {
@@ -170,11 +215,18 @@ class Scheduler {
     const auto leader = std::find_if(step.inputs.begin(), step.inputs.end(), [&](const View& view) {
       return view.type.shape == shape && !view.repeats();
     });
-    if (leader != step.inputs.end()) step.order = leader->order();
+    const bool gathers = std::ranges::count(group.nodes, Op::gather, &Node::op) > 0;
+    if (leader != step.inputs.end() && !gathers) step.order = leader->order();
     if (std::any_of(group.nodes.begin(), group.nodes.end(),
                     [](const Node* node) { return needs_whole_rows(node->op); })) {
       std::erase(step.order, result.rank() - 1);
       step.order.push_back(result.rank() - 1);
+      // A row with one element in each cache line is read faster through a transposition in tiles.
+      constexpr int64_t kLineElements = 16;
+      if (leader != step.inputs.end() && !has_short_rows(result) &&
+          leader->strides.back().range().low > kLineElements) {
+        *leader = arranged(group.inputs[leader - step.inputs.begin()], step.order);
+      }
     }
     step.result = temporary(result, step.order);
     return emit(std::move(step));
@@ -278,6 +330,7 @@ void work_in_place(Schedule& schedule) {
   for (int index = 0; index < std::ssize(schedule.steps); ++index) {
     Step& step = schedule.steps[index];
     for (View& input : step.inputs) input.buffer = replacement[input.buffer];
+    step.result.buffer = replacement[step.result.buffer];
     Buffer& result = schedule.buffers[step.result.buffer];
     if (step.kind != Kind::chain || step.group.result().is(Op::reduce)) continue;
     for (const View& input : step.inputs) {

@@ -24,6 +24,11 @@ struct Step {
     plain,  ///< A kernel of `eval`, on dense row-major operands.
     copy,
     gather,
+    scatter,
+    iota,
+    check,  ///< Its result is its first input, where that lies.
+    scan,
+    sort,  ///< Or an `arg_reduce`.
     chain,
     weighted,
     matmul,
@@ -34,7 +39,7 @@ struct Step {
   Group group;
   std::vector<View> inputs;
   View result;
-  Ints order;                        ///< Of the axes in memory, for a chain or a gather.
+  Ints order;  ///< Of the axes in memory, for a chain, a gather, a scan or a sort.
   std::shared_ptr<Weights> weights;  ///< Of a weighted group.
 };
 

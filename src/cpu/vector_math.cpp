@@ -4,33 +4,14 @@
 #include <bit>
 
 #include "cpu/approximations.h"
+#include "cpu/vectorized.h"
 #include "eval/arithmetic.h"
-
-// The loader picks a clone before ThreadSanitizer has started, which that does not survive.
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define KILN_VECTORIZED \
-  [[gnu::flatten, gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
-#elif defined(__x86_64__) && defined(__clang__)
-#if __clang_major__ >= 19 && !__has_feature(thread_sanitizer)
-#define KILN_VECTORIZED \
-  __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#endif
-#endif
-#ifndef KILN_VECTORIZED
-#define KILN_VECTORIZED
-#endif
 
 namespace tk::cpu {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr int kLanes = 16;
-
-template <class T, class Function>
-[[gnu::always_inline]] inline void fill(T* result, int64_t count, Function element) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) result[i] = element(i);
-}
 
 /// Folds `term(i)` in independent lanes, which is the order that a vector unit can take.
 template <class Term, class Combine>
@@ -170,6 +151,61 @@ template <class Function>
   }
 }
 
+/// Rows too short to fill a vector, turned so that each takes one lane.
+class ShortRows {
+ public:
+  static constexpr int64_t kMost = 64;
+
+  ShortRows(const float* x, int64_t rows, int64_t width) : rows_(rows), width_(width) {
+    for (int64_t j = 0; j < width; ++j) {
+      fill(columns_[j], rows, [=](int64_t i) { return x[i * width + j]; });
+    }
+  }
+
+  /// Gives each row's `combine(total, element)`.
+  template <class Combine>
+  void fold(float start, float* totals, Combine combine) const {
+    fill(totals, rows_, [=](int64_t) { return start; });
+    for (int64_t j = 0; j < width_; ++j) {
+      fill(totals, rows_, [&](int64_t i) { return combine(totals[i], columns_[j][i]); });
+    }
+  }
+
+  /// Replaces each element by `function(element, its row's operand)`.
+  template <class Function>
+  void map(const float* operands, Function function) {
+    for (int64_t j = 0; j < width_; ++j) {
+      fill(columns_[j], rows_, [&](int64_t i) { return function(columns_[j][i], operands[i]); });
+    }
+  }
+
+  void store(float* result) const {
+    for (int64_t j = 0; j < width_; ++j) {
+      for (int64_t i = 0; i < rows_; ++i) result[i * width_ + j] = columns_[j][i];
+    }
+  }
+
+ private:
+  int64_t rows_;
+  int64_t width_;
+  float columns_[kLanes][kMost];
+};
+
+/// Calls `function(block, first row, count, room for a float of each row)`.
+template <class Function>
+[[gnu::always_inline]] inline void for_short_rows(const float* x, int64_t rows, int64_t width,
+                                                  Function function) {
+  for (int64_t first = 0; first < rows; first += ShortRows::kMost) {
+    const int64_t count = std::min(ShortRows::kMost, rows - first);
+    ShortRows block(x + first * width, count, width);
+    float totals[ShortRows::kMost];
+    function(block, first, count, totals);
+  }
+}
+
+constexpr bool are_short(int64_t width) { return width < kLanes; }
+constexpr auto kPlus = [](auto a, auto b) { return a + b; };
+
 }  // namespace
 
 KILN_VECTORIZED void cast_floats(DType type, const float* x, uint8_t* result, int64_t count) {
@@ -208,6 +244,26 @@ KILN_VECTORIZED void fold_floats_into(Reduction kind, const float* x, double* to
   update([](double a, double b) { return a + b; });
 }
 
+KILN_VECTORIZED void fold_rows_into(Reduction kind, const float* x, double* totals, int64_t rows,
+                                    int64_t width) {
+  if (!are_short(width)) {
+    for (int64_t i = 0; i < rows; ++i) {
+      totals[i] = host::combine(kind, totals[i], fold_floats(kind, x + i * width, width));
+    }
+    return;
+  }
+  for_short_rows(x, rows, width, [=](ShortRows& block, int64_t first, int64_t count, float* own) {
+    if (kind == Reduction::min) {
+      block.fold(kInfinity, own, kLesser);
+    } else if (kind == Reduction::max) {
+      block.fold(-kInfinity, own, kGreater);
+    } else {
+      block.fold(0, own, kPlus);
+    }
+    fold_floats_into(kind, own, totals + first, count);
+  });
+}
+
 KILN_VECTORIZED float dot_floats(const float* a, const float* b, int64_t count) {
   return static_cast<float>(sum(count, [=](int64_t i) { return a[i] * b[i]; }));
 }
@@ -227,20 +283,50 @@ KILN_VECTORIZED float softmax_terms(const float* x, float* result, int64_t count
   return static_cast<float>(sum(count, [result](int64_t i) { return result[i]; }));
 }
 
-void softmax_floats(const float* x, float* result, int64_t count) {
-  scale_floats(result, 1 / softmax_terms(x, result, count), nullptr, count);
+KILN_VECTORIZED void softmax_rows(const float* x, float* result, int64_t rows, int64_t width) {
+  if (!are_short(width)) {
+    for (int64_t at = 0; at < rows * width; at += width) {
+      scale_floats(result + at, 1 / softmax_terms(x + at, result + at, width), nullptr, width);
+    }
+    return;
+  }
+  for_short_rows(x, rows, width, [=](ShortRows& block, int64_t first, int64_t, float* own) {
+    block.fold(-kInfinity, own, kGreater);
+    block.map(own, [](float v, float peak) { return approximate::decay(v - peak); });
+    block.fold(0, own, kPlus);
+    block.map(own, [](float v, float total) { return v / total; });
+    block.store(result + first * width);
+  });
 }
 
-KILN_VECTORIZED void normalize_floats(const float* x, float* result, int64_t count, double epsilon,
-                                      bool center) {
-  const auto length = static_cast<double>(count);
-  // Summing differences from one element loses nothing to an offset that they all share.
-  const float pivot = center ? x[0] : 0;
-  const double rest = center ? sum(count, [=](int64_t i) { return x[i] - pivot; }) / length : 0;
-  const auto mean = static_cast<float>(pivot + rest);
-  const double squares = sum(count, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
-  const auto scale = static_cast<float>(1 / std::sqrt(squares / length + epsilon));
-  fill(result, count, [=](int64_t i) { return (x[i] - mean) * scale; });
+KILN_VECTORIZED void normalize_rows(const float* x, float* result, int64_t rows, int64_t width,
+                                    double epsilon, bool center) {
+  const auto length = static_cast<double>(width);
+  if (!are_short(width)) {
+    for (int64_t row = 0; row < rows; ++row, x += width, result += width) {
+      // Summing differences from one element loses nothing to an offset that they all share.
+      const float pivot = center ? x[0] : 0;
+      const double rest = center ? sum(width, [=](int64_t i) { return x[i] - pivot; }) / length : 0;
+      const auto mean = static_cast<float>(pivot + rest);
+      const double squares = sum(width, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
+      const auto scale = static_cast<float>(1 / std::sqrt(squares / length + epsilon));
+      fill(result, width, [=](int64_t i) { return (x[i] - mean) * scale; });
+    }
+    return;
+  }
+  for_short_rows(x, rows, width, [=](ShortRows& block, int64_t first, int64_t count, float* own) {
+    if (center) {
+      fill(own, count, [=](int64_t i) { return x[(first + i) * width]; });
+      block.map(own, [](float v, float pivot) { return v - pivot; });
+      block.fold(0, own, kPlus);
+      block.map(own, [=](float v, float total) { return v - total / static_cast<float>(width); });
+    }
+    block.fold(0, own, [](float total, float v) { return total + v * v; });
+    fill(own, count,
+         [=](int64_t i) { return static_cast<float>(1 / std::sqrt(own[i] / length + epsilon)); });
+    block.map(own, [](float v, float scale) { return v * scale; });
+    block.store(result + first * width);
+  });
 }
 
 KILN_VECTORIZED bool overflows_f16(const float* x, int64_t count) {

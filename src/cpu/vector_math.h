@@ -26,6 +26,8 @@ bool overflows_f16(const float* x, int64_t count);
 
 /// The sum, for `sum` and `mean`, or the extreme.
 double fold_floats(Reduction kind, const float* x, int64_t count);
+/// Folds each row into its own total.
+void fold_rows_into(Reduction kind, const float* x, double* totals, int64_t rows, int64_t width);
 /// Folds each element into its own total.
 void fold_floats_into(Reduction kind, const float* x, double* totals, int64_t count);
 float dot_floats(const float* a, const float* b, int64_t count);
@@ -34,7 +36,8 @@ float dot_floats(const float* a, const float* b, int64_t count);
 void scale_floats(float* x, float scale, const float* shift, int64_t count);
 /// Writes exp(x - the greatest x), and gives their sum: 0 if every x is -inf.
 float softmax_terms(const float* x, float* result, int64_t count);
-void softmax_floats(const float* x, float* result, int64_t count);
-void normalize_floats(const float* x, float* result, int64_t count, double epsilon, bool center);
+void softmax_rows(const float* x, float* result, int64_t rows, int64_t width);
+void normalize_rows(const float* x, float* result, int64_t rows, int64_t width, double epsilon,
+                    bool center);
 
 }  // namespace tk::cpu

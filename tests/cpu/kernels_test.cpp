@@ -98,10 +98,11 @@ TEST_F(Chains, ReduceMoreThanTwoToThe31Elements) {
 
 TEST_F(Chains, SoftmaxAndNormalizeRowsOfAnyLength) {
   for (const int64_t length : {1, 5, 48, 2100}) {
-    const Value x = input({size(7), length});
+    const Value x = input({size(length < 16 ? 300 : 7), length});
     output(softmax(x * 20 + weight({length})));
     output(normalize(x + 3, 1e-5) * weight({length}) + x);
     output(normalize(transpose(x, {1, 0}), 1e-5, false));
+    output(softmax(transpose(input({length, 40}), {1, 0})));
   }
   output(softmax(input(Tensor::of_reals(f32, {4, 2}, {-kInf, -kInf, -kInf, 0, kNaN, 0, kInf, 0}))));
   EXPECT_TRUE(agrees(2e-6));
@@ -183,6 +184,26 @@ TEST_F(Windows, Convolutions) {
     output(below(2) == 0 ? y : y + weight(after({groups * out}, Ints(kernel.size(), 1))));
     ASSERT_TRUE(agrees()) << program->layers().at(program->layers().size() / 2).tactic;
   }
+}
+
+TEST_F(Windows, LargeDepthwiseFilters) {
+  for (const int64_t channels : {2, 43, 109}) {
+    const Value y = conv(input({2, channels, 9, 20}), weight({channels, 1, 13, 13}),
+                         {{1, 2}, {1, 1}, {6, 14}, {6, 6}}, channels);
+    output(y + weight({channels, 1, 1}));
+    output(conv(input({1, channels, 40}), weight({channels, 1, 31}), {{1}, {2}, {30}, {30}},
+                channels));
+  }
+  EXPECT_TRUE(agrees());
+}
+
+TEST_F(Windows, PoolsThatLeaveTheLastAxesAlone) {
+  for (const Reduction kind : {Reduction::mean, Reduction::max}) {
+    const Value x = unary(Op::log, input({2, 3, 7, 37}) + 1.875);
+    output(pool(kind, x, {3, 1}, {{2, 1}, {1, 1}, {1, 0}, {1, 0}}));
+    output(pool(kind, x, {3, 1}, {{1, 1}, {1, 1}, {0, 0}, {0, 1}}));
+  }
+  EXPECT_TRUE(agrees(5e-7));
 }
 
 TEST_F(Windows, Pools) {

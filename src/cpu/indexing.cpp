@@ -1,0 +1,234 @@
+// The primitives that make, check and follow indices, for elements of whole bytes.
+
+#include <cstring>
+#include <numeric>
+
+#include "cpu/integer_math.h"
+#include "cpu/kernels.h"
+#include "cpu/vector_math.h"
+#include "eval/arithmetic.h"
+#include "eval/loops.h"
+#include "eval/wide.h"
+#include "ir/index_check.h"
+
+namespace tk::cpu {
+namespace {
+
+using host::blocks_of;
+using host::kBlock;
+
+/// Calls `visit(indices, done, count)` for blocks of them, in place where they are int64.
+template <class Visit>
+void read_indices(DType type, const std::byte* data, host::Run run, const Visit& visit) {
+  if (type == DType::i64) return visit(elements<int64_t>(data) + run.first, 0, run.count);
+  host::for_each_block<int64_t>(type, data, run, visit);
+}
+
+/// Calls `function` with `bytes`, as a constant if a move of that size is one instruction.
+template <class Function>
+void with_size(int64_t bytes, const Function& function) {
+  switch (bytes) {
+    case 1: return function(std::integral_constant<int64_t, 1>{});
+    case 2: return function(std::integral_constant<int64_t, 2>{});
+    case 4: return function(std::integral_constant<int64_t, 4>{});
+    case 8: return function(std::integral_constant<int64_t, 8>{});
+    default: return function(bytes);
+  }
+}
+
+/// Copies the rows that `indices` name, of the `size` that `from` has.
+void pick_rows(const std::byte* from, int64_t size, int64_t row_bytes, const int64_t* indices,
+               int64_t count, std::byte* to) {
+  with_size(row_bytes, [=](auto bytes) {
+    for (int64_t i = 0; i < count; ++i) {
+      if (const std::optional<int64_t> row = resolve_index(indices[i], size)) {
+        std::memcpy(to + i * bytes, from + *row * bytes, bytes);
+      } else {
+        std::memset(to + i * bytes, 0, bytes);
+      }
+    }
+  });
+}
+
+/// Places in a list of indices that name consecutive rows, as most of a padded axis does.
+host::Run longest_ascent(const int64_t* indices, int64_t count, int64_t size) {
+  host::Run longest{0, 0};
+  for (int64_t first = 0, i = 0; i < count; ++i) {
+    if (indices[i] < 0 || indices[i] >= size) {
+      first = i + 1;
+    } else if (i > first && indices[i] != indices[i - 1] + 1) {
+      first = i;
+    }
+    if (i + 1 - first > longest.count) longest = {first, i + 1 - first};
+  }
+  return longest;
+}
+
+/// A gather on an array as it lies in memory: [slabs, size, length] to [slabs, picks, length].
+struct Picking {
+  DType index_type;
+  int64_t slabs = 1;
+  int64_t size;
+  int64_t picks;
+  int64_t length = 1;
+
+  Picking(const Problem& problem, const Ints& shape, size_t gather)
+      : index_type(problem.inputs[1 + gather].dtype),
+        picks(element_count(problem.inputs[1 + gather].shape)) {
+    const int64_t axis = problem.step.group.nodes[gather]->attributes.integer("axis");
+    size = shape[axis];
+    bool is_before = true;
+    for (const int64_t other : problem.step.order) {
+      is_before &= other != axis;
+      if (other != axis) (is_before ? slabs : length) *= shape[other];
+    }
+  }
+};
+
+/// Calls `combine(row of the result, row of updates)` in the order of the indices.
+template <class Combine>
+void for_each_update(const host::Call& call, int64_t count, int64_t size, Combine combine) {
+  const auto* indices = elements<int64_t>(call.inputs[1]);
+  for (int64_t i = 0; i < count; ++i) {
+    if (const std::optional<int64_t> row = resolve_index(indices[i], size)) combine(*row, i);
+  }
+}
+
+template <class T>
+void combine_updates(const host::Call& call, Reduction kind, int64_t count, int64_t size,
+                     int64_t length) {
+  T* const result = elements<T>(call.result);
+  const T* const updates = elements<T>(call.inputs[2]);
+  if (length == 1) {
+    return for_each_update(call, count, size, [=](int64_t row, int64_t i) {
+      result[row] = host::combine(kind, result[row], updates[i]);
+    });
+  }
+  for_each_update(call, count, size, [=](int64_t row, int64_t i) {
+    T* const to = result + row * length;
+    const T* const from = updates + i * length;
+    if constexpr (std::is_same_v<T, float>) {
+      const float* const operands[] = {to, from};
+      if (kind == Reduction::sum) return map_floats(Op::add, operands, to, length);
+    }
+    for (int64_t k = 0; k < length; ++k) to[k] = host::combine(kind, to[k], from[k]);
+  });
+}
+
+}  // namespace
+
+host::Kernel iota_kernel(const Problem& problem) {
+  const int64_t size = element_count(problem.result.shape);
+  return {.tasks = size, .run = [](const host::Call& call, int64_t begin, int64_t end) {
+            std::iota(elements<int64_t>(call.result) + begin, elements<int64_t>(call.result) + end,
+                      begin);
+          }};
+}
+
+host::Kernel check_kernel(const Problem& problem) {
+  // One task, because an exception cannot leave another thread.
+  return {.run = [type = problem.result.dtype, total = element_count(problem.result.shape),
+                  check = problem.node().attributes,
+                  origin = problem.node().origin](const host::Call& call, int64_t, int64_t) {
+    const auto size = host::load_one<int64_t>(DType::i64, call.inputs[1], 0);
+    const int64_t low = check.flag("from_end") ? -std::max<int64_t>(size, 0) : 0;
+    read_indices(type, call.inputs[0], {0, total}, [&](const int64_t* x, int64_t, int64_t count) {
+      if (all_between(x, count, low, size)) return;
+      const auto is_outside = [&](int64_t index) { return index < low || index >= size; };
+      throw index_error(origin, check, *std::find_if(x, x + count, is_outside), size);
+    });
+  }};
+}
+
+// Of two gathers, the one along the outer axis only chooses the slabs that the other reads.
+host::Kernel gather_kernel(const Problem& problem) {
+  const Ints& order = problem.step.order;
+  const auto depth = [&](size_t gather) {
+    return std::ranges::find(order, problem.step.group.nodes[gather]->attributes.integer("axis"));
+  };
+  const bool is_pair = problem.step.group.nodes.size() == 2;
+  const size_t inner_number = is_pair && depth(1) > depth(0) ? 1 : 0;
+  const size_t outer_number = is_pair ? 1 - inner_number : 0;
+  const Ints& shape = problem.inputs[0].shape;
+  const Picking inner(problem, shape, inner_number);
+  const Picking outer(problem, shape, outer_number);
+  const int64_t row_bytes = byte_size(problem.result.dtype, inner.length);
+  const int64_t slabs = element_count(problem.result.shape) / (inner.picks * inner.length);
+  const int64_t between = is_pair ? slabs / (outer.slabs * outer.picks) : 1;
+  const auto source_of = [=](const host::Call& call, int64_t slab) -> std::optional<int64_t> {
+    if (!is_pair) return slab;
+    const int64_t pick = slab / between;
+    const std::optional<int64_t> row =
+        resolve_index(host::load_one<int64_t>(outer.index_type, call.inputs[1 + outer_number],
+                                              pick % outer.picks),
+                      outer.size);
+    if (!row) return std::nullopt;
+    return (pick / outer.picks * outer.size + *row) * between + slab % between;
+  };
+
+  // A task is a block of the indices in one slab. Those of a block follow each other.
+  const int64_t block = std::min(inner.picks, blocks_of(inner.length, 4 * kBlock));
+  const auto run = [=](const host::Call& call, int64_t begin, int64_t end) {
+    while (begin < end) {
+      const int64_t first = begin / slabs * block;
+      const int64_t first_slab = begin % slabs;
+      const int64_t end_slab = std::min(slabs, first_slab + end - begin);
+      const auto pick = [&](const int64_t* indices, int64_t done, int64_t count) {
+        const host::Run ascent = end_slab - first_slab > 1
+                                     ? longest_ascent(indices, count, inner.size)
+                                     : host::Run{0, 0};
+        const int64_t rest = ascent.first + ascent.count;
+        for (int64_t slab = first_slab; slab < end_slab; ++slab) {
+          std::byte* const to = call.result + (slab * inner.picks + first + done) * row_bytes;
+          const std::optional<int64_t> source = source_of(call, slab);
+          if (!source) {
+            std::memset(to, 0, count * row_bytes);
+            continue;
+          }
+          const std::byte* const from = call.inputs[0] + *source * inner.size * row_bytes;
+          if (ascent.count > 0) {
+            pick_rows(from, inner.size, row_bytes, indices, ascent.first, to);
+            std::memcpy(to + ascent.first * row_bytes, from + indices[ascent.first] * row_bytes,
+                        ascent.count * row_bytes);
+          }
+          pick_rows(from, inner.size, row_bytes, indices + rest, count - rest,
+                    to + rest * row_bytes);
+        }
+      };
+      read_indices(inner.index_type, call.inputs[1 + inner_number],
+                   {first, std::min(block, inner.picks - first)}, pick);
+      begin += end_slab - first_slab;
+    }
+  };
+  return {.tasks = blocks_of(block, inner.picks) * slabs,
+          .task_cost = block * (inner.length + 2),
+          .run = run};
+}
+
+bool has_scatter_kernel(DType type, Reduction kind) {
+  if (kind == Reduction::none) return bit_width(type) >= 8;
+  return type == DType::f32 || is_index_type(type);
+}
+
+host::Kernels scatter_kernels(const Problem& problem) {
+  const DType type = problem.result.dtype;
+  const Reduction kind = problem.node().attributes.kind();
+  const int64_t size = problem.result.shape[0];
+  const int64_t length = element_count(problem.result.shape) / size;
+  const int64_t count = problem.inputs[1].shape[0];
+  const auto update = [=](const host::Call& call, int64_t, int64_t) {
+    if (kind == Reduction::none) {
+      return with_size(byte_size(type, length), [&](auto bytes) {
+        for_each_update(call, count, size, [&](int64_t row, int64_t i) {
+          std::memcpy(call.result + row * bytes, call.inputs[2] + i * bytes, bytes);
+        });
+      });
+    }
+    if (type == DType::f32) return combine_updates<float>(call, kind, count, size, length);
+    if (type == DType::i32) return combine_updates<int32_t>(call, kind, count, size, length);
+    combine_updates<int64_t>(call, kind, count, size, length);
+  };
+  return {copy_kernel(problem.inputs[0], problem.result), {.run = update}};
+}
+
+}  // namespace tk::cpu
