@@ -28,6 +28,7 @@ struct Instruction {
   Op op;
   std::array<size_t, 3> operands{};
   DType dtype;
+  size_t slot = 0;  ///< The storage of its result.
   bool on_integers = false;
   bool flag = false;  ///< A cast's `saturate`, or a normalization's `center`.
   double epsilon = 0;
@@ -35,7 +36,9 @@ struct Instruction {
 };
 
 struct Input : Operand {
-  bool is_gathered = false;  ///< A gather reads it, as rows or as indices, so it fills no register.
+  /// Only values fill a register. A gather reads its table, and the indices of rows, in place.
+  enum class Role : uint8_t { values, table, row_indices };
+  Role role = Role::values;
 };
 
 struct Code {
@@ -50,10 +53,30 @@ struct Code {
   int site = 0;  ///< If the store is watched for overflow.
   void* const* status = nullptr;
   bool has_integers = false;
+  size_t slots = 0;
 
   DType widest() const { return has_integers ? DType::i64 : DType::f32; }
   int64_t tile_elements() const { return kTileElements / (has_integers ? 2 : 1); }
 };
+
+/// Each input has a slot. Results take over those of dead ones, so that a long chain fits the
+/// cache.
+void assign_slots(Code& code) {
+  const size_t first = code.slots = code.inputs.size();
+  std::vector<size_t> last_read(first + code.instructions.size());
+  for (size_t i = 0; i < code.instructions.size(); ++i) {
+    for (const size_t operand : code.instructions[i].operands) last_read[operand] = i;
+  }
+  std::vector<size_t> free;
+  for (size_t i = 0; i < code.instructions.size(); ++i) {
+    if (free.empty()) free.push_back(code.slots++);
+    code.instructions[i].slot = free.back();
+    free.pop_back();
+    for (size_t earlier = 0; earlier < i; ++earlier) {
+      if (last_read[first + earlier] == i) free.push_back(code.instructions[earlier].slot);
+    }
+  }
+}
 
 Code compile(const Problem& problem) {
   const Group& group = problem.step.group;
@@ -77,7 +100,8 @@ Code compile(const Problem& problem) {
     }
     if (node->op == Op::gather) {
       next.on_integers = false;
-      code.inputs[next.operands[0]].is_gathered = code.inputs[next.operands[1]].is_gathered = true;
+      code.inputs[next.operands[0]].role = Input::Role::table;
+      if (node->inputs[0].rank() > 1) code.inputs[next.operands[1]].role = Input::Role::row_indices;
     }
     if (node->op == Op::cast) {
       next.flag = node->attributes.flag("saturate");
@@ -103,6 +127,7 @@ Code compile(const Problem& problem) {
     }
     registers.emplace_back(node->result(), code.answer);
   }
+  assign_slots(code);
   return code;
 }
 
@@ -142,7 +167,7 @@ Tiling cut(const Problem& problem, const Code& code) {
   for (const Input& input : code.inputs) {
     Ints& own = strides.emplace_back(input.strides);
     // A gather's indices span the first axes, and its rows the others.
-    if (input.is_gathered && !is_index_type(input.dtype)) {
+    if (input.role == Input::Role::table) {
       own.front() = 0;
       own.insert(own.begin(), shape.size() - own.size(), 0);
     }
@@ -200,10 +225,9 @@ class Machine {
         call_(call),
         register_size_(byte_size(code.widest(), tiling.capacity())) {}
 
-  /// The registers, and after them room for a tile of the widest type.
+  /// The slots, and after them room for a tile of the widest type.
   static size_t scratch_size(const Code& code, const Tiling& tiling) {
-    const size_t registers = code.inputs.size() + code.instructions.size() + 2;
-    return registers * byte_size(code.widest(), tiling.capacity());
+    return (code.slots + 2) * byte_size(code.widest(), tiling.capacity());
   }
 
   void run(int64_t task) {
@@ -243,8 +267,8 @@ class Machine {
     int64_t size = 0;
   };
 
-  std::byte* storage(size_t number) const { return call_.scratch + number * register_size_; }
-  std::byte* spare() const { return storage(code_.inputs.size() + code_.instructions.size()); }
+  std::byte* storage(size_t slot) const { return call_.scratch + slot * register_size_; }
+  std::byte* spare() const { return storage(code_.slots); }
 
   int64_t offset(size_t operand, const Tile& tile) const {
     return tiling_.kept.offset(operand, tile.kept) + tiling_.reduced.offset(operand, tile.reduced) +
@@ -277,7 +301,7 @@ class Machine {
       return storage(input);
     loaded = {first, width, tile.size()};
     if (even) {
-      host::load(type, data, {first, tile.size(), across}, values);
+      load_run(type, data, {first, tile.size(), across}, values);
     } else if (tile.width < std::min(tile.height, kShortRow)) {
       T* column = elements<T>(spare());
       for (int64_t x = 0; x < tile.width; ++x) {
@@ -286,14 +310,26 @@ class Machine {
       }
     } else {
       for (int64_t row = 0; row < tile.height; ++row) {
-        host::load(type, data, {first + row * down, tile.width, across}, values + row * tile.width);
+        load_run(type, data, {first + row * down, tile.width, across}, values + row * tile.width);
       }
     }
     return storage(input);
   }
 
+  template <class T>
+  void look_up(size_t table, size_t indices, int64_t count, T* result) const {
+    const T* const x = elements<T>(call_.inputs[table]);
+    const int64_t size = code_.inputs[table].shape[0];
+    const int64_t stride = code_.inputs[table].strides[0];
+    const auto* const places = elements<int64_t>(registers_[indices]);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t place = resolve_index(places[i], size);
+      result[i] = place == kOutside ? 0 : x[place * stride];
+    }
+  }
+
   /// A row of the tile lies within one row of the table.
-  void gather(size_t table, size_t indices, const Tile& tile, float* result) const {
+  void gather_rows(size_t table, size_t indices, const Tile& tile, float* result) const {
     const Input& x = code_.inputs[table];
     const int64_t first = offset(table, tile);
     const int64_t first_index = offset(indices, tile);
@@ -301,11 +337,11 @@ class Machine {
     for (int64_t y = 0; y < tile.height; ++y, result += tile.width) {
       const auto index = host::load_one<int64_t>(code_.inputs[indices].dtype, call_.inputs[indices],
                                                  first_index + y * down[indices]);
-      if (const std::optional<int64_t> row = resolve_index(index, x.shape[0])) {
-        host::load(x.dtype, call_.inputs[table],
-                   {first + *row * x.strides[0] + y * down[table], tile.width,
-                    tiling_.columns.axis.strides[table]},
-                   result);
+      if (const int64_t row = resolve_index(index, x.shape[0]); row != kOutside) {
+        load_run(x.dtype, call_.inputs[table],
+                 {first + row * x.strides[0] + y * down[table], tile.width,
+                  tiling_.columns.axis.strides[table]},
+                 result);
       } else {
         std::fill_n(result, tile.width, 0.0F);
       }
@@ -349,7 +385,10 @@ class Machine {
         }
         watch(instruction.site, operands[0], tile.size());
         return cast(instruction, operands[0], tile.size(), target);
-      case Op::gather: return gather(a, b, tile, result);
+      case Op::gather:
+        if (code_.inputs[a].shape.size() > 1) return gather_rows(a, b, tile, result);
+        if (instruction.dtype == DType::f32) return look_up(a, b, tile.size(), result);
+        return look_up(a, b, tile.size(), elements<int64_t>(target));
       case Op::softmax: return softmax_rows(operands[0], result, tile.height, tile.width);
       case Op::normalize:
         return normalize_rows(operands[0], result, tile.height, tile.width, instruction.epsilon,
@@ -363,19 +402,37 @@ class Machine {
     size_t number = 0;
     for (; number < code_.inputs.size(); ++number) {
       const Input& input = code_.inputs[number];
-      if (input.is_gathered) continue;
+      if (input.role != Input::Role::values) continue;
       registers_[number] =
           is_index_type(input.dtype) ? load<int64_t>(number, tile) : load<float>(number, tile);
     }
     for (const Instruction& instruction : code_.instructions) {
-      std::byte* result = number == code_.answer && direct != nullptr ? direct : storage(number);
+      std::byte* result =
+          number == code_.answer && direct != nullptr ? direct : storage(instruction.slot);
       execute(instruction, tile, result);
       registers_[number++] = result;
     }
     return registers_[code_.answer];
   }
 
-  void accumulate(const Tile& tile, double* totals) {
+  /// Tiles that a reduction down the columns has combined element by element, since that takes
+  /// less than adding each to totals in double. They are few enough for float32.
+  struct Stack {
+    static constexpr int kMostTiles = 32;
+    float values[kTileElements];
+    int tiles = 0;
+    int64_t size = 0;
+  };
+
+  void flush(Stack& stack, int64_t width, double* totals) const {
+    for (int64_t at = 0; at < stack.size; at += width) {
+      fold_floats_into(code_.reduction, stack.values + at, totals, width);
+    }
+    stack.tiles = 0;
+    stack.size = 0;
+  }
+
+  void accumulate(const Tile& tile, Stack& stack, double* totals) {
     const Reduction kind = code_.reduction;
     const float* values = floats(compute(tile, nullptr));
     if (!tiling_.rows.reduced) return fold_rows_into(kind, values, totals, tile.height, tile.width);
@@ -383,9 +440,16 @@ class Machine {
       *totals = host::combine(kind, *totals, fold_floats(kind, values, tile.size()));
       return;
     }
-    for (int64_t row = 0; row < tile.height; ++row) {
-      fold_floats_into(kind, values + row * tile.width, totals, tile.width);
+    if (stack.tiles == Stack::kMostTiles || tile.size() > stack.size)
+      flush(stack, tile.width, totals);
+    if (stack.tiles++ == 0) {
+      stack.size = tile.size();
+      std::copy_n(values, stack.size, stack.values);
+      return;
     }
+    const float* const operands[] = {stack.values, values};
+    const Op op = kind == Reduction::min ? Op::min : kind == Reduction::max ? Op::max : Op::add;
+    map_floats(op, operands, stack.values, tile.size());
   }
 
   void reduce(const Tile& whole) {
@@ -396,16 +460,18 @@ class Machine {
     double totals[kTileElements];
     std::fill_n(totals, count, host::identity<double>(code_.reduction, code_.dtype));
 
+    Stack stack;
     for (int64_t trip = 0; trip < trips; ++trip) {
       for (int64_t y = 0; y < whole.height; y += rows.tile) {
         for (int64_t x = 0; x < whole.width; x += columns.tile) {
           accumulate(
               {whole.kept, trip, whole.row + y, whole.column + x,
                std::min(rows.tile, whole.height - y), std::min(columns.tile, whole.width - x)},
-              totals);
+              stack, totals);
         }
       }
     }
+    flush(stack, whole.width, totals);
     const int64_t terms = trips * whole.size() / count;
     if (code_.reduction == Reduction::mean) {
       for (int64_t i = 0; i < count; ++i) totals[i] /= static_cast<double>(terms);

@@ -14,6 +14,9 @@ namespace {
 
 constexpr int64_t kLineBytes = 64;
 constexpr int64_t kMostRepeats = 8;
+/// Of the squares that are transposed in registers, and of the tiles of them that make a task.
+constexpr int64_t kSide = 8;
+constexpr int64_t kTileSide = 128;
 
 template <class T, class Times>
 [[gnu::always_inline]] inline void repeat_each(const T* from, T* to, int64_t count, Times times) {
@@ -49,6 +52,88 @@ host::Kernel repeat_kernel(const host::Loops& outer, int64_t length, int64_t tim
   return {.tasks = outer.count() * length, .task_cost = times, .run = run};
 }
 
+/// `to[row * to_stride + column]` is `from[column * from_stride + row]`.
+struct Transposition {
+  int64_t rows;
+  int64_t columns;
+  int64_t from_stride;
+  int64_t to_stride;
+};
+
+using Words = uint32_t __attribute__((vector_size(kSide * sizeof(uint32_t))));
+
+/// Each of the three rounds takes one instruction for a vector.
+[[gnu::always_inline]] inline void transpose_square(const uint32_t* from, int64_t from_stride,
+                                                    uint32_t* to, int64_t to_stride) {
+  Words a[kSide];
+  Words b[kSide];
+#pragma GCC unroll 8
+  for (int i = 0; i < kSide; ++i) {
+    Words line;
+    std::memcpy(&line, from + i * from_stride, sizeof line);
+    a[i] = line;
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kSide; i += 2) {
+    b[i] = __builtin_shufflevector(a[i], a[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+    b[i + 1] = __builtin_shufflevector(a[i], a[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kSide; i += 2) {
+    const int first = i / 4 * 4 + i % 4 / 2;
+    a[i] = __builtin_shufflevector(b[first], b[first + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+    a[i + 1] = __builtin_shufflevector(b[first], b[first + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kSide / 2; ++i) {
+    const Words low = __builtin_shufflevector(a[i], a[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+    const Words high = __builtin_shufflevector(a[i], a[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    std::memcpy(to + i * to_stride, &low, sizeof low);
+    std::memcpy(to + (i + 4) * to_stride, &high, sizeof high);
+  }
+}
+
+/// Both sides are at least `kSide`. The last square of a side overlaps the one before it.
+KILN_VECTORIZED void transpose_words(Transposition tile, const uint32_t* from, uint32_t* to) {
+  const auto square = [&](int64_t row, int64_t column) {
+    row = std::min(row, tile.rows - kSide);
+    column = std::min(column, tile.columns - kSide);
+    transpose_square(from + column * tile.from_stride + row, tile.from_stride,
+                     to + row * tile.to_stride + column, tile.to_stride);
+  };
+  // Lines that lie far apart often share a cache set, so each of those is finished at once.
+  if (tile.from_stride > std::abs(tile.to_stride)) {
+    for (int64_t column = 0; column < tile.columns; column += kSide) {
+      for (int64_t row = 0; row < tile.rows; row += kSide) square(row, column);
+    }
+  } else {
+    for (int64_t row = 0; row < tile.rows; row += kSide) {
+      for (int64_t column = 0; column < tile.columns; column += kSide) square(row, column);
+    }
+  }
+}
+
+host::Kernel transpose_kernel(const host::Loops& outer, const Transposition& whole) {
+  // The last tile of a side takes what is left over too.
+  const int64_t down = std::max<int64_t>(whole.rows / kTileSide, 1);
+  const int64_t across = std::max<int64_t>(whole.columns / kTileSide, 1);
+  const auto task = [=](const host::Call& call, int64_t index) {
+    const int64_t plane = index / across / down;
+    const int64_t row = index / across % down * kTileSide;
+    const int64_t column = index % across * kTileSide;
+    const auto extent = [](int64_t left) { return left < 2 * kTileSide ? left : kTileSide; };
+    transpose_words(
+        {extent(whole.rows - row), extent(whole.columns - column), whole.from_stride,
+         whole.to_stride},
+        elements<uint32_t>(call.inputs[0]) + outer.offset(0, plane) + column * whole.from_stride +
+            row,
+        elements<uint32_t>(call.result) + outer.offset(1, plane) + row * whole.to_stride + column);
+  };
+  return {.tasks = outer.count() * down * across,
+          .task_cost = whole.rows / down * (whole.columns / across),
+          .run = host::each_task(task)};
+}
+
 }  // namespace
 
 host::Kernel copy_kernel(const Operand& from, const Operand& to) {
@@ -68,6 +153,15 @@ host::Kernel copy_kernel(const Operand& from, const Operand& to) {
               std::memcpy(call.result + first, call.inputs[0] + first,
                           std::min(size, end * kLineBytes) - first);
             }};
+  }
+  const auto unit = std::ranges::find_if(outer.axes, [](const host::Loops::Axis& axis) {
+    return axis.strides[0] == 1 && axis.size >= kSide;
+  });
+  if (width == 32 && unit != outer.axes.end() && columns.strides[0] > 1 &&
+      columns.strides[1] == 1 && columns.size >= kSide) {
+    std::rotate(unit, unit + 1, outer.axes.end());
+    const host::Loops::Axis rows = outer.pop();
+    return transpose_kernel(outer, {rows.size, columns.size, columns.strides[0], rows.strides[1]});
   }
   const host::Loops::Axis rows = outer.pop();
   if (width == 32 && columns.size <= kMostRepeats && columns.strides == Ints{0, 1} &&

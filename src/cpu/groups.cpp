@@ -19,8 +19,18 @@ bool casts_through_float(DType from, DType to) {
   return from != DType::f64 || to == DType::f32;
 }
 
+/// Whether it looks each index up in a vector, which a chain does like an elementwise function. The
+/// vector's lower rank keeps it apart from the chain's own values.
+bool looks_up(const Node& node) {
+  if (node.op != Op::gather) return false;
+  const Value table = node.inputs[0];
+  return (table.dtype() == DType::f32 || table.dtype() == DType::i64) && table.rank() == 1 &&
+         node.inputs[1].rank() > 1;
+}
+
 bool can_chain(const Node& node) {
   if (node.inputs.empty()) return false;
+  if (looks_up(node)) return true;
   const DType type = node.inputs.back().dtype();
   if (node.op == Op::cast) {
     const DType to = node.types[0].dtype;
@@ -92,7 +102,7 @@ class Grouper {
       groups_[reader].nodes.push_back(&node);
       return note_reads(node.inputs, reader);
     }
-    if (node.op == Op::gather && bit_width(node.types[0].dtype) >= 8) {
+    if (node.op == Op::gather && !looks_up(node) && bit_width(node.types[0].dtype) >= 8) {
       return add(gathers_ending_at(node));
     }
     add({can_chain(node) ? Group::Kind::chain : Group::Kind::single, {&node}, node.inputs});

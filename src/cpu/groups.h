@@ -9,7 +9,7 @@ struct Group {
   enum class Kind : uint8_t {
     single,
     /// Elementwise nodes of one shape that float32 and int64 can compute, with either softmaxes and
-    /// normalizations among them or a reduction at the end. It may also gather rows of its inputs.
+    /// normalizations among them or a reduction at the end. It may also gather from its inputs.
     chain,
     /// A float32 matmul or convolution whose second input is a weight, then perhaps adding a bias.
     weighted,

@@ -41,8 +41,8 @@ void pick_rows(const std::byte* from, int64_t size, int64_t row_bytes, const int
                int64_t count, std::byte* to) {
   with_size(row_bytes, [=](auto bytes) {
     for (int64_t i = 0; i < count; ++i) {
-      if (const std::optional<int64_t> row = resolve_index(indices[i], size)) {
-        std::memcpy(to + i * bytes, from + *row * bytes, bytes);
+      if (const int64_t row = resolve_index(indices[i], size); row != kOutside) {
+        std::memcpy(to + i * bytes, from + row * bytes, bytes);
       } else {
         std::memset(to + i * bytes, 0, bytes);
       }
@@ -90,7 +90,7 @@ template <class Combine>
 void for_each_update(const host::Call& call, int64_t count, int64_t size, Combine combine) {
   const auto* indices = elements<int64_t>(call.inputs[1]);
   for (int64_t i = 0; i < count; ++i) {
-    if (const std::optional<int64_t> row = resolve_index(indices[i], size)) combine(*row, i);
+    if (const int64_t row = resolve_index(indices[i], size); row != kOutside) combine(row, i);
   }
 }
 
@@ -155,15 +155,15 @@ host::Kernel gather_kernel(const Problem& problem) {
   const int64_t row_bytes = byte_size(problem.result.dtype, inner.length);
   const int64_t slabs = element_count(problem.result.shape) / (inner.picks * inner.length);
   const int64_t between = is_pair ? slabs / (outer.slabs * outer.picks) : 1;
-  const auto source_of = [=](const host::Call& call, int64_t slab) -> std::optional<int64_t> {
+  const auto source_of = [=](const host::Call& call, int64_t slab) {
     if (!is_pair) return slab;
     const int64_t pick = slab / between;
-    const std::optional<int64_t> row =
+    const int64_t row =
         resolve_index(host::load_one<int64_t>(outer.index_type, call.inputs[1 + outer_number],
                                               pick % outer.picks),
                       outer.size);
-    if (!row) return std::nullopt;
-    return (pick / outer.picks * outer.size + *row) * between + slab % between;
+    if (row == kOutside) return kOutside;
+    return (pick / outer.picks * outer.size + row) * between + slab % between;
   };
 
   // A task is a block of the indices in one slab. Those of a block follow each other.
@@ -180,12 +180,12 @@ host::Kernel gather_kernel(const Problem& problem) {
         const int64_t rest = ascent.first + ascent.count;
         for (int64_t slab = first_slab; slab < end_slab; ++slab) {
           std::byte* const to = call.result + (slab * inner.picks + first + done) * row_bytes;
-          const std::optional<int64_t> source = source_of(call, slab);
-          if (!source) {
+          const int64_t source = source_of(call, slab);
+          if (source == kOutside) {
             std::memset(to, 0, count * row_bytes);
             continue;
           }
-          const std::byte* const from = call.inputs[0] + *source * inner.size * row_bytes;
+          const std::byte* const from = call.inputs[0] + source * inner.size * row_bytes;
           if (ascent.count > 0) {
             pick_rows(from, inner.size, row_bytes, indices, ascent.first, to);
             std::memcpy(to + ascent.first * row_bytes, from + indices[ascent.first] * row_bytes,

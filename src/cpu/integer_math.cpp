@@ -14,6 +14,13 @@ int64_t remainder(int64_t a, int64_t b) { return b == -1 || b == 0 ? 0 : a % b; 
 
 }  // namespace
 
+KILN_VECTORIZED void load_run(DType type, const std::byte* data, host::Run run, int64_t* values) {
+  if (type != DType::i64 || run.stride != 0 || run.count == 0)
+    return host::load(type, data, run, values);
+  const int64_t value = reinterpret_cast<const int64_t*>(data)[run.first];
+  fill(values, run.count, [=](int64_t) { return value; });
+}
+
 KILN_VECTORIZED void map_integers(Op op, DType type, const int64_t* x, const int64_t* y,
                                   int64_t* result, int64_t count) {
   const auto map = [=](auto element) { fill(result, count, element); };

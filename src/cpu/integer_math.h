@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "base/dtype.h"
+#include "eval/wide.h"
 #include "ir/op.h"
 
 namespace tk::cpu {
@@ -18,6 +19,8 @@ constexpr bool has_integer_loop(Op op) {
          (is_binary(op) && op != Op::pow && op != Op::check_index && op < Op::shift_left);
 }
 
+/// As `host::load`, with this processor's widest vectors.
+void load_run(DType type, const std::byte* data, host::Run run, int64_t* values);
 /// Arithmetic that wraps around as `type` does. A unary primitive ignores `y`.
 void map_integers(Op op, DType type, const int64_t* x, const int64_t* y, int64_t* result,
                   int64_t count);

@@ -48,17 +48,28 @@ std::optional<Tactic> sort_tactic(const Problem& problem);
 
 /// For a weighted group. Nothing where oneDNN is left out or has no fast code for the problem.
 std::optional<Tactic> onednn_tactic(const Problem& problem);
+/// For a convolution whose operands are known to be 8-bit integers. Nothing for other weighted
+/// groups.
+std::optional<Tactic> integer_conv_tactic(const Problem& problem);
+/// The core of that: int32 sums from uint8 of shape `padded`, with no bias. Nothing unless it is
+/// exact for weights whose magnitude is at most `largest`.
+std::optional<Tactic> onednn_integer_tactic(const Problem& problem, const Ints& padded,
+                                            int largest);
 /// Whether a weighted group is a convolution with one filter for each channel.
 bool is_depthwise(const Problem& problem);
 host::Kernel depthwise_kernel(const Problem& problem);
 /// For any weighted group.
 Tactic unpacked_tactic(const Problem& problem);
 
-/// Counts a negative index from the end. Nothing if it is outside.
-inline std::optional<int64_t> resolve_index(int64_t index, int64_t size) {
-  if (index < 0) index += size;
-  if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(size)) return std::nullopt;
-  return index;
+constexpr int64_t kOutside = -1;
+/// Counts a negative index from the end. Gives `kOutside` if it names no element.
+inline int64_t resolve_index(int64_t index, int64_t size) {
+  const auto is_inside = [size](int64_t i) {
+    return static_cast<uint64_t>(i) < static_cast<uint64_t>(size);
+  };
+  if (is_inside(index)) [[likely]]
+    return index;
+  return index < 0 && is_inside(index + size) ? index + size : kOutside;
 }
 
 template <class T>

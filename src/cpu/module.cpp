@@ -35,6 +35,7 @@ Tactic choose_tactic(const Problem& problem) {
     case Step::Kind::attention: return {"query blocks", {attention_kernel(problem)}};
     case Step::Kind::weighted: break;
   }
+  if (std::optional<Tactic> tactic = integer_conv_tactic(problem)) return *std::move(tactic);
   if (std::optional<Tactic> tactic = onednn_tactic(problem)) return *std::move(tactic);
   if (is_depthwise(problem)) return {"depthwise", {depthwise_kernel(problem)}};
   return unpacked_tactic(problem);

@@ -8,6 +8,12 @@ std::optional<tk::cpu::Tactic> tk::cpu::onednn_tactic(const Problem& /*problem*/
   return std::nullopt;
 }
 
+std::optional<tk::cpu::Tactic> tk::cpu::onednn_integer_tactic(const Problem& /*problem*/,
+                                                              const Ints& /*padded*/,
+                                                              int /*largest*/) {
+  return std::nullopt;
+}
+
 #else
 
 #include <oneapi/dnnl/dnnl.hpp>
@@ -20,7 +26,8 @@ namespace {
 
 using Layout = dnnl::memory::desc;
 using Tag = dnnl::memory::format_tag;
-constexpr auto kFloat = dnnl::memory::data_type::f32;
+using Element = dnnl::memory::data_type;
+constexpr auto kFloat = Element::f32;
 
 const dnnl::engine& engine() {
   // Never destroyed, because a program in a static object may outlive it.
@@ -31,13 +38,13 @@ const dnnl::engine& engine() {
 /// Streams are not for sharing between threads.
 dnnl::stream new_stream() { return dnnl::stream(engine()); }
 
-Layout dense(const Ints& shape, const Ints& order) {
+Layout dense(const Ints& shape, const Ints& order, Element type = kFloat) {
   Ints strides(shape.size());
   int64_t stride = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); stride *= shape[*axis++]) {
     strides[*axis] = stride;
   }
-  return {shape, kFloat, strides};
+  return {shape, type, strides};
 }
 
 Layout row_major(const Ints& shape) { return dense(shape, host::all_axes(shape.size())); }
@@ -55,6 +62,10 @@ struct Operation {
   Ints before;
   Ints after;
 };
+
+Ints weight_shape_of(const Problem& problem) {
+  return problem.bindings.evaluate(problem.node().inputs[1].shape());
+}
 
 Operation matmul_operation(const Problem& problem, const Ints& weight_shape) {
   const int64_t k = weight_shape[weight_shape.size() - 2];
@@ -95,6 +106,16 @@ Operation conv_operation(const Problem& problem, Ints weight_shape) {
           .gaps = gaps,
           .before = problem.bindings.evaluate(window.before),
           .after = problem.bindings.evaluate(window.after)};
+}
+
+Operation integer_operation(const Problem& problem, const Ints& padded) {
+  Operation operation = conv_operation(problem, weight_shape_of(problem));
+  const Ints order = channels_last(padded.size());
+  operation.source = dense(padded, order, Element::u8);
+  operation.bias = {};
+  operation.result = dense(problem.result.shape, order, Element::s32);
+  operation.before = operation.after = Ints(operation.strides.size());
+  return operation;
 }
 
 template <class Primitive, class... Arguments>
@@ -191,18 +212,16 @@ host::Kernel make_kernel(const Operation& operation, const dnnl::primitive_desc&
           }};
 }
 
-std::optional<Tactic> choose(const Problem& problem) {
-  const Ints shape = problem.bindings.evaluate(problem.node().inputs[1].shape());
-  const Operation operation = problem.node().op == Op::matmul ? matmul_operation(problem, shape)
-                                                              : conv_operation(problem, shape);
+/// Nothing unless `accepts` the name of the code that oneDNN would run.
+template <class Accepts>
+std::optional<Tactic> choose(const Problem& problem, const Operation& operation,
+                             Element weight_type, const Accepts& accepts) {
   if (!is_ordinary(operation)) return std::nullopt;
   std::optional<dnnl::primitive_desc> description =
-      describe(operation, {operation.weight_shape, kFloat, Tag::any});
+      describe(operation, {operation.weight_shape, weight_type, Tag::any});
   if (!description) return std::nullopt;
   const std::string name = description->impl_info_str();
-  // Its general code would make a tiny product of each channel.
-  const bool is_general = name.find("gemm:") != std::string::npos;
-  if (name.starts_with("ref") || (is_general && is_depthwise(problem))) return std::nullopt;
+  if (name.starts_with("ref") || !accepts(name)) return std::nullopt;
 
   // Other sizes may have chosen another layout. It serves if the same code can read it.
   const Layout preferred = description->weights_desc(0);
@@ -222,15 +241,45 @@ std::optional<Tactic> choose(const Problem& problem) {
   return Tactic{"oneDNN " + name, {make_kernel(operation, *description, weights)}};
 }
 
-}  // namespace
+bool mentions(const std::string& name, const char* word) {
+  return name.find(word) != std::string::npos;
+}
 
-std::optional<Tactic> onednn_tactic(const Problem& problem) {
+template <class Choose>
+std::optional<Tactic> unless_refused(const Choose& choice) {
   try {
-    return choose(problem);
+    return choice();
   } catch (const dnnl::error& error) {
     if (error.status == dnnl_out_of_memory) fail_with(error);
     return std::nullopt;
   }
+}
+
+}  // namespace
+
+std::optional<Tactic> onednn_tactic(const Problem& problem) {
+  return unless_refused([&] {
+    const Ints shape = weight_shape_of(problem);
+    const Operation operation = problem.node().op == Op::matmul ? matmul_operation(problem, shape)
+                                                                : conv_operation(problem, shape);
+    // The general code would make a tiny product of each channel.
+    return choose(problem, operation, kFloat, [&](const std::string& name) {
+      return !mentions(name, "gemm:") || !is_depthwise(problem);
+    });
+  });
+}
+
+std::optional<Tactic> onednn_integer_tactic(const Problem& problem, const Ints& padded,
+                                            int largest) {
+  return unless_refused([&] {
+    // Without VNNI, the sum of two products saturates at 16 bits.
+    return choose(
+        problem, integer_operation(problem, padded), Element::s8, [&](const std::string& name) {
+          const bool is_exact =
+              2 * 255 * largest <= INT16_MAX || mentions(name, "vnni") || mentions(name, "amx");
+          return is_exact && !mentions(name, "gemm:");
+        });
+  });
 }
 
 }  // namespace tk::cpu

@@ -7,7 +7,9 @@
 namespace tk::cpu {
 namespace {
 
-constexpr int64_t kMostLanes = 1024;
+constexpr int64_t kMostLanes = 2048;
+/// Longer sums of floats are kept in double, so that their error does not grow.
+constexpr int64_t kLongestInFloat = 1024;
 
 struct Scan {
   DType type;
@@ -34,8 +36,22 @@ template <class T, class Total>
   accumulate(0, [](Total a, Total b) { return host::add(a, b); });
 }
 
+/// The result of each step is the total for the next.
+[[gnu::always_inline]] inline void sum_floats(const Scan& scan, const host::Call& call,
+                                              const Lanes::Block& block) {
+  const float* x = floats(call.inputs[0]) + block.from;
+  float* totals = floats(call.result) + block.to;
+  fill(totals, block.count, [=](int64_t i) { return x[i]; });
+  for (int64_t step = 1; step < scan.length; ++step, totals += scan.to_step) {
+    x += scan.from_step;
+    fill(totals + scan.to_step, block.count, [=](int64_t i) { return totals[i] + x[i]; });
+  }
+}
+
 KILN_VECTORIZED void scan_block(const Scan& scan, const host::Call& call,
                                 const Lanes::Block& block) {
+  if (scan.type == DType::f32 && !scan.multiplies && scan.length <= kLongestInFloat)
+    return sum_floats(scan, call, block);
   if (scan.type == DType::f32) return scan_as<float, double>(scan, call, block);
   if (scan.type == DType::i32) return scan_as<int32_t, int32_t>(scan, call, block);
   scan_as<int64_t, int64_t>(scan, call, block);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cpu/integer_math.h"
+#include "cpu/join_repeats.h"
 #include "cpu/kernels.h"
 #include "cpu/widen_halves.h"
 #include "eval/loops.h"
@@ -210,13 +211,20 @@ class Scheduler {
     const Value result = group.result();
     const Shape& shape = result.is(Op::reduce) ? result.input(0).shape() : result.shape();
     Step step{.kind = Kind::chain, .group = group, .order = row_major(result)};
-    for (const Value input : group.inputs) step.inputs.push_back(view_of(input));
+    bool gathers_rows = false;
+    for (const Value input : group.inputs) {
+      const bool has_rows =
+          input.rank() > 1 && std::ranges::any_of(group.nodes, [&](const Node* node) {
+            return node->op == Op::gather && node->inputs[0] == input;
+          });
+      step.inputs.push_back(has_rows ? with_contiguous_rows(input) : view_of(input));
+      gathers_rows |= has_rows;
+    }
 
     const auto leader = std::find_if(step.inputs.begin(), step.inputs.end(), [&](const View& view) {
       return view.type.shape == shape && !view.repeats();
     });
-    const bool gathers = std::ranges::count(group.nodes, Op::gather, &Node::op) > 0;
-    if (leader != step.inputs.end() && !gathers) step.order = leader->order();
+    if (leader != step.inputs.end() && !gathers_rows) step.order = leader->order();
     if (std::any_of(group.nodes.begin(), group.nodes.end(),
                     [](const Node* node) { return needs_whole_rows(node->op); })) {
       std::erase(step.order, result.rank() - 1);
@@ -349,7 +357,7 @@ void work_in_place(Schedule& schedule) {
 }  // namespace
 
 Schedule make_schedule(std::shared_ptr<const Graph> graph, WeightStore& store) {
-  Schedule schedule = Scheduler(widen_halves(std::move(graph)), store).run();
+  Schedule schedule = Scheduler(join_repeats(widen_halves(std::move(graph))), store).run();
   find_lifetimes(schedule);
   work_in_place(schedule);
   return schedule;

@@ -117,6 +117,11 @@ struct ByteInteger {
   static uint8_t code(float v) { return static_cast<uint8_t>(integer(v)); }
 };
 
+struct ByteTruth {
+  static float narrow(float v) { return truth(v != 0); }
+  static uint8_t code(float v) { return v != 0 ? 1 : 0; }
+};
+
 template <int kMantissa, int kBias, int kLargest, uint32_t kNanCode>
 struct ByteFloat {
   static constexpr float kSmallestNormal = 1.0F / (1 << (kBias - 1));
@@ -144,6 +149,7 @@ struct ByteFloat {
 template <class Function>
 [[gnu::always_inline]] inline void with_byte_format(DType type, Function function) {
   switch (type) {
+    case DType::boolean: return function(ByteTruth{});
     case DType::i8: return function(ByteInteger<-128>{});
     case DType::u8: return function(ByteInteger<0>{});
     case DType::f8e4m3fn: return function(ByteFloat<3, 7, 448, 0x7f>{});
@@ -218,6 +224,25 @@ KILN_VECTORIZED void narrow_floats(DType type, const float* x, float* result, in
   with_byte_format(type, [=](auto format) {
     fill(result, count, [=](int64_t i) { return format.narrow(x[i]); });
   });
+}
+
+KILN_VECTORIZED void load_run(DType type, const std::byte* data, host::Run run, float* values) {
+  if (run.count == 0 || (run.stride != 0 && run.stride != 1))
+    return host::load(type, data, run, values);
+  const auto read = [&]<class Stored>(Stored, auto convert) {
+    const Stored* x = reinterpret_cast<const Stored*>(data) + run.first;
+    if (run.stride == 1) return fill(values, run.count, [=](int64_t i) { return convert(x[i]); });
+    fill(values, run.count, [value = convert(*x)](int64_t) { return value; });
+  };
+  const auto widen = [](auto x) { return static_cast<float>(x); };
+  switch (type) {
+    case DType::f32: return read(float{}, widen);
+    case DType::i8: return read(int8_t{}, widen);
+    case DType::u8: return read(uint8_t{}, widen);
+    case DType::boolean:
+      return read(uint8_t{}, [](uint8_t x) { return static_cast<float>(std::min<uint8_t>(x, 1)); });
+    default: return host::load(type, data, run, values);
+  }
 }
 
 void map_floats(Op op, const float* const* operands, float* result, int64_t count) {

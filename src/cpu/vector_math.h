@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "base/dtype.h"
+#include "eval/wide.h"
 #include "ir/op.h"
 
 namespace tk::cpu {
@@ -13,14 +14,17 @@ namespace tk::cpu {
 /// Applies an elementwise primitive other than a cast. Booleans are 0 and 1.
 void map_floats(Op op, const float* const* operands, float* result, int64_t count);
 
-/// Whether the two functions below cast to `type`. They take what quantized models cast to.
+/// Whether the two functions below cast to `type`. They take masks, and what quantized models cast
+/// to.
 constexpr bool has_vector_cast(DType type, bool saturate) {
-  return type == DType::i8 || type == DType::u8 ||
+  return type == DType::i8 || type == DType::u8 || type == DType::boolean ||
          (saturate && (type == DType::f8e4m3fn || type == DType::f8e5m2));
 }
 void cast_floats(DType type, const float* x, uint8_t* result, int64_t count);
 /// The same cast, and back to float32.
 void narrow_floats(DType type, const float* x, float* result, int64_t count);
+/// As `host::load`, with this processor's widest vectors for the types that chains read most.
+void load_run(DType type, const std::byte* data, host::Run run, float* values);
 /// Whether an element is finite, but infinite in float16.
 bool overflows_f16(const float* x, int64_t count);
 

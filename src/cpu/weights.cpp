@@ -114,6 +114,11 @@ void Weights::commit(Update update) {
   }
 }
 
+bool Weights::is_refittable() const {
+  const std::lock_guard lock(mutex_);
+  return !refittable_.empty();
+}
+
 size_t Weights::size() const {
   const std::lock_guard lock(mutex_);
   size_t size = plain_ ? plain_->bytes().size() : 0;

@@ -33,6 +33,7 @@ class Weights {
   /// The first packing that `suits`, or else the one that `pack` makes from the row-major elements.
   /// `pack` is kept for a refit.
   Packing packed(const std::function<bool(const Packing&)>& suits, Packer pack);
+  bool is_refittable() const;
   /// The bytes of every form so far, and at least of one.
   size_t size() const;
 

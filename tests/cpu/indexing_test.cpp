@@ -139,6 +139,33 @@ TEST_F(Indices, ChainsGatherRowsAsTheyReadThem) {
   EXPECT_EQ(layers(), "gather+add");
 }
 
+TEST_F(Indices, ChainsLookUpTheIndicesThatTheyCompute) {
+  for (const int64_t size : {0, 1, 50}) {
+    for (const DType type : {f32, i64}) {
+      start_over();
+      const Value table = slice_axis(input({2 * size}, type), 0, 0, size, 2);
+      const Value places = indices({30, 40}, size, one_of({i32, i64}));
+      output(gather(table, transpose(places, {1, 0}) + 1, 0));
+      output(gather(table, cast(gather(table, places, 0), i32), 0) + input({30, 1}, type));
+      EXPECT_TRUE(is_exact());
+      EXPECT_TRUE(layers().starts_with("add+gather gather+cast+gather+add")) << layers();
+    }
+  }
+}
+
+TEST_F(Indices, TransposesOfAnySize) {
+  for (int trial = 0; trial < 60; ++trial) {
+    start_over();
+    const auto side = [&] { return one_of({7, 8, 9, 31, 128, 135, 261}); };
+    const Value x = shuffled({1 + below(2), side(), side()}, i32);
+    output(x);
+    output(concat({input(to_shape(bindings.evaluate(x.shape())), i32),
+                   slice_axis(x, 1, x.dim(1) - 1, x.dim(1), -1)},
+                  below(3)));
+    ASSERT_TRUE(agrees());
+  }
+}
+
 TEST_F(Indices, ScattersApplyUpdatesInOrder) {
   for (int trial = 0; trial < 200; ++trial) {
     start_over();
@@ -162,6 +189,35 @@ TEST_F(Indices, RepeatsAndIotas) {
   output(iota(*graph, {1, 20000}, 1));
   output(iota(*graph, {3, 4}, 0));
   EXPECT_TRUE(is_exact());
+}
+
+TEST_F(Indices, RepeatsAlongSeveralAxesAreOneCopy) {
+  const Dim height = size(3);
+  const Value tall = expand(input({2, height, 1, 5}), {2, height, 2, 5});
+  const Value wide = expand(reshape(tall, {2, 2 * height, 5, 1}), {2, 2 * height, 5, 3});
+  output(reshape(wide, {2, 2 * height, 15}));
+  EXPECT_TRUE(is_exact());
+  EXPECT_EQ(layers(), "copy");
+
+  for (int trial = 0; trial < 100; ++trial) {
+    start_over();
+    Value x = shuffled({1 + below(4), below(5), 6}, f32);
+    for (int round = 0; round < 3; ++round) {
+      Shape shape = x.shape();
+      if (below(4) == 0) std::swap(shape[1], shape[2]);
+      const int64_t axis = below(3);
+      const int64_t times = 1 + below(3);
+      Shape split = shape;
+      const auto unit = split.insert(split.begin() + axis + below(2), 1);
+      x = reshape(x, split);
+      *unit = times;
+      shape[axis] = shape[axis] * times;
+      x = expand(x, split);
+      x = reshape(x, shape);
+    }
+    output(x);
+    ASSERT_TRUE(is_exact());
+  }
 }
 
 TEST_F(Indices, ScansAlongAnyAxis) {

@@ -186,6 +186,33 @@ TEST_F(Windows, Convolutions) {
   }
 }
 
+TEST_F(Windows, ConvolutionsOfBytesAreExact) {
+  const auto integers = [&](DType type, const Ints& shape, int64_t low, int64_t high) {
+    Tensor tensor(type, shape);
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      tensor.set_real(i, static_cast<double>(below(2) == 0 ? high : low + below(high - low)));
+    }
+    return tensor;
+  };
+  for (int trial = 0; trial < 60; ++trial) {
+    start_over();
+    const auto [window, spatial, kernel] = random_case(false);
+    const int64_t channels = std::max(16 + below(5), 130 / element_count(kernel));
+    const int64_t filters = Ints{1, 16, 21}[below(3)];
+    const Ints shape = after({1 + below(2), channels}, bindings.evaluate(spatial));
+    const bool is_signed = below(2) == 0;
+    Value x =
+        cast(input(is_signed ? integers(i8, shape, -128, 127) : integers(u8, shape, 0, 255)), f32);
+    x = trial % 4 == 0 ? x : x - std::array{3.0, 100.0, -2.0, 0.5}[below(4)];
+    // Without VNNI only the first limit allows integers, and the last never does.
+    const int64_t limit = Ints{64, 64, 127, 130}[below(4)];
+    const Tensor w = integers(f32, after({filters, channels}, kernel), -limit, limit);
+    const Value y = conv(x, constant(*graph, w), window);
+    output(below(2) == 0 ? y : y + weight(after({filters}, Ints(kernel.size(), 1))));
+    ASSERT_TRUE(agrees(1e-6));
+  }
+}
+
 TEST_F(Windows, LargeDepthwiseFilters) {
   for (const int64_t channels : {2, 43, 109}) {
     const Value y = conv(input({2, channels, 9, 20}), weight({channels, 1, 13, 13}),

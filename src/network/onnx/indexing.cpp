@@ -41,7 +41,18 @@ Value lower_gather(const Call& c) {
 
 Value lower_gather_elements(const Call& c) {
   const int64_t axis = c.axis(c[0].rank(), 0);
-  return gather_elements(c[0], indices_along(c, c[1], axis), axis);
+  const Value x = c[0];
+  const Value indices = indices_along(c, c[1], axis);
+  if (indices.rank() != x.rank() || with_size(indices.shape(), axis, x.dim(axis)) != x.shape()) {
+    return gather_elements(x, indices, axis);
+  }
+  // No coordinate can be outside in a run that passes the check, so none needs a test of its own.
+  const Dim inner = volume_between(x, axis + 1, x.rank());
+  const Shape others = with_size(x.shape(), axis, 1);
+  const Value starts = arange(c.graph(), volume_between(x, 0, axis), 0, 2) * (x.dim(axis) * inner) +
+                       arange(c.graph(), inner, 1, 2);
+  const Value along = wrap_index(indices, x.dim(axis));
+  return gather(flatten(x), reshape(starts, others) + (inner == 1 ? along : along * inner), 0);
 }
 
 /// `x` as rows, and the row that each vector of `indices` names.
@@ -125,9 +136,11 @@ Value lower_reverse_sequence(const Call& c) {
 Value lower_trilu(const Call& c) {
   const Value x = c.of_rank_from(0, 2);
   const Value columns = positions(x, -1);
-  const Value offset = columns - positions(x, -2);
-  const Value k = c.has(1) ? c.scalar(1) : index_scalar(c.graph(), 0);
-  return select(c.flag("upper", true) ? k <= offset : offset <= k, x, 0);
+  // A diagonal outside the matrix is as good as the nearest such, with which no sum overflows.
+  const Value k = c.has(1) ? cast(c.scalar(1), DType::i64) : index_scalar(c.graph(), 0);
+  const Value near = minimum(maximum(k, scalar_like(k, -x.dim(-2))), scalar_like(k, x.dim(-1)));
+  const Value diagonal = positions(x, -2) + near;
+  return select(c.flag("upper", true) ? diagonal <= columns : columns <= diagonal, x, 0);
 }
 
 /// How often each of `grams` [G, n] occurs in `tokens` [B, T] with `step` between its items.
