@@ -43,6 +43,7 @@ MOST_MEMORY_GROWTH = 12
 MOST_OVER_PYTORCH = 1.25  # For CLIFFS.
 MOST_OVER_ONNXRUNTIME = 2
 MEMORY_NOISE_MB = 20  # Of a process's peak.
+CPU_TURNS = 5
 TOLERANCE = 1e-2
 
 
@@ -149,15 +150,21 @@ def gpu_ms(run: Callable[[], object], seconds: float) -> float:
     return statistics.median(times)
 
 
-def cpu_ms(run: Callable[[], object], seconds: float) -> float:
-    """The least, which other work on the machine hardly moves."""
-    times: list[float] = []
-    end = time.monotonic() + seconds
-    while len(times) < 2 or time.monotonic() < end:
-        start = time.perf_counter()
-        run()
-        times.append((time.perf_counter() - start) * 1e3)
-    return min(times)
+def cpu_ms(runs: list[Callable[[], Tensor]], seconds: float, threads: int) -> list[float]:
+    """The least time of each. They take turns, so that other work on the machine hits all alike."""
+    clock = time.thread_time if threads == 1 else time.perf_counter
+    least = [math.inf] * len(runs)
+    for _ in range(CPU_TURNS):
+        for i, run in enumerate(runs):
+            end = clock() + seconds / CPU_TURNS
+            count = 0
+            # The first run of a turn finds the caches cold.
+            while count < 2 or clock() < end:
+                start = clock()
+                run()
+                least[i] = min(least[i], (clock() - start) * 1e3)
+                count += 1
+    return least
 
 
 def first_run(
@@ -232,17 +239,22 @@ def measure(problem: Problem, options: argparse.Namespace, row: Row) -> Measurem
             megabytes, peer_megabytes = (size + arena_bytes(engine)) / 1e6, None
             torch.cuda.synchronize()
 
-    clock = gpu_ms if on_gpu else cpu_ms
     with turn(options.lock, fcntl.LOCK_EX):
-        return Measurement(
-            ms=clock(ours, options.seconds),
-            megabytes=megabytes,
-            error=error,
-            repeats=repeats,
-            floor_ms=max((size + len(model)) / BYTES_PER_MS, flops / FLOPS_PER_MS),
-            peer_ms=clock(peer, options.seconds) if has_peer else None,
-            peer_megabytes=peer_megabytes,
-        )
+        peer_ms: float | None
+        if on_gpu:
+            ms = gpu_ms(ours, options.seconds)
+            peer_ms = gpu_ms(peer, options.seconds) if has_peer else None
+        else:
+            ms, peer_ms = cpu_ms([ours, peer], options.seconds, options.threads)
+    return Measurement(
+        ms=ms,
+        megabytes=megabytes,
+        error=error,
+        repeats=repeats,
+        floor_ms=max((size + len(model)) / BYTES_PER_MS, flops / FLOPS_PER_MS),
+        peer_ms=peer_ms,
+        peer_megabytes=peer_megabytes,
+    )
 
 
 def sweep(options: argparse.Namespace, name: str) -> Row:

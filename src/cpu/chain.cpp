@@ -111,7 +111,7 @@ Code compile(const Problem& problem) {
       next.flag = node->attributes.flag("center");
       next.epsilon = node->attributes.real("epsilon");
     }
-    code.has_integers |= next.on_integers || is_index_type(next.dtype);
+    code.has_integers |= is_index_type(next.dtype);
     code.whole_rows |= needs_whole_rows(node->op);
 
     code.answer = next.operands[0];
@@ -127,6 +127,9 @@ Code compile(const Problem& problem) {
     }
     registers.emplace_back(node->result(), code.answer);
   }
+  code.has_integers |= std::ranges::any_of(code.inputs, [](const Input& input) {
+    return input.role == Input::Role::values && is_index_type(input.dtype);
+  });
   assign_slots(code);
   return code;
 }

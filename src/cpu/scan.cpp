@@ -8,8 +8,6 @@ namespace tk::cpu {
 namespace {
 
 constexpr int64_t kMostLanes = 2048;
-/// Longer sums of floats are kept in double, so that their error does not grow.
-constexpr int64_t kLongestInFloat = 1024;
 
 struct Scan {
   DType type;
@@ -19,39 +17,48 @@ struct Scan {
   int64_t to_step;
 };
 
+/// Takes `kSteps` steps in each lane with the total in a register.
+template <int kSteps, class T, class Total, class Combine>
+[[gnu::always_inline]] inline void advance(const Scan& scan, const T* x, T* result, int64_t lanes,
+                                           Total* totals, Combine combine) {
+  const int64_t from_step = scan.from_step;
+  const int64_t to_step = scan.to_step;
+  fill(totals, lanes, [=](int64_t i) {
+    Total total = totals[i];
+#pragma GCC unroll 4
+    for (int step = 0; step < kSteps; ++step) {
+      total = combine(total, x[step * from_step + i]);
+      result[step * to_step + i] = static_cast<T>(total);
+    }
+    return total;
+  });
+}
+
+/// Floats have totals in double, since the error of a running sum would grow with its length.
 template <class T, class Total>
 [[gnu::always_inline]] inline void scan_as(const Scan& scan, const host::Call& call,
                                            const Lanes::Block& block) {
-  const int64_t count = block.count;
   Total totals[kMostLanes];
   const auto accumulate = [&](Total start, auto combine) {
-    std::fill_n(totals, count, start);
-    for (int64_t step = 0; step < scan.length; ++step) {
-      const T* const x = elements<T>(call.inputs[0]) + block.from + step * scan.from_step;
-      fill(elements<T>(call.result) + block.to + step * scan.to_step, count,
-           [&](int64_t i) { return static_cast<T>(totals[i] = combine(totals[i], x[i])); });
-    }
+    fill(totals, block.count, [=](int64_t) { return start; });
+    const auto x = [&](int64_t step) {
+      return elements<T>(call.inputs[0]) + block.from + step * scan.from_step;
+    };
+    const auto y = [&](int64_t step) {
+      return elements<T>(call.result) + block.to + step * scan.to_step;
+    };
+    int64_t step = 0;
+    for (; step + 3 <= scan.length; step += 3)
+      advance<3>(scan, x(step), y(step), block.count, totals, combine);
+    for (; step < scan.length; ++step)
+      advance<1>(scan, x(step), y(step), block.count, totals, combine);
   };
   if (scan.multiplies) return accumulate(1, [](Total a, Total b) { return host::multiply(a, b); });
   accumulate(0, [](Total a, Total b) { return host::add(a, b); });
 }
 
-/// The result of each step is the total for the next.
-[[gnu::always_inline]] inline void sum_floats(const Scan& scan, const host::Call& call,
-                                              const Lanes::Block& block) {
-  const float* x = floats(call.inputs[0]) + block.from;
-  float* totals = floats(call.result) + block.to;
-  fill(totals, block.count, [=](int64_t i) { return x[i]; });
-  for (int64_t step = 1; step < scan.length; ++step, totals += scan.to_step) {
-    x += scan.from_step;
-    fill(totals + scan.to_step, block.count, [=](int64_t i) { return totals[i] + x[i]; });
-  }
-}
-
 KILN_VECTORIZED void scan_block(const Scan& scan, const host::Call& call,
                                 const Lanes::Block& block) {
-  if (scan.type == DType::f32 && !scan.multiplies && scan.length <= kLongestInFloat)
-    return sum_floats(scan, call, block);
   if (scan.type == DType::f32) return scan_as<float, double>(scan, call, block);
   if (scan.type == DType::i32) return scan_as<int32_t, int32_t>(scan, call, block);
   scan_as<int64_t, int64_t>(scan, call, block);

@@ -147,8 +147,9 @@ TEST_F(Indices, ChainsLookUpTheIndicesThatTheyCompute) {
       const Value places = indices({30, 40}, size, one_of({i32, i64}));
       output(gather(table, transpose(places, {1, 0}) + 1, 0));
       output(gather(table, cast(gather(table, places, 0), i32), 0) + input({30, 1}, type));
+      output(gather(table, places, 0) * input({1, 1}, type));
       EXPECT_TRUE(is_exact());
-      EXPECT_TRUE(layers().starts_with("add+gather gather+cast+gather+add")) << layers();
+      EXPECT_TRUE(layers().starts_with("add+gather gather+cast+gather+add gather+mul")) << layers();
     }
   }
 }

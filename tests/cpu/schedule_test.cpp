@@ -164,7 +164,7 @@ class RandomGraphs : public AgainstEval {
     std::shuffle(order.begin(), order.end(), random);
     Dims padding(x.rank());
     padding[axis] = 1;
-    switch (below(14)) {
+    switch (below(16)) {
       case 0:
       case 1: return transpose(x, order);
       case 2:
@@ -177,6 +177,8 @@ class RandomGraphs : public AgainstEval {
       case 9: return gather(x, weight({3}, i64), axis);
       case 10: return cast(cast(x, below(2) == 0 ? i32 : bf16), f32);
       case 11: return relu(x);
+      case 12: return gather(weight({9}), cast(x * 4, below(2) == 0 ? i32 : i64), 0);
+      case 13: return cast(cast(x, i64) * 3 - cast(partner(x), i64), f32);
       default: return x - partner(x);
     }
   }
