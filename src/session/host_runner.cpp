@@ -255,8 +255,20 @@ void HostRunner::run_in_order() {
 }
 
 kiln::Tensors HostRunner::run() {
-  run_in_order();
-  return read_outputs();
+  const int first = engine_.input_count();
+  kiln::Tensors outputs(slots_.size() - first);
+  // A later `enqueue` must not write to what the caller then owns.
+  const auto take_back = [first](std::vector<Slot>* slots) {
+    for (Slot& slot : std::span(*slots).subspan(first)) slot.lent = nullptr;
+  };
+  const std::unique_ptr<std::vector<Slot>, decltype(take_back)> until_the_end(&slots_, take_back);
+  run_into([&](size_t output, const kiln::Shape& shape) {
+    const Port& port = engine_.ports()[first + output];
+    const Tensor tensor(port.type.dtype, shape);
+    outputs[output] = {port.name, to_public(tensor)};
+    return tensor.bytes().mutable_data();
+  });
+  return outputs;
 }
 
 void HostRunner::run_into(const kiln::OutputMemory& memory) {
@@ -304,7 +316,8 @@ kiln::Tensors HostRunner::rerun_afresh() {
   context_.set_arena(arena.get(), size);
   const auto take_back = [](Context* context) { context->set_arena(nullptr, 0); };
   const std::unique_ptr<Context, decltype(take_back)> until_the_end(&context_);
-  return run();
+  run_in_order();
+  return read_outputs();
 }
 
 kiln::Tensors HostRunner::read_outputs() {

@@ -34,7 +34,7 @@ class HostRunner {
   void synchronize();
   /// Writes the outputs to the caller's device memory, which may be that of an input.
   void enqueue_into(const kiln::OutputMemory& memory);
-  /// Those of the latest run, once it has finished.
+  /// Those of the latest `enqueue`, once it has finished.
   kiln::Tensors read_outputs();
   /// Repeats the latest run on memory that is full of NaNs, so that a value which the kernels fail
   /// to write, or read too early, cannot be right from before.

@@ -50,10 +50,10 @@ _CONSTANTS = f"""zero = Constant<value_int = 0>() one = Constant<value_int = 1>(
     apart = Constant<value_ints = [0, 0, {HEADS}, {HEAD}]>()
     joined = Constant<value_ints = [0, 0, {WIDTH}]>() scale = Constant<value_float = 0.25>()
     open = Constant<value_float = 0.0>() shut = Constant<value_float = -1e30>()
-    masks = Shape(attention_mask) slots = Gather(masks, one)
-    ids = Shape(input_ids) count = Gather(ids, one) before = Sub(slots, count)
-    keys = Range(zero, slots, one) queries = Range(before, slots, one)"""
-_MASK = """column = Unsqueeze(queries, at1) causal = LessOrEqual(keys, column)
+    masks = Shape(attention_mask) slots = Gather(masks, one)"""
+_MASK = """ids = Shape(input_ids) count = Gather(ids, one) before = Sub(slots, count)
+    keys = Range(zero, slots, one) queries = Range(before, slots, one)
+    column = Unsqueeze(queries, at1) causal = LessOrEqual(keys, column)
     wide = Unsqueeze(attention_mask, at12) real = Cast<to = 9>(wide)
     seen = And(causal, real) bias = Where(seen, open, shut)"""
 _LENGTHS = """sum = ReduceSum<keepdims = 0>(attention_mask, at1) less = Sub(sum, one)

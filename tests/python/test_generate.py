@@ -65,6 +65,21 @@ def test_the_cache_grows(tmp_path, device, style):
     assert found == [greedy(prompt, 12) for prompt in prompts]
 
 
+@pytest.mark.parametrize(
+    ("style", "how"),
+    [
+        ("genai", "updated in place, and shapes repeat"),
+        ("optimum", "updated in place"),
+        ("no_positions", "updated in place"),
+        ("merged", "copied for each token"),
+    ],
+)
+def test_how_the_cache_is_kept(tmp_path, style, how):
+    messages = []
+    Generator(write_folder(tmp_path, style), device="cpu", log=lambda _, text: messages.append(text))
+    assert f"the cache is {how}" in messages
+
+
 @pytest.mark.parametrize("style", STYLES)
 def test_a_conversation_keeps_its_cache(tmp_path, device, style):
     generator = opened(write_folder(tmp_path, style), device)
@@ -179,9 +194,10 @@ def test_the_command_samples_as_python_does(kiln, folder):
     assert printed == opened(folder).generate("Once", raw=True, **options).replace("\r", "\n")
 
 
-def test_the_command_on_the_emulator(kiln, emulator, tmp_path):
+@pytest.mark.parametrize("style", ["optimum", "genai"])
+def test_the_command_on_the_emulator(kiln, emulator, tmp_path, style):
     flags = ["--prompt", "Once", "--raw", "--max-tokens", 6, "--device", "cuda", "--no-tf32"]
-    printed = kiln.succeed("generate", write_folder(tmp_path, "genai"), *flags, encoding="utf-8")
+    printed = kiln.succeed("generate", write_folder(tmp_path, style), *flags, encoding="utf-8")
     assert printed and printed == reply("Once", 6)
 
 

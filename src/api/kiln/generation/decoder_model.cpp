@@ -149,6 +149,9 @@ DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& c
   const bool in_place = may_have_room &&
                         (padding == Padding::right || session.inputs().back().name == kUsedSlots) &&
                         updates_in_place(session, cache);
+  how.log(Severity::verbose, !in_place     ? "the cache is copied for each token"
+                             : counts_mask ? "the cache is updated in place, and shapes repeat"
+                                           : "the cache is updated in place");
   return {std::move(session), std::move(cache), padding,
           !is_merged,         in_place,         in_place && counts_mask};
 }
