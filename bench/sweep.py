@@ -167,6 +167,18 @@ def cpu_ms(runs: list[Callable[[], Tensor]], seconds: float, threads: int) -> li
     return least
 
 
+def keep_freed_memory() -> None:
+    """Has the C library reuse large blocks, as ONNX Runtime's arena does.
+
+    It would map each result of over 32 MB anew, and the page faults would pass for our growth.
+    """
+    trim_threshold, mmap_max = -1, -4
+    with suppress(OSError, AttributeError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, 2**31 - 1)
+
+
 def first_run(
     load: Callable[[], Callable[[], Tensor]],
 ) -> tuple[Callable[[], Tensor], Tensor, float]:
@@ -262,6 +274,8 @@ def sweep(options: argparse.Namespace, name: str) -> Row:
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
+    if options.device == "cpu":
+        keep_freed_memory()
     row = Row(name)
 
     def at(factor: int) -> Measurement:

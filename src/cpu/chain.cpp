@@ -325,6 +325,11 @@ class Machine {
     const int64_t size = code_.inputs[table].shape[0];
     const int64_t stride = code_.inputs[table].strides[0];
     const auto* const places = elements<int64_t>(registers_[indices]);
+    if (stride == 1 && all_between(places, count, 0, size)) {
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < count; ++i) result[i] = x[places[i]];
+      return;
+    }
     for (int64_t i = 0; i < count; ++i) {
       const int64_t place = resolve_index(places[i], size);
       result[i] = place == kOutside ? 0 : x[place * stride];

@@ -127,7 +127,7 @@ TEST_F(Indices, ChainsGatherRowsAsTheyReadThem) {
         return cast(gather(table, indices({3, 7}, rows, index_type), 0), f32);
       };
       output(term(i64) * shuffled({3, 7, 1, 1}, f32) + term(i32));
-      output(reduce(Reduction::sum, term(i64) - term(i64), {1}));
+      output(reduce(Reduction::sum, term(i64) - term(i32), {1}));
       output(reduce(Reduction::max, term(i32), {0, 3}));
       output(softmax(term(i64)));
       EXPECT_TRUE(agrees(1e-6));
@@ -152,6 +152,13 @@ TEST_F(Indices, ChainsLookUpTheIndicesThatTheyCompute) {
       EXPECT_TRUE(layers().starts_with("add+gather gather+cast+gather+add gather+mul")) << layers();
     }
   }
+}
+
+TEST_F(Indices, LookUpsThatAreAllInside) {
+  const Value places = binary(Op::rem, unary(Op::abs, indices({9, 101}, 50)),
+                              input(Tensor::of_integers(i64, {1, 1}, {50})));
+  for (const DType type : {f32, i64}) output(gather(input({50}, type), places, 0));
+  EXPECT_TRUE(is_exact());
 }
 
 TEST_F(Indices, TransposesOfAnySize) {
