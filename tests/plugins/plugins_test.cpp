@@ -554,8 +554,8 @@ TEST_F(DebugTensors, AreShownWhileTheyAreOn) {
 
   EXPECT_FALSE(context->setTensorDebugState("product", true));
   EXPECT_TRUE(logged({"'product' is not a debug tensor"}));
-  EXPECT_FALSE(context->setUnfusedTensorsDebugState(true));
-  EXPECT_TRUE(logged({"without marking"}));
+  EXPECT_TRUE(context->setUnfusedTensorsDebugState(true));
+  EXPECT_TRUE(mentions(logger.warnings, {"without marking"}));
 }
 
 TEST_F(DebugTensors, IncludeThoseThatFusionLeaves) {

@@ -277,7 +277,11 @@ class ContextAdapter final : public Adapter<nv::IExecutionContext> {
     return succeeds([&] { debug_tensors().set_all_shown(is_on); });
   }
   bool setUnfusedTensorsDebugState(bool is_on) noexcept override {
-    return succeeds([&] { debug_tensors().set_unfused_shown(is_on); });
+    // Programs turn this on along with the marked tensors, and TensorRT lets them.
+    return succeeds([&] {
+      const auto set = capture([&] { return debug_tensors().set_unfused_shown(is_on), true; });
+      if (!set) log()(Severity::warning, set.error().message());
+    });
   }
   bool getUnfusedTensorsDebugState() const noexcept override {
     return debug_tensors().is_unfused_shown();
