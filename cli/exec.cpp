@@ -39,9 +39,10 @@ one version, set KILN_TENSORRT_VERSION, as in 10.10.0.
 constexpr std::array kTools = {"trtexec", "tensorrt_rtx"};
 constexpr std::array kModules = {"tensorrt", "tensorrt_rtx"};
 
-/// The file that each of NVIDIA's library names leads to.
+/// The file that each library's name leads to.
 std::map<std::string, fs::path> library_links(const fs::path& library) {
-  std::map<std::string, fs::path> links;
+  // What is linked to one of NVIDIA's names here asks for ours when it runs.
+  std::map<std::string, fs::path> links = {{"libtensorkiln.so.0", library}};
   for (const char* name : {"tensorrt_rtx", "tensorrt_onnxparser_rtx"}) {
     for (const char* version :
          {"", ".1", ".1.5", ".1.5.0", ".1.6", ".1.6.0", ".1.6.1", ".1.7", ".1.7.0", ".1.7.1"}) {
@@ -112,7 +113,6 @@ fs::path make_stand_ins(const fs::path& program, const fs::path& library) {
 
   for (const char* tool : kTools) link(root / "bin" / tool, program);
   for (const auto& [name, file] : library_links(library)) link(root / "lib" / name, file);
-  link(root / "own", library.parent_path());  // Where those for TensorRT 10 and 11 find ours.
   // With these, the folder looks like an unpacked TensorRT.
   link(root / "lib64", "lib");
   link(root / "include", program.parent_path().parent_path() / "include/tensorkiln");

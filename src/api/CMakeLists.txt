@@ -17,15 +17,14 @@ target_link_options(tensorkiln PRIVATE LINKER:--version-script=${exports})
 set_target_properties(tensorkiln PROPERTIES SOVERSION 0 LINK_DEPENDS ${exports} LINKER_LANGUAGE CXX)
 
 # What stands in for the libraries of TensorRT 10 and 11. They are modules, which have no soname, so
-# that ldconfig never offers them for NVIDIA's. `kiln exec` links `../own` to the folder they are in.
+# that ldconfig never offers them for NVIDIA's.
 foreach(major 10 11)
   set(stand_in tensorkiln_trt${major})
   add_library(${stand_in} MODULE tensorrt/unversioned.cpp)
   target_compile_definitions(${stand_in} PRIVATE KILN_FAMILY=trt_${major})
   target_include_directories(${stand_in} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${stand_in} PRIVATE tensorkiln)
-  set_target_properties(${stand_in} PROPERTIES BUILD_RPATH $ORIGIN/../own
-                                               INSTALL_RPATH "$ORIGIN;$ORIGIN/../own")
+  set_target_properties(${stand_in} PROPERTIES INSTALL_RPATH $ORIGIN)
   list(APPEND stand_ins ${stand_in})
 endforeach()
 set_target_properties(tensorkiln PROPERTIES KILN_STAND_INS "${stand_ins}")
