@@ -85,6 +85,7 @@ class CommandLine {
         ->check(check_device);
     app.add_flag("--fp16", options.fp16, "Compute in float16 where that is safe");
     app.add_flag("--bf16", options.bf16, "Compute in bfloat16 where that is safe");
+    app.add_flag("--int4", options.int4, "Store the weights of matrix products in 4 bits");
     add_number(app, "--threads", options.threads, 1, 4096, "CPU threads; by default one a core");
     add_list(app, "--plugin", plugins_, "FILE", "Load a shared library of plugins");
     app.add_flag("--allow-host-code", options.allow_host_code,

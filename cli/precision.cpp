@@ -68,7 +68,7 @@ void print_regions(std::string_view what, const std::vector<kiln::KeptRegion>& r
 kiln::Sample given_inputs(const Request& request) {
   kiln::Options plain = request.options;
   plain.device = "cpu";
-  plain.fp16 = plain.bf16 = false;
+  plain.fp16 = plain.bf16 = plain.int4 = false;
   const kiln::Session session = kiln::Session::open(request.model, plain).value();
   const kiln::Tensors given = read_inputs(request.inputs, session.inputs());
   std::vector<kiln::NamedShape> shapes;
@@ -99,7 +99,7 @@ void compare(const Request& request) {
   for (const kiln::OutputError& output : found.outputs) {
     if (output.relative > found.tolerance) failed.push_back("'" + output.name + "'");
   }
-  const bool is_lowered = request.options.fp16 || request.options.bf16;
+  const bool is_lowered = (request.options.fp16 || request.options.bf16) && !request.options.int4;
   std::fflush(stdout);
   fail("past the tolerance {}: {}{}", found.tolerance, join(failed),
        is_lowered ? "; `kiln build --samples` keeps in float32 what needs it" : "");

@@ -84,6 +84,10 @@ struct Options {
   /// How much of the weights stays on a GPU, while the rest is copied there in each run: "auto", a
   /// share such as "25%", or bytes such as "512M" (K, M, G). If empty, all. It suits any engine.
   std::string weight_budget;
+
+  /// Store the weights of matrix products and embeddings in 4 bits, and log the error as `info`. It
+  /// shapes the engine, and cannot go with `refit` or `strip`.
+  bool int4 = false;
 };
 
 /// An input or output of a model.

@@ -98,6 +98,7 @@ void bind_values(nb::module_& module) {
       .def_rw("device", &Options::device)
       .def_rw("fp16", &Options::fp16)
       .def_rw("bf16", &Options::bf16)
+      .def_rw("int4", &Options::int4)
       .def_rw("tf32", &Options::tf32)
       .def_rw("cublas", &Options::cublas)
       .def_rw("cudnn", &Options::cudnn)

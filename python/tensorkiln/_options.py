@@ -15,6 +15,7 @@ class Options(TypedDict, total=False):
     device: str | None  # "auto", "cpu", "cuda" or "cuda:N"; by default $KILN_DEVICE, or "auto".
     fp16: bool
     bf16: bool
+    int4: bool  # Store the weights of matrix products and embeddings in 4 bits.
     shapes: Mapping[str, Sequence[Shape]] | None  # An input's smallest, usual and largest shape.
     tf32: bool
     cublas: bool

@@ -62,7 +62,8 @@ Bytes build_engine(const Network& network, const BuildConfig& config) {
   graph = optimize(*graph, {.precision = settings.precision,
                             .level = settings.optimization_level,
                             .log = config.log,
-                            .progress = config.progress});
+                            .progress = config.progress,
+                            .int4 = config.int4});
   mark_shape_inputs(*graph, profiles);
   if (network.debugs_unfused_tensors) mark_unfused_tensors(*graph);
 

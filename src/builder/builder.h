@@ -21,6 +21,7 @@ struct BuildConfig {
   std::function<std::shared_ptr<Graph>(const Graph&, const LoweredTensors&)> adapt;
   /// What a refit checks a model against, if that is not the `structure_of` the network itself.
   std::optional<std::vector<uint64_t>> structure;
+  bool int4 = false;  ///< Quantize weights to 4 bits. It rules out a refit.
 };
 
 /// The bytes of an engine file, which borrow nothing from the network. It needs no device.

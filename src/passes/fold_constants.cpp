@@ -78,6 +78,7 @@ class Folder {
       if (is_host_step(node->op)) continue;
       const Value decoded = kept_decoding(node->result(), uses_, keeps_all_codes);
       if (decoded) plans_[decoded.id()].decodes_weights = true;
+      if (node->op == Op::matmul) keep_blocks(node->inputs[1]);
     }
     for (const Node* node : graph.nodes()) decide(*node);
     for (const Output& output : graph.outputs()) plans_[output.value.id()].kept = true;
@@ -103,6 +104,19 @@ class Folder {
  private:
   static bool is_computed(const Plan& plan) {
     return plan.pending_reads > 0 || (plan.kept && plan.stored);
+  }
+
+  /// Marks each step that would widen or repeat a part of such weights.
+  void keep_blocks(Value weights) {
+    const std::optional<Dequantization> real = as_blocks(weights);
+    if (!real) return;
+    for (Value x : {real->decoded, real->zero_point, real->scale}) {
+      if (!x || is_uniform(under_views_and_casts(x.is(Op::cast) ? x.input(0) : x))) continue;
+      for (; is_view(x.op()) || x.is(Op::cast); x = x.input(0)) {
+        const bool widens = bit_width(x.dtype()) > bit_width(x.input(0).dtype());
+        if (widens || x.is(Op::expand)) plans_[x.id()].decodes_weights = true;
+      }
+    }
   }
 
   void decide(const Node& node) {

@@ -50,11 +50,6 @@ Values operands(const Node& node) {
   return found;
 }
 
-bool keeps_precision(const Node& node) {
-  return std::any_of(node.origin.begin(), node.origin.end(),
-                     [](const auto& source) { return source->keeps_precision; });
-}
-
 bool is_weight(Value x) { return under_views(x).is(Op::constant); }
 
 /// Among the finite elements of a float32 tensor. Their bit patterns order as their magnitudes do.
@@ -140,8 +135,9 @@ std::vector<bool> find_phase_sources(const Graph& graph) {
 /// Whether `x` is codes times constant scales that half precision holds, as it does their products.
 bool dequantizes_within(Value x, DType half) {
   const std::optional<Dequantization> real = as_dequantization(x);
-  const Tensor* scales =
-      real && real->scale ? under_views_and_casts(real->scale).constant() : nullptr;
+  if (!real || !real->scale) return false;
+  const Value source = under_views_and_casts(real->scale);
+  const Tensor* scales = (source.is(Op::gather) ? under_views(source.input(0)) : source).constant();
   if (scales == nullptr) return false;
   if (half == DType::bf16 || scales->dtype() == half || !may_read(*scales)) return true;
   const float largest = scales->dtype() == DType::f32 ? largest_magnitude(*scales) : 0;

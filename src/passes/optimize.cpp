@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
+#include "passes/quantize_weights.h"
 
 namespace tk {
 namespace {
@@ -16,14 +17,17 @@ struct Pass {
   bool settles = false;  ///< It finds nothing more to do in its own result.
 };
 
-std::vector<Pass> pipeline(const OptimizeOptions& options) {
+std::vector<Pass> pipeline(const OptimizeOptions& options, WeightQuantizer& quantizer) {
   const Pass fold = {"fold_constants", fold_constants};
   const Pass tidy = {"simplify", simplify, true};
+  const Pass arrange = {"arrange_blocks", arrange_blocks};
   std::vector<Pass> passes = {fold};
   if (options.level > 0) {
     // Simplifying comes first, so that broadcasts are dropped before they can be folded.
     const bool relaxed = is_half(options.precision);
     passes = {tidy,
+              arrange,
+              tidy,
               {"fold_constants", fold_constants_but_codes},
               tidy,
               {"recognize_gelu", recognize_gelu},
@@ -42,6 +46,10 @@ std::vector<Pass> pipeline(const OptimizeOptions& options) {
               {"defer_contractions", defer_contractions},
               fold,
               tidy};
+  }
+  if (options.int4) {
+    passes.push_back({"quantize_weights", [&quantizer](auto& g) { return quantizer.run(g); }});
+    passes.push_back(arrange);
   }
   if (is_half(options.precision)) {
     const DType half = options.precision;
@@ -77,7 +85,8 @@ std::shared_ptr<Graph> optimize(const Graph& graph, const OptimizeOptions& optio
     fail(Fault::invalid_argument, "cannot lower the precision to {}; choose float16 or bfloat16",
          options.precision);
   }
-  const std::vector<Pass> passes = pipeline(options);
+  WeightQuantizer quantizer(options.precision, options.log);
+  const std::vector<Pass> passes = pipeline(options, quantizer);
   const int total = static_cast<int>(passes.size());
   dump(graph, 0, "input");
   // Only the latest graph is held, so that the weights a pass replaces are freed at once.
@@ -95,6 +104,7 @@ std::shared_ptr<Graph> optimize(const Graph& graph, const OptimizeOptions& optio
   }
   if (!latest) latest = rewrite(graph, [](const Node&, Rewriter&) { return Value(); });
   if (options.progress) options.progress("Optimizing", total, total);
+  if (options.int4) quantizer.report();
   options.log(Severity::verbose,
               str("optimized {} primitives into {}", graph.nodes().size(), latest->nodes().size()));
   return latest;

@@ -13,6 +13,8 @@ struct OptimizeOptions {
   int level = 3;
   Log log;
   Progress progress;
+  /// Quantize weights to 4 bits, and log the error. None may be refittable.
+  bool int4 = false;
 };
 
 /// Runs the rewrites that hold for every device, on subgraphs too. The result is deterministic.

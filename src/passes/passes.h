@@ -10,7 +10,8 @@ namespace tk {
 
 /// Computes what depends on constants alone, unless the result would be much larger than what it
 /// is computed from. Quantized weights stay quantized where a device gains by it: in a quantized
-/// contraction, and in a matmul of data that is not quantized.
+/// contraction, and in a matmul of data that is not quantized. Those in blocks stay so in any
+/// matmul, and their scales and zero points keep their type and their number.
 std::shared_ptr<Graph> fold_constants(const Graph& graph);
 /// The same, but the weights of every contraction stay quantized, for `move_scales` to find.
 std::shared_ptr<Graph> fold_constants_but_codes(const Graph& graph);
@@ -25,6 +26,10 @@ std::shared_ptr<Graph> simplify(const Graph& graph);
 std::shared_ptr<Graph> recognize_gelu(const Graph& graph);
 std::shared_ptr<Graph> recognize_normalization(const Graph& graph);
 std::shared_ptr<Graph> recognize_attention(const Graph& graph);
+
+/// Of weights that are quantized in blocks, stores a matmul's with the codes of each column side by
+/// side, and decodes an embedding's after their rows are picked. Leaves transposes to be folded.
+std::shared_ptr<Graph> arrange_blocks(const Graph& graph);
 
 /// Makes the quantized contractions of `quantized.h` from those that read dequantized values.
 std::shared_ptr<Graph> move_scales(const Graph& graph);

@@ -42,6 +42,11 @@ bool has_symbols(const Node& node) {
   return found;
 }
 
+bool keeps_precision(const Node& node) {
+  return std::any_of(node.origin.begin(), node.origin.end(),
+                     [](const auto& source) { return source->keeps_precision; });
+}
+
 std::vector<AxisGroup> axis_groups(const Shape& from, const Shape& to) {
   Dims before = {1};
   for (const Dim& dim : from) before.push_back(before.back() * dim);

@@ -12,6 +12,8 @@ namespace tk {
 constexpr bool is_view(Op op) { return op >= Op::reshape && op <= Op::slice; }
 
 bool has_symbols(const Node& node);
+/// Whether one of its sources is marked so.
+bool keeps_precision(const Node& node);
 
 /// A run of axes before a reshape and the run that holds the same elements after it.
 struct AxisGroup {

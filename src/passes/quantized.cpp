@@ -66,6 +66,25 @@ std::optional<Dequantization> as_dequantization(Value x) {
   return is_decoding(x) ? std::optional(found) : std::nullopt;
 }
 
+std::optional<Dequantization> as_blocks(Value x) {
+  if (x.rank() < 2) return std::nullopt;
+  const Dim rows = x.dim(-2);
+  const Dim columns = x.dim(-1);
+  if (!rows.is_constant() || !columns.is_constant() || product(x.shape()) != rows * columns) {
+    return std::nullopt;
+  }
+  const std::optional<Dequantization> real =
+      as_dequantization(under_views_and_casts(under_views_and_casts(x)));
+  if (!real || !real->scale || !under_views(real->codes()).is(Op::constant)) return std::nullopt;
+  const Tensor* scales = under_views_and_casts(real->scale).constant();
+  if (scales == nullptr) return std::nullopt;
+  // Blocks can happen to be as many as the channels, but only their scales are repeated.
+  const bool is_repeated = scales->size() > 1 && scales->size() < (rows * columns).value() &&
+                           real->scale.shape() == real->decoded.shape();
+  const bool in_blocks = is_repeated || scales->size() > std::max(rows.value(), columns.value());
+  return in_blocks ? real : std::nullopt;
+}
+
 std::optional<Quantization> as_quantization(Value codes) {
   if (!codes.is(Op::cast) || !is_code(codes.dtype()) || codes.input(0).dtype() != DType::f32) {
     return std::nullopt;

@@ -33,6 +33,9 @@ struct Dequantization {
   Value codes() const { return decoded.input(0); }
 };
 std::optional<Dequantization> as_dequantization(Value x);
+/// The same under the views and casts that give the matrix `x`, if its codes and scales are
+/// constants, and its scales are not just one for each row or column.
+std::optional<Dequantization> as_blocks(Value x);
 
 /// cast(round(real / scale) + zero_point), without the rounding if the codes are floats. The
 /// scale is positive, and so near 1 that products with its reciprocal stay in range.

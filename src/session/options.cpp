@@ -62,7 +62,14 @@ BuildConfig build_config_of(const kiln::Options& options) {
   if (options.fp16 && options.bf16) {
     fail(Fault::invalid_argument, "fp16 and bf16 are both asked for; choose one");
   }
+  if (options.int4 && (options.refit || options.strip)) {
+    fail(Fault::invalid_argument,
+         "int4 cannot go with {}, since a refit does not quantize; leave one out, or quantize the "
+         "ONNX model first",
+         options.refit ? "refit" : "strip");
+  }
   BuildConfig config;
+  config.int4 = options.int4;
   if (options.fp16) config.settings.precision = DType::f16;
   if (options.bf16) config.settings.precision = DType::bf16;
   config.settings.tf32 = options.tf32;

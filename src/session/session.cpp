@@ -18,11 +18,14 @@ namespace {
 EngineFile read_built_engine(ModelSource& source, const kiln::Options& options) {
   return naming(source.path(), [&] {
     EngineFile file = read_engine(source.own().bytes());
-    if (options.fp16 || options.bf16 || !options.shapes.empty()) {
+    if (options.fp16 || options.bf16 || options.int4 || !options.shapes.empty()) {
       fail(Fault::invalid_argument,
            "this is a built engine, whose precision and shape ranges are fixed; give {} when "
            "building it from the ONNX model",
-           options.fp16 ? "fp16" : (options.bf16 ? "bf16" : "the ranges"));
+           options.fp16   ? "fp16"
+           : options.bf16 ? "bf16"
+           : options.int4 ? "int4"
+                          : "the ranges");
     }
     // A session's tensors are row-major, whatever formats a TensorRT program would pass.
     file.formats.clear();

@@ -39,6 +39,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     add("--threads", type=threads, metavar="N", help="CPU threads; by default one a core")
     add("--fp16", action="store_true", help="Compute in float16 where that is safe")
     add("--bf16", action="store_true", help="Compute in bfloat16 where that is safe")
+    add("--int4", action="store_true", help="Store the weights of matrix products in 4 bits")
     add("--no-tf32", dest="tf32", action="store_false", help="Keep float32 products in float32")
     add("--cache-dir", dest="cache_folder", metavar="DIR", help="Where compiled kernels are kept")
     return vars(parser.parse_args(arguments))

@@ -56,6 +56,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     add("--threads", type=int, metavar="N", help="For each replica; by default its share of cores")
     add("--fp16", action="store_true", help="Compute in float16 where that is safe")
     add("--bf16", action="store_true", help="Compute in bfloat16 where that is safe")
+    add("--int4", action="store_true", help="Store the weights of matrix products in 4 bits")
     add(
         "--shape",
         dest="shapes",

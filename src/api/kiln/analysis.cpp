@@ -133,16 +133,19 @@ struct Contestants {
     BuildConfig config = trial_config_of(options);
     ModelSource source = source_of(model);
     lowering = std::exchange(config.settings.precision, DType::f32);
+    const bool int4 = std::exchange(config.int4, false);
     is_built = source.is_engine();
-    if ((is_built || engine) && is_half(lowering)) {
+    if ((is_built || engine) && (is_half(lowering) || int4)) {
       fail(Fault::invalid_argument,
-           "a built engine's precision is fixed, so it cannot be set to {}", lowering);
+           "a built engine's precision is fixed, so it cannot be set to {}",
+           int4 ? DType::i4 : lowering);
     }
     if (engine) tested = read_built(source_of(*engine).own());
     reference = is_built ? read_built(source.own()) : build_file(source, config);
     if (!engine) {
       config.settings.precision = lowering;
-      tested = is_half(lowering) ? build_file(source, config) : reference;
+      config.int4 = int4;
+      tested = is_half(lowering) || int4 ? build_file(source, config) : reference;
     } else if (port_names(tested, false) != port_names(reference, false)) {
       fail(Fault::invalid_argument,
            "the engine has the outputs {} and the model {}, so it was built from another",
@@ -161,7 +164,8 @@ kiln::Comparison run_comparison(const kiln::Model& model, const std::vector<kiln
   const BuildConfig config = build_config_of(options);
   const Side tested(options, how.tune);
   const Side trusted = reference_side(options, how.reference_device);
-  if (tested.is_host && trusted.is_host && !how.engine && !is_half(config.settings.precision)) {
+  if (tested.is_host && trusted.is_host && !how.engine && !is_half(config.settings.precision) &&
+      !config.int4) {
     fail(Fault::invalid_argument,
          "both sides would be the same engine on the CPU; ask for fp16 or bf16, the device cuda, "
          "or an engine to test");
@@ -172,19 +176,21 @@ kiln::Comparison run_comparison(const kiln::Model& model, const std::vector<kiln
                                       analysis::SampleUse::measurement, config.log,
                                       config.progress);
   const bool is_quantized =
-      how.engine && analysis::work_shares(*engines.tested.graph, samples).quantized > 0;
+      config.int4 ||
+      (how.engine && analysis::work_shares(*engines.tested.graph, samples).quantized > 0);
 
   kiln::Comparison found;
   const std::string own = engines.is_built ? "the engine" : "float32";
   const std::string other = is_half(engines.lowering) ? str("{}", engines.lowering) : own;
-  found.tested = str("{} on {}", how.engine ? "the given engine" : other, tested.name);
+  found.tested = str("{}{} on {}", how.engine ? "the given engine" : other,
+                     config.int4 ? " with 4-bit weights" : "", tested.name);
   found.reference = str("{} on {}", own, trusted.name);
   found.tolerance =
       tolerance_of(how.tolerance, is_quantized ? DType::i8 : engines.tested.settings.precision);
   found.outputs =
       errors_of(reference.output_names(), reference.errors(tested.load(engines.tested)));
   found.passed = all_within(found.outputs, found.tolerance);
-  if (how.engine) return found;
+  if (how.engine || config.int4) return found;
 
   if (is_half(engines.lowering) &&
       analysis::work_shares(*engines.reference.graph, samples).half > 0) {
@@ -237,6 +243,9 @@ std::pair<Bytes, kiln::BuildReport> build(const kiln::Model& model,
   options.allow_host_code = true;  // The only libraries in the engine are those given here.
   const BuildConfig config = build_config_of(options);
   const std::optional<DType> codes = codes_of(how.quantization);
+  if (options.int4) {
+    fail(Fault::invalid_argument, "int4 takes no samples; build without them, and then compare");
+  }
   const DType reduced = codes.value_or(config.settings.precision);
   if (reduced == DType::f32) {
     fail(Fault::invalid_argument,

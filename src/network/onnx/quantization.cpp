@@ -42,7 +42,10 @@ Value unpack_bytes(Value bytes, int64_t bits) {
   expect(bytes.dtype() == DType::u8, "packed weights must be uint8, not {}", bytes.dtype());
   const int64_t per_byte = 8 / bits;
   const Shape shape = with_size(bytes.shape(), -1, bytes.dim(-1) * per_byte);
-  if (const Tensor* weights = bytes.constant()) {
+  // A table that is tied to a product's weights is a reshape of those.
+  Value stored = bytes;
+  while (stored.is(Op::reshape)) stored = stored.input(0);
+  if (const Tensor* weights = stored.constant(); weights != nullptr && constant_shape(shape)) {
     const DType dtype = bits == 4 ? DType::u4 : DType::u2;
     return constant(bytes.graph(), reinterpreted(*weights, dtype, constant_shape(shape).value()));
   }

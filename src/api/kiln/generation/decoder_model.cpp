@@ -122,7 +122,7 @@ DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& c
   const Bytes engine = build_engine(std::exchange(network, {}), how);
 
   kiln::Options loading = options;  // Less what the build has used up.
-  loading.fp16 = loading.bf16 = false;
+  loading.fp16 = loading.bf16 = loading.int4 = false;
   loading.shapes.clear();
   return {kiln::Session::open({engine.data(), engine.size()}, loading).value(), std::move(cache),
           padding, !is_merged};
