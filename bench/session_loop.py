@@ -1,4 +1,4 @@
-"""The time for each token while a decoder writes text, from Python and with PyTorch tensors.
+"""The time for each token in a loop of one's own over `Session`, with PyTorch tensors.
 
 The cache grows at every step, so no shape comes twice.
 The last step's logits are checked against float32 PyTorch, given the same tokens at once.
@@ -31,7 +31,7 @@ def generate(
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.generation", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.session_loop", description=__doc__)
     add = parser.add_argument
     add("model", nargs="?", choices=["gpt2_decode", "llama_decode"], default="gpt2_decode")
     add("--device", choices=["cuda", "cpu"], default="cuda")
