@@ -98,10 +98,11 @@ TEST_F(Chains, ReduceMoreThanTwoToThe31Elements) {
 
 TEST_F(Chains, SoftmaxAndNormalizeRowsOfAnyLength) {
   for (const int64_t length : {1, 5, 48, 2100}) {
-    const Value x = input({size(7), length});
+    const Value x = input({size(length < 16 ? 300 : 7), length});
     output(softmax(x * 20 + weight({length})));
     output(normalize(x + 3, 1e-5) * weight({length}) + x);
     output(normalize(transpose(x, {1, 0}), 1e-5, false));
+    output(softmax(transpose(input({length, 40}), {1, 0})));
   }
   output(softmax(input(Tensor::of_reals(f32, {4, 2}, {-kInf, -kInf, -kInf, 0, kNaN, 0, kInf, 0}))));
   EXPECT_TRUE(agrees(2e-6));
@@ -183,6 +184,53 @@ TEST_F(Windows, Convolutions) {
     output(below(2) == 0 ? y : y + weight(after({groups * out}, Ints(kernel.size(), 1))));
     ASSERT_TRUE(agrees()) << program->layers().at(program->layers().size() / 2).tactic;
   }
+}
+
+TEST_F(Windows, ConvolutionsOfBytesAreExact) {
+  const auto integers = [&](DType type, const Ints& shape, int64_t low, int64_t high) {
+    Tensor tensor(type, shape);
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      tensor.set_real(i, static_cast<double>(below(2) == 0 ? high : low + below(high - low)));
+    }
+    return tensor;
+  };
+  for (int trial = 0; trial < 60; ++trial) {
+    start_over();
+    const auto [window, spatial, kernel] = random_case(false);
+    const int64_t channels = std::max(16 + below(5), 130 / element_count(kernel));
+    const int64_t filters = Ints{1, 16, 21}[below(3)];
+    const Ints shape = after({1 + below(2), channels}, bindings.evaluate(spatial));
+    const bool is_signed = below(2) == 0;
+    Value x =
+        cast(input(is_signed ? integers(i8, shape, -128, 127) : integers(u8, shape, 0, 255)), f32);
+    x = trial % 4 == 0 ? x : x - std::array{3.0, 100.0, -2.0, 0.5}[below(4)];
+    // Without VNNI only the first limit allows integers, and the last never does.
+    const int64_t limit = Ints{64, 64, 127, 130}[below(4)];
+    const Tensor w = integers(f32, after({filters, channels}, kernel), -limit, limit);
+    const Value y = conv(x, constant(*graph, w), window);
+    output(below(2) == 0 ? y : y + weight(after({filters}, Ints(kernel.size(), 1))));
+    ASSERT_TRUE(agrees(1e-6));
+  }
+}
+
+TEST_F(Windows, LargeDepthwiseFilters) {
+  for (const int64_t channels : {2, 43, 109}) {
+    const Value y = conv(input({2, channels, 9, 20}), weight({channels, 1, 13, 13}),
+                         {{1, 2}, {1, 1}, {6, 14}, {6, 6}}, channels);
+    output(y + weight({channels, 1, 1}));
+    output(conv(input({1, channels, 40}), weight({channels, 1, 31}), {{1}, {2}, {30}, {30}},
+                channels));
+  }
+  EXPECT_TRUE(agrees());
+}
+
+TEST_F(Windows, PoolsThatLeaveTheLastAxesAlone) {
+  for (const Reduction kind : {Reduction::mean, Reduction::max}) {
+    const Value x = unary(Op::log, input({2, 3, 7, 37}) + 1.875);
+    output(pool(kind, x, {3, 1}, {{2, 1}, {1, 1}, {1, 0}, {1, 0}}));
+    output(pool(kind, x, {3, 1}, {{1, 1}, {1, 1}, {0, 0}, {0, 1}}));
+  }
+  EXPECT_TRUE(agrees(5e-7));
 }
 
 TEST_F(Windows, Pools) {
