@@ -176,3 +176,13 @@ class IStreamWriter(Interface):
     def write(self, data: bytes) -> int:
         """How many bytes it took. The rest is offered again."""
         raise self._missing("write")
+
+
+class IAlgorithmSelector:
+    """Only its name, which programs put in annotations."""
+
+    def __init__(self) -> None:
+        raise NotImplementedError(
+            "Tensorkiln chooses kernels when an engine runs, and takes no algorithm selector; "
+            "a timing cache repeats its choices"
+        )

@@ -7,6 +7,7 @@ from tensorkiln._trt.calibrators import IInt8EntropyCalibrator as IInt8EntropyCa
 from tensorkiln._trt.calibrators import IInt8EntropyCalibrator2 as IInt8EntropyCalibrator2
 from tensorkiln._trt.calibrators import IInt8LegacyCalibrator as IInt8LegacyCalibrator
 from tensorkiln._trt.calibrators import IInt8MinMaxCalibrator as IInt8MinMaxCalibrator
+from tensorkiln._trt.interfaces import IAlgorithmSelector as IAlgorithmSelector
 from tensorkiln._trt.interfaces import IDebugListener as IDebugListener
 from tensorkiln._trt.interfaces import IErrorRecorder as IErrorRecorder
 from tensorkiln._trt.interfaces import IGpuAllocator as IGpuAllocator
