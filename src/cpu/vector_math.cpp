@@ -4,33 +4,14 @@
 #include <bit>
 
 #include "cpu/approximations.h"
+#include "cpu/vectorized.h"
 #include "eval/arithmetic.h"
-
-// The loader picks a clone before ThreadSanitizer has started, which that does not survive.
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define KILN_VECTORIZED \
-  [[gnu::flatten, gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
-#elif defined(__x86_64__) && defined(__clang__)
-#if __clang_major__ >= 19 && !__has_feature(thread_sanitizer)
-#define KILN_VECTORIZED \
-  __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#endif
-#endif
-#ifndef KILN_VECTORIZED
-#define KILN_VECTORIZED
-#endif
 
 namespace tk::cpu {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr int kLanes = 16;
-
-template <class T, class Function>
-[[gnu::always_inline]] inline void fill(T* result, int64_t count, Function element) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) result[i] = element(i);
-}
 
 /// Folds `term(i)` in independent lanes, which is the order that a vector unit can take.
 template <class Term, class Combine>
@@ -136,6 +117,11 @@ struct ByteInteger {
   static uint8_t code(float v) { return static_cast<uint8_t>(integer(v)); }
 };
 
+struct ByteTruth {
+  static float narrow(float v) { return truth(v != 0); }
+  static uint8_t code(float v) { return v != 0 ? 1 : 0; }
+};
+
 template <int kMantissa, int kBias, int kLargest, uint32_t kNanCode>
 struct ByteFloat {
   static constexpr float kSmallestNormal = 1.0F / (1 << (kBias - 1));
@@ -163,12 +149,68 @@ struct ByteFloat {
 template <class Function>
 [[gnu::always_inline]] inline void with_byte_format(DType type, Function function) {
   switch (type) {
+    case DType::boolean: return function(ByteTruth{});
     case DType::i8: return function(ByteInteger<-128>{});
     case DType::u8: return function(ByteInteger<0>{});
     case DType::f8e4m3fn: return function(ByteFloat<3, 7, 448, 0x7f>{});
     default: return function(ByteFloat<2, 15, 57344, 0x7e>{});
   }
 }
+
+/// Rows too short to fill a vector, turned so that each takes one lane.
+class ShortRows {
+ public:
+  static constexpr int64_t kMost = 64;
+
+  ShortRows(const float* x, int64_t rows, int64_t width) : rows_(rows), width_(width) {
+    for (int64_t j = 0; j < width; ++j) {
+      fill(columns_[j], rows, [=](int64_t i) { return x[i * width + j]; });
+    }
+  }
+
+  /// Gives each row's `combine(total, element)`.
+  template <class Combine>
+  void fold(float start, float* totals, Combine combine) const {
+    fill(totals, rows_, [=](int64_t) { return start; });
+    for (int64_t j = 0; j < width_; ++j) {
+      fill(totals, rows_, [&](int64_t i) { return combine(totals[i], columns_[j][i]); });
+    }
+  }
+
+  /// Replaces each element by `function(element, its row's operand)`.
+  template <class Function>
+  void map(const float* operands, Function function) {
+    for (int64_t j = 0; j < width_; ++j) {
+      fill(columns_[j], rows_, [&](int64_t i) { return function(columns_[j][i], operands[i]); });
+    }
+  }
+
+  void store(float* result) const {
+    for (int64_t j = 0; j < width_; ++j) {
+      for (int64_t i = 0; i < rows_; ++i) result[i * width_ + j] = columns_[j][i];
+    }
+  }
+
+ private:
+  int64_t rows_;
+  int64_t width_;
+  float columns_[kLanes][kMost];
+};
+
+/// Calls `function(block, first row, count, room for a float of each row)`.
+template <class Function>
+[[gnu::always_inline]] inline void for_short_rows(const float* x, int64_t rows, int64_t width,
+                                                  Function function) {
+  for (int64_t first = 0; first < rows; first += ShortRows::kMost) {
+    const int64_t count = std::min(ShortRows::kMost, rows - first);
+    ShortRows block(x + first * width, count, width);
+    float totals[ShortRows::kMost];
+    function(block, first, count, totals);
+  }
+}
+
+constexpr bool are_short(int64_t width) { return width < kLanes; }
+constexpr auto kPlus = [](auto a, auto b) { return a + b; };
 
 }  // namespace
 
@@ -182,6 +224,25 @@ KILN_VECTORIZED void narrow_floats(DType type, const float* x, float* result, in
   with_byte_format(type, [=](auto format) {
     fill(result, count, [=](int64_t i) { return format.narrow(x[i]); });
   });
+}
+
+KILN_VECTORIZED void load_run(DType type, const std::byte* data, host::Run run, float* values) {
+  if (run.count == 0 || (run.stride != 0 && run.stride != 1))
+    return host::load(type, data, run, values);
+  const auto read = [&]<class Stored>(Stored, auto convert) {
+    const Stored* x = reinterpret_cast<const Stored*>(data) + run.first;
+    if (run.stride == 1) return fill(values, run.count, [=](int64_t i) { return convert(x[i]); });
+    fill(values, run.count, [value = convert(*x)](int64_t) { return value; });
+  };
+  const auto widen = [](auto x) { return static_cast<float>(x); };
+  switch (type) {
+    case DType::f32: return read(float{}, widen);
+    case DType::i8: return read(int8_t{}, widen);
+    case DType::u8: return read(uint8_t{}, widen);
+    case DType::boolean:
+      return read(uint8_t{}, [](uint8_t x) { return static_cast<float>(std::min<uint8_t>(x, 1)); });
+    default: return host::load(type, data, run, values);
+  }
 }
 
 void map_floats(Op op, const float* const* operands, float* result, int64_t count) {
@@ -208,6 +269,26 @@ KILN_VECTORIZED void fold_floats_into(Reduction kind, const float* x, double* to
   update([](double a, double b) { return a + b; });
 }
 
+KILN_VECTORIZED void fold_rows_into(Reduction kind, const float* x, double* totals, int64_t rows,
+                                    int64_t width) {
+  if (!are_short(width)) {
+    for (int64_t i = 0; i < rows; ++i) {
+      totals[i] = host::combine(kind, totals[i], fold_floats(kind, x + i * width, width));
+    }
+    return;
+  }
+  for_short_rows(x, rows, width, [=](ShortRows& block, int64_t first, int64_t count, float* own) {
+    if (kind == Reduction::min) {
+      block.fold(kInfinity, own, kLesser);
+    } else if (kind == Reduction::max) {
+      block.fold(-kInfinity, own, kGreater);
+    } else {
+      block.fold(0, own, kPlus);
+    }
+    fold_floats_into(kind, own, totals + first, count);
+  });
+}
+
 KILN_VECTORIZED float dot_floats(const float* a, const float* b, int64_t count) {
   return static_cast<float>(sum(count, [=](int64_t i) { return a[i] * b[i]; }));
 }
@@ -227,20 +308,50 @@ KILN_VECTORIZED float softmax_terms(const float* x, float* result, int64_t count
   return static_cast<float>(sum(count, [result](int64_t i) { return result[i]; }));
 }
 
-void softmax_floats(const float* x, float* result, int64_t count) {
-  scale_floats(result, 1 / softmax_terms(x, result, count), nullptr, count);
+KILN_VECTORIZED void softmax_rows(const float* x, float* result, int64_t rows, int64_t width) {
+  if (!are_short(width)) {
+    for (int64_t at = 0; at < rows * width; at += width) {
+      scale_floats(result + at, 1 / softmax_terms(x + at, result + at, width), nullptr, width);
+    }
+    return;
+  }
+  for_short_rows(x, rows, width, [=](ShortRows& block, int64_t first, int64_t, float* own) {
+    block.fold(-kInfinity, own, kGreater);
+    block.map(own, [](float v, float peak) { return approximate::decay(v - peak); });
+    block.fold(0, own, kPlus);
+    block.map(own, [](float v, float total) { return v / total; });
+    block.store(result + first * width);
+  });
 }
 
-KILN_VECTORIZED void normalize_floats(const float* x, float* result, int64_t count, double epsilon,
-                                      bool center) {
-  const auto length = static_cast<double>(count);
-  // Summing differences from one element loses nothing to an offset that they all share.
-  const float pivot = center ? x[0] : 0;
-  const double rest = center ? sum(count, [=](int64_t i) { return x[i] - pivot; }) / length : 0;
-  const auto mean = static_cast<float>(pivot + rest);
-  const double squares = sum(count, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
-  const auto scale = static_cast<float>(1 / std::sqrt(squares / length + epsilon));
-  fill(result, count, [=](int64_t i) { return (x[i] - mean) * scale; });
+KILN_VECTORIZED void normalize_rows(const float* x, float* result, int64_t rows, int64_t width,
+                                    double epsilon, bool center) {
+  const auto length = static_cast<double>(width);
+  if (!are_short(width)) {
+    for (int64_t row = 0; row < rows; ++row, x += width, result += width) {
+      // Summing differences from one element loses nothing to an offset that they all share.
+      const float pivot = center ? x[0] : 0;
+      const double rest = center ? sum(width, [=](int64_t i) { return x[i] - pivot; }) / length : 0;
+      const auto mean = static_cast<float>(pivot + rest);
+      const double squares = sum(width, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
+      const auto scale = static_cast<float>(1 / std::sqrt(squares / length + epsilon));
+      fill(result, width, [=](int64_t i) { return (x[i] - mean) * scale; });
+    }
+    return;
+  }
+  for_short_rows(x, rows, width, [=](ShortRows& block, int64_t first, int64_t count, float* own) {
+    if (center) {
+      fill(own, count, [=](int64_t i) { return x[(first + i) * width]; });
+      block.map(own, [](float v, float pivot) { return v - pivot; });
+      block.fold(0, own, kPlus);
+      block.map(own, [=](float v, float total) { return v - total / static_cast<float>(width); });
+    }
+    block.fold(0, own, [](float total, float v) { return total + v * v; });
+    fill(own, count,
+         [=](int64_t i) { return static_cast<float>(1 / std::sqrt(own[i] / length + epsilon)); });
+    block.map(own, [](float v, float scale) { return v * scale; });
+    block.store(result + first * width);
+  });
 }
 
 KILN_VECTORIZED bool overflows_f16(const float* x, int64_t count) {
