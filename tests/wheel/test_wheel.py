@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
@@ -17,13 +18,20 @@ def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
     venv.create(folder / "env")
     pip = [sys.executable, "-m", "pip", "--python", folder / "env/bin/python"]
-    subprocess.run([*pip, "install", "--quiet", "--no-compile", wheel], check=True)
+    subprocess.run(
+        [*pip, "install", "--quiet", "--no-compile", f"{wheel}[onnxruntime]"], check=True
+    )
     shutil.copytree(ROOT / "examples", folder, dirs_exist_ok=True)
     return folder
 
 
 def run(home, *command):
-    environment = {"HOME": str(home), "PATH": str(home / "env/bin"), "KILN_DEVICE": "cpu"}
+    environment = {
+        "HOME": str(home),
+        "PATH": str(home / "env/bin"),
+        "KILN_DEVICE": "cpu",
+        "ORT_DISABLE_TELEMETRY": "1",
+    }
     done = subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -56,6 +64,43 @@ def test_it_needs_none_of_the_build_dependencies(home, load):
     for name in "libtensorkiln", "libdnnl", "libfmt", "libgomp":
         files = {line.split(maxsplit=5)[5] for line in maps.splitlines() if f"/{name}" in line}
         assert files and all(Path(file).is_relative_to(home) for file in files), name
+
+
+@pytest.mark.parametrize(
+    ("command", "session"),
+    [
+        ([], "import tensorkiln.ort; make = tensorkiln.ort.session"),
+        (["kiln", "exec", "--onnxruntime"], "from onnxruntime import InferenceSession as make"),
+    ],
+)
+def test_onnx_runtime_runs_on_the_provider(home, command, session):
+    program = f"""{session}; import numpy
+session = make('digits/model.onnx')
+digit = session.run(None, {{'image': numpy.load('digits/seven.npy')}})[0]
+print(digit, *session.get_providers())"""
+    printed = run(home, *command, "python", "-c", program)
+    assert printed.split()[:2] == ["[7]", "TensorkilnExecutionProvider"]
+
+
+def test_pytorch_finds_the_backend(home):
+    pytest.importorskip("onnxscript", reason="needs PyTorch, which ./dev test python installs")
+    program = f"""import sys; sys.path.append({sysconfig.get_path("purelib")!r}); import torch
+said = []
+options = {{'log': lambda severity, message: said.append(message)}}
+compiled = torch.compile(lambda x: x.relu() + 1, backend='tensorkiln', options=options)
+print(compiled(torch.tensor([-1.0, 2.0])).tolist(), any('built an engine' in s for s in said))"""
+    assert run(home, "python", "-c", program) == "[1.0, 3.0] True\n"
+
+
+@pytest.mark.skipif(not shutil.which("dpkg-query"), reason="they come from Debian's packages")
+def test_it_has_the_licence_of_what_it_bundles(home):
+    (packages,) = home.glob("env/lib/*/site-packages")
+    licences = [file.stem for file in packages.glob("tensorkiln-*/licenses/bundled/*.txt")]
+    libraries = [file.name.split("-")[0] for file in packages.glob("tensorkiln/lib/*.libs/*")]
+    assert "libdnnl" in libraries
+    for name in [*libraries, "nanobind", "dagre", "flatbuffers", "Apache-2.0"]:
+        package = name.lower().replace("libcrypto", "libssl")
+        assert any(package in licence.lower() for licence in licences), name
 
 
 def test_it_is_typed(home):
