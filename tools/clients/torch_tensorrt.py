@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 KILN = Path(__file__).resolve().parents[2] / "build/bin/kiln"
-PACKAGES = "torch-tensorrt==2.11.0", "dllist"
+PACKAGES = "torch-tensorrt==2.11.0", "dllist", "psutil"
 
 PROGRAM = """
 import torch, torchvision
@@ -22,7 +22,7 @@ torch.manual_seed(0)
 torch.set_grad_enabled(False)
 model, x = torchvision.models.resnet50().eval(), torch.randn(1, 3, 224, 224)
 engine = torch_tensorrt.dynamo.convert_exported_program_to_serialized_trt_engine(
-    torch.export.export(model, (x,)), inputs=[x], timing_cache_path="timing.cache"
+    torch.export.export(model, (x,)), inputs=[x], timing_cache_path="./timing.cache"
 )
 (actual,), expected = tensorkiln.Session(engine).run({"x": x}).values(), model(x)
 error = float((actual - expected).abs().max() / expected.abs().max())
