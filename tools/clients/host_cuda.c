@@ -59,6 +59,7 @@ AS(succeed, cudaStreamSynchronize)
 /// As for any host memory that CUDA did not allocate.
 int cuPointerGetAttribute(void) { return INVALID_VALUE; }
 int cudaSetDevice(int device) { return device == 0 ? SUCCESS : INVALID_DEVICE; }
+int cudaMemGetInfo(size_t* unused, size_t* total) { return *unused = *total = 1 << 30, SUCCESS; }
 const char* cudaGetErrorString(void) { return "in the stand-in for CUDA"; }
 
 int cudaStreamAddCallback(void* stream, void (*callback)(void*, int, void*), void* data) {

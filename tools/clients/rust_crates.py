@@ -23,7 +23,8 @@ class Crate:
     failing: frozenset[str] = frozenset()
 
 
-TRTX_EXAMPLES = ("tiny_network", "basic_workflow", "rustnn_executor")
+# The third, basic_workflow, builds a network without outputs and says that this must fail.
+TRTX_EXAMPLES = ("tiny_network", "rustnn_executor")
 CRATES = [
     Crate("trtx", "0.7.0", TRTX_EXAMPLES),
     Crate(
@@ -46,7 +47,8 @@ def make_toolkit(folder: Path) -> None:
     (folder / "include").symlink_to(re.findall(r"CudaHeaders_cuda_h:PATH=(.*)", cache)[0])
     library = folder / "lib64/libcuda.so"
     subprocess.run(["cc", "-shared", "-fPIC", FOLDER / "host_cuda.c", "-o", library], check=True)
-    (folder / "lib64/libcudart.so").symlink_to(library)
+    for name in "libcudart.so", "libnvrtc.so":
+        (folder / "lib64" / name).symlink_to(library)
     nvcc = folder / "bin/nvcc"  # cudarc reads the fourth line of its version, and compiles nothing.
     nvcc.write_text("#!/bin/sh\nprintf '\\n\\n\\nA stand-in, release 12.9\\n'\n")
     nvcc.chmod(0o755)
