@@ -68,7 +68,7 @@ def optimum() -> Results:
 
 def profile_sessions() -> list[Any]:
     """Turns the profiler on in each session that is made from now on, and lists it."""
-    sessions = []
+    sessions: list[Any] = []
     construct = onnxruntime.InferenceSession.__init__
 
     def profiled(self: Any, model: Any, sess_options: Any = None, *rest: Any, **more: Any) -> None:
