@@ -139,6 +139,24 @@ def test_values_behave_as_tensorrts():
     assert trt.Weights(np.zeros((2, 3), np.float16)).nbytes == 12
 
 
+@pytest.mark.parametrize("streams", [False, True])
+def test_deferred_weights_come_from_the_plan_or_from_a_stream(streams):
+    class Reader(trt.IStreamReaderV2):
+        def read(self, size, stream):
+            return file.read(size)
+
+    plan = bytes(build(digits_network()).serialize())
+    file = io.BytesIO(plan)
+    runtime = trt.Runtime(Log())
+    runtime.defer_weights_loading = True
+    engine = runtime.deserialize_cuda_engine(plan)
+    context = engine.create_execution_context()
+    assert not engine.weights_loaded
+    assert engine.load_weights_async(Reader(), 0) if streams else engine.load_weights(plan)
+    assert engine.weights_loaded
+    assert execute(context, IMAGE)[0] == 7
+
+
 def test_a_parsed_model_matches_onnx_runtime():
     with trt.Builder(Log()) as builder, digits_network() as network:
         config = builder.create_builder_config()

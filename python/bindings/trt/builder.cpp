@@ -149,6 +149,8 @@ void bind_config(nb::module_& module) {
       .def_prop_rw("l2_limit_for_tiling", &C::getL2LimitForTiling, &C::setL2LimitForTiling)
       .def_prop_rw("remote_auto_tuning_config", &C::getRemoteAutoTuningConfig,
                    &C::setRemoteAutoTuningConfig)
+      .def_prop_rw("build_route", &C::getBuildRoute, &C::setBuildRoute)
+      .def_prop_ro("all_build_routes", &C::getAllBuildRoutes)
       .def_prop_rw("engine_capability", &C::getEngineCapability, &C::setEngineCapability)
       .def_prop_rw("runtime_platform", &C::getRuntimePlatform, &C::setRuntimePlatform)
       .def_prop_rw("hardware_compatibility_level", &C::getHardwareCompatibilityLevel,

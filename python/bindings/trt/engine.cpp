@@ -80,6 +80,8 @@ void bind_runtime(nb::module_& module) {
           "load_runtime",
           [](R& self, nb::handle path) { return Owned(self.loadRuntime(path_of(path).c_str())); },
           "path"_a, kChild)
+      .def_prop_rw("defer_weights_loading", &R::getDeferredWeightsLoading,
+                   &R::setDeferredWeightsLoading)
       .def_prop_rw("DLA_core", &R::getDLACore, &R::setDLACore)
       .def_prop_ro("num_DLA_cores", &R::getNbDLACores);
 }
@@ -127,6 +129,20 @@ void define_tensors(nb::class_<E>& type) {
       .def("get_tensor_dtype", &E::getTensorDataType, "name"_a)
       .def("get_tensor_location", &E::getTensorLocation, "name"_a)
       .def("is_shape_inference_io", &E::isShapeInferenceIO, "name"_a)
+      .def_prop_ro("weights_loaded", &E::areWeightsLoaded)
+      .def(
+          "load_weights",
+          [](E& self, const BytesLike& serialized) {
+            const Bytes bytes(serialized);
+            return self.loadWeights(bytes.data, static_cast<int64_t>(bytes.size));
+          },
+          "serialized_engine"_a)
+      .def(
+          "load_weights_async",
+          [](E& self, IStreamReaderV2& reader, Address stream) {
+            return released([&] { return self.loadWeightsAsync(reader, stream); });
+          },
+          "stream_reader"_a, "stream_handle"_a)
       .def("is_debug_tensor", &E::isDebugTensor, "name"_a)
       .def("get_aliased_input_tensor", &E::getAliasedInputTensor, "name"_a)
       .def("get_tensor_format", &E::getTensorFormat, "name"_a, "profile_index"_a = 0)

@@ -70,6 +70,8 @@ void bind_enums(nb::module_& module) {
   ENUM_NAMED("OnnxParserFlag", nvonnxparser::OnnxParserFlag, kNATIVE_INSTANCENORM,
              kENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA, kREPORT_CAPABILITY_DLA,
              kENABLE_PLUGIN_OVERRIDE, kADJUST_FOR_DLA);
+  ENUM_NAMED("RefitTransformKind", nvonnxparser::RefitTransformKind, kIDENTITY, kDOUBLE_TO_FLOAT,
+             kBATCH_NORM_FOLD_SCALE, kBATCH_NORM_FOLD_BIAS, kCONSTANT_NODE, kCONSTANT_OF_SHAPE);
 
   ENUM(APILanguage, kCPP, kPYTHON);
   ENUM(ActivationType, kRELU, kSIGMOID, kTANH, kLEAKY_RELU, kELU, kSELU, kSOFTSIGN, kSOFTPLUS,
