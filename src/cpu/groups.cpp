@@ -62,6 +62,16 @@ bool is_weighted(const Node& node) {
   return is_conv ? weight.rank() <= 5 : product(weight.shape()) == weight.dim(-2) * weight.dim(-1);
 }
 
+std::optional<Group> packed_product(const Node& node) {
+  if (node.op != Op::matmul || node.types[0].dtype != DType::f32) return std::nullopt;
+  std::optional<PackedMatrix> matrix = as_packed_matrix(node.inputs[1]);
+  if (!matrix) return std::nullopt;
+  Values inputs = matrix->constants();
+  inputs.insert(inputs.begin(), node.inputs[0]);
+  return Group{
+      Group::Kind::packed, {&node}, inputs, std::make_shared<PackedMatrix>(*std::move(matrix))};
+}
+
 /// Whether `bias` has one element for each channel or column of a weighted node's result.
 bool is_bias(Value bias, Value result) {
   Shape shape(result.rank(), 1);
@@ -109,12 +119,14 @@ class Grouper {
   }
 
   std::optional<Group> weighted_ending_at(const Node& node) const {
+    if (std::optional<Group> packed = packed_product(node)) return packed;
     if (is_weighted(node)) return Group{Group::Kind::weighted, {&node}, {node.inputs[0]}};
     if (node.op != Op::add) return std::nullopt;
     for (const int side : {0, 1}) {
       const Value sum = node.inputs[side];
       const Value bias = node.inputs[1 - side];
-      if (uses_.count(sum) == 1 && is_weighted(sum.node()) && is_bias(bias, sum)) {
+      if (uses_.count(sum) == 1 && is_weighted(sum.node()) && is_bias(bias, sum) &&
+          !packed_product(sum.node())) {
         return Group{Group::Kind::weighted, {&sum.node(), &node}, {sum.input(0), bias}};
       }
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/packed_matrix.h"
 #include "ir/rewrite.h"
 
 namespace tk::cpu {
@@ -13,6 +14,8 @@ struct Group {
     chain,
     /// A float32 matmul or convolution whose second input is a weight, then perhaps adding a bias.
     weighted,
+    /// A float32 matmul by weights that stay packed. Their constants are its further inputs.
+    packed,
     /// A gather, or two by lists along different axes, as in padding or resizing an image.
     gathers,
   };
@@ -20,6 +23,7 @@ struct Group {
   std::vector<const Node*> nodes;
   /// What it reads from outside, which leaves out the weight of a weighted group.
   Values inputs;
+  std::shared_ptr<const PackedMatrix> packed;
 
   Value result() const { return nodes.back()->result(); }
 };

@@ -60,6 +60,8 @@ bool is_depthwise(const Problem& problem);
 host::Kernel depthwise_kernel(const Problem& problem);
 /// For any weighted group.
 Tactic unpacked_tactic(const Problem& problem);
+/// For a packed group.
+Tactic packed_tactic(const Problem& problem);
 
 constexpr int64_t kOutside = -1;
 /// Counts a negative index from the end. Gives `kOutside` if it names no element.

@@ -33,6 +33,7 @@ Tactic choose_tactic(const Problem& problem) {
       return {"panels", {matmul_kernel(inputs[0], inputs[1], problem.result)}};
     case Step::Kind::pool: return {"channels last", {pool_kernel(problem)}};
     case Step::Kind::attention: return {"query blocks", {attention_kernel(problem)}};
+    case Step::Kind::packed: return packed_tactic(problem);
     case Step::Kind::weighted: break;
   }
   if (std::optional<Tactic> tactic = integer_conv_tactic(problem)) return *std::move(tactic);

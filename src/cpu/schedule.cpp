@@ -100,6 +100,7 @@ class Scheduler {
   View place(const Group& group) {
     if (group.kind == Group::Kind::chain) return place_chain(group);
     if (group.kind == Group::Kind::weighted) return place_weighted(group);
+    if (group.kind == Group::Kind::packed) return place_dense(Kind::packed, group);
     if (group.kind == Group::Kind::gathers) return place_gathers(group);
     const Value result = group.result();
     if (result.is(Op::constant)) {

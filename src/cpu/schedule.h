@@ -31,6 +31,7 @@ struct Step {
     sort,  ///< Or an `arg_reduce`.
     chain,
     weighted,
+    packed,
     matmul,
     pool,
     attention,

@@ -47,6 +47,21 @@ constexpr auto kGreater = [](auto a, auto b) { return host::is_nan(a) ? a : a > 
 
 constexpr float truth(bool holds) { return holds ? 1 : 0; }
 
+/// Whole bytes are read as vectors.
+[[gnu::always_inline]] inline void load_nibbles(DType type, const std::byte* data, host::Run run,
+                                                float* values) {
+  const int64_t pairs = run.stride == 1 && run.first % 2 == 0 ? run.count / 2 : 0;
+  const uint8_t* bytes = reinterpret_cast<const uint8_t*>(data) + run.first / 2;
+  const int sign = type == DType::i4 ? 8 : 0;
+#pragma omp simd
+  for (int64_t i = 0; i < pairs; ++i) {
+    values[2 * i] = static_cast<float>(((bytes[i] & 15) ^ sign) - sign);
+    values[2 * i + 1] = static_cast<float>(((bytes[i] >> 4) ^ sign) - sign);
+  }
+  host::load(type, data, {run.first + 2 * pairs, run.count - 2 * pairs, run.stride},
+             values + 2 * pairs);
+}
+
 KILN_VECTORIZED void map_unary(Op op, const float* x, float* result, int64_t count) {
   const auto map = [=](auto function) {
     fill(result, count, [=](int64_t i) { return function(x[i]); });
@@ -239,6 +254,8 @@ KILN_VECTORIZED void load_run(DType type, const std::byte* data, host::Run run, 
     case DType::f32: return read(float{}, widen);
     case DType::i8: return read(int8_t{}, widen);
     case DType::u8: return read(uint8_t{}, widen);
+    case DType::i4:
+    case DType::u4: return load_nibbles(type, data, run, values);
     case DType::boolean:
       return read(uint8_t{}, [](uint8_t x) { return static_cast<float>(std::min<uint8_t>(x, 1)); });
     default: return host::load(type, data, run, values);
