@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/flat_map.h"
 #include "engine_generated.h"
 #include "format/engine_file.h"
@@ -36,7 +37,8 @@ class Weights {
   void move_to(std::byte* to) {
     for (Bytes& block : blocks_) {
       const size_t padded = align_weight(block.size());
-      std::fill(std::copy_n(block.data(), block.size(), to), to + padded, std::byte{0});
+      copy_and_release(block, to);
+      std::fill(to + block.size(), to + padded, std::byte{0});
       to += padded;
       block = {};
     }

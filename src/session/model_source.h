@@ -14,6 +14,8 @@ class ModelSource {
   explicit ModelSource(std::string path);
   /// Borrows the bytes. The path only locates external data, and may be empty.
   ModelSource(const void* data, size_t size, std::string path);
+  /// Shares bytes that nothing will change.
+  explicit ModelSource(Bytes bytes) : bytes_(std::move(bytes)), is_owned_(true) {}
 
   const std::string& path() const { return path_; }
   const Bytes& bytes() const { return bytes_; }

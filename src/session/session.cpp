@@ -118,15 +118,19 @@ namespace kiln {
 
 using namespace tk::api;
 
-SessionState::SessionState(const Model& model, const Options& options)
+SessionState::SessionState(ModelSource source, const Options& options)
     : options(options),
-      loaded(load(source_of(model), options)),
+      loaded(load(std::move(source), options)),
       inputs(infos_of(*loaded.engine, true)),
       outputs(infos_of(*loaded.engine, false)),
       device_name(loaded.engine->device().name()),
       context_options(with_log(context_options_of(options), loaded.options.log)),
       runner(loaded.engine, context_options, choose_device(options.device).ordinal),
       process(getpid()) {}
+
+Session SessionState::open(ModelSource source, const Options& options) {
+  return Session(std::make_shared<SessionState>(std::move(source), options));
+}
 
 HostRunner& SessionState::runner_taking(const InputNames& names) {
   const std::lock_guard lock(turn);

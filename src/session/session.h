@@ -13,6 +13,8 @@
 
 namespace tk::api {
 
+class ModelSource;
+
 using InputNames = std::set<std::string>;
 
 /// What it takes to build a model again, with some of its defaults as inputs.
@@ -39,7 +41,8 @@ struct LoadedEngine {
 namespace kiln {
 
 struct SessionState {
-  SessionState(const Model& model, const Options& options);
+  SessionState(tk::api::ModelSource source, const Options& options);
+  static Session open(tk::api::ModelSource source, const Options& options);
   static SessionState& of(const Session& session) { return *session.state_; }
 
   /// The caller holds `turn`.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "boundary/failure.h"
+#include "session/options.h"
 
 namespace tk::api {
 namespace {
@@ -42,7 +43,7 @@ namespace kiln {
 using namespace tk::api;
 
 Result<Session> Session::open(const Model& model, const Options& options) {
-  return capture([&] { return Session(std::make_shared<SessionState>(model, options)); });
+  return capture([&] { return SessionState::open(source_of(model), options); });
 }
 
 const std::vector<TensorInfo>& Session::inputs() const { return state_->inputs; }
@@ -88,7 +89,7 @@ Status Session::tune(const Tensors& inputs) const {
 
 Result<Tensors> run_onnx(const Model& model, const Tensors& inputs, const Options& options) {
   return capture([&] {
-    SessionState state(model, options);
+    SessionState state(source_of(model), options);
     return state.run(inputs, state.runner_for(inputs));
   });
 }
@@ -96,7 +97,7 @@ Result<Tensors> run_onnx(const Model& model, const Tensors& inputs, const Option
 Result<Tensors> run_onnx_zeroed(const Model& model, const std::vector<NamedShape>& shapes,
                                 const Options& options) {
   return capture([&] {
-    SessionState state(model, options);
+    SessionState state(source_of(model), options);
     return state.run(zeroed_inputs(state, shapes));
   });
 }
