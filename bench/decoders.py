@@ -172,6 +172,7 @@ def write_decoder(folder: Path, family: Family, is_quantized: bool) -> None:
     """It has no end token, and its tokenizer has one word."""
     with (folder / "weights.bin").open("wb") as file:
         onnx.save(Writer(family, is_quantized, file).model(), folder / "model.onnx")
-    settings = {"context_length": CONTEXT, "decoder": {"filename": "model.onnx"}}
+    decoder = {"filename": "model.onnx", "head_size": family.head_size}
+    settings = {"context_length": CONTEXT, "decoder": decoder}
     (folder / "genai_config.json").write_text(json.dumps({"model": settings}))
     Tokenizer(models.WordLevel({"?": 0}, "?")).save(str(folder / "tokenizer.json"))

@@ -9,6 +9,7 @@ peak memory includes loading the model and the rows above.
 
 import argparse
 import itertools
+import json
 import math
 import multiprocessing
 import os
@@ -71,6 +72,10 @@ def bytes_per_second(plan: Plan) -> float:
     return max(rate(work, size) for work, size in works * 5)
 
 
+def head_size(folder: Path) -> int:
+    return json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]["head_size"]
+
+
 def bytes_read(folder: Path) -> tuple[int, int]:
     """What a step reads of the weights, and for each token in the cache."""
     import onnx
@@ -82,7 +87,7 @@ def bytes_read(folder: Path) -> tuple[int, int]:
     factors = {name for node in graph.node if "MatMul" in node.op_type for name in node.input}
     weights = [size(w.data_type, list(w.dims)) for w in graph.initializer if w.name in factors]
     cache = [port.type.tensor_type for port in graph.input if port.name.startswith("past")]
-    slots = [size(c.elem_type, [d.dim_value for d in c.shape.dim[1::2]]) for c in cache]
+    slots = [size(c.elem_type, [c.shape.dim[1].dim_value, head_size(folder)]) for c in cache]
     return sum(weights), sum(slots)
 
 
@@ -115,7 +120,7 @@ def onnxruntime_loop(folder: Path, plan: Plan) -> Loop:
         batch, length = ids.shape
         binding, cache = session.io_binding(), []
         for past in (port for port in session.get_inputs() if port.name.startswith("past")):
-            shape = batch, past.shape[1], length + steps, past.shape[3]
+            shape = batch, past.shape[1], length + steps, head_size(folder)
             zeros = np.zeros(shape, np.float16 if "16" in past.type else np.float32)
             cache.append(onnxruntime.OrtValue.ortvalue_from_numpy(zeros))
             binding.bind_ortvalue_input(past.name, cache[-1])
@@ -131,20 +136,16 @@ def onnxruntime_loop(folder: Path, plan: Plan) -> Loop:
     return loop
 
 
-def wait_for_kernels() -> None:
-    from bench.start import wait_until_idle
-
-    wait_until_idle()
-
-
 def measure(engine: Callable[[Path, Plan], Loop], folder: Path, plan: Plan) -> list[Times]:
     """The best round of each case. Every prompt is new, so that none is found in the cache."""
     loop, random = engine(folder, plan), np.random.default_rng(0)
     found = []
     for case in plan.cases:
-        for _ in range(0 if plan.device == "cpu" else 3):
+        for _ in range(0 if plan.device == "cpu" else 3):  # For the kernels that are made later.
+            from bench.start import wait_until_idle
+
             list(loop(random.integers(512, size=case), plan.steps + 1))
-            wait_for_kernels()
+            wait_until_idle()
         prompts, tokens = [], []
         for _ in range(plan.rounds):
             marks = [plan.clock()]
