@@ -90,11 +90,18 @@ def header_section(header: Path) -> Iterator[str]:
     yield from tables(cpp_entries(iter(body.splitlines())))
 
 
+def is_property(function: ast.FunctionDef) -> bool:
+    is_one = any(ast.unparse(each).endswith("property") for each in function.decorator_list)
+    return is_one and not function.name.startswith("_")
+
+
 def python_entries(body: list[ast.stmt], lines: list[str], is_class: bool) -> Iterator[Entry]:
     for node in body:
         if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
             members = list(python_entries(node.body, lines, True))
             yield Entry(f"class {node.name}", one_line(ast.get_docstring(node) or ""), members)
+        elif isinstance(node, ast.FunctionDef) and is_property(node):
+            yield Entry(node.name, one_line(ast.get_docstring(node) or ""))
         elif isinstance(node, ast.FunctionDef):
             is_overload = "overload" in map(ast.unparse, node.decorator_list)
             if not is_overload and (node.name == "__init__" or not node.name.startswith("_")):

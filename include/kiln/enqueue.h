@@ -46,7 +46,7 @@ KILN_API Result<Tensors> run(const Session& session, const std::vector<InputView
 KILN_API Result<Tensors> run(const Session& session, const std::vector<InputView>& inputs,
                              std::optional<void*> stream, const RunLimits& limits);
 
-/// The same on the session's own stream, into host memory that `outputs` gives.
+/// Runs on the session's own stream, and waits. It writes to the host memory that `outputs` gives.
 KILN_API Status run_into(const Session& session, const std::vector<InputView>& inputs,
                          const OutputMemory& outputs);
 

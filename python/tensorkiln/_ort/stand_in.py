@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tensorkiln._error import Error
+
 # A program that names one of these gets Tensorkiln in its place, where ONNX Runtime lacks it.
 _FOR_GPUS = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 
@@ -37,7 +39,7 @@ def _with_provider(create: Callable[..., None]) -> Callable[..., None]:
         try:
             with _as_exported(session) as session_options:
                 create(session, _ours_first(providers, options, session_options), None, *rest)
-        except EPFail as error:
+        except (EPFail, Error, ValueError) as error:
             warnings.warn(f"Tensorkiln leaves this model to ONNX Runtime: {error}", stacklevel=3)
             create(session, providers, options, *rest)
 
