@@ -18,11 +18,14 @@ namespace {
 EngineFile read_built_engine(ModelSource& source, const kiln::Options& options) {
   return naming(source.path(), [&] {
     EngineFile file = read_engine(source.own().bytes());
-    if (options.fp16 || options.bf16 || !options.shapes.empty()) {
+    if (options.fp16 || options.bf16 || options.int4 || !options.shapes.empty()) {
       fail(Fault::invalid_argument,
            "this is a built engine, whose precision and shape ranges are fixed; give {} when "
            "building it from the ONNX model",
-           options.fp16 ? "fp16" : (options.bf16 ? "bf16" : "the ranges"));
+           options.fp16   ? "fp16"
+           : options.bf16 ? "bf16"
+           : options.int4 ? "int4"
+                          : "the ranges");
     }
     // A session's tensors are row-major, whatever formats a TensorRT program would pass.
     file.formats.clear();
@@ -115,15 +118,19 @@ namespace kiln {
 
 using namespace tk::api;
 
-SessionState::SessionState(const Model& model, const Options& options)
+SessionState::SessionState(ModelSource source, const Options& options)
     : options(options),
-      loaded(load(source_of(model), options)),
+      loaded(load(std::move(source), options)),
       inputs(infos_of(*loaded.engine, true)),
       outputs(infos_of(*loaded.engine, false)),
       device_name(loaded.engine->device().name()),
       context_options(with_log(context_options_of(options), loaded.options.log)),
       runner(loaded.engine, context_options, choose_device(options.device).ordinal),
       process(getpid()) {}
+
+Session SessionState::open(ModelSource source, const Options& options) {
+  return Session(std::make_shared<SessionState>(std::move(source), options));
+}
 
 HostRunner& SessionState::runner_taking(const InputNames& names) {
   const std::lock_guard lock(turn);

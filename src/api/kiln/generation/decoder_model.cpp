@@ -143,7 +143,7 @@ DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& c
   const Bytes engine = build_engine(std::exchange(network, {}), how);
 
   kiln::Options loading = options;  // Less what the build has used up.
-  loading.fp16 = loading.bf16 = false;
+  loading.fp16 = loading.bf16 = loading.int4 = false;
   loading.shapes.clear();
   kiln::Session session = kiln::Session::open({engine.data(), engine.size()}, loading).value();
   const bool in_place = may_have_room &&
