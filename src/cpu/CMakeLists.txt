@@ -1,7 +1,7 @@
 kiln_library(cpu HOT LINKS kiln_runtime)
 target_compile_options(kiln_cpu PRIVATE -fopenmp-simd $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 # Nothing reads errno or the floating-point flags, and keeping them would stop vectorization.
-set_source_files_properties(integer_math.cpp packed_matmul.cpp vector_math.cpp windows.cpp
+set_source_files_properties(integer_math.cpp packed_panel.cpp vector_math.cpp windows.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-ffp-contract=fast")
 

@@ -42,12 +42,12 @@ TEST_F(PackedMatmul, EveryFormAndSizeIsExact) {
                  std::array{DType::f32, DType::f16, DType::bf16}[below(3)]};
     form.block = std::array{16, 32, 32, 64, 96, 128, 512}[below(7)];
     if (below(3) != 0) form.zeros = below(4) == 0 ? DType::f16 : form.codes;
-    const int64_t rows = std::array{1, 3, 9, 10, 33, 67, 80}[below(7)];
-    const int64_t depth = 2 + below(rows < 10 ? 700 : 200);
+    const int64_t rows = std::array{1, 3, 9, 13, 33, 69, 80}[below(7)];
+    const int64_t depth = 2 + below(rows < 13 ? 700 : 200);
     const Value x = input({size(rows), depth});
     output(matmul(x, packed(depth, 1 + below(80), form)));
     ASSERT_TRUE(agrees());
-    ASSERT_EQ(program->layers().at(0).tactic, rows < 10 ? "decode in registers" : "decode panels");
+    ASSERT_EQ(program->layers().at(0).tactic, rows < 13 ? "decode in registers" : "decode panels");
   }
 }
 
@@ -56,6 +56,31 @@ TEST_F(PackedMatmul, OneZeroPointAndAScaleForEachColumn) {
   const Value weights = transpose((codes - 8) * weight({37, 1}), {1, 0});
   output(matmul(input({2, 3, 96}), weights) + weight({37}));
   output(matmul(transpose(input({96, 20}), {1, 0}), weights));
+  EXPECT_TRUE(agrees());
+}
+
+TEST_F(PackedMatmul, RowsThatBytesHoldAreMultipliedExactlyInBytes) {
+  for (int trial = 0; trial < 12; ++trial) {
+    start_over();
+    const int64_t depth = 2 + below(300);
+    Tensor rows(DType::f32, {std::array{1, 5, 70}[trial % 3], depth});
+    for (int64_t i = 0; i < rows.size(); ++i) {
+      const int64_t steps = i % depth % 8 == 0 ? 127 : below(255) - 127;
+      rows.set_real(i, static_cast<double>(steps) / (i % depth / 8 % 2 == 0 ? 64 : 128));
+    }
+    Form form = {.block = 16 << below(3)};
+    if (trial % 2 == 0) form.zeros = DType::u4;
+    const Values operands = {input(rows), packed(depth, 1 + below(80), form)};
+    output(graph->add(Op::matmul, operands, {{"in_bytes", int64_t{1}}}).result());
+    ASSERT_TRUE(agrees());
+  }
+}
+
+TEST_F(PackedMatmul, ANanSpoilsItsOwnRowInBytesToo) {
+  Tensor rows(DType::f32, {2, 64}, Bytes::zeros(512));
+  rows.set_real(70, NAN);
+  const Values operands = {input(rows), packed(64, 8, {})};
+  output(graph->add(Op::matmul, operands, {{"in_bytes", int64_t{1}}}).result());
   EXPECT_TRUE(agrees());
 }
 

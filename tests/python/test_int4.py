@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
@@ -115,6 +116,19 @@ def test_a_refit_replaces_packed_weights(tmp_path, form):
     session.run({"ids": IDS})
     session.refit(tmp_path / "new.onnx")
     assert error(session.run({"ids": IDS})["y"], table[IDS] @ table.T) < 1e-6
+
+
+def test_accuracy_level_4_loses_no_more_than_onnx_runtime(tmp_path):
+    table, _ = quantized_model(tmp_path / "model.onnx", "MatMulNBits", 4, False, np.float32)
+    model = onnx.load(tmp_path / "model.onnx")
+    model.graph.node[-1].attribute.append(helper.make_attribute("accuracy_level", 4))
+    # Rows of the table itself would lose next to nothing.
+    model.graph.node.insert(2, helper.make_node("Sin", ["x"], ["sines"]))
+    model.graph.node[-1].input[0] = "sines"
+    expected = np.sin(table[IDS]) @ table.T
+    (theirs,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"ids": IDS})
+    ours = tensorkiln.Session(tensorkiln.build(model), device="cpu").run({"ids": IDS})["y"]
+    assert error(ours, expected) <= error(theirs, expected) + 1e-6
 
 
 @pytest.fixture

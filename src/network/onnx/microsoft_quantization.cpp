@@ -7,6 +7,9 @@
 namespace tk {
 namespace {
 
+/// The `accuracy_level` that lets a product round its input to 8 bits.
+constexpr int64_t kInt8Accuracy = 4;
+
 /// The zero point of unsigned weights that have none.
 Value middle_of(Graph& graph, int64_t bits) { return scalar(graph, DType::u8, 1 << (bits - 1)); }
 
@@ -27,7 +30,10 @@ Value lower_matmul_n_bits(const Call& c) {
       c.has(3) ? by_column(by_row(is_float(c[3].dtype()) ? c[3] : unpack_bytes(c[3], bits)))
                : middle_of(c.graph(), bits);
   const Value weights = cast(dequantize(codes, by_column(by_row(c[2])), zero_point), c[0].dtype());
-  const Value y = matrix_product(c[0], transposed(weights));
+  Value y = matrix_product(c[0], transposed(weights));
+  if (c.integer("accuracy_level", 0) == kInt8Accuracy && y.is(Op::matmul)) {
+    y = c.graph().add(Op::matmul, y.node().inputs, {{"in_bytes", int64_t{1}}}).result();
+  }
   return c.has(5) ? y + c[5] : y;
 }
 
@@ -129,7 +135,7 @@ OperatorGroup microsoft_quantization_operators() {
       {"MatMulInteger16", [](const Call& c) { return integer_product(c[0], {}, c[1], {}); }},
       {"MatMulIntegerToFloat", lower_matmul_integer_to_float},
       {"MatMulNBits", lower_matmul_n_bits,
-       "2, 4 or 8 bits. The input is not quantized, whatever `accuracy_level` allows."},
+       "2, 4 or 8 bits. The input is rounded to 8 bits only on the CPU, at `accuracy_level` 4."},
       {"QEmbedLayerNormalization", lower_quantized_embed_norm},
       {"QuantizeLinear", lower_quantize_linear},
   };
