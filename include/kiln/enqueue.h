@@ -22,7 +22,8 @@ struct InputView {
 };
 
 /// Gives the memory for `Session::outputs()[output]`, or null to fail the run. It is called
-/// once for each output, also for one without elements, and must not use the session.
+/// once for each output, also for one without elements, and must not use the session. It may
+/// give an input's memory: a cache is then updated in place, and any other input is copied first.
 using OutputMemory = std::function<void*(size_t output, const Shape& shape)>;
 
 /// The ordinal of the session's GPU. Nothing on the CPU, where device memory is host memory.
@@ -46,7 +47,7 @@ KILN_API Result<Tensors> run(const Session& session, const std::vector<InputView
 KILN_API Result<Tensors> run(const Session& session, const std::vector<InputView>& inputs,
                              std::optional<void*> stream, const RunLimits& limits);
 
-/// The same on the session's own stream, into host memory that `outputs` gives.
+/// Runs on the session's own stream, and waits. It writes to the host memory that `outputs` gives.
 KILN_API Status run_into(const Session& session, const std::vector<InputView>& inputs,
                          const OutputMemory& outputs);
 

@@ -42,6 +42,23 @@ class Library:
     def from_numpy(self, array: NDArray[Any]) -> Any:
         return array
 
+    def allocator(self, dtype: np.dtype[Any], gpu: int) -> Callable[[Sequence[int]], Any]:
+        raise NotImplementedError
+
+    def address(self, tensor: Any) -> int:
+        raise NotImplementedError
+
+    def check_target(self, tensor: Any, dtype: np.dtype[Any]) -> None:
+        """Raises `ValueError` unless an output of this type can be written to the tensor."""
+        raise ValueError("it must be NumPy's, PyTorch's or CuPy's")
+
+
+def _check_target(given: object, wanted: object, is_writable: bool) -> None:
+    if given != wanted:
+        raise ValueError(f"it is {given}, but the output is {wanted}")
+    if not is_writable:
+        raise ValueError("it must be contiguous and writable")
+
 
 class NumPy(Library):
     def gpu_of(self, tensor: Any) -> int:
@@ -50,15 +67,18 @@ class NumPy(Library):
     def export(self, tensor: Any) -> object:
         return _arrays.to_bytes(tensor)
 
+    def allocator(self, dtype: np.dtype[Any], gpu: int) -> Callable[[Sequence[int]], Any]:
+        return lambda shape: np.empty(shape, dtype)
+
+    def address(self, tensor: Any) -> int:
+        return int(tensor.ctypes.data)
+
+    def check_target(self, tensor: Any, dtype: np.dtype[Any]) -> None:
+        _check_target(tensor.dtype, dtype, tensor.flags.carray)
+
 
 class Framework(Library):
     """One that has a current stream and an allocator, so a run can be one more of its operators."""
-
-    def allocator(self, dtype: np.dtype[Any], gpu: int) -> Callable[[Sequence[int]], Any]:
-        raise NotImplementedError
-
-    def address(self, tensor: Any) -> int:
-        raise NotImplementedError
 
 
 class Torch(Framework):
@@ -91,6 +111,10 @@ class Torch(Framework):
 
     def address(self, tensor: Any) -> int:
         return int(tensor.data_ptr())
+
+    def check_target(self, tensor: Any, dtype: np.dtype[Any]) -> None:
+        is_plain = tensor.is_contiguous() and not (tensor.is_neg() or tensor.requires_grad)
+        _check_target(tensor.dtype, self._dtype(dtype), is_plain)
 
     def from_numpy(self, array: NDArray[Any]) -> Any:
         same_width = array.view(f"i{array.itemsize}")
@@ -130,6 +154,9 @@ class CuPy(Framework):
 
     def address(self, tensor: Any) -> int:
         return int(tensor.data.ptr)
+
+    def check_target(self, tensor: Any, dtype: np.dtype[Any]) -> None:
+        _check_target(tensor.dtype, dtype, tensor.flags.c_contiguous)
 
 
 NUMPY = NumPy()

@@ -1,4 +1,5 @@
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple, Protocol, Unpack, overload
@@ -74,12 +75,16 @@ class Session:
         inputs: Mapping[str, Any],
         *,
         outputs: Sequence[str] | None = None,
+        into: Mapping[str, Any] | None = None,
         timeout: float | None = None,
     ) -> dict[str, Any]:
         """The outputs in the model's order, as tensors of the inputs' library.
 
         Lists and Python's numbers are converted to their input's type. `outputs` names the ones
         to return, in that order; the model still computes all.
+
+        `into` gives tensors of that library for some outputs to be written to. One may also be an
+        input: a cache is then updated in place.
 
         PyTorch's and CuPy's tensors on the GPU are not copied, and the run is enqueued on that
         library's current stream like one of its own operators. What goes wrong on the GPU in
@@ -90,13 +95,20 @@ class Session:
         """
         if outputs is not None:
             names = self._known_outputs(outputs)
-            every = self.run(inputs, timeout=timeout)
+            every = self.run(inputs, into=into, timeout=timeout)
             return {name: every[name] for name in names}
         tensors, library, on_gpu = self._export(inputs)
         stream = library.stream(self._gpu) if on_gpu else None
-        if not isinstance(library, Framework) or on_gpu != self.on_gpu:
+        targets = self._targets(into, library, on_gpu) if into else {}
+        is_direct = isinstance(library, Framework) and on_gpu == self.on_gpu
+        if targets and library is NUMPY and not self.on_gpu:
+            is_direct = not any(_arrays.is_packed(output.dtype) for output in self.outputs)
+        if not is_direct:
             arrays = self._native.run(tensors, stream, timeout)
-            return {name: library.from_numpy(array) for name, array in arrays.items()}
+            results = {name: library.from_numpy(array) for name, array in arrays.items()}
+            for name, target in targets.items():
+                _with_shape(name, target, results[name].shape)[...] = results[name]
+            return results | targets
 
         if (allocators := self._allocators.get(library)) is None:
             allocators = [library.allocator(output.dtype, self._gpu) for output in self.outputs]
@@ -104,7 +116,11 @@ class Session:
         results = dict.fromkeys(self._output_names)
 
         def allocate(position: int, shape: Sequence[int]) -> int:
-            tensor = results[self._output_names[position]] = allocators[position](shape)
+            name = self._output_names[position]
+            if name in targets:
+                tensor = results[name] = _with_shape(name, targets[name], shape)
+            else:
+                tensor = results[name] = allocators[position](shape)
             return library.address(tensor)
 
         self._native.enqueue(tensors, allocate, stream, timeout)
@@ -144,6 +160,26 @@ class Session:
                 known = ", ".join(map(repr, self._output_names))
                 raise Error(f"there is no output {name!r}; the outputs are: {known}")
         return wanted
+
+    def _targets(self, into: Mapping[str, Any], library: Library, on_gpu: bool) -> dict[str, Any]:
+        dtypes = {output.name: output.dtype for output in self.outputs}
+        extents = []
+        for name in self._known_outputs(list(into)):
+            tensor = into[name]
+            try:
+                if library_of(type(tensor)) is not library or (
+                    library.gpu_of(tensor) != (self._gpu if on_gpu else HOST)
+                ):
+                    raise ValueError("it must be of the inputs' library, and on their device")
+                library.check_target(tensor, dtypes[name])
+            except (TypeError, ValueError) as error:
+                raise Error(f"the tensor for output {name!r}: {error}") from error
+            if tensor.nbytes > 0:
+                extents.append((library.address(tensor), tensor.nbytes, name))
+        for (start, size, name), (next_start, _, other) in itertools.pairwise(sorted(extents)):
+            if start + size > next_start:
+                raise Error(f"the tensors for outputs {name!r} and {other!r} overlap")
+        return dict(into)
 
     def _from_python(self, name: str, values: object) -> NDArray[Any]:
         # The library has the message for an unknown name.
@@ -185,6 +221,15 @@ class Session:
         except (BufferError, RuntimeError, ValueError) as error:
             raise Error(f"input {name!r}: {error}") from error
         return tensors, of_gpu or of_host, of_gpu is not None
+
+
+def _with_shape(name: str, target: Any, shape: Sequence[int]) -> Any:
+    if tuple(target.shape) != tuple(shape):
+        raise Error(
+            f"output {name!r} has the shape {list(shape)}, "
+            f"but the tensor for it has {list(target.shape)}"
+        )
+    return target
 
 
 def _infos(rows: Sequence[Any]) -> list[TensorInfo]:

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "boundary/tensor.h"
+#include "ir/in_place.h"
 #include "session/engine_summary.h"
 
 namespace tk::api {
@@ -94,7 +95,8 @@ HostRunner::HostRunner(const std::shared_ptr<const Engine>& engine, const Contex
       own_stream_(device_.create_stream()),
       stream_(own_stream_.get()),
       order_(device_, ordinal),
-      slots_(engine->ports().size()) {
+      slots_(engine->ports().size()),
+      updated_inputs_(updated_inputs(*engine->file().graph)) {
   for (int port = engine_.input_count(); port < std::ssize(slots_); ++port) {
     context_.set_output_allocator(
         port, {.allocate = [this, port](size_t size, Stream) { return reserve(port, size); },
@@ -113,6 +115,39 @@ void* HostRunner::reserve(int port, size_t size) {
     slot.capacity = capacity;
   }
   return slot.memory.get();
+}
+
+void HostRunner::protect_inputs() {
+  struct Extent {
+    uintptr_t begin, end;
+  };
+  const auto extent_of = [&](int port, const void* address) {
+    const auto begin = reinterpret_cast<uintptr_t>(address);
+    return Extent{begin, address == nullptr ? begin : begin + size_of(port)};
+  };
+  const int first = engine_.input_count();
+  std::vector<Extent> outputs;
+  for (int port = first; port < std::ssize(slots_); ++port)
+    outputs.push_back(extent_of(port, slots_[port].lent));
+
+  for (int input = 0; input < first; ++input) {
+    const void* const address = context_.address(input);
+    const Extent own = extent_of(input, address);
+    for (size_t i = 0; i < outputs.size() && !engine_.ports()[input].is_shape_input; ++i) {
+      if (std::max(own.begin, outputs[i].begin) >= std::min(own.end, outputs[i].end)) continue;
+      const size_t output = first + i;
+      if (updated_inputs_[i] == input && own.begin == outputs[i].begin &&
+          slots_[input].shape == slots_[output].shape &&
+          engine_.ports()[input].format.is_linear() && engine_.ports()[output].format.is_linear()) {
+        continue;
+      }
+      slots_[input].lent = nullptr;
+      void* const copy = reserve(input, size_of(input));
+      device_.copy(copy, address, size_of(input), Direction::within_device, stream_);
+      context_.set_address(input, copy);
+      break;
+    }
+  }
 }
 
 void HostRunner::begin(Stream stream) {
@@ -201,6 +236,7 @@ void HostRunner::lend_direct_outputs(const kiln::OutputMemory& memory) {
     slots_[port].shape = context_.shape(port);
     slots_[port].lent = ask(memory, port);
   }
+  protect_inputs();
 }
 
 void HostRunner::copy_output(const kiln::OutputMemory& memory, int port, Direction direction) {
@@ -219,8 +255,20 @@ void HostRunner::run_in_order() {
 }
 
 kiln::Tensors HostRunner::run() {
-  run_in_order();
-  return read_outputs();
+  const int first = engine_.input_count();
+  kiln::Tensors outputs(slots_.size() - first);
+  // A later `enqueue` must not write to what the caller then owns.
+  const auto take_back = [first](std::vector<Slot>* slots) {
+    for (Slot& slot : std::span(*slots).subspan(first)) slot.lent = nullptr;
+  };
+  const std::unique_ptr<std::vector<Slot>, decltype(take_back)> until_the_end(&slots_, take_back);
+  run_into([&](size_t output, const kiln::Shape& shape) {
+    const Port& port = engine_.ports()[first + output];
+    const Tensor tensor(port.type.dtype, shape);
+    outputs[output] = {port.name, to_public(tensor)};
+    return tensor.bytes().mutable_data();
+  });
+  return outputs;
 }
 
 void HostRunner::run_into(const kiln::OutputMemory& memory) {
@@ -268,7 +316,8 @@ kiln::Tensors HostRunner::rerun_afresh() {
   context_.set_arena(arena.get(), size);
   const auto take_back = [](Context* context) { context->set_arena(nullptr, 0); };
   const std::unique_ptr<Context, decltype(take_back)> until_the_end(&context_);
-  return run();
+  run_in_order();
+  return read_outputs();
 }
 
 kiln::Tensors HostRunner::read_outputs() {

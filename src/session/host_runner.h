@@ -32,9 +32,9 @@ class HostRunner {
   void run_into(const kiln::OutputMemory& memory);
   /// Waits for the runs that were only enqueued, and fails by their faults.
   void synchronize();
-  /// Writes the outputs to the caller's device memory.
+  /// Writes the outputs to the caller's device memory, which may be that of an input.
   void enqueue_into(const kiln::OutputMemory& memory);
-  /// Those of the latest run, once it has finished.
+  /// Those of the latest `enqueue`, once it has finished.
   kiln::Tensors read_outputs();
   /// Repeats the latest run on memory that is full of NaNs, so that a value which the kernels fail
   /// to write, or read too early, cannot be right from before.
@@ -65,6 +65,8 @@ class HostRunner {
   void* ask(const kiln::OutputMemory& memory, int port) const;
   void lend_direct_outputs(const kiln::OutputMemory& memory);
   void copy_output(const kiln::OutputMemory& memory, int port, Direction direction);
+  /// Takes a copy of each input that an output would overwrite, unless it updates it in place.
+  void protect_inputs();
 
   const Engine& engine_;
   Device& device_;
@@ -74,6 +76,7 @@ class HostRunner {
   Stream stream_;
   StreamOrder order_;
   std::vector<Slot> slots_;
+  std::vector<std::optional<size_t>> updated_inputs_;  ///< By output.
   std::vector<Tensor> inputs_;
   kiln::Tensors views_;  ///< Owns the host's copies of shape inputs that came on the device.
 };
