@@ -17,6 +17,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/huge_pages.h"
 
 namespace tk {
 namespace {
@@ -152,7 +153,7 @@ Bytes read_file(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   const size_t size = size_of(file, path);
   if (size == 0) return read_stream(file.get(), path);
-  const Bytes bytes = Bytes::allocate(size);
+  const Bytes bytes = allocate_in_huge_pages(size);
   return bytes.slice(0, fill(file.get(), bytes.mutable_data(), size, path));
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/flat_map.h"
+#include "base/huge_pages.h"
 #include "engine_generated.h"
 #include "format/engine_file.h"
 #include "format/engine_layout.h"
@@ -330,7 +331,7 @@ Bytes write_engine(EngineFile file) {
   file = {};
 
   const uint64_t start = weights_start(graph.size());
-  Bytes bytes = Bytes::allocate(start + weights.size());
+  Bytes bytes = allocate_in_huge_pages(start + weights.size());
   std::byte* to = bytes.mutable_data();
   std::memset(to, 0, start);
   std::memcpy(to + kEngineHeaderSize, graph.data(), graph.size());

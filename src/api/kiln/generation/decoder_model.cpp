@@ -145,7 +145,7 @@ DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& c
   kiln::Options loading = options;  // Less what the build has used up.
   loading.fp16 = loading.bf16 = loading.int4 = false;
   loading.shapes.clear();
-  kiln::Session session = kiln::Session::open({engine.data(), engine.size()}, loading).value();
+  kiln::Session session = kiln::SessionState::open(api::ModelSource(engine), loading);
   const bool in_place = may_have_room &&
                         (padding == Padding::right || session.inputs().back().name == kUsedSlots) &&
                         updates_in_place(session, cache);
