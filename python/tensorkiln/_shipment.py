@@ -21,7 +21,16 @@ from tensorkiln._rows import Arrays, why_not_joined
 from tensorkiln._session import Model
 
 ENGINE_MAGIC = b"\x89KILN\r\n\x1a"
-BUILD_OPTIONS = ("fp16", "bf16", "int4", "shapes", "refit", "strip", "weight_streaming", "embedded_plugins")
+BUILD_OPTIONS = (
+    "fp16",
+    "bf16",
+    "int4",
+    "shapes",
+    "refit",
+    "strip",
+    "weight_streaming",
+    "embedded_plugins",
+)
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ void apply(const Setting& setting, Options& options) {
       {"cuda_graphs", &Options::cuda_graphs},
       {"cudnn", &Options::cudnn},
       {"fp16", &Options::fp16},
+      {"int4", &Options::int4},
       {"refit", &Options::refit},
       {"strip", &Options::strip},
       {"tf32", &Options::tf32},

@@ -267,6 +267,12 @@ def test_bad_options(options, kind, message):
         tensorkiln.ort.session(DIGITS, **options)
 
 
+def test_it_knows_every_switch_of_a_session():
+    switches = [name for name, kind in tensorkiln.Options.__annotations__.items() if kind is bool]
+    assert "fp16" in switches
+    Trial(DIGITS, **dict.fromkeys(switches, False)).check(image=np.load(SEVEN))
+
+
 def test_a_callback_may_refer_to_its_session():
     trial = Trial(DIGITS)
     session = weakref.ref(trial.session)
