@@ -1,5 +1,6 @@
 // Weights in blocks: those that a model has, and those that a build makes.
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
