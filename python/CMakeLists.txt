@@ -34,7 +34,15 @@ endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(kiln_native NB_DOMAIN tensorkiln NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+# nanobind uses the stable ABI from Python 3.12 on, if it sees this target. CMake defines it only
+# from 3.26, and on Linux it is the same as the other.
+add_library(Python::SABIModule ALIAS Python::Module)
+nanobind_add_module(kiln_native STABLE_ABI NB_DOMAIN tensorkiln NB_SUPPRESS_WARNINGS NOMINSIZE
+                    ${sources})
+file(GLOB for_one_version ${package}/_native.cpython-*)
+if(for_one_version AND Python_VERSION VERSION_GREATER_EQUAL 3.12)
+  file(REMOVE ${for_one_version})  # From an earlier build, and Python would prefer it.
+endif()
 target_link_libraries(kiln_native PRIVATE tensorkiln)
 set_target_properties(kiln_native PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}
                                              INSTALL_RPATH $ORIGIN/lib)

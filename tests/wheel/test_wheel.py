@@ -103,6 +103,14 @@ def test_it_has_the_licence_of_what_it_bundles(home):
         assert any(package in licence.lower() for licence in licences), name
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="nanobind's stable ABI starts with 3.12")
+def test_it_serves_later_pythons(home):
+    assert list((ROOT / "build/dist").glob("*-cp312-abi3-*.whl"))
+    assert [file.name for file in home.glob("env/lib/*/site-packages/tensorkiln/_native*.so")] == [
+        "_native.abi3.so"
+    ]
+
+
 def test_it_is_typed(home):
     (package,) = home.glob("env/lib/*/site-packages/tensorkiln")
     assert (package / "py.typed").exists()

@@ -73,7 +73,7 @@ IInt8Calibrator* adapt(nb::handle instance) {
   constexpr const char* kName = "IInt8Calibrator";
   if (instance.is_none()) return nullptr;
   if (!nb::isinstance(instance, from_package("calibrators", kName))) {
-    nb::raise_type_error("a calibrator is an %s, not %s", kName, Py_TYPE(instance.ptr())->tp_name);
+    nb::raise_type_error("a calibrator is an %s, not %s", kName, nb::inst_name(instance).c_str());
   }
   return adapter_for<Calibrator>(instance, kName);
 }

@@ -7,7 +7,7 @@ template <class Integer>
 int read_integers(nb::handle source, Integer* values) {
   std::vector<Integer> all;
   if (!PySequence_Check(source.ptr())) {
-    nb::raise_type_error("expected a sequence of integers, not %s", Py_TYPE(source.ptr())->tp_name);
+    nb::raise_type_error("expected a sequence of integers, not %s", nb::inst_name(source).c_str());
   }
   for (const nb::handle item : source) {
     if (!PyIndex_Check(item.ptr()) || !nb::try_cast(item, all.emplace_back())) {
@@ -36,7 +36,7 @@ void read(nb::handle source, Address& address) {
   if (!plain && (PyFloat_Check(source.ptr()) || !PyNumber_Check(source.ptr()) ||
                  nb::hasattr(source, "__len__"))) {
     nb::raise_type_error("an address or a stream is an integer, such as tensor.data_ptr(), not %s",
-                         Py_TYPE(source.ptr())->tp_name);
+                         nb::inst_name(source).c_str());
   }
   uintptr_t value = 0;
   if (!nb::try_cast(nb::int_(source), value)) {

@@ -208,7 +208,7 @@ bool Implementation::with(const char* attribute,
 }
 
 void Implementation::refuse(nb::handle value, const char* source) const {
-  PyErr_Format(PyExc_TypeError, "%s.%s cannot give %R", Py_TYPE(instance_.ptr())->tp_name, source,
+  PyErr_Format(PyExc_TypeError, "%s.%s cannot give %R", nb::inst_name(instance_).c_str(), source,
                value.ptr());
   throw nb::python_error();
 }
