@@ -166,8 +166,9 @@ class Session:
         extents = []
         for name in self._known_outputs(list(into)):
             tensor = into[name]
+            kind: type = type(tensor)
             try:
-                if library_of(type(tensor)) is not library or (
+                if library_of(kind) is not library or (
                     library.gpu_of(tensor) != (self._gpu if on_gpu else HOST)
                 ):
                     raise ValueError("it must be of the inputs' library, and on their device")

@@ -96,7 +96,9 @@ enum class Op : uint8_t {
   suppress,
 
   // Contractions and windows.
-  matmul,  ///< ([..., M, K], [..., K, N]) of one rank; leading axes broadcast.
+  /// ([..., M, K], [..., K, N]) of one rank; leading axes broadcast. With {in_bytes}, a device may
+  /// round the first to 8 bits, in blocks along K.
+  matmul,
   /// (x [N, C, spatial...], w [K, C / groups, kernel...]) {groups} and a `Window` with zero padding.
   conv,
   /// (x [N, C, spatial...], w [C, K / groups, kernel...]) {groups} and a `Window`, whose padding is

@@ -559,10 +559,29 @@ TEST(Cases, ReachEachKindOfTactic) {
       for (const Candidate& candidate : list) offered += candidate.name;
     });
   }
-  for (const char* kind :
-       {"gemv", "pipelined 32x32", "pipelined 128x128", "depthwise", "patch 128x32", "patch 256x64",
-        "flash", "query attention", "wgmma attention", "passes", "alternating", "joint",
-        "wgmma 192x", "split 2", "split 3", "multicast", "in 4 blocks", "gemv 32 of 256", "quantized 8x16", "quantized 16x64", "decode, then wgmma", "update", "for 4 heads, in shares"}) {
+  for (const char* kind : {"gemv",
+                           "pipelined 32x32",
+                           "pipelined 128x128",
+                           "depthwise",
+                           "patch 128x32",
+                           "patch 256x64",
+                           "flash",
+                           "query attention",
+                           "wgmma attention",
+                           "passes",
+                           "alternating",
+                           "joint",
+                           "wgmma 192x",
+                           "split 2",
+                           "split 3",
+                           "multicast",
+                           "in 4 blocks",
+                           "gemv 32 of 256",
+                           "quantized 8x16",
+                           "quantized 16x64",
+                           "decode, then wgmma",
+                           "update",
+                           "for 4 heads, in shares"}) {
     EXPECT_NE(offered.find(kind), std::string::npos) << kind;
   }
 }

@@ -76,7 +76,9 @@ def test_the_cache_grows(tmp_path, device, style):
 )
 def test_how_the_cache_is_kept(tmp_path, style, how):
     messages = []
-    Generator(write_folder(tmp_path, style), device="cpu", log=lambda _, text: messages.append(text))
+    Generator(
+        write_folder(tmp_path, style), device="cpu", log=lambda _, text: messages.append(text)
+    )
     assert f"the cache is {how}" in messages
 
 
