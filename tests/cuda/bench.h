@@ -35,7 +35,7 @@ class Bench {
     }
     for (const Tensor& tensor : expected_)
       outputs_.push_back(reserve(tensor.bytes().size(), byte_size(tensor.dtype(), skew)));
-    arena_ = reserve(plan.arena(bindings).size, 0);
+    arena_ = reserve(arena_size_, 0);
   }
 
   /// Moves one input to an address that is no multiple of 16.
@@ -61,8 +61,7 @@ class Bench {
 
   /// What is wrong with the outputs that `run` writes over NaNs.
   std::string check(const std::function<void()>& run) {
-    KILN_CUDA(cuMemsetD8Async, device_address(arena_), 0xff, plan.arena(bindings).size,
-              stream.get());
+    KILN_CUDA(cuMemsetD8Async, device_address(arena_), 0xff, arena_size_, stream.get());
     for (size_t i = 0; i < outputs_.size(); ++i) {
       KILN_CUDA(cuMemsetD8Async, device_address(outputs_[i]), 0xff, expected_[i].bytes().size(),
                 stream.get());
@@ -151,6 +150,8 @@ class Bench {
 
   const Sample& sample_;
   std::vector<Tensor> expected_;
+  /// A program may have another plan than the general one.
+  size_t arena_size_ = std::max(plan.arena(bindings).size, program({})->arena_size());
   std::vector<DeviceMemory> memory_;
   std::vector<const void*> inputs_;
   std::vector<void*> outputs_;

@@ -216,6 +216,14 @@ Case update_and_attend(const char* name, Slots c) {
           }};
 }
 
+/// Only a run tells how many heads share their keys.
+void attend_in_open_groups(Sample& s) {
+  const Shape cached = {1, s.size(1), s.size(900), 32};
+  const Value q = s.input({1, 4, 1, 32});
+  const Value k = s.input(cached);
+  s.output(attention(q, k, s.input(cached), {.scale = 0.25}));
+}
+
 /// Windows that hang over either end, or lie outside.
 void update_past_the_ends(Sample& s) {
   const Value starts = s.input({5}, i64);
@@ -304,11 +312,13 @@ std::vector<Case> make_cases() {
       block_quantized("blocks_of_bytes", {35, 192, 20, 64, i8}),
       block_quantized("blocks_many_rows", {70, 64, 40, 32, u8, u8}),
       block_quantized("blocks_many_columns", {16, 2048, 8200, 32, u4, u4, false, true}),
+      block_quantized("blocks_many_tiles", {600, 512, 264, 32, u4, {}, false, true}),
       update_and_attend("cache_one_token", {200, 150}),
       update_and_attend("cache_grows", {40, 41, 1, 6, 2, 24, 5, f32, true}),
       update_and_attend("cache_few_tokens", {50, 30, 3}),
       update_and_attend("cache_prompt", {150, 100, 70, 2, 1, 32}),
       update_and_attend("cache_of_wide_heads", {20, 15, 2, 2, 1, 264}),
+      {"attend_in_open_groups", attend_in_open_groups},
       {"update_past_the_ends", update_past_the_ends},
       {"batched_matmul_broadcasts",
        [](Sample& s) {
@@ -581,7 +591,7 @@ TEST(Cases, ReachEachKindOfTactic) {
                            "quantized 16x64",
                            "decode, then wgmma",
                            "update",
-                           "for 4 heads, in shares"}) {
+                           "for 4 heads in shares"}) {
     EXPECT_NE(offered.find(kind), std::string::npos) << kind;
   }
 }

@@ -86,8 +86,14 @@ bool TacticTimer::has_results(size_t step) const {
 
 bool TacticTimer::is_in_the_way() const { return turns_ && environment_.turns->is_busy(); }
 
-Launcher TacticTimer::bound(const CompiledTactics& tactics) const {
-  Launcher launcher(environment_, Executable(environment_, plan_.plan(), tactics), one_stream_);
+Launcher TacticTimer::bound(CompiledTactics tactics) const {
+  // One that was made for a class may not serve these sizes. It then gives no result.
+  const auto is_empty = [&](const Dim& extent) { return sizes_.evaluate(extent) <= 0; };
+  for (auto& tactic : tactics) {
+    if (tactic && std::ranges::any_of(tactic->extents(), is_empty)) tactic = nullptr;
+  }
+  Launcher launcher(environment_, Executable(environment_, plan_.plan(), std::move(tactics)),
+                    one_stream_);
   launcher.bind(sizes_, placement_, 0, 1);
   return launcher;
 }

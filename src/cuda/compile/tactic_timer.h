@@ -32,7 +32,7 @@ class TacticTimer {
   std::vector<float> time(const std::vector<CompiledTactics>& rivals, int count);
 
  private:
-  Launcher bound(const CompiledTactics& tactics) const;
+  Launcher bound(CompiledTactics tactics) const;
   size_t size_of(const Type& type) const;
   void* allocate(size_t size);
   Tensor host_tensor(const Type& type) const;

@@ -16,11 +16,7 @@ int max_head_size(DType dtype);
 /// 1 at the sizes where there are spans, and 0 where they have no rows.
 Dim are_spans_worthwhile(const Dim& queries, const Dim& keys);
 
-/// With one query for each head, the kernel also extends or updates the cache that it reads.
-bool attention_takes_prologue(const Node& attention, size_t position, const Group& producer,
-                              const Indexer& indexer);
 Need attention_need(const Node& attention, size_t position, const Indexer& indexer);
-Dim attention_scratch(const Node& attention, const Gpu& gpu, const Indexer& indexer);
 
 Candidates attention_candidates(const GroupContext& context);
 

@@ -1,6 +1,6 @@
 #include "cuda/tactics/scratch.h"
 
-#include "cuda/tactics/attention.h"
+#include "cuda/tactics/query_attention.h"
 
 namespace tk::cuda {
 

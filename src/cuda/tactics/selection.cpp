@@ -5,6 +5,7 @@
 #include "cuda/tactics/attention.h"
 #include "cuda/tactics/contraction.h"
 #include "cuda/tactics/patch_conv.h"
+#include "cuda/tactics/query_attention.h"
 #include "cuda/tactics/scratch.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/update.h"
