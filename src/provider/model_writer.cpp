@@ -193,8 +193,9 @@ class ModelWriter {
 
 }  // namespace
 
-WrittenModel write_model(const ort::Graph* graph, const Nodes& nodes, const Values& outputs) {
-  WrittenModel model{.path = ort::Graph_GetModelPath(graph)};
+WrittenModel write_model(const ort::Graph* graph, const Nodes& nodes, const Values& outputs,
+                         bool is_kept) {
+  WrittenModel model{.path = is_kept ? "" : ort::Graph_GetModelPath(graph)};
   ModelWriter(model).write_model(graph, nodes, outputs);
   return model;
 }

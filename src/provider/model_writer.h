@@ -7,16 +7,18 @@
 
 namespace provider {
 
-/// Some nodes of a graph as an ONNX model of their own. External data stays in its files.
+/// Some nodes of a graph as an ONNX model of their own.
 struct WrittenModel {
   std::string bytes;
-  std::string path;  ///< Of the whole model, which locates those files.
+  std::string path;  ///< Of the whole model, if external data stays in its files.
 
   kiln::Model model() const { return {bytes.data(), bytes.size(), path}; }
 };
 
-/// Its inputs are the `values_entering`, less the constants. The nodes keep their order.
-WrittenModel write_model(const ort::Graph* graph, const Nodes& nodes, const Values& outputs);
+/// Its inputs are the `values_entering`, less the constants. The nodes keep their order. One that
+/// `is_kept` for later holds all its weights, since their files may change.
+WrittenModel write_model(const ort::Graph* graph, const Nodes& nodes, const Values& outputs,
+                         bool is_kept = false);
 
 /// Fails if an attribute of the node, or of one inside it, cannot be written.
 void check_attributes(const ort::Graph* graph, const ort::Node* node);

@@ -33,8 +33,6 @@ bool DefaultValue::matches(const kiln::Tensor& given) {
 Part::Part(const ort::Graph* graph, const ort::Node* fused, const kiln::Options& options)
     : options_(options_for(ort::Graph_GetNodes(graph), options)) {
   const Nodes nodes = ort::Graph_GetNodes(graph);
-  model_ = write_model(graph, nodes, ort::Node_GetOutputs(fused));
-
   const std::vector<std::string> passed = names_of(ort::Node_GetInputs(fused));
   for (const ort::ValueInfo* value : values_entering(nodes)) {
     if (ort::ValueInfo_IsConstantInitializer(value)) continue;
@@ -51,7 +49,9 @@ Part::Part(const ort::Graph* graph, const ort::Node* fused, const kiln::Options&
                        std::ranges::count(options_.shapes, input.name, &kiln::ShapeRange::name) > 0;
     }
   }
-  if (!std::ranges::all_of(inputs_, &Input::has_rank)) return;
+  const bool is_put_off = !std::ranges::all_of(inputs_, &Input::has_rank);
+  model_ = write_model(graph, nodes, ort::Node_GetOutputs(fused), is_put_off);
+  if (is_put_off) return;
   session_for({});
   std::string().swap(model_.bytes);
 }

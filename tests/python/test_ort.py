@@ -219,6 +219,17 @@ def test_external_data(tmp_path):
     assert len(trial.engines) == 1 and not trial.said("warning")
 
 
+def test_a_build_that_is_put_off_needs_no_file(tmp_path):
+    model = model_of("g (float[] x) => (float[] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(numpy_helper.from_array(np.full((3, 500), 2, np.float32), "w"))
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="weights")
+    session = tensorkiln.ort.session(path, device="cpu")
+    session.disable_fallback()
+    (tmp_path / "weights").unlink()
+    assert session.run(None, {"x": np.ones(3, np.float32)})[0].tolist() == [6] * 500
+
+
 def test_threads_share_a_session():
     session = tensorkiln.ort.session(
         model_of("g (float[N] x) => (float[N] y) { y = Add(x, x) }"), device="cpu"
@@ -318,6 +329,23 @@ def test_a_program_gets_it_under_kiln_exec(kiln, tmp_path, monkeypatch):
     program = sys.executable, "-c", UNEDITED, DIGITS, SEVEN
     printed = kiln.succeed("exec", "--onnxruntime", *program, cwd=tmp_path).splitlines()
     assert printed == [f"{NAME} [7]"] * 3 + [f"{NAME} CPUExecutionProvider", "CPUExecutionProvider"]
+
+
+ADDS_A_WEIGHT = """
+import numpy as np, onnx.parser, onnxruntime as ort
+model = onnx.parser.parse_model('''<ir_version: 10, opset_import: ["": 21]>
+    g (float[2] x) => (float[2] y) <float[2] w = {1, 1}> { y = Mul(x, w) }''')
+options, w = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(np.float32([5, 7]))
+options.add_initializer("w", w)
+session = ort.InferenceSession(model.SerializeToString(), options)
+print(session.run(None, {"x": np.float32([1, 2])})[0].tolist())
+"""
+
+
+def test_weights_that_a_program_adds_are_used(kiln):
+    result = kiln.call("exec", "--onnxruntime", sys.executable, "-c", ADDS_A_WEIGHT)
+    assert result.stdout == "[5.0, 14.0]\n"
+    assert "not given the weights of add_initializer" in result.stderr
 
 
 def test_only_the_flag_gives_it(kiln):
