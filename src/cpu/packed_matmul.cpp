@@ -1,6 +1,7 @@
 // Float32 rows times weights that stay packed, a panel of columns at a time.
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "cpu/kernels.h"
@@ -36,6 +37,7 @@ class Product {
 
   void operator()(const host::Call& call, int64_t begin, int64_t end) const {
     const Scratch memory = scratch(floats(call.scratch));
+    enum class Rows : uint8_t { none, arranged, transposed } held = Rows::none;
     for (int64_t task = begin; task < end; ++task) {
       const int64_t row = task / panels_ * kRowBlock;
       const int64_t column = task % panels_ * kPanel;
@@ -44,16 +46,19 @@ class Product {
                                            matrix_.depth};
       const auto y = host::Matrix<float>{floats(call.result), matrix_.columns}.at(row, column);
       const PackedPanel panel = panel_at(column, call, memory);
-      const bool has_new_rows = task == begin || column == 0;
-      if (height <= few_rows_) {
-        for (int64_t i = 0; has_new_rows && i < height; ++i) {
+      if (column == 0) held = Rows::none;
+      if (height <= few_rows_ && held != Rows::transposed) {
+        for (int64_t i = 0; held == Rows::none && i < height; ++i) {
           by_row_.arrange(matrix_, x.row(i), memory.rows + i * row_size());
         }
+        held = Rows::arranged;
         by_row_.multiply(matrix_, panel, height, {memory.rows, row_size()}, y);
-      } else {
-        if (has_new_rows) transpose_rows(x, height, memory.rows);
-        multiply_rows(panel, height, memory, y);
+        // It subtracts the zero points' share from the sum, which makes NaN of an infinity.
+        if (!starts_with_nan(y, height)) continue;
       }
+      if (std::exchange(held, Rows::transposed) != Rows::transposed)
+        transpose_rows(x, height, memory.rows);
+      multiply_rows(panel, height, memory, y);
     }
   }
 
@@ -66,6 +71,14 @@ class Product {
     float* sums;
     int64_t size;
   };
+
+  /// An input that is not finite reaches every column, so the first tells.
+  static bool starts_with_nan(host::Matrix<float> y, int64_t height) {
+    for (int64_t i = 0; i < height; ++i) {
+      if (std::isnan(*y.row(i))) return true;
+    }
+    return false;
+  }
 
   static int64_t whole_vectors(int64_t count) { return host::blocks_of(16, count) * 16; }
   static int64_t size_of(const PackedMatrix::Table& table, int64_t columns) {
@@ -80,8 +93,7 @@ class Product {
       const int64_t offset = std::exchange(size, size + whole_vectors(count));
       return start != nullptr ? start + offset : nullptr;
     };
-    const int64_t height = rows_ <= few_rows_ ? rows_ : whole_vectors(std::min(rows_, kRowBlock));
-    return {take(height * row_size()),
+    return {take(whole_vectors(std::min(rows_, kRowBlock)) * std::max(row_size(), padded_depth())),
             take(size_of(matrix_.scales, kPanel)),
             take(matrix_.zeros ? size_of(*matrix_.zeros, kPanel) : 1),
             take(kPanel * PackedPanel::kDepth),

@@ -118,6 +118,24 @@ def test_a_refit_replaces_packed_weights(tmp_path, form):
     assert error(session.run({"ids": IDS})["y"], table[IDS] @ table.T) < 1e-6
 
 
+@pytest.mark.parametrize("accuracy_level", [0, 4])
+@pytest.mark.parametrize("rows", [1, 5, 70])
+def test_an_infinite_input_stays_infinite(rows, accuracy_level):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        g (float[M, 64] x) => (y) {{ y = com.microsoft.MatMulNBits<K = 64, N = 80, bits = 4,
+            block_size = 32, accuracy_level = {accuracy_level}>(x, codes, scales) }}"""
+    )
+    codes, scales = np.full((80, 2, 16), 0xAA, np.uint8), np.ones(160, np.float32)  # All are 2.
+    model.graph.initializer.extend(
+        map(numpy_helper.from_array, (codes, scales), ("codes", "scales"))
+    )
+    x = np.ones((rows, 64), np.float32)
+    x[-1, 3] = np.inf
+    y = tensorkiln.Session(model, device="cpu").run({"x": x})["y"]
+    np.testing.assert_allclose(y, x @ np.full((64, 80), 2.0), rtol=1e-6)
+
+
 def test_accuracy_level_4_loses_no_more_than_onnx_runtime(tmp_path):
     table, _ = quantized_model(tmp_path / "model.onnx", "MatMulNBits", 4, False, np.float32)
     model = onnx.load(tmp_path / "model.onnx")
