@@ -58,13 +58,13 @@ TEST_P(CudaVariants, TheCallerMayCaptureARun) {
 TEST_P(CudaVariants, LazySpecializationTakesOverWithoutAWrongResult) {
   const Sample sample = sample_of("dense_one_row");
   Bench bench(*gpu, sample);
+  bench.environment.options.tuning_level = 0;  // Timing could choose another.
   const auto program = bench.program({.cuda_graphs = true});
   EXPECT_EQ(bench.check(*program), "");
   EXPECT_TRUE(contains(program->layers()[0].tactic, "pipelined"));
-  for (int run = 0; run < 3000 && !contains(program->layers()[0].tactic, "gemv"); ++run) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    ASSERT_EQ(bench.check(*program), "");
-  }
+  EXPECT_EQ(bench.check(*program), "");
+  wait_for_tasks();
+  EXPECT_EQ(bench.check(*program), "");
   EXPECT_TRUE(contains(program->layers()[0].tactic, "gemv"));
 }
 
@@ -179,7 +179,7 @@ TEST_P(CudaVariants, OneGraphServesAClassOfSizes) {
 }
 
 TEST_P(CudaVariants, AnUnalignedPortChangesOnlyTheKernelsThatTouchIt) {
-  const Sample sample = two_layers(40);
+  const Sample sample = two_layers(72);  // Too many rows for `gemv`, which needs no alignment.
   Bench bench(*gpu, sample);
   const auto program = bench.program({.specialization = Specialization::eager,
                                       .cuda_graphs = true,
