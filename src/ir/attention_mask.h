@@ -12,8 +12,8 @@ inline Value masked_scores(Value scores, Value mask) {
   return select(binary(Op::less_equal, mask, scalar_like(mask, kHidingMask)), mask, scores + mask);
 }
 
-/// Values [B, G, T, E] with zeros past all of attention's `lengths`, for where it is spelled out. A
-/// weight of 0 does not hide a NaN.
+/// Keys or values [B, G, T, E] with zeros past all of attention's `lengths`, for where it is
+/// spelled out. A weight of 0 does not hide a NaN.
 inline Value used_part(Value v, Value lengths) {
   const Value position = iota(v.graph(), {1, 1, v.dim(2), 1}, 2);
   const Value end = cast(reduce(Reduction::max, lengths, {2}), DType::i64);

@@ -241,6 +241,11 @@ class Analysis {
   }
 
   Need of_contraction(const Node& node) const {
+    // Rounding a cache would read its unused slots, and take what lies there for an overflow.
+    if (node.op == Op::attention && lengths_among(node.inputs) &&
+        std::max(need(node.inputs[1]), need(node.inputs[2])) != Need::none) {
+      return Need::digits;
+    }
     for (const Value input : operands(node)) {
       // Attention has taken the scales of such queries and keys, and its scores are float32.
       if (node.op == Op::attention && is_decoding(under_views(input))) continue;

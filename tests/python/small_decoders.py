@@ -58,6 +58,8 @@ _MASK = """ids = Shape(input_ids) count = Gather(ids, one) before = Sub(slots, c
     seen = And(causal, real) bias = Where(seen, open, shut)"""
 _LENGTHS = """sum = ReduceSum<keepdims = 0>(attention_mask, at1) less = Sub(sum, one)
     last = Cast<to = 6>(less) total = Cast<to = 6>(slots)"""
+_POSITIONS = """pasts = Shape("past_key_values.0.key") two = Constant<value_int = 2>()
+    before = Gather(pasts, two) queries = Range(before, slots, one)"""
 
 
 def _attention(i, style, uses_past):
@@ -79,6 +81,10 @@ def _attention(i, style, uses_past):
 
 
 def _body(style, outputs, uses_past=True):
+    if style == "genai_no_positions":
+        return _body("genai", outputs).replace(
+            "f = Gather(places, position_ids)", f"{_POSITIONS} f = Gather(places, queries)"
+        )
     text = f"""{_CONSTANTS} {_LENGTHS if style == "genai" else _MASK} e = Gather(words, input_ids)
         f = Gather(places, {"queries" if style == "no_positions" else "position_ids"})
         x0 = Add(e, f)"""
@@ -93,11 +99,11 @@ def _body(style, outputs, uses_past=True):
 
 
 def model(style):
-    """The style is "optimum", "merged", "no_positions" or "genai"."""
+    """The style is "optimum", "merged", "no_positions", "genai" or "genai_no_positions"."""
     cache = [f"{i}.{name}" for i in range(LAYERS) for name in ("key", "value")]
     head = "size" if style == "genai" else HEAD
     inputs = ["int64[batch, count] input_ids", "int64[batch, slots] attention_mask"]
-    inputs += [] if style == "no_positions" else ["int64[batch, count] position_ids"]
+    inputs += [] if style.endswith("no_positions") else ["int64[batch, count] position_ids"]
     inputs += [f'float[batch, {HEADS}, past, {head}] "past_key_values.{name}"' for name in cache]
     outputs = ["logits", *(f'"present.{name}"' for name in cache)]
     body = _body(style, outputs)

@@ -37,9 +37,9 @@ def model(text):
     return onnx.parser.parse_model(f"{OPSETS} g {text}")
 
 
-def decoder(kind, dtype, device="cpu"):
+def decoder(kind, dtype, device="cpu", **options):
     ports = PORTS.replace("TYPE", "float" if dtype == np.float32 else "float16")
-    return Session(model(f"{ports} {{ {MODELS[kind]} }}"), device=device, tf32=False)
+    return Session(model(f"{ports} {{ {MODELS[kind]} }}"), device=device, tf32=False, **options)
 
 
 def tokens(dtype):
@@ -101,6 +101,17 @@ def test_a_cache_in_pytorch_tensors(kind, device):
     found = decode(session, qkv, keys, values, lambda x: torch.tensor(x, device=device))
     np.testing.assert_allclose(found, causal_attention(*qkv), atol=4e-3)
     np.testing.assert_array_equal(values[0, :, :12].cpu(), by_head(qkv[2]))
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_large_values_in_unused_slots_are_no_overflow(kind, device):
+    messages = []
+    session = decoder(kind, np.float32, device, fp16=True, log=lambda *said: messages.append(said))
+    qkv, (keys, values) = tokens(np.float32), np.full((2, 1, GROUPS, 20, SIZE), 1e30, np.float32)
+    np.testing.assert_allclose(
+        decode(session, qkv, keys, values), causal_attention(*qkv), atol=4e-3
+    )
+    assert [text for severity, text in messages if severity == "warning"] == []
 
 
 @pytest.fixture

@@ -82,6 +82,11 @@ def test_how_the_cache_is_kept(tmp_path, style, how):
     assert f"the cache is {how}" in messages
 
 
+def test_a_model_that_takes_its_positions_from_the_size_of_its_past(tmp_path):
+    generator = opened(write_folder(tmp_path, "genai_no_positions"))
+    assert generator.generate_tokens(PROMPTS[:1], max_tokens=8) == [greedy(PROMPTS[0], 8)]
+
+
 @pytest.mark.parametrize("style", STYLES)
 def test_a_conversation_keeps_its_cache(tmp_path, device, style):
     generator = opened(write_folder(tmp_path, style), device)

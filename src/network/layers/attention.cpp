@@ -114,7 +114,9 @@ class AttentionLowering {
     const bool is_square = q.dim(2) == k.dim(2);
     const bool has_unused_tail = c_.has(6) && !is_packed_;
     const Value seen = has_unused_tail && is_primitive ? keys_seen() : Value();
-    if (has_unused_tail && !seen) v = used_part(v, placed(lengths(6), 0, 4));
+    if (has_unused_tail && !seen) {
+      for (Value* cache : {&k, &v}) *cache = used_part(*cache, placed(lengths(6), 0, 4));
+    }
     const bool has_own_diagonal =
         is_primitive && !is_packed_ && !c_.has(6) &&
         (causal_ == Causal::lower_right || (causal_ != Causal::no && is_square));

@@ -142,7 +142,9 @@ Values lower_attention(const Call& c) {
   ScoreOptions options = visibility(c, q, k, is_causal);
   options.scale = scale;
   options.softcap = softcap;
-  const AttentionSteps steps = spell_attention(q, k, values, options);
+  // The product with the unused keys is hidden, unless it is asked for.
+  const Value keys = options.lengths && !c.wants(3) ? used_part(k, options.lengths) : k;
+  const AttentionSteps steps = spell_attention(q, keys, values, options);
   const Values shown = {steps.product, steps.capped, steps.biased, steps.weights};
   const int64_t mode = c.integer("qk_matmul_output_mode", 0);
   expect(mode >= 0 && mode < std::ssize(shown), "there is no qk_matmul_output_mode {}", mode);

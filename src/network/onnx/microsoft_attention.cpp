@@ -1,3 +1,4 @@
+#include "ir/attention_mask.h"
 #include "ir/index_check.h"
 #include "network/onnx/attention.h"
 #include "network/onnx/quantization.h"
@@ -171,7 +172,7 @@ Values lower_group_query_attention(const Call& c) {
   if (c.has(11)) options.sink = placed(c.of_rank(11, 1), 1, 4);
   const Value y =
       options.sink || options.softcap > 0
-          ? spell_attention(q, qkv[1], qkv[2], options).y
+          ? spell_attention(q, used_part(qkv[1], options.lengths), qkv[2], options).y
           : attention(q, qkv[1], qkv[2], {bias.value, options.scale, false, true, options.lengths});
   return {merge_heads(y), qkv[1], qkv[2]};
 }

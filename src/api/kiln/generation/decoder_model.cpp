@@ -134,6 +134,10 @@ DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& c
   keep_outputs(network, cache);
   const NetworkTensor* mask = named(network.inputs(), kMask);
   const bool counts_mask = padding == Padding::right && only_counts_mask(network, *mask);
+  const bool takes_any_capacity =
+      padding == Padding::right && std::ranges::all_of(cache, [&](const CacheTensor& tensor) {
+        return ignores_capacity(network, *named(network.inputs(), tensor.past));
+      });
   // Bounds that the caller gives are for the slots that are used.
   const bool may_have_room = options.shapes.empty();
   if (may_have_room)
@@ -147,7 +151,7 @@ DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& c
   loading.shapes.clear();
   kiln::Session session = kiln::SessionState::open(api::ModelSource(engine), loading);
   const bool in_place = may_have_room &&
-                        (padding == Padding::right || session.inputs().back().name == kUsedSlots) &&
+                        (takes_any_capacity || session.inputs().back().name == kUsedSlots) &&
                         updates_in_place(session, cache);
   how.log(Severity::verbose, !in_place     ? "the cache is copied for each token"
                              : counts_mask ? "the cache is updated in place, and shapes repeat"

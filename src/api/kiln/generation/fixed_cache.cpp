@@ -21,28 +21,34 @@ bool appends_to_input(Value present, const Uses& uses) {
 }
 
 /// Whether every reader of the tensor `accepts` it, given its position among the reader's inputs.
-bool all_readers(const Network& network, const NetworkTensor& tensor,
+bool all_readers(const Block& block, const NetworkTensor& tensor,
                  const std::function<bool(const NetworkNode&, size_t)>& accepts) {
-  for (const NetworkNode* node : network.nodes()) {
+  for (const NetworkNode* node : block.nodes) {
     for (size_t i = 0; i < node->inputs.size(); ++i) {
       if (node->inputs[i] == &tensor && !accepts(*node, i)) return false;
+    }
+    for (const auto& [name, attribute] : node->attributes) {
+      const auto* inner = std::get_if<const Block*>(&attribute);
+      if (inner && (std::ranges::count((*inner)->outputs, &tensor) > 0 ||
+                    !all_readers(**inner, tensor, accepts)))
+        return false;
     }
   }
   return true;
 }
 
-/// Whether a size serves only as `GroupQueryAttention`'s bound on the lengths.
-bool is_only_a_bound(const Network& network, const NetworkTensor& size) {
-  return all_readers(network, size, [&](const NetworkNode& node, size_t position) {
-    if (node.op_type == "GroupQueryAttention") return position == 6;
-    return (node.op_type == "Gather" || node.op_type == "Cast") && position == 0 &&
-           is_only_a_bound(network, *node.outputs.at(0));
+bool is_only_passed_on(const Network& network, const NetworkTensor& tensor) {
+  return all_readers(network.main(), tensor, [&](const NetworkNode& node, size_t /*position*/) {
+    return node.op_type == "Identity" && is_only_passed_on(network, *node.outputs.at(0));
   });
 }
 
-bool has_subgraph(const NetworkNode* node) {
-  return std::ranges::any_of(node->attributes, [](const auto& attribute) {
-    return std::holds_alternative<const Block*>(attribute.second);
+/// Whether a size serves only as `GroupQueryAttention`'s bound on the lengths.
+bool is_only_a_bound(const Network& network, const NetworkTensor& size) {
+  return all_readers(network.main(), size, [&](const NetworkNode& node, size_t position) {
+    if (node.op_type == "GroupQueryAttention") return position == 6;
+    return (node.op_type == "Gather" || node.op_type == "Cast") && position == 0 &&
+           is_only_a_bound(network, *node.outputs.at(0));
   });
 }
 
@@ -96,12 +102,20 @@ std::shared_ptr<Graph> append_in_place(const Graph& lowered, size_t count) {
   return result;
 }
 
+bool ignores_capacity(const Network& network, const NetworkTensor& past) {
+  return all_readers(network.main(), past, [&](const NetworkNode& node, size_t position) {
+    if (node.op_type != "GroupQueryAttention" || (position != 3 && position != 4)) return false;
+    const size_t present = position - 2;
+    return present < node.outputs.size() && node.outputs[present] &&
+           is_only_passed_on(network, *node.outputs[present]);
+  });
+}
+
 bool only_counts_mask(const Network& network, const NetworkTensor& mask) {
-  return std::ranges::none_of(network.nodes(), has_subgraph) &&
-         all_readers(network, mask, [&](const NetworkNode& node, size_t /*position*/) {
-           return node.op_type == "ReduceSum" ||
-                  (node.op_type == "Shape" && is_only_a_bound(network, *node.outputs.at(0)));
-         });
+  return all_readers(network.main(), mask, [&](const NetworkNode& node, size_t /*position*/) {
+    return node.op_type == "ReduceSum" ||
+           (node.op_type == "Shape" && is_only_a_bound(network, *node.outputs.at(0)));
+  });
 }
 
 }  // namespace tk::generation

@@ -16,6 +16,10 @@ constexpr std::string_view kUsedSlots = "used_slots";
 /// same graph with an `update` of a larger input in its place, and `kUsedSlots`. Else null.
 std::shared_ptr<Graph> append_in_place(const Graph& graph, size_t count);
 
+/// Whether only `GroupQueryAttention` sees this past and its present, so that nothing takes their
+/// size for the number of tokens.
+bool ignores_capacity(const Network& network, const NetworkTensor& past);
+
 /// Whether zeros after the end of the mask change no result, so that its width need not change.
 bool only_counts_mask(const Network& network, const NetworkTensor& mask);
 
