@@ -312,7 +312,7 @@ std::vector<Case> make_cases() {
       block_quantized("blocks_of_bytes", {35, 192, 20, 64, i8}),
       block_quantized("blocks_many_rows", {70, 64, 40, 32, u8, u8}),
       block_quantized("blocks_many_columns", {16, 2048, 8200, 32, u4, u4, false, true}),
-      block_quantized("blocks_many_tiles", {600, 512, 264, 32, u4, {}, false, true}),
+      block_quantized("blocks_many_tiles", {600, 512, 288, 32, u4, {}, false, true}),
       update_and_attend("cache_one_token", {200, 150}),
       update_and_attend("cache_grows", {40, 41, 1, 6, 2, 24, 5, f32, true}),
       update_and_attend("cache_few_tokens", {50, 30, 3}),
