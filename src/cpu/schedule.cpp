@@ -6,6 +6,7 @@
 #include "cpu/integer_math.h"
 #include "cpu/join_repeats.h"
 #include "cpu/kernels.h"
+#include "cpu/split_batches.h"
 #include "cpu/widen_halves.h"
 #include "eval/loops.h"
 
@@ -359,7 +360,8 @@ void work_in_place(Schedule& schedule) {
 }  // namespace
 
 Schedule make_schedule(std::shared_ptr<const Graph> graph, WeightStore& store) {
-  Schedule schedule = Scheduler(join_repeats(widen_halves(std::move(graph))), store).run();
+  Schedule schedule =
+      Scheduler(split_batches(join_repeats(widen_halves(std::move(graph)))), store).run();
   find_lifetimes(schedule);
   work_in_place(schedule);
   return schedule;

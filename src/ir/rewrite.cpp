@@ -230,24 +230,31 @@ std::shared_ptr<Graph> rewrite(const Graph& graph, const Rule& rule) {
   return result ? result : GraphCopy(graph, Liveness(graph)).finish();
 }
 
-std::shared_ptr<Graph> map_subgraphs(
-    const Graph& graph, const std::function<std::shared_ptr<Graph>(const Graph&)>& transform) {
+std::shared_ptr<Graph> rewrite_nodes(
+    const Graph& graph,
+    const std::function<std::optional<Values>(const Node&, const Rewriter&)>& rule) {
   const Liveness live(graph);
   GraphCopy copy(graph, live);
   const Rewriter into(copy);
   for (const Node* old : graph.nodes()) {
     if (!live.has(*old)) continue;
-    Attributes attributes = old->attributes;
-    for (const Attribute& attribute : old->attributes) {
+    copy.move_to(*old);
+    if (const std::optional<Values> results = rule(*old, into)) copy.replace(*old, *results);
+  }
+  return copy.finish();
+}
+
+std::shared_ptr<Graph> map_subgraphs(
+    const Graph& graph, const std::function<std::shared_ptr<Graph>(const Graph&)>& transform) {
+  return rewrite_nodes(graph, [&](const Node& old, const Rewriter& into) {
+    Attributes attributes = old.attributes;
+    for (const Attribute& attribute : old.attributes) {
       const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.data);
       if (inner == nullptr) continue;
       if (auto changed = transform(**inner)) attributes.set(attribute.name, std::move(changed));
     }
-    copy.move_to(*old);
-    copy.replace(*old,
-                 into.graph().add(old->op, into.inputs(*old), std::move(attributes)).results());
-  }
-  return copy.finish();
+    return into.graph().add(old.op, into.inputs(old), std::move(attributes)).results();
+  });
 }
 
 }  // namespace tk

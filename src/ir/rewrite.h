@@ -56,6 +56,12 @@ std::shared_ptr<Graph> rewrite(const Graph& graph, const Rule& rule);
 /// The same, but null where the copy would equal `graph`.
 std::shared_ptr<Graph> rewrite_if_needed(const Graph& graph, const Rule& rule);
 
+/// A copy in which `rule` may replace any live node, an input or a host step too, by giving its
+/// results. What that leaves unread stays.
+std::shared_ptr<Graph> rewrite_nodes(
+    const Graph& graph,
+    const std::function<std::optional<Values>(const Node& old, const Rewriter& into)>& rule);
+
 /// A copy of `graph` with `transform` applied to the subgraphs of its own nodes. A subgraph for
 /// which it gives null stays.
 std::shared_ptr<Graph> map_subgraphs(

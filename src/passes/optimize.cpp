@@ -29,6 +29,7 @@ std::vector<Pass> pipeline(const OptimizeOptions& options, WeightQuantizer& quan
               arrange,
               tidy,
               {"fold_constants", fold_constants_but_codes},
+              {"sink_constants", sink_constants},
               tidy,
               {"recognize_gelu", recognize_gelu},
               {"recognize_normalization", recognize_normalization},

@@ -2,7 +2,7 @@
 
 // The passes that `optimize` runs, each in the file of its name. Each gives a copy of the graph
 // without dead nodes, or null if it has nothing to change, in time linear in its size. It leaves
-// subgraphs as they are.
+// subgraphs as they are, but for `sink_constants`.
 
 #include "ir/graph.h"
 
@@ -15,6 +15,10 @@ namespace tk {
 std::shared_ptr<Graph> fold_constants(const Graph& graph);
 /// The same, but the weights of every contraction stay quantized, for `move_scales` to find.
 std::shared_ptr<Graph> fold_constants_but_codes(const Graph& graph);
+
+/// Moves the constants that a branch or a loop is given into its subgraphs, where the other passes
+/// then round and arrange them once, as weights.
+std::shared_ptr<Graph> sink_constants(const Graph& graph);
 
 /// Keeps one of each set of constants that have the same type and bytes.
 std::shared_ptr<Graph> merge_constants(const Graph& graph);

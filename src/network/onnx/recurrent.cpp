@@ -16,6 +16,7 @@ struct Activation {
   std::optional<double> beta;
 
   Value operator()(Value x) const { return apply(x, alpha.value_or(0), beta.value_or(0)); }
+  bool operator==(const Activation&) const = default;
 };
 
 Activation find_activation(std::string name) {
@@ -59,18 +60,18 @@ std::vector<Activation> activations_of(const Call& c, const std::vector<std::str
   return all;
 }
 
-/// One step of one direction. Gates lie side by side along axis 1.
+/// One step of D directions. Gates lie side by side along the last axis.
 struct Step {
   const Call& c;
-  Values state;      ///< The hidden state [B, H], then the cell if there is one.
+  Values state;      ///< The hidden state [D, B, H], then the cell if there is one.
   Value input;       ///< The input times its weights, plus the input's bias.
-  Value recurrence;  ///< [H, gates * H]
-  Value bias;        ///< Of the recurrence: [1, gates * H].
-  Value peepholes;   ///< [1, 3 * H], or none.
+  Value recurrence;  ///< [D, H, gates * H]
+  Value bias;        ///< Of the recurrence: [D, 1, gates * H].
+  Value peepholes;   ///< [D, 1, 3 * H], or none.
   const Activation* activations;
 
   Value gates(Value x, int first, int count = 1) const {
-    return slice_axis(x, 1, first * recurrence.dim(0), count * recurrence.dim(0));
+    return slice_axis(x, 2, first * recurrence.dim(1), count * recurrence.dim(1));
   }
   Value recur(Value hidden, int first, int count) const {
     return matmul(hidden, gates(recurrence, first, count)) + gates(bias, first, count);
@@ -116,74 +117,85 @@ struct Cell {
   Values (*step)(const Step&);
 };
 
-/// A value from outside the loop. Weights are made anew inside it, so that what the step does to
-/// them is done once, by the build.
-Value within(const Trip& trip, Value outer) {
-  Graph& graph = trip.region.graph();
-  if (!outer || &outer.graph() == &graph) return outer;
-  if (const Tensor* weights = outer.constant()) return constant(graph, *weights);
-  Value source = outer;
-  while (source.op() >= Op::reshape && source.op() <= Op::slice && constant_shape(source.shape()))
-    source = source.input(0);
-  if (!source.is(Op::constant)) return trip[outer];
-  return graph.add(outer.op(), {within(trip, outer.input(0))}, outer.attributes()).result();
-}
+/// Directions that take their steps together, so that a GPU has half as many to wait for.
+struct Directions {
+  int first;
+  int count;
+  std::optional<int> reversed;  ///< Counted from the first.
+  const Activation* activations;
 
-/// The last state, and then all hidden states [T, B, H].
-Values run_direction(const Call& c, const Cell& cell, int direction, bool is_reverse,
-                     const Activation* activations) {
-  const bool is_batch_first = c.flag("layout");
-  const Value x = move_axis(c.of_rank(0, 3), is_batch_first ? 1 : 0, 0);
-  const Value recurrence = transposed(pick(c.of_rank(2, 3), 0, direction));
-  const Dim width = recurrence.dim(0) * cell.gate_count;
-  const auto row = [&](size_t input) { return slice_axis(c.of_rank(input, 2), 0, direction, 1); };
-  const Value biases = c.has(3) ? row(3) : full(c.graph(), x.dtype(), {1, 2 * width}, 0);
-  const Value peepholes = c.has(7) ? row(7) : Value();
-  const Value bias = slice_axis(biases, 1, width, width);
-  const auto in_order = [&](Value steps) { return is_reverse ? reverse(steps, 0) : steps; };
-  const Value projected = matmul(x, transposed(pick(c.of_rank(1, 3), 0, direction)));
-  const Value inputs = in_order(projected + slice_axis(biases, 1, 0, width));
+  Value of(Value x, int64_t axis = 0) const { return slice_axis(x, axis, first, count); }
+
+  /// For each direction its own steps [T, ...] in the order that it takes them, as [T, D, ...].
+  Value in_order(const std::function<Value(int direction)>& steps_of) const {
+    Values all;
+    for (int i = 0; i < count; ++i)
+      all.push_back(i == reversed ? reverse(steps_of(i), 0) : steps_of(i));
+    return stack(all, 1);
+  }
+};
+
+/// The last state [D, B, H], and then all hidden states [T, D, B, H].
+Values run_directions(const Call& c, const Cell& cell, const Directions& directions) {
+  const int64_t state_axis = c.flag("layout") ? 1 : 0;
+  const Value x = move_axis(c.of_rank(0, 3), state_axis, 0);
+  const Value recurrence = transposed(directions.of(c.of_rank(2, 3)));
+  const Dim width = recurrence.dim(1) * cell.gate_count;
+  const auto rows = [&](size_t input) { return unsqueeze(directions.of(c.of_rank(input, 2)), 1); };
+  const Value biases =
+      c.has(3) ? rows(3) : full(c.graph(), x.dtype(), {directions.count, 1, 2 * width}, 0);
+  const Value peepholes = c.has(7) ? rows(7) : Value();
+  const Value bias = slice_axis(biases, 2, width, width);
+  const Value inputs = directions.in_order([&](int i) {
+    const Value weights = pick(c.of_rank(1, 3), 0, directions.first + i);
+    return matmul(x, transposed(weights)) + slice_axis(pick(biases, 0, i), 1, 0, width);
+  });
   // Past the end of its sequence a state stands still, which also serves the reverse direction.
-  const Value is_live =
-      c.has(4) ? in_order(positions(x, 0) < placed(cast(c.of_rank(4, 1), DType::i64), 1, 3))
-               : Value();
+  const auto are_live = [&](int /*direction*/) {
+    return positions(x, 0) < placed(cast(c.of_rank(4, 1), DType::i64), 1, 3);
+  };
+  const Value is_live = c.has(4) ? directions.in_order(are_live) : Value();
 
   Values start;
-  const Shape shape = {x.dim(1), recurrence.dim(0)};
   for (int i = 0; i < cell.state_count; ++i) {
-    const Value given = c.has(5 + i) ? pick(c[5 + i], is_batch_first ? 1 : 0, direction)  //
+    const Value given = c.has(5 + i) ? directions.of(move_axis(c.of_rank(5 + i, 3), state_axis, 0))
                                      : scalar_like(x, 0);
-    start.push_back(expand(given, shape));
+    start.push_back(expand(given, {directions.count, x.dim(1), recurrence.dim(1)}));
   }
   Values results = repeat(c.region(), x.dim(0), start, [&](const Trip& trip) {
-    Values next = cell.step({c, trip.carried, trip.row(inputs), within(trip, recurrence),
-                             trip[bias], trip[peepholes], activations});
+    Values next = cell.step({c, trip.carried, trip.row(inputs), trip[recurrence], trip[bias],
+                             trip[peepholes], directions.activations});
     if (!is_live) return joined(next, {next[0]});
     const Value live = trip.row(is_live);
     const Value shown = select(live, next[0], 0);
     for (size_t i = 0; i < next.size(); ++i) next[i] = select(live, next[i], trip.carried[i]);
     return joined(next, {shown});
   });
-  results.back() = in_order(results.back());
+  results.back() = directions.in_order([all = results.back()](int i) { return pick(all, 1, i); });
   return results;
 }
 
 Values lower_layer(const Call& c, const Cell& cell) {
   const std::string order = c.choice("direction", {"forward", "reverse", "bidirectional"});
-  const int directions = order == "bidirectional" ? 2 : 1;
-  const std::vector<Activation> activations = activations_of(c, cell.activations, directions);
-  std::vector<Values> by_result(cell.state_count + 1);
-  for (int direction = 0; direction < directions; ++direction) {
-    const Values results = run_direction(c, cell, direction, direction == 1 || order == "reverse",
-                                         &activations[direction * cell.activations.size()]);
-    for (size_t i = 0; i < results.size(); ++i) by_result[i].push_back(results[i]);
+  const bool is_both = order == "bidirectional";
+  const std::vector<Activation> activations = activations_of(c, cell.activations, is_both ? 2 : 1);
+  const Activation* first = activations.data();
+  const Activation* second = first + cell.activations.size();
+  Values results;
+  if (!is_both) {
+    results = run_directions(c, cell,
+                             {0, 1, order == "reverse" ? std::optional(0) : std::nullopt, first});
+  } else if (std::equal(first, second, second)) {
+    results = run_directions(c, cell, {0, 2, 1, first});
+  } else {
+    results = run_directions(c, cell, {0, 1, std::nullopt, first});
+    const Values reversed = run_directions(c, cell, {1, 1, 0, second});
+    for (size_t i = 0; i < results.size(); ++i) results[i] = concat({results[i], reversed[i]}, -3);
   }
   const bool is_batch_first = c.flag("layout");
-  const Value all = stack(by_result.back(), 1);
-  Values outputs = {is_batch_first ? move_axis(all, 2, 0) : all};
-  for (int i = 0; i < cell.state_count; ++i) {
-    outputs.push_back(stack(by_result[i], is_batch_first ? 1 : 0));
-  }
+  Values outputs = {is_batch_first ? move_axis(results.back(), 2, 0) : results.back()};
+  for (int i = 0; i < cell.state_count; ++i)
+    outputs.push_back(move_axis(results[i], 0, is_batch_first ? 1 : 0));
   return outputs;
 }
 
