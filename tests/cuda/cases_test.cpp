@@ -216,6 +216,24 @@ Case update_and_attend(const char* name, Slots c) {
           }};
 }
 
+/// The last of some new tokens attends to the first slots of a cache, whose number is a size.
+Case attend_to_first_slots(const char* name, int64_t entries, DType dtype) {
+  return {name, [=](Sample& s) {
+            const Dim capacity = s.size(120), past = s.size(70);
+            s.input({0, past});
+            const auto used = [&] {
+              const Value cache = s.input({2, 2, capacity, 32}, dtype);
+              const Value added = -s.input({2, 2, entries, 32}, dtype);
+              const Value all = update(cache, added, dims_tensor(*s.graph, {past}, {1}), 2);
+              s.output(all);
+              return cast(slice_axis(all, 2, 0, past + entries), f16);
+            };
+            const Value q = s.input({2, 4, 1, 32});
+            const Value k = used();
+            s.output(attention(q, k, used(), {.scale = 0.5}));
+          }};
+}
+
 /// Only a run tells how many heads share their keys.
 void attend_in_open_groups(Sample& s) {
   const Shape cached = {1, s.size(1), s.size(900), 32};
@@ -318,6 +336,8 @@ std::vector<Case> make_cases() {
       update_and_attend("cache_few_tokens", {50, 30, 3}),
       update_and_attend("cache_prompt", {150, 100, 70, 2, 1, 32}),
       update_and_attend("cache_of_wide_heads", {20, 15, 2, 2, 1, 264}),
+      attend_to_first_slots("cache_sliced", 1, f32),
+      attend_to_first_slots("cache_last_token", 37, f16),
       {"attend_in_open_groups", attend_in_open_groups},
       {"update_past_the_ends", update_past_the_ends},
       {"batched_matmul_broadcasts",
