@@ -1,6 +1,8 @@
 // slice(f(a)) = f(slice(a)) along an axis that f does not mix. A classifier that reads one token of
 // a transformer needs only that token's row of the last layer's queries and feed-forward block.
 
+#include <algorithm>
+
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -22,6 +24,16 @@ bool keeps_axis(Value slice, int64_t axis) {
          slice.attributes().ints("steps")[axis] == 1;
 }
 
+/// The size where the symbols are large, for a choice that only affects speed.
+int64_t when_large(const Dim& size) {
+  static constexpr int64_t kLarge = 1024;
+  return substitute(size,
+                    [](const Atom& symbol) {
+                      return std::clamp(kLarge, symbol.range.low, symbol.range.high);
+                    })
+      .value();
+}
+
 /// If `x` is a slice that drops at least half of one axis. The last is left alone: a cut there
 /// would come between a matmul and the elementwise work that joins it.
 std::optional<Cut> as_cut(Value x) {
@@ -30,7 +42,7 @@ std::optional<Cut> as_cut(Value x) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (keeps_axis(x, axis)) continue;
     if (cut || axis == x.rank() - 1 || x.attributes().ints("steps")[axis] != 1 ||
-        x.dim(axis).range().high > x.input(0).dim(axis).range().high / 2) {
+        when_large(x.dim(axis)) > when_large(x.input(0).dim(axis)) / 2) {
       return std::nullopt;
     }
     cut = Cut{axis, x.attributes().dims("starts")[axis], x.dim(axis)};

@@ -36,6 +36,27 @@ Value gather_as_view(Value x, Positions& positions) {
   return expand(reshape(part, std::move(shape)), x.shape());
 }
 
+/// gather(a, checked constant) = reshape(slice(a)). The sizes alone decide the check, so it becomes
+/// a requirement.
+Value checked_gather_as_view(Value x, Positions& positions) {
+  const Value check = x.input(1);
+  if (!check.is(Op::check_index) || product(check.shape()) != 1) return {};
+  const int64_t axis = x.attributes().integer("axis");
+  const Dim size = x.input(0).dim(axis);
+  const Dims first(check.rank(), 0);
+  const std::optional<Dim> index = positions.element(check.input(0), first);
+  if (!index || !index->is_constant() || positions.element(check.input(1), first) != size)
+    return {};
+  const bool is_from_end = index->value() < 0 && check.attributes().flag("from_end");
+  const Dim start = is_from_end ? size + *index : *index;
+  const Dim is_inside =
+      is_from_end ? less_equal(0, start) : less_equal(0, start) * less(start, size);
+  // One that always fails is left to the run, since it may lie in a branch that is never taken.
+  if (is_inside.range().high <= 0) return {};
+  x.graph().require(is_inside, "an index is {}, but its axis has size {}", {*index, size});
+  return reshape(slice_axis(x.input(0), axis, start, 1), x.shape());
+}
+
 /// What has one value at every position is that value: iota >= 0 is true.
 Value as_uniform(Value x, Positions& positions) {
   const std::optional<Dim> value = positions.element(x, positions.indices(x.shape()));
@@ -55,7 +76,9 @@ Value simplify_positions(Value x, Positions& positions) {
   if ((computes || is_table) && !is_float(x.dtype())) {
     if (const Value simpler = as_uniform(x, positions)) return simpler;
   }
-  return x.is(Op::gather) ? gather_as_view(x, positions) : Value();
+  if (!x.is(Op::gather)) return {};
+  const Value view = gather_as_view(x, positions);
+  return view ? view : checked_gather_as_view(x, positions);
 }
 
 }  // namespace tk
