@@ -2,7 +2,9 @@
 // a transformer needs only that token's row of the last layer's queries and feed-forward block.
 
 #include <algorithm>
+#include <map>
 
+#include "base/error.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -24,14 +26,14 @@ bool keeps_axis(Value slice, int64_t axis) {
          slice.attributes().ints("steps")[axis] == 1;
 }
 
-/// The size where the symbols are large, for a choice that only affects speed.
-int64_t when_large(const Dim& size) {
-  static constexpr int64_t kLarge = 1024;
-  return substitute(size,
-                    [](const Atom& symbol) {
-                      return std::clamp(kLarge, symbol.range.low, symbol.range.high);
-                    })
-      .value();
+/// Whether a part is at most half of the whole where the symbols are large.
+bool is_small_part(const Dim& part, const Dim& whole) try {
+  const auto large = [](const Atom& symbol) {
+    return std::clamp<int64_t>(1024, symbol.range.low, symbol.range.high);
+  };
+  return substitute(part, large).value() <= substitute(whole, large).value() / 2;
+} catch (const Error&) {
+  return part.is_constant();  // The sizes outgrow 64 bits.
 }
 
 /// If `x` is a slice that drops at least half of one axis. The last is left alone: a cut there
@@ -42,7 +44,7 @@ std::optional<Cut> as_cut(Value x) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (keeps_axis(x, axis)) continue;
     if (cut || axis == x.rank() - 1 || x.attributes().ints("steps")[axis] != 1 ||
-        when_large(x.dim(axis)) > when_large(x.input(0).dim(axis)) / 2) {
+        !is_small_part(x.dim(axis), x.input(0).dim(axis))) {
       return std::nullopt;
     }
     cut = Cut{axis, x.attributes().dims("starts")[axis], x.dim(axis)};
@@ -94,6 +96,11 @@ std::optional<Cuts> cut_inputs(Value x, Cut cut) {
 class Narrower {
  public:
   explicit Narrower(const Graph& graph) : demands_(graph.value_count()) {
+    for (const Node* node : graph.nodes()) {
+      for_each_dim(*node, [&](const Dim& dim) {
+        for_each_variable(dim, [&](const Atom& symbol) { first_uses_.emplace(symbol.id, node); });
+      });
+    }
     for (const Output& output : graph.outputs()) demand(output.value, std::nullopt);
     for (size_t i = graph.nodes().size(); i-- > 0;) {
       const Node& node = *graph.nodes()[i];
@@ -134,17 +141,31 @@ class Narrower {
     wanted.is_read = true;
   }
 
+  /// False if a later host step binds one of its symbols.
+  bool is_known_at(const Cut& cut, const Node& node) const {
+    bool is_known = true;
+    for (const Dim& dim : {cut.start, cut.size}) {
+      for_each_variable(dim, [&](const Atom& symbol) {
+        const Node& first = *first_uses_.at(symbol.id);
+        is_known &= !is_host_step(first.op) || first.id < node.id;
+      });
+    }
+    return is_known;
+  }
+
   Cuts plan(const Node& node) {
     if (node.op == Op::slice) return {as_cut(node.result())};
     if (!is_host_step(node.op)) {
       Demand& wanted = demands_[node.result().id()];
-      if (wanted.cut) wanted.input_cuts = cut_inputs(node.result(), *wanted.cut);
+      if (wanted.cut && is_known_at(*wanted.cut, node))
+        wanted.input_cuts = cut_inputs(node.result(), *wanted.cut);
       if (wanted.input_cuts) return *wanted.input_cuts;
     }
     return Cuts(node.inputs.size());
   }
 
   std::vector<Demand> demands_;
+  std::map<int, const Node*> first_uses_;  ///< By symbol.
 };
 
 }  // namespace
