@@ -348,6 +348,27 @@ def test_weights_that_a_program_adds_are_used(kiln):
     assert "not given the weights of add_initializer" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("providers", "provider_options"),
+    [
+        ([NAME], None),
+        ([(NAME, {"device": "cpu"}), "CPUExecutionProvider"], None),
+        ([NAME, "CPUExecutionProvider"], [{"device": "cpu"}, {}]),
+    ],
+)
+def test_added_weights_are_used_where_the_provider_is_named(providers, provider_options):
+    model = model_of("g (float[2] x) => (float[2] y) <float[2] w = {1, 1}> { y = Mul(x, w) }")
+    options = onnxruntime.SessionOptions()
+    weight = onnxruntime.OrtValue.ortvalue_from_numpy(np.float32([5, 7]))
+    options.add_initializer("w", weight)
+    tensorkiln.ort.register()
+    with pytest.warns(UserWarning, match="not given the weights of add_initializer"):
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers, provider_options
+        )
+    assert session.run(None, {"x": np.float32([1, 2])})[0].tolist() == [5, 14]
+
+
 def test_only_the_flag_gives_it(kiln):
     program = "import onnxruntime as o, sys; print(o.InferenceSession(sys.argv[1]).get_providers())"
     assert NAME not in kiln.succeed("exec", sys.executable, "-c", program, DIGITS)

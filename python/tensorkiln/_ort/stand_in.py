@@ -5,19 +5,16 @@ import importlib.machinery
 import importlib.util
 import sys
 import warnings
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tensorkiln._error import Error
+from tensorkiln._ort import added_weights
 
 # A program that names one of these gets Tensorkiln in its place, where ONNX Runtime lacks it.
 _FOR_GPUS = "CUDAExecutionProvider", "TensorrtExecutionProvider"
-
-# ONNX Runtime shows a provider the model's own weights, and not what `add_initializer` gave.
-_options_with_weights: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def load(stand_in: str) -> None:
@@ -28,16 +25,10 @@ def load(stand_in: str) -> None:
         raise ModuleNotFoundError("No module named 'onnxruntime'", name="onnxruntime")
     module = sys.modules["onnxruntime"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    added_weights.watch(module)
     # The constructor, `set_providers` and a subclass's all end there.
     session = module.InferenceSession
     session._create_inference_session = _with_provider(session._create_inference_session)
-    add_initializer = module.SessionOptions.add_initializer
-
-    def add_and_note(options: Any, *arguments: Any) -> None:
-        add_initializer(options, *arguments)
-        _options_with_weights.add(options)
-
-    module.SessionOptions.add_initializer = add_and_note
 
 
 def _with_provider(create: Callable[..., None]) -> Callable[..., None]:
@@ -48,8 +39,8 @@ def _with_provider(create: Callable[..., None]) -> Callable[..., None]:
         if _must_do_without(session, providers):
             return create(session, providers, options, *rest)
         try:
-            if session._sess_options in _options_with_weights:
-                raise Error("a provider is not given the weights of add_initializer")
+            if added_weights.are_in(session):
+                raise Error(added_weights.REASON)
             with _as_exported(session) as session_options:
                 create(session, _ours_first(providers, options, session_options), None, *rest)
         except (EPFail, Error, ValueError) as error:
