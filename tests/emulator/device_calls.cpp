@@ -244,10 +244,8 @@ void add_device_calls(cuda::Driver& table) {
   table.cuFuncGetAttribute = call<get_function_attribute>;
   table.cuFuncSetAttribute = call<set_function_attribute>;
   table.cuOccupancyMaxActiveBlocksPerMultiprocessor = call<get_occupancy>;
-  table.cuOccupancyMaxActiveClusters = needs_hopper;
   table.cuTensorMapEncodeTiled = needs_hopper;
   table.cuTensorMapEncodeIm2col = needs_hopper;
-  table.cuTensorMapReplaceAddress = needs_hopper;
 }
 
 }  // namespace tk::emulator

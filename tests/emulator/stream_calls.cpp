@@ -15,13 +15,11 @@ struct KernelLaunch {
   std::weak_ptr<KernelModule> module;
   GridShape shape;
   std::vector<std::byte> parameter;
-  void* parameter_address = nullptr;  ///< What `cuGraphKernelNodeGetParams` points to.
   bool persists = false;
 };
 
 /// One thing that a stream does.
 struct Work {
-  CUgraphNodeType type = CU_GRAPH_NODE_TYPE_KERNEL;
   KernelLaunch launch;
   std::function<void()> transfer;  ///< If it is not a kernel.
 };
@@ -170,30 +168,27 @@ void* device_range(CUdeviceptr address, size_t size) {
   return start;
 }
 
-void enqueue_transfer(CUstream stream, CUgraphNodeType type, size_t size,
-                      std::function<void()> transfer) {
-  if (size > 0) enqueue(stream, {.type = type, .transfer = std::move(transfer)});
+void enqueue_transfer(CUstream stream, size_t size, std::function<void()> transfer) {
+  if (size > 0) enqueue(stream, {.transfer = std::move(transfer)});
 }
 
 void copy_to_device(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
-  enqueue_transfer(stream, CU_GRAPH_NODE_TYPE_MEMCPY, size,
-                   [=] { std::memcpy(device_range(to, size), from, size); });
+  enqueue_transfer(stream, size, [=] { std::memcpy(device_range(to, size), from, size); });
 }
 
 void copy_to_host(void* to, CUdeviceptr from, size_t size, CUstream stream) {
-  enqueue_transfer(stream, CU_GRAPH_NODE_TYPE_MEMCPY, size,
-                   [=] { std::memcpy(to, device_range(from, size), size); });
+  enqueue_transfer(stream, size, [=] { std::memcpy(to, device_range(from, size), size); });
 }
 
 void copy_within_device(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-  enqueue_transfer(stream, CU_GRAPH_NODE_TYPE_MEMCPY, size,
+  enqueue_transfer(stream, size,
                    [=] { std::memmove(device_range(to, size), device_range(from, size), size); });
 }
 
 template <class T>
 void fill(CUdeviceptr to, T value, size_t count, CUstream stream) {
   if (to % sizeof(T) != 0) refuse(CUDA_ERROR_INVALID_VALUE, "the address is misaligned");
-  enqueue_transfer(stream, CU_GRAPH_NODE_TYPE_MEMSET, count, [=] {
+  enqueue_transfer(stream, count, [=] {
     std::fill_n(static_cast<T*>(device_range(to, count * sizeof(T))), count, value);
   });
 }
@@ -364,24 +359,6 @@ void get_nodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
   for (size_t i = 0; nodes != nullptr && i < *count; ++i) nodes[i] = graph->nodes[i].get();
 }
 
-void get_node_type(CUgraphNode node, CUgraphNodeType* type) { *type = node->work.type; }
-
-void get_kernel_parameters(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* parameters) {
-  if (node->work.transfer) refuse(CUDA_ERROR_INVALID_VALUE, "the node is not a kernel");
-  KernelLaunch& launch = node->work.launch;
-  launch.parameter_address = launch.parameter.data();
-  const auto& [grid, block, shared_size] = launch.shape;
-  *parameters = {reinterpret_cast<CUfunction>(launch.module.lock().get()),
-                 grid.x,
-                 grid.y,
-                 grid.z,
-                 block.x,
-                 block.y,
-                 block.z,
-                 static_cast<unsigned>(shared_size),
-                 &launch.parameter_address};
-}
-
 /// Late nodes come as early as the edges allow, so that a missing edge shows.
 std::vector<std::shared_ptr<CUgraphNode_st>> in_running_order(const CUgraph_st& graph) {
   std::map<CUgraphNode, int> depths;
@@ -402,10 +379,6 @@ void instantiate(CUgraphExec* executable, CUgraph graph, unsigned long long /*fl
     (*executable)->works.push_back(node->work);
   }
   ++state().counters.graphs_instantiated;
-}
-
-void upload_graph(CUgraphExec /*executable*/, CUstream stream) {
-  forbid_in(capture_of(stream), "uploading a graph");
 }
 
 void launch_graph(CUgraphExec executable, CUstream stream) {
@@ -470,10 +443,7 @@ void add_stream_calls(cuda::Driver& table) {
   table.cuGraphKernelNodeSetAttribute = call<set_node_attribute>;
   table.cuGraphDestroy = call<destroy<CUgraph_st>>;
   table.cuGraphGetNodes = call<get_nodes>;
-  table.cuGraphNodeGetType = call<get_node_type>;
-  table.cuGraphKernelNodeGetParams = call<get_kernel_parameters>;
   table.cuGraphInstantiate = call<instantiate>;
-  table.cuGraphUpload = call<upload_graph>;
   table.cuGraphLaunch = call<launch_graph>;
   table.cuGraphExecKernelNodeSetParams = call<patch_kernel>;
   table.cuGraphExecDestroy = call<destroy<CUgraphExec_st>>;

@@ -52,7 +52,6 @@ namespace tk::cuda {
   X(cuFuncGetAttribute)                          \
   X(cuFuncSetAttribute)                          \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
-  X(cuOccupancyMaxActiveClusters)                \
   X(cuLaunchKernelEx)                            \
   X(cuGraphCreate)                               \
   X(cuGraphAddKernelNode)                        \
@@ -60,16 +59,12 @@ namespace tk::cuda {
   X(cuGraphKernelNodeSetAttribute)               \
   X(cuGraphDestroy)                              \
   X(cuGraphGetNodes)                             \
-  X(cuGraphNodeGetType)                          \
-  X(cuGraphKernelNodeGetParams)                  \
   X(cuGraphInstantiate)                          \
-  X(cuGraphUpload)                               \
   X(cuGraphLaunch)                               \
   X(cuGraphExecKernelNodeSetParams)              \
   X(cuGraphExecDestroy)                          \
   X(cuTensorMapEncodeTiled)                      \
-  X(cuTensorMapEncodeIm2col)                     \
-  X(cuTensorMapReplaceAddress)
+  X(cuTensorMapEncodeIm2col)
 
 #define KILN_FUNCTION_POINTER(name) decltype(&::name) name = nullptr;
 
