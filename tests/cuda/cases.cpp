@@ -1,17 +1,9 @@
 #include "cuda/cases.h"
 
-#include <gtest/gtest.h>
-
 #include <algorithm>
 #include <cmath>
-#include <set>
 
-#include "cuda/codegen/tactic.h"
-#include "cuda/compile/legalize.h"
-#include "cuda/driver/gpu.h"
 #include "cuda/spread_cases.h"
-#include "cuda_driver/gpu_fixture.h"
-#include "plan/abbreviate.h"
 
 namespace tk::cuda {
 namespace {
@@ -553,136 +545,6 @@ std::vector<Case> make_cases() {
                                    .masked = true,
                                    .dtype = f32}),
   };
-}
-
-/// Calls `visit` with the candidates of each step of a case, on a small GPU that need not exist.
-void for_each_step(const Case& test, int capability,
-                   const std::function<void(const Candidates&, const Gpu&)>& visit,
-                   bool specialized = true) {
-  Sample sample;
-  test.build(sample);
-  const Arch& arch = *find_arch(capability);
-  const auto gpu =
-      std::make_shared<const Gpu>(Gpu{.capability = capability,
-                                      .multiprocessors = 8,
-                                      .shared_per_block = arch.shared_per_block,
-                                      .shared_per_multiprocessor = arch.shared_per_multiprocessor,
-                                      .has_float8_mma = arch.mma_float8});
-  const Abbreviated legalized(*legalize(*sample.graph, *gpu));
-  const Plan plan = make_plan(legalized.graph(), cuda_demands(*gpu, Indexer()), Indexer());
-  const Bindings sizes = legalized.extend(sample.bindings);
-  const TacticOptions setting{.gpu = gpu,
-                              .indexer = specialized ? Indexer(sizes) : Indexer(),
-                              .specialized = specialized,
-                              .typical = sizes,
-                              .tf32 = true};
-  for (const Group& group : plan.groups) {
-    const GroupContext step{plan, group, setting};
-    visit(candidates(step), *gpu);
-  }
-}
-
-TEST(Cases, ReachEachKindOfTactic) {
-  std::string offered;
-  for (const Case& test : cases()) {
-    for_each_step(test, 90, [&](const Candidates& list, const Gpu&) {
-      for (const Candidate& candidate : list) offered += candidate.name;
-    });
-  }
-  for (const char* kind : {"gemv",
-                           "pipelined 32x32",
-                           "pipelined 128x128",
-                           "depthwise",
-                           "patch 128x32",
-                           "patch 256x64",
-                           "flash",
-                           "query attention",
-                           "wgmma attention",
-                           "passes",
-                           "alternating",
-                           "joint",
-                           "wgmma 192x",
-                           "split 2",
-                           "split 3",
-                           "multicast",
-                           "in 4 blocks",
-                           "gemv 32 of 256",
-                           "quantized 8x16",
-                           "quantized 16x64",
-                           "decode, then wgmma",
-                           "update",
-                           "for 4 heads in shares"}) {
-    EXPECT_NE(offered.find(kind), std::string::npos) << kind;
-  }
-}
-
-TEST(Cases, AGatedLayerIsTwoProducts) {
-  std::string kinds;
-  for_each_step(
-      *std::ranges::find(cases(), std::string_view("gated"), &Case::name), 90,
-      [&](const Candidates& list, const Gpu&) { kinds += list.front().name.substr(0, 6); });
-  EXPECT_EQ(kinds, "wgmma wgmma ");
-}
-
-TEST(Cases, HopperServesOpenSizes) {
-  if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
-  for (const std::string_view name :
-       {"attention", "conv_strided_and_dilated", "conv_open_3x3", "conv_open_1x1", "dense"}) {
-    bool has_wgmma = false;
-    const auto compile = [&](const Candidates& list, const Gpu& gpu) {
-      if (!list.front().name.starts_with("wgmma")) return;
-      has_wgmma = true;
-      EXPECT_EQ(
-          error_of([&] { nvrtc().compile(list.front().make()[0].source, architecture(gpu)); }), "");
-    };
-    for_each_step(*std::ranges::find(cases(), name, &Case::name), 90, compile, false);
-    EXPECT_TRUE(has_wgmma) << name;
-  }
-}
-
-/// Hopper takes all the cases, since the emulator cannot run its kernels. The others take turns,
-/// and each takes those that reach the instructions in which they differ.
-TEST(Cases, CompileWithNvrtcForEachArchitecture) {
-  if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
-  const std::set<std::string_view> for_all = {"dense", "int8_conv", "float8_dense", "attention",
-                                              "decode_few_heads"};
-  size_t turn = 0;
-  std::set<std::string> compiled;
-  for (const Case& test : cases()) {
-    const Arch* next = &architectures()[turn++ % architectures().size()];
-    for (const Arch& arch : architectures()) {
-      if (nvrtc().newest_target(arch.capability) != arch.capability) continue;
-      if (!arch.wgmma && &arch != next && !for_all.contains(test.name)) continue;
-      for_each_step(test, arch.capability, [&](const Candidates& list, const Gpu& gpu) {
-        for (const Launch& launch : list.front().make()) {
-          if (!compiled.insert(architecture(gpu) + launch.source.text).second) continue;
-          EXPECT_EQ(error_of([&] { nvrtc().compile(launch.source, architecture(gpu)); }), "")
-              << test.name << " for " << arch.name;
-        }
-      });
-    }
-  }
-}
-
-TEST(Cases, FitTheSharedMemoryOfEachArchitecture) {
-  for (const Arch& arch : architectures()) {
-    for (const Case& test : cases()) {
-      for_each_step(test, arch.capability, [&](const Candidates& list, const Gpu&) {
-        for (const Launch& launch : arch.wgmma ? Tactic() : list.front().make())
-          EXPECT_LE(launch.shared_size, arch.shared_per_block) << test.name << " on " << arch.name;
-      });
-    }
-  }
-}
-
-TEST(Cases, TuringHasTensorCoresAndFusedAttention) {
-  for (const auto& [name, tactic] :
-       {std::pair("dense", "pipelined"), {"int8_conv", "pipelined"}, {"attention", "flash"}}) {
-    std::string first;
-    for_each_step(*std::ranges::find(cases(), std::string_view(name), &Case::name), 75,
-                  [&](const Candidates& list, const Gpu&) { first += list.front().name; });
-    EXPECT_TRUE(contains(first, tactic)) << name;
-  }
 }
 
 }  // namespace
