@@ -46,6 +46,7 @@ class Fuser {
     Turn ready = kAtStart;  ///< Of the last group that it depends on.
     bool member = false;    ///< Of that group.
     Index index;            ///< Of a member, in terms of its root's.
+    Value crop;             ///< The last that lies between a member and its root.
     bool repeated = false;  ///< Some reader wants each element many times.
     int inlined = 0;        ///< The nodes that a reader would compute.
     int growth = 1;         ///< By how much following an index through them may lengthen it.
@@ -143,11 +144,47 @@ class Fuser {
                    .unshaped = facts(root).unshaped};
   }
 
+  /// Whether `slice` takes every second or fourth column of a product.
+  bool is_pick(const Node& slice, Value root) {
+    const Value input = slice.inputs[0];
+    const Ints& steps = slice.attributes.ints("steps");
+    Shape widened = slice.types[0].shape;
+    widened.back() = widened.back() * steps.back();
+    return root.is(Op::matmul) && demands_.takes_picks && demands_.takes_picks(root.node()) &&
+           (steps.back() == 2 || steps.back() == 4) && widened == input.shape() &&
+           std::all_of(steps.begin(), steps.end() - 1, [](int64_t step) { return step == 1; }) &&
+           slice.attributes.dims("starts").back().is_constant() &&
+           facts(input).index == facts(root).index && !facts(input).crop;
+  }
+
+  /// Whether `slice` is all that is read of a product, and keeps or drops whole vectors of it.
+  bool is_crop(const Node& slice, const Group& group) {
+    const Value input = slice.inputs[0];
+    const Value root = group.root();
+    if (!(root.is(Op::matmul) || root.is(Op::conv)) || uses_.count(input) != 1 ||
+        slice.attributes.ints("steps") != Ints(input.rank(), 1) || group.columns_combined() > 1) {
+      return false;
+    }
+    const Shape shape = indexer_.shape(root);
+    const int64_t axis = group.order.back();
+    const auto bounds_at = [&](const Dim& column) {
+      Index index = variables(shape);
+      index[axis] = column;
+      const auto place = std::ranges::find(group.members, input) - group.members.begin();
+      const Index inside = member_elements(group, indexer_, index)[place].index;
+      return indexer_.bounds(slice, indexer_.destination(slice, inside));
+    };
+    const Dim first = 8 * Dim::index("vector", ceil_div(shape[axis], 8));
+    return bounds_at(first) == bounds_at(first + 7);
+  }
+
   /// A node joins the last group that it depends on, if it needs only that group's current element.
   /// All else that it reads is then complete before the group starts.
   bool join(const Node& node) {
     Facts& own = facts(node.result());
-    if (own.ready == kAtStart || !(is_elementwise(node.op) || is_rearrangement(node.op)))
+    const bool is_slice = node.op == Op::slice && node.result().rank() > 0;
+    if (own.ready == kAtStart ||
+        !(is_elementwise(node.op) || is_rearrangement(node.op) || is_slice))
       return false;
     // Quantized data and masks are narrow in order to be stored so. Each reader widens them itself.
     if (node.op == Op::cast && bit_width(node.inputs[0].dtype()) <= 8 &&
@@ -160,14 +197,18 @@ class Fuser {
     Value parent;
     for (const Value input : node.inputs) {
       if (facts(input).ready != own.ready) continue;
-      if (!facts(input).member || (parent && facts(input).index != facts(parent).index))
+      if (!facts(input).member) return false;
+      if (parent &&
+          (facts(input).index != facts(parent).index || facts(input).crop != facts(parent).crop))
         return false;
       if (is_elementwise(node.op) && indexer_.shape(input) != indexer_.shape(node.result()))
         return false;
       parent = input;
     }
     Index index = facts(parent).index;
-    if (is_rearrangement(node.op)) {
+    const bool crops = is_slice && is_crop(node, group);
+    if (is_slice && !crops && !is_pick(node, group.root())) return false;
+    if (is_view(node.op)) {
       index = indexer_.destination(node, index);
       if (own.growth > kMaxGrowth || longest(index) > kMaxMemberIndex) return false;
     } else {
@@ -176,6 +217,7 @@ class Fuser {
     }
     own.member = true;
     own.index = std::move(index);
+    own.crop = crops ? node.result() : facts(parent).crop;
     group.members.push_back(node.result());
     return true;
   }

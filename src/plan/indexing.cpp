@@ -189,8 +189,25 @@ Index Indexer::source(const Node& node, size_t position, const Index& index) con
 
 Index Indexer::destination(const Node& node, const Index& index) const {
   if (node.op == Op::transpose) return permuted(index, node.attributes.ints("order"));
-  KILN_ASSERT(node.op == Op::reshape);
-  return reshaped(index, shape(node.inputs[0]), shape(node.result()));
+  if (node.op == Op::reshape) return reshaped(index, shape(node.inputs[0]), shape(node.result()));
+  KILN_ASSERT(node.op == Op::slice);
+  Index result = sizes(node.attributes.dims("starts"));
+  const Ints& steps = node.attributes.ints("steps");
+  for (size_t axis = 0; axis < index.size(); ++axis)
+    result[axis] = index[axis] / steps[axis] - result[axis] / steps[axis];
+  return result;
+}
+
+Dims Indexer::bounds(const Node& slice, const Index& index) const {
+  const Dims starts = sizes(slice.attributes.dims("starts"));
+  Dims conditions;
+  for (size_t axis = 0; axis < index.size(); ++axis) {
+    const Dim length = size(slice.types[0].shape[axis]);
+    if (starts[axis] != 0) conditions.push_back(less_equal(0, index[axis]));
+    if (starts[axis] + length != size(slice.inputs[0].shape()[axis]))
+      conditions.push_back(less(index[axis], length));
+  }
+  return conditions;
 }
 
 AxisOrder Indexer::order_after(const Node& view, const AxisOrder& order) const {

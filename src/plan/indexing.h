@@ -9,6 +9,12 @@ namespace tk {
 /// A position in a tensor, with one expression for each axis.
 using Index = Dims;
 
+/// An element that exists only where all of `conditions` are 1.
+struct Element {
+  Index index;
+  Dims conditions;
+};
+
 /// The axes of a dense buffer from the outermost to the innermost.
 using AxisOrder = Ints;
 AxisOrder row_major(int rank);
@@ -50,8 +56,11 @@ class Indexer {
   Index broadcast(Value value, const Shape& to, const Index& index) const;
   /// The element of input `position` that a view or an elementwise node reads for `index`.
   Index source(const Node& node, size_t position, const Index& index) const;
-  /// Where a rearrangement puts the element at `index` of its input.
+  /// Where a rearrangement or a slice puts the element at `index` of its input. For a slice that
+  /// may be outside, and those that it steps over count as their neighbour.
   Index destination(const Node& node, const Index& index) const;
+  /// What holds if such a destination is inside a slice whose steps are 1.
+  Dims bounds(const Node& slice, const Index& index) const;
 
   /// The order in which a view's result lies in memory when its input lies in `order`, or as near
   /// to that as an order can say; and the converse for a rearrangement.

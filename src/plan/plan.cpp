@@ -10,6 +10,25 @@ bool Group::has(Value value) const {
   return std::find(members.begin(), members.end(), value) != members.end();
 }
 
+int Group::columns_combined() const {
+  int64_t most = 1;
+  for (const Value member : members) {
+    if (member != root() && member.is(Op::slice))
+      most = std::max(most, member.attributes().ints("steps").back());
+  }
+  return static_cast<int>(most);
+}
+
+int Plan::memory_of(int buffer) const {
+  return buffers[buffer].home == Buffer::Home::part ? buffers[buffer].whole : buffer;
+}
+
+Location Plan::element(int buffer, const Indexer& indexer, const Index& index) const {
+  const Buffer& memory = buffers[memory_of(buffer)];
+  return {memory_of(buffer),
+          flatten(index, indexer.shape(memory.value), memory.order) + buffers[buffer].start};
+}
+
 std::optional<int> Plan::buffer_read(const Group& group, Value value) const {
   for (const int buffer : group.reads) {
     if (buffers[buffer].value == value) return buffer;
@@ -20,25 +39,32 @@ std::optional<int> Plan::buffer_read(const Group& group, Value value) const {
 std::optional<Location> locate(const Plan& plan, const Group& group, const Indexer& indexer,
                                Value value, Index index) {
   for (;; value = value.input(0)) {
-    if (const auto buffer = plan.buffer_read(group, value)) {
-      return Location{*buffer, flatten(index, indexer.shape(value), plan.buffers[*buffer].order)};
-    }
+    if (const auto buffer = plan.buffer_read(group, value))
+      return plan.element(*buffer, indexer, index);
     if (!is_view(value.op())) return std::nullopt;
     index = indexer.source(value.node(), 0, index);
   }
 }
 
-std::vector<Index> member_indices(const Group& group, const Indexer& indexer, const Index& index) {
+std::vector<MemberElement> member_elements(const Group& group, const Indexer& indexer,
+                                           const Index& index) {
   const Values& members = group.members;
-  std::vector<Index> indices = {index};
+  std::vector<MemberElement> elements = {{{index}}};
   for (size_t i = 1; i < members.size(); ++i) {
     const Node& node = members[i].node();
     const auto parent =
         std::find_first_of(members.begin(), members.end(), node.inputs.begin(), node.inputs.end());
-    const Index before = indices[parent - members.begin()];
-    indices.push_back(is_rearrangement(node.op) ? indexer.destination(node, before) : before);
+    MemberElement element = elements[parent - members.begin()];
+    if (is_view(node.op)) element.index = indexer.destination(node, element.index);
+    if (node.op == Op::slice) {
+      element.step = static_cast<int>(node.attributes.ints("steps").back());
+      if (element.step == 1)
+        std::ranges::copy(indexer.bounds(node, element.index),
+                          std::back_inserter(element.conditions));
+    }
+    elements.push_back(std::move(element));
   }
-  return indices;
+  return elements;
 }
 
 Origin origin_of(const Plan& plan, const Group& group) {
@@ -63,7 +89,7 @@ std::string name_of(const Group& group) {
   }
   ops.push_back(group.root().op());
   for (const Value member : group.members) {
-    if (member != group.root() && !is_rearrangement(member.op())) ops.push_back(member.op());
+    if (member != group.root() && !is_view(member.op())) ops.push_back(member.op());
   }
   return join(ops, "+");
 }

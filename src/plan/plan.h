@@ -4,7 +4,9 @@
 //
 // A group is one kernel. It has a root: a heavy primitive such as a matmul, or any other value that
 // is worth storing. Views and light elementwise producers are computed where the group reads them.
-// Elementwise consumers and rearrangements of the root are its members, and form its epilogue.
+// Elementwise consumers and rearrangements of the root are its members, and form its epilogue. So
+// are two kinds of slice of a product: a crop, which drops some of its elements, and a pick of
+// every second or fourth column, through which an epilogue combines neighbouring columns.
 
 #include <functional>
 #include <optional>
@@ -15,7 +17,8 @@ namespace tk {
 
 /// A value in memory, dense in some order of its axes.
 struct Buffer {
-  enum class Home : uint8_t { input, output, weight, arena };
+  /// A `part` of a concatenation lies within that one's buffer, and so is not dense.
+  enum class Home : uint8_t { input, output, weight, arena, part };
   Value value;
   AxisOrder order;
   Home home = Home::arena;
@@ -25,6 +28,9 @@ struct Buffer {
   /// Makes it one group's own: bytes, and `value` only that group's root, or the elements of an
   /// input that the group may stage.
   std::optional<Type> scratch;
+  int whole = -1;          ///< Of a part.
+  int64_t start = 0;       ///< Of a part, along the innermost axis of the whole.
+  std::vector<int> parts;  ///< Of a whole, whose `first` writes only the first of them.
 
   Type type() const { return scratch ? *scratch : value.type(); }
   DType dtype() const { return scratch ? scratch->dtype : value.dtype(); }
@@ -47,6 +53,8 @@ struct Group {
 
   Value root() const { return members.front(); }
   bool has(Value value) const;
+  /// How many neighbouring columns of the root its epilogue needs at once.
+  int columns_combined() const;
 };
 
 /// How a heavy primitive's kernel reads one of its inputs.
@@ -74,6 +82,9 @@ struct Demands {
   std::function<Need(const Node& heavy, size_t position)> need;
   /// False where the kernel reads back its own result, which it then stores row-major.
   std::function<bool(const Node& heavy)> takes_epilogue;
+  /// Whether all its kernels give the epilogue four neighbouring columns at once if asked.
+  /// Optional.
+  std::function<bool(const Node& matmul)> takes_picks;
   /// Whether the kernel can do the work of `producer`, whose last member is the input at `position`
   /// and which nothing else reads. Slices and casts may lie between an `update` and that input. If
   /// the producer's root `is_output`, the kernel must store that too. Optional.
@@ -84,28 +95,38 @@ struct Demands {
   std::function<Dim(const Plan& plan, const Group& heavy)> scratch_size;
 };
 
+/// An element in memory, counted from the start of its buffer.
+struct Location {
+  int buffer;
+  Dim position;
+};
+
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Group> groups;  ///< In the order that they run.
 
   /// The buffer from which `group` reads `value`, or nothing if it computes it.
   std::optional<int> buffer_read(const Group& group, Value value) const;
+  /// The buffer itself, or the whole that it is a part of.
+  int memory_of(int buffer) const;
+  /// Where the element at `index` of a buffer's value lies, which is never in a part.
+  Location element(int buffer, const Indexer& indexer, const Index& index) const;
 };
 
 /// For a graph without host steps. The plan holds for all the sizes that `indexer` leaves open.
 Plan make_plan(const Graph& graph, const Demands& demands, const Indexer& indexer);
 
-/// An element in memory, counted from the start of its buffer.
-struct Location {
-  int buffer;
-  Dim position;
-};
 /// Where `group` finds an element of `value`, if only views lie between it and a buffer.
 std::optional<Location> locate(const Plan& plan, const Group& group, const Indexer& indexer,
                                Value value, Index index);
 
-/// Where each member of `group` has the element that the root has at `index`.
-std::vector<Index> member_indices(const Group& group, const Indexer& indexer, const Index& index);
+/// The element that a member makes of one of the root's.
+struct MemberElement : Element {
+  int step = 1;  ///< After a pick, this many neighbouring columns of the root give the same one.
+};
+/// For each member of `group`, where the root's is at `index`.
+std::vector<MemberElement> member_elements(const Group& group, const Indexer& indexer,
+                                           const Index& index);
 
 /// The user's nodes whose work `group` does, and the names of its primitives, as in "conv+add".
 Origin origin_of(const Plan& plan, const Group& group);

@@ -1,5 +1,6 @@
 // The second half of `make_plan`. Nothing is stored until a reader asks for it, and a reader that
-// needs a layout gets it from the producer's epilogue where it can, and from a copy where not.
+// needs a layout gets it from the producer's epilogue where it can, and from a copy where not. A
+// concatenation that would be such a copy is instead written part by part, by their producers.
 
 #include <algorithm>
 #include <map>
@@ -35,6 +36,7 @@ class Storer {
         schedule({.members = {node->result()}, .order = fusion_.orders[node->result().id()]});
     }
     const Uses uses(graph);
+    find_wholes(graph, uses);
     for (Group& group : fusion_.groups) {
       if (const Value operand = as_prologue(group, uses)) {
         prologues_[operand.id()] = std::move(group.members);
@@ -49,6 +51,84 @@ class Storer {
   Plan take() { return std::move(plan_); }
 
  private:
+  /// A concatenation whose parts are stored side by side.
+  struct Whole {
+    Value value;
+    AxisOrder order;
+    int buffer = -1;  ///< From when its first part is stored.
+  };
+  struct Part {
+    Whole* whole;
+    int64_t start;
+  };
+
+  /// The order in which a reader needs `concat` stored, if that has its axis innermost.
+  AxisOrder order_for_parts(Value concat, const Uses& uses) const {
+    for (const Node* reader : uses.readers(concat)) {
+      if ((reader->op != Op::conv && reader->op != Op::matmul) || reader->inputs[0] != concat)
+        continue;
+      const Need need = demands_.need(*reader, 0);
+      if (need.kind >= Need::Kind::strided &&
+          need.order.back() == concat.attributes().integer("axis"))
+        return need.order;
+    }
+    return {};
+  }
+
+  void find_wholes(const Graph& graph, const Uses& uses) {
+    std::vector<const Group*> groups(graph.value_count());
+    for (const Group& group : fusion_.groups) {
+      for (const Value member : group.members) groups[member.id()] = &group;
+    }
+    const auto needs_copy = [&](Value part) { return groups[part.id()] == nullptr; };
+    for (const Node* node : graph.nodes()) {
+      if (node->op != Op::concat || !needs_copy(node->result())) continue;
+      const AxisOrder order = order_for_parts(node->result(), uses);
+      // Each part must be whole vectors of 16 bytes.
+      const auto fits = [&](Value part) {
+        const Dim& size = part.dim(order.back());
+        return size.is_constant() && size != 0 && size * bit_width(part.dtype()) % 128 == 0 &&
+               (needs_copy(part) || takes_any_layout(*groups[part.id()]));
+      };
+      if (order.empty() || !std::ranges::all_of(node->inputs, fits) ||
+          std::ranges::count_if(node->inputs, needs_copy) > 1) {
+        continue;
+      }
+      Whole& whole = wholes_[node->result().id()] = {node->result(), order};
+      int64_t start = 0;
+      for (const Value part : node->inputs) {
+        parts_[part.id()].push_back({&whole, start});
+        start += part.dim(order.back()).value();
+      }
+    }
+  }
+
+  /// Has the group at `position` write `value` into the concatenations that it is a part of.
+  void store_parts(Value value, int position) {
+    const auto pending = parts_.extract(value.id());
+    if (!pending) return;
+    for (const auto& [whole, start] : pending.mapped()) {
+      if (whole->buffer < 0) {
+        whole->buffer = static_cast<int>(plan_.buffers.size());
+        plan_.buffers.push_back({whole->value, whole->order, Home::arena, 0, position});
+      }
+      const int part = add_buffer(
+          {value, whole->order, Home::part, 0, position, position, {}, whole->buffer, start});
+      plan_.buffers[whole->buffer].parts.push_back(part);
+      plan_.buffers[whole->buffer].last = position;
+    }
+  }
+
+  /// If `value` is stored in parts, copies those that no group gives, and lets readers find it.
+  void complete(Value value) {
+    const auto found = wholes_.find(value.id());
+    if (found == wholes_.end() || !buffers_[value.id()].empty()) return;
+    for (const Value part : value.node().inputs) {
+      if (parts_.contains(part.id())) schedule({.members = {part}, .order = found->second.order});
+    }
+    buffers_[value.id()].push_back(found->second.buffer);
+  }
+
   int add_buffer(Buffer buffer) {
     const auto id = static_cast<int>(plan_.buffers.size());
     buffers_[buffer.value.id()].push_back(id);
@@ -93,10 +173,13 @@ class Storer {
            (!is_rearrangement(value.op()) || plan_.groups[producers_[value.id()]].root() == value);
   }
 
-  bool takes_any_layout(Value value) const {
-    if (!is_produced(value)) return value.is(Op::constant);
-    const Group& group = plan_.groups[producers_[value.id()]];
+  bool takes_any_layout(const Group& group) const {
     return !group.heavy || demands_.takes_epilogue(group.root().node());
+  }
+
+  bool takes_any_layout(Value value) const {
+    return is_produced(value) ? takes_any_layout(plan_.groups[producers_[value.id()]])
+                              : value.is(Op::constant);
   }
 
   /// The operand by which a later group does this one's work, if one does.
@@ -153,9 +236,10 @@ class Storer {
     }
 
     const auto position = static_cast<int>(plan_.groups.size());
-    for (const int buffer : group.reads) plan_.buffers[buffer].last = position;
+    for (const int buffer : group.reads) plan_.buffers[plan_.memory_of(buffer)].last = position;
     plan_.groups.push_back(std::move(group));
     for (const Value member : plan_.groups.back().members) {
+      store_parts(member, position);
       if (is_produced(member)) continue;
       const bool copied = member.is(Op::input) || member.is(Op::constant);
       if (!copied) producers_[member.id()] = position;
@@ -189,8 +273,10 @@ class Storer {
     }
   }
 
-  /// Whether `views`, the first of which is wanted, meet `need` when `base` lies in `order`.
-  bool meets(const Need& need, const Values& views, Value base, const AxisOrder& order) const {
+  /// Whether `views`, the first of which is wanted, meet `need` when `base` lies in `order`, by
+  /// itself or within `whole`.
+  bool meets(const Need& need, const Values& views, Value base, const AxisOrder& order,
+             Value whole = {}) const {
     const Shape shape = indexer_.shape(views.empty() ? base : views.front());
     const Shape inner = {shape[need.order.back()]};
     Dims loops = variables(shape);
@@ -200,7 +286,8 @@ class Storer {
       index = unflatten(loops[0] * inner[0] + loops[1], shape, need.order);
     }
     for (const Value view : views) index = indexer_.source(view.node(), 0, index);
-    const auto affine = as_affine(flatten(index, indexer_.shape(base), order), loops);
+    const auto affine =
+        as_affine(flatten(index, indexer_.shape(whole ? whole : base), order), loops);
     if (!affine) return false;
     const size_t last = need.kind == Need::Kind::strided ? need.order.back() : 1;
     if (loops[last] != 0 && affine->strides[last] != 1) return false;
@@ -215,8 +302,10 @@ class Storer {
     Values views;
     AxisOrder wanted = need.order;
     for (Value base = value;; base = base.input(0)) {
+      complete(base);
       for (const int buffer : buffers_[base.id()]) {
-        if (meets(need, views, base, plan_.buffers[buffer].order)) return use(buffer);
+        const Buffer& memory = plan_.buffers[plan_.memory_of(buffer)];
+        if (meets(need, views, base, memory.order, memory.value)) return use(buffer);
       }
       if (is_origin(base)) {
         const AxisOrder& natural = fusion_.orders[base.id()];
@@ -256,6 +345,8 @@ class Storer {
   std::vector<int> producers_;
   std::vector<std::vector<int>> ports_;  ///< The outputs that are yet to be written.
   std::map<int, Values> prologues_;  ///< Groups that wait for their reader, by their last member.
+  std::map<int, Whole> wholes_;
+  std::map<int, std::vector<Part>> parts_;  ///< Those that are yet to be stored.
 };
 
 }  // namespace

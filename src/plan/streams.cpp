@@ -20,6 +20,7 @@ std::vector<int> producers_of(const Plan& plan, const Group& group) {
   std::vector<int> producers;
   for (const int id : group.reads) {
     if (plan.buffers[id].first >= 0) producers.push_back(plan.buffers[id].first);
+    for (const int part : plan.buffers[id].parts) producers.push_back(plan.buffers[part].first);
   }
   std::ranges::sort(producers, std::greater());
   return producers;
@@ -53,7 +54,7 @@ void lengthen_lifetimes(Plan& plan, const StreamAssignment& streams,
     if (group.scratch) plan.buffers[*group.scratch].last = horizon;
     for (const auto* ids : {&group.reads, &group.writes}) {
       for (const int id : *ids) {
-        Buffer& buffer = plan.buffers[id];
+        Buffer& buffer = plan.buffers[plan.memory_of(id)];
         if (buffer.home == Buffer::Home::arena) buffer.last = std::max(buffer.last, horizon);
       }
     }

@@ -171,8 +171,10 @@ Variable ExpressionWriter::define_packed(const std::string& expression) {
 Variable ExpressionWriter::restrict(const Variable& guard, const Dim& holds) {
   if (holds == 1) return guard;
   const std::string prefix = guard.name.empty() ? "" : guard.at_lane() + " & ";
-  return define(DType::boolean, guard.varying || varies(holds),
-                str("{}bool({})", prefix, arguments_.index(holds)));
+  const std::string condition = str("{}bool({})", prefix, arguments_.index(holds));
+  Variable& known = known_[condition];
+  if (known.name.empty()) known = define(DType::boolean, guard.varying || varies(holds), condition);
+  return known;
 }
 
 Variable ExpressionWriter::choose(DType dtype, const Variable& condition, const Variable& a,
@@ -227,20 +229,33 @@ Variable ExpressionWriter::check_index(const Node& node, const std::vector<Varia
           arguments_.fault_site(node.attributes.integer("site"))));
 }
 
-void ExpressionWriter::store(const Location& location, const Variable& value) {
+void ExpressionWriter::store(int buffer, const Index& index, const Variable& value,
+                             const Variable& guard) {
+  const Location location = context_.plan.element(buffer, context_.indexer(), index);
   const std::string pointer = arguments_.pointer(location.buffer);
-  const DType dtype = context_.plan.buffers[location.buffer].value.dtype();
-  const auto first = bit_width(dtype) >= 8 ? contiguous(location) : std::nullopt;
+  const Value stored = context_.plan.buffers[buffer].value;
+  const DType dtype = stored.dtype();
+  const std::string only = guard.name.empty() ? "" : str("if ({}) ", guard.at_lane());
+  const auto first = bit_width(dtype) >= 8 && !guard.varying ? contiguous(location) : std::nullopt;
   if (first && !value.packed.empty()) {
-    line(str("store_packed({} + ({}), {});", pointer, arguments_.index(*first), value.packed));
+    line(str("{}store_packed({} + ({}), {});", only, pointer, arguments_.index(*first),
+             value.packed));
   } else if (first) {
     const Variable lanes = spread(dtype, value);
-    line(str("store<{}>({}, {}, {});", width_, pointer, arguments_.index(*first), lanes.name));
+    line(str("{}store<{}>({}, {}, {});", only, width_, pointer, arguments_.index(*first),
+             lanes.name));
   } else {
-    line(str("KILN_LANES({}) store<1>({}, {}, {{{}}});", width_, pointer,
+    line(str("KILN_LANES({}) {}store<1>({}, {}, {{{}}});", width_, only, pointer,
              arguments_.index(location.position), value.at_lane()));
   }
-  check_store(context_.plan.buffers[location.buffer].value, value);
+  check_store(stored, choose(dtype, guard, value, zero(dtype)));
+}
+
+Variable ExpressionWriter::view(const Node& node, const Variable& input) {
+  const int64_t step = node.op == Op::slice ? node.attributes.ints("steps").back() : 1;
+  if (step == 1) return input;
+  return define(node.types[0].dtype, true,
+                str("{}[{} * lane + {}]", input.name, step, node.attributes.dims("starts").back()));
 }
 
 std::optional<Variable> ExpressionWriter::convert_packed(const Node& cast, const Variable& input) {
@@ -290,7 +305,7 @@ Variable ExpressionWriter::apply(const Node& node, const std::vector<Variable>& 
 }
 
 Variable ExpressionWriter::read(Value value, const Index& index, const Variable& guard) {
-  std::string key = str("{} {}", value.id(), guard.name);
+  std::string key = str("{} {} {}", value.id(), guard.name, width_);
   for (const Dim& dim : index) key += str(" {}", dim.hash());
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   const Variable variable = compute(value, index, guard);

@@ -60,12 +60,19 @@ class ExpressionWriter {
   ExpressionWriter(const GroupContext& context, Arguments& arguments, int width)
       : context_(context), arguments_(arguments), width_(width) {}
 
+  int width() const { return width_; }
+  /// For the code that follows.
+  void set_width(int width) { width_ = width; }
+
   /// The condition `guard` and `holds`. A guard without a name is true.
   Variable restrict(const Variable& guard, const Dim& holds);
   /// `value` at `index`. Where `guard` is false nothing is loaded, and the result means nothing.
   Variable read(Value value, const Index& index, const Variable& guard = {});
   Variable load(const Location& location, const Variable& guard = {});
-  void store(const Location& location, const Variable& value);
+  /// Stores the element at `index` of a buffer's value, where `guard` holds.
+  void store(int buffer, const Index& index, const Variable& value, const Variable& guard = {});
+  /// A view that is a member of the group. A pick takes some lanes of `input`, and the others all.
+  Variable view(const Node& node, const Variable& input);
   /// An elementwise primitive. It reports no fault where `guard` is false.
   Variable apply(const Node& node, const std::vector<Variable>& inputs, const Variable& guard = {});
   /// Reports if the lanes of `value`, which are about to be rounded to its type, overflow float16.

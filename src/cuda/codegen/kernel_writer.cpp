@@ -125,9 +125,7 @@ void KernelWriter::writer(std::string_view name, const Coordinates& coordinates,
                           const Index& index) {
   ExpressionWriter body(context_, arguments_, coordinates.width());
   for (const int id : context_.group.writes) {
-    const Buffer& buffer = context_.plan.buffers[id];
-    if (buffer.value == value)
-      body.store({id, flatten(index, context_.shape(value), buffer.order)}, {"lanes", true});
+    if (context_.plan.buffers[id].value == value) body.store(id, index, {"lanes", true});
   }
   functions_ += method(str("void {}({}, const {}& lanes)", name, coordinates.declaration(),
                            vector_type(value.dtype(), coordinates.width())),
@@ -166,20 +164,45 @@ struct KernelWriter::Halves {
   Halves(KernelWriter& kernel, const Group& group, int lanes, const Index& index)
       : context(kernel.context_),
         width(lanes),
-        indices(member_indices(group, context.indexer(), index)),
+        elements(member_elements(group, context.indexer(), index)),
         fetch(context, kernel.arguments_, width),
         finish(context, kernel.arguments_, width) {
     for (size_t i = 1; i < group.members.size(); ++i) {
       const Node& node = group.members[i].node();
+      const Index at = turn_to(i);
       std::vector<Variable> inputs;
       for (const Value input : node.inputs) {
-        inputs.push_back(group.has(input) ? members[place_in(group, input)]
-                                          : hand_over(input, context.indexer().source(
-                                                                 node, inputs.size(), indices[i])));
+        inputs.push_back(group.has(input)
+                             ? members[place_in(group, input)]
+                             : hand_over(input, context.indexer().source(node, inputs.size(), at)));
       }
-      members.push_back(is_rearrangement(node.op) ? inputs[0] : finish.apply(node, inputs));
+      members.push_back(is_view(node.op) ? finish.view(node, inputs[0])
+                                         : finish.apply(node, inputs, finish_guard));
     }
     fetch.line(str("return {{{}}};", join(fetched)));
+  }
+
+  /// Makes the code that follows that of a member, and gives the index of its lanes.
+  Index turn_to(size_t member) {
+    const MemberElement& element = elements[member];
+    KILN_ASSERT(width % element.step == 0);
+    const int lanes = width / element.step;
+    fetch.set_width(lanes);
+    finish.set_width(lanes);
+    fetch_guard = finish_guard = {};
+    for (const Dim& holds : element.conditions) {
+      fetch_guard = fetch.restrict(fetch_guard, holds);
+      finish_guard = finish.restrict(finish_guard, holds);
+    }
+    Index index = element.index;
+    if (element.step == 1) return index;
+    for (Dim& dim : index) {
+      dim = substitute(dim, [&](const Atom& atom) -> std::optional<Dim> {
+        if (atom.kind != Atom::Kind::index || atom.name != "lane") return std::nullopt;
+        return element.step * Dim::index("lane", lanes);
+      });
+    }
+    return index;
   }
 
   Variable hand_over(Value value, const Index& where) {
@@ -188,16 +211,16 @@ struct KernelWriter::Halves {
       for (const Value input : value.node().inputs)
         inputs.push_back(
             hand_over(input, context.indexer().source(value.node(), inputs.size(), where)));
-      return finish.apply(value.node(), inputs);
+      return finish.apply(value.node(), inputs, finish_guard);
     }
-    Variable variable = fetch.read(value, where);
+    Variable variable = fetch.read(value, where, fetch_guard);
     if (variable.literal) return variable;
     const std::string field = str("side{}", fetched.size());
     const std::string_view type = device_type(value.dtype());
     const bool packed = !variable.packed.empty();
     fields += str(" {} {};",
-                  packed             ? str("Packed<{}, {}>", type, width)
-                  : variable.varying ? vector_type(value.dtype(), width)
+                  packed             ? str("Packed<{}, {}>", type, fetch.width())
+                  : variable.varying ? vector_type(value.dtype(), fetch.width())
                                      : str("Compute<{}>", type),
                   field);
     fetched.push_back(packed ? variable.packed : variable.name);
@@ -208,9 +231,10 @@ struct KernelWriter::Halves {
 
   const GroupContext& context;
   int width;
-  std::vector<Index> indices;
+  std::vector<MemberElement> elements;
   ExpressionWriter fetch;
   ExpressionWriter finish;
+  Variable fetch_guard, finish_guard;  ///< Whether the current member has these elements.
   std::vector<Variable> members = {{"root", true}};
   std::vector<std::string> fetched;
   std::string fields;  ///< Of `side`.
@@ -225,9 +249,8 @@ void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) 
     const Buffer& buffer = context_.plan.buffers[id];
     if (!group.has(buffer.value)) continue;
     const size_t member = place_in(group, buffer.value);
-    code.finish.store(
-        {id, flatten(code.indices[member], context_.shape(buffer.value), buffer.order)},
-        code.members[member]);
+    const Index at = code.turn_to(member);
+    code.finish.store(id, at, code.members[member], code.finish_guard);
   }
   integer("kResultWidth", width);
   flag("kFixedSide", code.is_fixed);

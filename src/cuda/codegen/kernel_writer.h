@@ -25,12 +25,6 @@ class Coordinates {
   int width_ = 1;
 };
 
-/// An element that exists only where all of `conditions` are 1.
-struct Element {
-  Index index;
-  Dims conditions;
-};
-
 /// The widest vector, up to `limit` elements, that divides `extent`.
 int vector_width(const Dim& extent, int limit);
 /// The elements of this type in 16 bytes, and 8 at most.

@@ -1,14 +1,45 @@
 #include "cuda/compile/legalize.h"
 
+#include <tuple>
+#include <utility>
+
+#include "cuda/compile/interleave_gates.h"
 #include "cuda/compile/legalize_attention.h"
 #include "cuda/compile/legalize_conv.h"
-#include "cuda/compile/split_gated.h"
 #include "cuda/tactics/contraction.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 
 namespace tk::cuda {
 namespace {
+
+/// The parts of a concatenation, with a value in place of the slices that make it up in order.
+Values rejoined(const Values& parts, int64_t axis) {
+  Values joined;
+  Value whole;
+  Dim covered = 0;
+  size_t first = 0;
+  for (const Value part : parts) {
+    joined.push_back(part);
+    if (!part.is(Op::slice) || part.attributes().ints("steps") != Ints(part.rank(), 1)) {
+      whole = {};
+      continue;
+    }
+    const Dim& start = part.attributes().dims("starts")[axis];
+    if (start == 0) {
+      std::tie(whole, first) = std::pair(part.input(0), joined.size() - 1);
+    } else if (part.input(0) != whole || start != covered) {
+      whole = {};
+    }
+    Shape shape = part.shape();
+    shape[axis] = covered = start + part.dim(axis);
+    if (whole && shape == whole.shape()) {
+      joined.resize(first);
+      joined.push_back(std::exchange(whole, {}));
+    }
+  }
+  return joined;
+}
 
 /// Each element of a concatenation tests each part, so one of many parts becomes a tree.
 Value concat_in_stages(Values parts, int64_t axis) {
@@ -64,18 +95,18 @@ Value matmul_in_parts(const Node& node, const Values& inputs) {
 std::shared_ptr<Graph> legalize(const Graph& graph, const Gpu& gpu, bool tf32) {
   tf32 = tf32 && gpu.has_mma(DType::f32);
   AttentionLegalizer legalize_attention(gpu, tf32);
-  const GatedSplitter split_gated(graph);
+  GateInterleaver interleave_gates(graph);
   return rewrite(graph, [&](const Node& node, Rewriter& into) {
     switch (node.op) {
       case Op::attention: return legalize_attention(node, into.inputs(node));
       case Op::conv:
       case Op::conv_transpose: return legalize_conv(node, into.inputs(node), gpu, tf32);
-      case Op::concat: return concat_in_stages(into.inputs(node), node.attributes.integer("axis"));
-      case Op::matmul:
-        if (const Value parted = matmul_in_parts(node, into.inputs(node))) return parted;
-        [[fallthrough]];
-      case Op::add:
-      case Op::slice: return split_gated(node, into);
+      case Op::concat: {
+        const int64_t axis = node.attributes.integer("axis");
+        return concat_in_stages(rejoined(into.inputs(node), axis), axis);
+      }
+      case Op::matmul: return matmul_in_parts(node, into.inputs(node));
+      case Op::slice: return interleave_gates(node, into);
       default: return Value();
     }
   });

@@ -2,21 +2,13 @@
 
 #include <algorithm>
 
+#include "cuda/compile/folded.h"
 #include "cuda/tactics/patch_conv.h"
-#include "eval/eval.h"
 #include "ir/ops.h"
 #include "plan/indexing.h"
 
 namespace tk::cuda {
 namespace {
-
-/// Computes a chain of movements of constants now, so that it is a weight like any other.
-Value folded(Value value) {
-  if (value.is(Op::constant)) return value;
-  std::vector<Tensor> inputs;
-  for (const Value input : value.node().inputs) inputs.push_back(*folded(input).constant());
-  return constant(value.graph(), evaluate(value.node(), inputs));
-}
 
 Value pad_channels(Value x, int64_t extra) {
   Dims after(x.rank(), 0);
@@ -174,6 +166,53 @@ class Phases {
   bool tf32_;
 };
 
+/// The image of which `x` repeats each pixel, as nearest-neighbour upsampling does; or none.
+Value repeated_image(Value x) {
+  const Index loops = variables(x.shape());
+  Index index = loops;
+  for (Value image = x; is_view(image.op());) {
+    index = Indexer().source(image.node(), 0, index);
+    image = image.input(0);
+    bool repeats = image.rank() == x.rank() && image.shape() != x.shape();
+    for (int axis = 0; repeats && axis < x.rank(); ++axis) {
+      const Dim factor = axis < 2 ? 1 : x.dim(axis) / image.dim(axis);
+      repeats = factor.is_constant() && factor != 0 && factor * image.dim(axis) == x.dim(axis) &&
+                index[axis] == loops[axis] / factor;
+    }
+    if (repeats) return image;
+  }
+  return {};
+}
+
+/// A convolution of an image whose pixels are repeated s times, as a transposed one of stride s
+/// over the image itself. The taps that meet one pixel are added up, which leaves 4 of 9 for s = 2.
+std::optional<Conv> as_transposed(const Conv& c) {
+  const Value image = repeated_image(c.x);
+  // Beside few pixels, adding up the weights would delay the first result more than it ever saves.
+  const Dim pixels = c.result[0] * product({c.result.begin() + 2, c.result.end()});
+  if (!image || !is_float(image.dtype()) || provably_at_most(pixels, 4 * c.channels()))
+    return std::nullopt;
+  Conv transposed{image, {}, c.window, c.result};
+  Value weights = cast(c.weights, is_half(image.dtype()) ? DType::f32 : image.dtype());
+  for (int i = 0; i < c.axes(); ++i) {
+    const int64_t stride = (c.x.dim(i + 2) / image.dim(i + 2)).value();
+    if (c.window.strides[i] != 1 || c.window.dilations[i] != 1 || (c.taps(i) - 1) % stride != 0)
+      return std::nullopt;
+    transposed.window.strides[i] = stride;
+    transposed.window.before[i] = c.taps(i) - 1 - c.window.before[i];
+    const Value flipped = folded(slice_axis(weights, i + 2, c.taps(i) - 1, c.taps(i), -1));
+    for (int64_t shift = 0; shift < stride; ++shift) {
+      Dims before(image.rank(), 0);
+      Dims after = before;
+      std::tie(before[i + 2], after[i + 2]) = std::pair(shift, stride - 1 - shift);
+      const Value shifted = pad(flipped, scalar_like(flipped, 0), before, after);
+      weights = shift == 0 ? shifted : weights + shifted;
+    }
+  }
+  transposed.weights = folded(move_axis(cast(weights, image.dtype()), 1, 0));
+  return transposed;
+}
+
 }  // namespace
 
 Value legalize_conv(const Node& node, const Values& inputs, const Gpu& gpu, bool tf32) {
@@ -182,9 +221,10 @@ Value legalize_conv(const Node& node, const Values& inputs, const Gpu& gpu, bool
       node.attributes.integer("groups") != 1 || product(c.result) == 0) {
     return {};
   }
-  if (node.op == Op::conv) return has_ragged_channels(c, tf32) ? restate(c, gpu, tf32) : Value();
-  const Phases phases(c, gpu, tf32);
-  return phases.apply() ? phases.build() : Value();
+  if (const auto transposed = node.op == Op::conv ? as_transposed(c) : c) {
+    if (const Phases phases(*transposed, gpu, tf32); phases.apply()) return phases.build();
+  }
+  return node.op == Op::conv && has_ragged_channels(c, tf32) ? restate(c, gpu, tf32) : Value();
 }
 
 }  // namespace tk::cuda

@@ -104,19 +104,32 @@ void TacticTimer::run(const CompiledTactics& tactics) {
 
 std::vector<Tensor> TacticTimer::results(size_t step,
                                          const std::shared_ptr<const CompiledTactic>& tactic) {
-  const std::vector<int>& writes = plan_.plan().groups[step].writes;
-  std::vector<Tensor> tensors;
-  for (const int buffer : writes) {
-    const Tensor& tensor =
-        tensors.emplace_back(host_tensor(plan_.plan().buffers[buffer].value.type()));
-    KILN_CUDA(cuMemsetD8Async, device_address(placement_.buffers[buffer]), 0xff,
+  const Plan& plan = plan_.plan();
+  const auto address_of = [&](int buffer) {
+    return device_address(placement_.buffers[plan.memory_of(buffer)]);
+  };
+  const auto download = [&](int buffer) {
+    Tensor tensor = host_tensor(plan.buffers[plan.memory_of(buffer)].value.type());
+    KILN_CUDA(cuMemcpyDtoHAsync, tensor.bytes().mutable_data(), address_of(buffer),
               tensor.bytes().size(), stream_.get());
+    return tensor;
+  };
+  // The other parts of a concatenation are put back, for the steps that follow.
+  const std::vector<int>& writes = plan.groups[step].writes;
+  std::vector<std::pair<int, Tensor>> shared;
+  for (const int buffer : writes) {
+    if (plan.memory_of(buffer) != buffer) shared.emplace_back(buffer, download(buffer));
+  }
+  for (const int buffer : writes) {
+    KILN_CUDA(cuMemsetD8Async, address_of(buffer), 0xff,
+              size_of(plan.buffers[plan.memory_of(buffer)].value.type()), stream_.get());
   }
   run({tactic});
-  for (size_t i = 0; i < writes.size(); ++i) {
-    const Bytes& bytes = tensors[i].bytes();
-    KILN_CUDA(cuMemcpyDtoHAsync, bytes.mutable_data(),
-              device_address(placement_.buffers[writes[i]]), bytes.size(), stream_.get());
+  std::vector<Tensor> tensors;
+  std::ranges::transform(writes, std::back_inserter(tensors), download);
+  for (const auto& [buffer, before] : shared) {
+    KILN_CUDA(cuMemcpyHtoDAsync, address_of(buffer), before.bytes().data(), before.bytes().size(),
+              stream_.get());
   }
   KILN_CUDA(cuStreamSynchronize, stream_.get());
   return tensors;

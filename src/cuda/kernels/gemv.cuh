@@ -51,6 +51,7 @@ KILN_INLINE void gemv(const K& k) {
   const Index wanted =
       take_digit(batch, ceil_div(k.columns(), kColumns)) * kColumns + threadIdx.x / K::kTeam;
   const Index column = least(wanted, k.columns() - 1);
+  const Index vector = unsigned_div(column, K::kResultWidth);
   const auto row = [&](int r) { return least(top + r, k.rows() - 1); };
 
   decltype(k.b(0, 0, 0)) weights[K::kHeld];
@@ -62,7 +63,7 @@ KILN_INLINE void gemv(const K& k) {
   };
   typename K::Side sides[K::kRows];
   const auto load_sides = [&] {
-    KILN_UNROLL for (int r = 0; r < K::kRows; ++r) sides[r] = k.fetch(batch, row(r), column);
+    KILN_UNROLL for (int r = 0; r < K::kRows; ++r) sides[r] = k.fetch(batch, row(r), vector);
   };
   if (K::kFixedB) load_weights(member);
   if (K::kFixedSide) load_sides();
@@ -91,9 +92,18 @@ KILN_INLINE void gemv(const K& k) {
     }
   }
   sums = reduce_among<Reduction::sum, K::kThreads, K::kTeam, 1, false>(sums);
-  if (member != 0 || wanted >= k.columns()) return;
+  // An epilogue that combines columns runs in the team of the first.
+  __shared__ Vec<T, K::kRows> totals[kColumns];
+  const int team = threadIdx.x / K::kTeam;
+  if constexpr (K::kResultWidth > 1) {
+    if (member == 0) totals[team] = sums;
+    __syncthreads();
+  }
+  if (member != 0 || team % K::kResultWidth != 0 || wanted >= k.columns()) return;
   KILN_UNROLL for (int r = 0; r < K::kRows; ++r) {
-    if (top + r < k.rows()) k.finish(batch, top + r, column, {sums[r]}, sides[r]);
+    Vec<T, K::kResultWidth> values;
+    KILN_LANES(K::kResultWidth) values[lane] = lane == 0 ? sums[r] : totals[team + lane][r];
+    if (top + r < k.rows()) k.finish(batch, top + r, vector, values, sides[r]);
   }
 }
 

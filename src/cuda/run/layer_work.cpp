@@ -13,7 +13,8 @@ Access::Home home_of(const Buffer& buffer) {
     case Buffer::Home::input: return Access::Home::input;
     case Buffer::Home::output: return Access::Home::output;
     case Buffer::Home::weight: return Access::Home::weight;
-    case Buffer::Home::arena: break;
+    case Buffer::Home::arena:
+    case Buffer::Home::part: break;
   }
   return Access::Home::arena;
 }
@@ -43,7 +44,9 @@ std::map<int, int64_t> elements_reached(const Plan& plan, const Group& group,
 
 void describe_work(const Plan& plan, size_t step, const Bindings& bindings, const ArenaPlan& arena,
                    Layer& layer) {
-  const auto access = [&](int id, int64_t elements) {
+  const auto access = [&](int own, int64_t elements) {
+    elements = std::min(elements, bindings.evaluate(product(plan.buffers[own].value.shape())));
+    const int id = plan.memory_of(own);
     const Buffer& buffer = plan.buffers[id];
     const DType dtype = buffer.value.dtype();
     const Ints shape = bindings.evaluate(buffer.value.shape());
@@ -56,7 +59,7 @@ void describe_work(const Plan& plan, size_t step, const Bindings& bindings, cons
                   .order = buffer.order,
                   .offset = arena.offsets[id],
                   .size = static_cast<size_t>(byte_size(dtype, count)),
-                  .touched = static_cast<size_t>(byte_size(dtype, std::min(count, elements)))};
+                  .touched = static_cast<size_t>(byte_size(dtype, elements))};
   };
   const Group& group = plan.groups[step];
   std::map<int, int64_t> reached = elements_reached(plan, group, bindings);

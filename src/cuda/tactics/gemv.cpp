@@ -11,7 +11,8 @@ namespace {
 using Operand = Contraction::Operand;
 
 Launch gemv(const Contraction& problem, int width, int team, int rows, int least_threads) {
-  const int threads = std::max(team, least_threads);
+  const int combined = problem.context().group.columns_combined();
+  const int threads = std::max(team * combined, least_threads);
   const bool normalizes = !problem.context().group.prologue.empty();
   const int64_t steps = problem.k.value() / width;
   KernelWriter kernel(problem.context());
@@ -25,7 +26,7 @@ Launch gemv(const Contraction& problem, int width, int team, int rows, int least
   normalizes ? add_norm_prologue(kernel, problem, width)
              : problem.add_reader(kernel, Operand::a, width);
   problem.add_reader(kernel, Operand::b, width);
-  problem.add_epilogue(kernel, 1);
+  problem.add_epilogue(kernel, combined);
   return kernel.launch(
       "gemv.cuh", "gemv",
       {problem.batch * ceil_div(problem.rows, rows) * ceil_div(problem.columns, threads / team),
@@ -73,7 +74,8 @@ Candidates gemv_candidates(const Contraction& problem) {
   Candidates list;
   int previous = 0;
   for (const int each : {3, 1, 6}) {
-    const int team = power_of_two((steps + each - 1) / each, 1, 512);
+    const int team = power_of_two((steps + each - 1) / each, 1,
+                                  512 / problem.context().group.columns_combined());
     if (team == previous || (each == 6 && steps <= 3)) continue;
     previous = team;
     // Larger blocks repeat a prologue less often.

@@ -148,7 +148,10 @@ Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
   const auto scratch = [=](const Plan& plan, const Group& group) {
     return scratch_size(plan, group, gpu, indexer);
   };
-  return {need_in_stored_type, takes_epilogue, takes_prologue, scratch};
+  const auto takes_picks = [](const Node& matmul) {
+    return is_weight(matmul.inputs[1]) && matmul.inputs[1].dim(-1) % 8 == 0;
+  };
+  return {need_in_stored_type, takes_epilogue, takes_picks, takes_prologue, scratch};
 }
 
 }  // namespace tk::cuda

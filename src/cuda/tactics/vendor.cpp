@@ -18,13 +18,15 @@ std::optional<int> find_destination(const GroupContext& context) {
   const Group& group = context.group;
   const Shape shape = context.shape(group.root());
   const Index index = variables(shape);
-  const std::vector<Index> indices = member_indices(group, context.indexer(), index);
+  const std::vector<MemberElement> elements = member_elements(group, context.indexer(), index);
   for (const int id : group.writes) {
     const Buffer& buffer = context.plan.buffers[id];
     const auto member =
         std::find(group.members.begin(), group.members.end(), buffer.value) - group.members.begin();
     if (buffer.value.dtype() == group.root().dtype() && context.is_aligned(id, 0, 8) &&
-        flatten(indices[member], context.shape(buffer.value), buffer.order) ==
+        buffer.home != Buffer::Home::part &&
+        product(context.shape(buffer.value)) == product(shape) &&
+        flatten(elements[member].index, context.shape(buffer.value), buffer.order) ==
             flatten(index, shape, group.order)) {
       return id;
     }
@@ -158,7 +160,8 @@ Candidates vendor_candidates(const Contraction& problem) {
   const GroupContext& context = problem.context();
   const DType dtype = problem.dtype();
   if (!(context.options.cublas || context.options.cudnn) ||
-      !(is_half(dtype) || dtype == DType::f32) || problem.k == 0)
+      !(is_half(dtype) || dtype == DType::f32) || problem.k == 0 ||
+      context.group.columns_combined() > 1)
     return {};
   const auto destination = find_destination(context);
   if (!destination) return {};

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "eval/eval.h"
+#include "ir/ops.h"
+
+namespace tk::cuda {
+
+/// Computes an expression of constants now, so that it is a weight like any other.
+inline Value folded(Value value) {
+  if (value.is(Op::constant)) return value;
+  std::vector<Tensor> inputs;
+  for (const Value input : value.node().inputs) inputs.push_back(*folded(input).constant());
+  return constant(value.graph(), evaluate(value.node(), inputs));
+}
+
+}  // namespace tk::cuda
