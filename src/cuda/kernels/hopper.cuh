@@ -137,7 +137,8 @@ KILN_INLINE void raise_registers() {
 }
 
 /// Describes to `wgmma` rows of `RowBytes` that TMA swizzled. Adding 2 moves it 32
-/// bytes along the rows, which is one instruction's depth.
+/// bytes along the rows, which is one instruction's depth. The swizzle goes by the address, so it
+/// may begin at any row.
 template <int RowBytes>
 KILN_INLINE u64 describe_rows(u32 address) {
   constexpr u64 kSwizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;

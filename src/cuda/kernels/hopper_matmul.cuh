@@ -8,6 +8,10 @@
 // cluster of `kSplitK` divides the depth of one tile. A cluster of `kMulticast` takes tiles that
 // lie above one another, and loads each part of `b` once for all.
 //
+// The `kShifts` taps of a filter's row can share one tile of `a`, and read it `kShiftRows` rows
+// further down each. A line of the image then has a few more *positions* than results: those of its
+// padding, whose sums are dropped.
+//
 // The map of `b` shuffles its rows so that a thread's sums are runs of eight neighbouring columns,
 // which the epilogue takes straight from the registers.
 
@@ -42,18 +46,15 @@ class HopperMatmul {
       publish_barriers();
     }
     __syncthreads();
-    if (kCluster > 1) {
-      arrive_in_cluster();
-      wait_for_cluster();
-    }
+    if (kCluster > 1) meet_cluster();
 
     if (warp_ >= kConsumers / 32) {
       if constexpr (kRationsRegisters) lower_registers<K::kGroups == 2 ? 40 : 32>();
       if (is_producer) produce();
       if (K::kSplitK > 1) {
         __syncwarp();
-        arrive_in_cluster();
-        wait_for_cluster();
+        if (K::kSumsInRing) meet_cluster();
+        meet_cluster();
       }
     } else {
       if constexpr (kRationsRegisters) raise_registers<K::kGroups == 2 ? 232 : 160>();
@@ -71,27 +72,38 @@ class HopperMatmul {
   static constexpr int kSlabs = K::kTileM / (16 * kTeamWarps);  ///< Of 64 rows, for each warpgroup.
   static constexpr int kWidth = K::kResultWidth;
   static constexpr int kRowBytes = sizeof(typename K::Element) * K::kTileK;
-  static constexpr int kBytesA = K::kTileM * kRowBytes;
+  static constexpr int kBytesA = (K::kTileM + (K::kShifts - 1) * K::kShiftRows) * kRowBytes;
+  static constexpr int kPitchA = (kBytesA + 1023) / 1024 * 1024;
   static constexpr int kBytesB = K::kTileN * kRowBytes;
-  static constexpr int kBarriers = K::kStages * (kBytesA + kBytesB);
-  static constexpr int kScratch = kBarriers + 256;
+  static constexpr int kBarriers = K::kSlotsA * kPitchA + K::kStages * kBytesB;
+  static constexpr int kScratch = K::kSumsInRing ? 0 : kBarriers + 256;
   /// Runs of eight columns that a thread holds, and how many have their side inputs on the way.
   static constexpr int kRuns = kSlabs * K::kTileN / 16;
   static constexpr int kAhead = kRuns < K::kAhead ? kRuns : K::kAhead;
 
-  /// A place in the ring.
+  /// A place in the ring. Tiles of `a` have slots of their own, as many as make one free whenever
+  /// the stage of its first step is.
   struct Cursor {
     int stage = 0;
     u32 parity = 0;
+    int own_slot = 0;
+    int shift = 0;
+
+    KILN_INLINE int slot() const { return K::kShifts > 1 ? own_slot : stage; }
     KILN_INLINE void advance() {
       if (++stage == K::kStages) {
         stage = 0;
         parity ^= 1;
       }
+      if (K::kShifts > 1 && ++shift == K::kShifts) {
+        shift = 0;
+        if (++own_slot == K::kSlotsA) own_slot = 0;
+      }
     }
     KILN_INLINE void skip(int count) {
       parity ^= (stage + count) / K::kStages % 2;
       stage = (stage + count) % K::kStages;
+      own_slot = (own_slot + count / K::kShifts) % K::kSlotsA;
     }
   };
 
@@ -100,19 +112,38 @@ class HopperMatmul {
     int left;
   };
 
-  KILN_INLINE u32 stage_a(int stage) const { return base_ + stage * (kBytesA + kBytesB); }
-  KILN_INLINE u32 stage_b(int stage) const { return stage_a(stage) + kBytesA; }
+  KILN_INLINE static void meet_cluster() {
+    arrive_in_cluster();
+    wait_for_cluster();
+  }
+
+  KILN_INLINE u32 slot_a(int slot) const { return base_ + slot * kPitchA; }
+  KILN_INLINE u32 stage_b(int stage) const { return slot_a(K::kSlotsA) + stage * kBytesB; }
   KILN_INLINE Barrier full(int stage) const { return {base_ + kBarriers + 8 * stage}; }
   KILN_INLINE Barrier empty(int stage) const { return full(K::kStages + stage); }
   KILN_INLINE Barrier turn(int team) const { return full(2 * K::kStages + team); }
   KILN_INLINE Barrier received() const { return turn(K::kPingPong); }
 
-  KILN_INLINE int first_step() const { return K::kSplitK > 1 ? rank_ * K::kSteps / K::kSplitK : 0; }
+  KILN_INLINE static int first_step_of(int rank) {
+    return rank * (K::kSteps / K::kShifts) / K::kSplitK * K::kShifts;
+  }
+  KILN_INLINE int first_step() const { return K::kSplitK > 1 ? first_step_of(rank_) : 0; }
   KILN_INLINE int step_count() const {
-    return K::kSplitK > 1 ? (rank_ + 1) * K::kSteps / K::kSplitK - first_step() : K::kSteps;
+    return K::kSplitK > 1 ? first_step_of(rank_ + 1) - first_step() : K::kSteps;
   }
 
-  KILN_INLINE Index tiles_down() const { return ceil_div(k_.rows(), K::kTileM * K::kMulticast); }
+  /// The row of the result at a position, or one past the last.
+  KILN_INLINE int row_at(Index position) const {
+    if constexpr (K::kShifts > 1) {
+      const Index x = take_digit(position, k_.line_positions());
+      return x < k_.line_results() ? position * k_.line_results() + x : k_.rows();
+    }
+    return position;
+  }
+
+  KILN_INLINE Index tiles_down() const {
+    return ceil_div(k_.positions(), K::kTileM * K::kMulticast);
+  }
   KILN_INLINE Index tiles_across() const { return ceil_div(k_.columns(), K::kTileN); }
   KILN_INLINE int tile_count() const { return tiles_down() * tiles_across(); }
 
@@ -124,29 +155,36 @@ class HopperMatmul {
     return {down * K::kTileM, int(downwards ? number : minor) * K::kTileN};
   }
 
-  /// Where a step begins in a row of `b`. Each tap of a filter starts a new step.
+  /// Each tap of a filter starts a new step. Those that share a tile of `a` follow one another.
+  KILN_INLINE static int tap_at(int step) {
+    return step / (K::kShifts * K::kStepsPerTap) * K::kShifts + step % K::kShifts;
+  }
+  KILN_INLINE static int channel_at(int step) {
+    return step / K::kShifts % K::kStepsPerTap * K::kTileK;
+  }
+  /// Where a step begins in a row of `b`.
   KILN_INLINE static int depth_at(int step) {
-    return step / K::kStepsPerTap * K::kChannels + step % K::kStepsPerTap * K::kTileK;
+    return tap_at(step) * K::kChannels + channel_at(step);
   }
 
-  KILN_INLINE void load_a(int stage, Tile tile, int step) const {
-    const int tap = step / K::kStepsPerTap;
-    const int channel = step % K::kStepsPerTap * K::kTileK;
+  KILN_INLINE void load_a(Cursor cursor, Tile tile, int step) const {
+    const u32 to = slot_a(cursor.slot());
+    const int tap = tap_at(step);
     if constexpr (K::kWindowAxes == 3) {
-      copy_voxels(stage_a(stage), full(stage), k_.a_map, channel, k_.corner_x(tile.top),
+      copy_voxels(to, full(cursor.stage), k_.a_map, channel_at(step), k_.corner_x(tile.top),
                   k_.corner_y(tile.top), k_.corner_z(tile.top), k_.image(tile.top), k_.tap_x(tap),
                   k_.tap_y(tap), k_.tap_z(tap));
     } else if constexpr (K::kWindowAxes == 2) {
-      copy_pixels(stage_a(stage), full(stage), k_.a_map, channel, k_.corner_x(tile.top),
+      copy_pixels(to, full(cursor.stage), k_.a_map, channel_at(step), k_.corner_x(tile.top),
                   k_.corner_y(tile.top), k_.image(tile.top), k_.tap_x(tap), k_.tap_y(tap));
     } else {
-      copy_tile(stage_a(stage), full(stage), k_.a_map, step * K::kTileK, tile.top);
+      copy_tile(to, full(cursor.stage), k_.a_map, step * K::kTileK, tile.top);
     }
   }
 
   KILN_INLINE void load_b(int stage, Tile tile, int step) const {
     const int share = K::kMulticast > 1 ? rank_ : 0;
-    full(stage).arrive_expecting(kBytesA + kBytesB);
+    full(stage).arrive_expecting((step % K::kShifts == 0 ? kBytesA : 0) + kBytesB);
     copy_outer_tile<K::kMulticast>(stage_b(stage) + share * (kBytesB / K::kMulticast), full(stage),
                                    k_.b_map, depth_at(step),
                                    (tile.left + share * (K::kTileN / K::kMulticast)) / 32);
@@ -175,7 +213,7 @@ class HopperMatmul {
           empty(cursor.stage).wait(cursor.parity ^ 1);
           load_b(cursor.stage, tile, first_step() + i);
         }
-        load_a(cursor.stage, tile, first_step() + i);
+        if (cursor.shift == 0) load_a(cursor, tile, first_step() + i);
       }
       early = 0;
     }
@@ -203,7 +241,8 @@ class HopperMatmul {
 #pragma unroll 1
     for (int i = 0; i < step_count(); ++i, cursor.advance()) {
       full(cursor.stage).wait(cursor.parity);
-      const u64 a = describe_rows<kRowBytes>(stage_a(cursor.stage) + slab_top(0) * kRowBytes);
+      const int top = slab_top(0) + cursor.shift * K::kShiftRows;
+      const u64 a = describe_rows<kRowBytes>(slot_a(cursor.slot()) + top * kRowBytes);
       const u64 b = describe_rows<kRowBytes>(stage_b(cursor.stage));
       wgmma_begin();
       KILN_UNROLL for (int depth = 0; depth < kRowBytes / 32; ++depth) {
@@ -223,14 +262,16 @@ class HopperMatmul {
     release(previous);
   }
 
-  KILN_INLINE Side fetch(int row, int column) const {
-    return k_.fetch(0, least(row, k_.rows() - 1),
+  KILN_INLINE Side fetch(int position, int column) const {
+    return k_.fetch(0, least(row_at(position), k_.rows() - 1),
                     unsigned_div(least(column, k_.columns() - kWidth), kWidth));
   }
 
-  KILN_INLINE void finish(int row, int column, const Vec<f32, kWidth>& values,
+  KILN_INLINE void finish(int position, int column, const Vec<f32, kWidth>& values,
                           const Side& side) const {
-    const bool inside = (k_.rows() % (K::kTileM * K::kMulticast) == 0 || row < k_.rows()) &&
+    const int row = row_at(position);
+    const bool has_whole_tiles = K::kShifts == 1 && k_.rows() % (K::kTileM * K::kMulticast) == 0;
+    const bool inside = (has_whole_tiles || row < k_.rows()) &&
                         (k_.columns() % K::kTileN == 0 || column < k_.columns());
     if (inside) k_.finish(0, row, unsigned_div(column, kWidth), values, side);
   }
@@ -331,7 +372,8 @@ class HopperMatmul {
   }
 
   /// The blocks of the cluster own the runs in turn. Each thread sends its sums for a run to its
-  /// counterpart in the owner, which adds them up in a fixed order.
+  /// counterpart in the owner, which adds them up in a fixed order. With `kSumsInRing` they take
+  /// the place of the stages, once all blocks are done with those.
   template <class Multiply>
   KILN_INLINE void finish_split(Tile tile, const Sums (&sums)[kSlabs], Multiply compute) const {
     constexpr int kOwned = (kRuns + K::kSplitK - 1) / K::kSplitK;
@@ -345,6 +387,7 @@ class HopperMatmul {
       sides[i] = fetch(tile.top + run_row(run), tile.left + run_column(run));
     }
     compute();
+    if (K::kSumsInRing) meet_cluster();
     KILN_UNROLL for (int run = 0; run < kRuns; ++run) {
       const Vec<f32, 8> x = run_of(sums, run);
       send(run % K::kSplitK, base_ + slot(run / K::kSplitK, rank_, 0), received(), x[0], x[1], x[2],

@@ -18,6 +18,12 @@ struct WindowAxis {
   Dim size = 1, stride = 0;  ///< In memory.
   Dim results = 1;
   int64_t taps = 1, step = 1, dilation = 1, before = 0, after = 0;
+
+  int64_t reach() const { return (taps - 1) * dilation; }
+  /// Where taps share a tile, lines follow each other with their padding. That before the next one
+  /// also serves as that after this one, but for this much.
+  int64_t own_after() const { return std::max<int64_t>(after - std::min(before, reach()), 0); }
+  Dim positions() const { return before + size + own_after(); }
 };
 
 /// How TMA reaches the operands. The boxes are left to the schedule.
@@ -31,6 +37,10 @@ struct Feed {
     int64_t count = 1;
     for (const WindowAxis& axis : axes) count *= axis.taps;
     return count;
+  }
+  /// The taps that can share a tile of the input.
+  int shifts() const {
+    return !axes.empty() && axes[0].step == 1 ? static_cast<int>(axes[0].taps) : 1;
   }
 };
 
@@ -106,10 +116,9 @@ bool add_im2col(const Contraction& problem, Feed& feed) {
   const int64_t farthest = feed.axes.size() == 2 ? 127 : 15;
   for (size_t i = 0; i < feed.axes.size(); ++i) {
     const WindowAxis& axis = feed.axes[i];
-    const int64_t reach = (axis.taps - 1) * axis.dilation;
-    if (std::max({axis.before, axis.after, reach}) > farthest || axis.step > 8) return false;
+    if (std::max({axis.before, axis.after, axis.reach()}) > farthest || axis.step > 8) return false;
     feed.a.im2col->lower.at(i) = static_cast<int>(-axis.before);
-    feed.a.im2col->upper.at(i) = static_cast<int>(axis.after - reach);
+    feed.a.im2col->upper.at(i) = static_cast<int>(axis.after - axis.reach());
     feed.a.im2col->steps.at(i) = axis.step;
     feed.a.sizes.push_back(axis.size);
     feed.a.strides.push_back(axis.stride);
@@ -138,6 +147,15 @@ std::optional<Feed> find_feed(const Contraction& problem) {
   if (!is_reachable(problem.context(), feed.a) || !is_reachable(problem.context(), feed.b))
     return std::nullopt;
   return feed;
+}
+
+/// The rows of the product if taps share a tile.
+Dim shifted_rows(const Contraction& problem, const Feed& feed) {
+  if (feed.shifts() == 1) return problem.rows;
+  Shape shape = problem.context().shape(problem.context().group.root());
+  shape[1] = 1;
+  shape.back() = feed.axes[0].positions();
+  return product(shape);
 }
 
 /// Tells the kernel where the window of a row begins, and how far from there each tap lies.
@@ -176,6 +194,8 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
   kernel.member(str("KILN_WGMMA_{}({}, {})", wgmma_form(dtype), s.tile_n,
                     wgmma_types(dtype, problem.value(Operand::b).dtype())));
   kernel.integer("kStages", s.stages);
+  kernel.integer("kSlotsA", s.slots_a);
+  kernel.flag("kSumsInRing", s.sums_in_ring);
   kernel.integer("kGroups", s.groups);
   kernel.integer("kPingPong", s.ping_pong);
   kernel.integer("kSplitK", s.split_k);
@@ -186,13 +206,23 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
   kernel.integer("kStepsPerTap", sizes.steps / feed.taps());
   kernel.integer("kChannels", feed.channels);
   kernel.integer("kWindowAxes", std::ssize(feed.axes));
+  kernel.integer("kShifts", s.shifts);
+  kernel.integer("kShiftRows", s.shifts > 1 ? feed.axes[0].dilation : 0);
+  const Dim positions = s.shifts > 1 ? shifted_rows(problem, feed) : problem.rows;
+  kernel.size("positions", positions);
+  if (s.shifts > 1) {
+    WindowAxis& line = feed.axes[0];
+    kernel.size("line_results", std::exchange(line.results, line.positions()));
+    kernel.size("line_positions", line.positions());
+    feed.a.im2col.value().upper[0] = static_cast<int>(line.own_after());
+  }
   if (feed.a.im2col) describe_window(feed, kernel);
-  feed.a.box = {tile_k, s.tile_m};
+  feed.a.box = {tile_k, s.rows_of_a(sizes)};
   feed.b.box = {tile_k, 2, 4, 4, s.tile_n / 32 / s.multicast};
   kernel.tensor_map("a_map", feed.a);
   kernel.tensor_map("b_map", feed.b);
   problem.add_epilogue(kernel, vector_width(problem.columns, 8));
-  const Dim tiles = ceil_div(problem.rows, s.tile_m * s.multicast) * s.multicast *
+  const Dim tiles = ceil_div(positions, s.tile_m * s.multicast) * s.multicast *
                     ceil_div(problem.columns, s.tile_n);
   const Dim blocks =
       s.split_k > 1 ? tiles * s.split_k : min(tiles, s.most_blocks(problem.context().gpu()));
@@ -226,13 +256,17 @@ Candidates hopper_candidates(const Contraction& general) {
   if (!feed) return {};
   const int64_t tap_size = byte_size(problem.dtype(), feed->channels);
   const int row_size = power_of_two(tap_size, 32, 128);
-  const HopperProblem sizes{.rows = context.estimate(problem.rows),
-                            .columns = problem.columns.value(),
-                            .row_size = row_size,
-                            .steps = (feed->taps() * ceil_div(tap_size, row_size)).value(),
-                            .im2col = feed->a.im2col.has_value(),
-                            .ragged = problem.columns % 8 != 0,
-                            .epilogue_ops = epilogue_ops(context.group)};
+  const HopperProblem sizes{
+      .rows = context.estimate(problem.rows),
+      .columns = problem.columns.value(),
+      .row_size = row_size,
+      .steps = (feed->taps() * ceil_div(tap_size, row_size)).value(),
+      .im2col = feed->a.im2col.has_value(),
+      .shifts = feed->shifts(),
+      .reach = feed->shifts() > 1 ? static_cast<int>(feed->axes[0].reach()) : 0,
+      .shifted_rows = context.estimate(shifted_rows(problem, *feed)),
+      .ragged = problem.columns % 8 != 0,
+      .epilogue_ops = epilogue_ops(context.group)};
   Candidates list;
   for (const HopperSchedule& schedule : hopper_schedules(sizes, context.gpu())) {
     list.push_back({to_string(schedule),

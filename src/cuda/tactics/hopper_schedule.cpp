@@ -15,8 +15,31 @@ constexpr size_t kShortlist = 9;
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int64_t tile_count(const HopperProblem& problem, const HopperSchedule& s) {
-  return ceil_div(problem.rows, int64_t{s.tile_m} * s.multicast) * s.multicast *
+  const int64_t rows = s.shifts > 1 ? problem.shifted_rows : problem.rows;
+  return ceil_div(rows, int64_t{s.tile_m} * s.multicast) * s.multicast *
          ceil_div(problem.columns, s.tile_n);
+}
+
+/// Those that clusters of `size` blocks can use at once. None straddles two of the groups in which
+/// multiprocessors come, and which are uneven on a chip with some switched off.
+int64_t usable_multiprocessors(const Gpu& gpu, int size) {
+  constexpr std::array kGroups = {18, 18, 16, 16, 16, 16, 16, 8};  // Of an H100's 132.
+  if (size <= 2) return gpu.multiprocessors;
+  int64_t usable = 0;
+  for (const int group : kGroups) usable += group / size * size;
+  return std::max<int64_t>(usable * gpu.multiprocessors / 132, size);
+}
+
+/// As many stages as are `needed` and fit in `room` bytes. Gives their size.
+int fill_ring(HopperSchedule& s, const HopperProblem& problem, int64_t needed, int room) {
+  const auto pitch_a =
+      static_cast<int>(ceil_div(int64_t{s.rows_of_a(problem)} * problem.row_size, 1024)) * 1024;
+  for (s.stages = static_cast<int>(std::min<int64_t>(needed, s.shifts > 1 ? 13 : 12));;
+       --s.stages) {
+    s.slots_a = static_cast<int>(std::min(ceil_div(s.stages - 1, s.shifts) + 1, needed / s.shifts));
+    const int size = s.slots_a * pitch_a + s.stages * s.tile_n * problem.row_size;
+    if (size <= room || s.stages == 1) return size;
+  }
 }
 
 /// Fills in the stages. False if the schedule does not fit the problem or the GPU.
@@ -34,26 +57,27 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   if (s.multicast > 1 && (s.split_k > 1 || s.tile_n % 64 != 0 || s.blocks_per_sm > 1 ||
                           tiles < slots / 2 || problem.steps < 4))
     return false;
-  if (s.split_k > 1 && (tiles * s.split_k > slots || problem.steps < 2 * s.split_k ||
-                        s.sums() > 64 || s.split_k > s.sums() / 8 || problem.ragged))
+  if (s.split_k > 1 && (tiles * s.split_k > slots || problem.steps < 2 * s.split_k * s.shifts ||
+                        s.split_k > s.sums() / 8 || problem.ragged))
     return false;
   if (s.blocks_per_sm > 2 && tiles <= slots) return false;
 
   const int64_t blocks = s.split_k > 1 ? tiles * s.split_k : std::min(tiles, s.most_blocks(gpu));
-  int scratch = 256;
-  if (s.split_k > 1) {
-    scratch +=
-        static_cast<int>(ceil_div(s.sums() / 8, s.split_k)) * s.split_k * 128 * s.groups * 32;
-  } else if (problem.ragged) {
-    scratch += 4 * s.groups * 16 * 44 * 4;
-  }
-  const int stage_size = (s.tile_m + s.tile_n) * problem.row_size;
+  constexpr int kBarriers = 256;
+  int scratch = problem.ragged ? 4 * s.groups * 16 * 44 * 4 : 0;
+  if (s.split_k > 1)
+    scratch = static_cast<int>(ceil_div(s.sums() / 8, s.split_k)) * s.split_k * 128 * s.groups * 32;
   const int room = std::min(gpu.shared_per_multiprocessor / s.blocks_per_sm - kDriversSharedMemory,
                             gpu.shared_per_block) -
-                   scratch;
-  const int64_t needed = ceil_div(problem.steps, s.split_k) * ceil_div(tiles * s.split_k, blocks);
-  s.stages = static_cast<int>(std::min<int64_t>({room / stage_size, needed, 12}));
-  s.shared_size = s.stages * stage_size + scratch;
+                   kBarriers;
+  const int64_t needed = ceil_div(problem.steps / s.shifts, s.split_k) * s.shifts *
+                         ceil_div(tiles * s.split_k, blocks);
+  int size = fill_ring(s, problem, needed, room - scratch) + scratch;
+  // Sums that would cost a deep product its stages are worth one more barrier.
+  s.sums_in_ring = s.split_k > 1 && s.stages < 6 && needed >= 8;
+  if (s.sums_in_ring) size = fill_ring(s, problem, needed, room);
+  if (size > room || size < scratch) return false;
+  s.shared_size = size + kBarriers;
   // If all of it fits in half a multiprocessor, the schedule with two residents is the same.
   if (s.blocks_per_sm == 1 && s.groups == 1 && s.sums() <= 96 && tiles * s.split_k <= slots &&
       s.shared_size + kDriversSharedMemory <= gpu.shared_per_multiprocessor / 2) {
@@ -68,20 +92,21 @@ double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gp
   constexpr double kBytesPerCycle = 56;  // From the L2 cache into one multiprocessor.
   constexpr double kLatency = 900;
   const int64_t units = tile_count(problem, s) * s.split_k;
-  // Clusters cannot straddle the groups of multiprocessors, which leaves some of them out.
-  const int64_t usable = gpu.multiprocessors - (s.split_k > 2 ? 12 : 0);
-  const auto rounds = static_cast<double>(ceil_div(units, usable));
-  const auto steps = static_cast<double>(ceil_div(problem.steps, s.split_k));
+  const auto rounds = static_cast<double>(ceil_div(units, usable_multiprocessors(gpu, s.split_k)));
+  const auto steps = static_cast<double>(ceil_div(problem.steps / s.shifts, s.split_k) * s.shifts);
   const double together = std::min<double>(rounds, s.blocks_per_sm);
 
   // A narrow instruction is bound by reading its operands from shared memory.
   const double multiply =
       s.tile_m / 64.0 * problem.row_size / 32 * std::max(s.tile_n / 2.0, 16 + s.tile_n / 4.0);
   // Sharing relieves the L2 cache, but each block still receives the whole tile.
-  const double bytes = (s.tile_m + (s.multicast > 1 ? 0.8 : 1) * s.tile_n) * problem.row_size;
+  const double rows_of_a = static_cast<double>(s.rows_of_a(problem)) / s.shifts;
+  const double bytes = (rows_of_a + (s.multicast > 1 ? 0.8 : 1) * s.tile_n) * problem.row_size;
   const double load =
-      std::max(bytes / kBytesPerCycle, problem.im2col ? kCyclesPerPixel * s.tile_m : 0);
-  const double loop = steps * std::max({multiply, load, kLatency / s.stages / together});
+      std::max(bytes / kBytesPerCycle, problem.im2col ? kCyclesPerPixel * rows_of_a : 0);
+  // Loads that hide behind the products still slow them, and draw power.
+  const double loop = steps * (std::max({multiply, load, kLatency / s.stages / together}) +
+                               (problem.shifts > 1 ? load / 8 : 0));
   const double per_element =
       (problem.epilogue_ops + (problem.ragged ? 8 : 3)) / (s.groups * together > 1 ? 100.0 : 64.0);
   const double epilogue = 200 + per_element * s.tile_m * s.tile_n / s.split_k +
@@ -102,12 +127,12 @@ int64_t HopperSchedule::most_blocks(const Gpu& gpu) const {
 }
 
 std::string to_string(const HopperSchedule& s) {
-  return str("wgmma {}x{}{}{}{} {}x{} stages", s.tile_m, s.tile_n,
+  return str("wgmma {}x{}{}{}{}{} {}x{} stages", s.tile_m, s.tile_n,
              s.ping_pong > 1 ? " alternating"
              : s.groups > 1  ? " joint"
                              : "",
              s.split_k > 1 ? str(" split {}", s.split_k) : "", s.multicast > 1 ? " multicast" : "",
-             s.blocks_per_sm, s.stages);
+             s.shifts > 1 ? " shifted" : "", s.blocks_per_sm, s.stages);
 }
 
 std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const Gpu& gpu) {
@@ -115,6 +140,9 @@ std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const
     int tile_m, groups, ping_pong;
   };
   std::vector<std::pair<double, HopperSchedule>> ranked;
+  const auto consider = [&](HopperSchedule s) {
+    if (complete(s, problem, gpu)) ranked.emplace_back(cost(s, problem, gpu), s);
+  };
   for (const auto [tile_m, groups, ping_pong] :
        {Crew{64, 1, 1}, {128, 2, 1}, {192, 3, 1}, {256, 2, 1}, {64, 2, 2}, {128, 2, 2}}) {
     for (int tile_n = 32; tile_n <= 256; tile_n += 32) {
@@ -122,7 +150,9 @@ std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const
            {std::pair(1, 1), {1, 2}, {2, 1}, {3, 1}, {4, 1}, {6, 1}, {8, 1}}) {
         for (const int blocks_per_sm : {1, 2, 4}) {
           HopperSchedule s{tile_m, tile_n, groups, ping_pong, split_k, multicast, blocks_per_sm};
-          if (complete(s, problem, gpu)) ranked.emplace_back(cost(s, problem, gpu), s);
+          consider(s);
+          s.shifts = problem.shifts;
+          if (s.shifts > 1) consider(s);
         }
       }
     }

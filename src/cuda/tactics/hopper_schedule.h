@@ -12,11 +12,14 @@ struct Gpu;
 
 struct HopperProblem {
   int64_t rows, columns;
-  int row_size;      ///< The bytes of depth in one step.
-  int64_t steps;     ///< In the whole depth.
-  bool im2col;       ///< The left operand is an image under a window.
-  bool ragged;       ///< The rows of the result are not whole runs of eight.
-  int epilogue_ops;  ///< For each element.
+  int row_size;          ///< The bytes of depth in one step.
+  int64_t steps;         ///< In the whole depth.
+  bool im2col;           ///< The left operand is an image under a window.
+  int shifts;            ///< The taps that may share a tile of it,
+  int reach;             ///< the rows that this adds to a tile,
+  int64_t shifted_rows;  ///< and the rows of the product then.
+  bool ragged;           ///< The rows of the result are not whole runs of eight.
+  int epilogue_ops;      ///< For each element.
 };
 
 struct HopperSchedule {
@@ -26,9 +29,15 @@ struct HopperSchedule {
   int split_k = 1;
   int multicast = 1;
   int blocks_per_sm = 1;  ///< Blocks that a multiprocessor has room for.
+  int shifts = 1;
   int stages = 0;
+  int slots_a = 0;
+  bool sums_in_ring = false;
   int shared_size = 0;
 
+  int rows_of_a(const HopperProblem& problem) const {
+    return tile_m + (shifts > 1 ? problem.reach : 0);
+  }
   /// Of a persistent grid.
   int64_t most_blocks(const Gpu& gpu) const;
   /// Sums in each thread's registers.
