@@ -55,7 +55,11 @@ KILN_INLINE Span span_of(const K& k, Index pair, Index query) {
 struct Reach {
   Span any;  ///< It is plain if all of theirs are.
   Index all_begin, all_end;
+  Index scored_begin, scored_end;  ///< What any sees whose span is not flat.
 
+  KILN_INLINE bool scores(Index first, Index end) const {
+    return first < scored_end && end > scored_begin;
+  }
   KILN_INLINE bool meets(Index first, Index end) const {
     return first < any.end && end > any.begin;
   }
@@ -67,26 +71,31 @@ struct Reach {
 /// Of `Count` queries from `top`. The whole warp calls it.
 template <int Count, class K>
 KILN_INLINE Reach reach_of(const K& k, Index pair, Index top) {
-  if (top >= k.queries()) return {{0, 0, true}, 0, 0};
+  if (top >= k.queries()) return {{0, 0, true}};
   if constexpr (!K::kSpans && !K::kLengths) {
-    return {span_of(k, pair, top + Count - 1), 0, visible_keys(k, pair, top)};
+    return {span_of(k, pair, top + Count - 1), 0, visible_keys(k, pair, top), 0, k.keys()};
   } else {
-    Reach reach = {{k.keys(), 0, true}, 0, k.keys()};
+    Reach reach = {{k.keys(), 0, true}, 0, k.keys(), k.keys(), 0};
     const auto include = [&](const Reach& other) {
       reach = {{least(reach.any.begin, other.any.begin), greatest(reach.any.end, other.any.end),
                 reach.any.is_plain && other.any.is_plain},
                greatest(reach.all_begin, other.all_begin),
-               least(reach.all_end, other.all_end)};
+               least(reach.all_end, other.all_end),
+               least(reach.scored_begin, other.scored_begin),
+               greatest(reach.scored_end, other.scored_end)};
     };
     KILN_UNROLL for (int i = 0; i < Count; i += 32) {
       const Span span = span_of(k, pair, top + least(i + threadIdx.x % 32, Count - 1));
-      include({span, span.begin, span.is_flat ? 0 : span.end});
+      include(span.is_flat ? Reach{span, 0, 0, k.keys(), 0}
+                           : Reach{span, span.begin, span.end, span.begin, span.end});
     }
     KILN_UNROLL for (int bit = 1; bit < 32; bit *= 2) {
       const auto of = [=](auto own) { return shuffle_xor(own, bit); };
       include({{of(reach.any.begin), of(reach.any.end), of(reach.any.is_plain)},
                of(reach.all_begin),
-               of(reach.all_end)});
+               of(reach.all_end),
+               of(reach.scored_begin),
+               of(reach.scored_end)});
     }
     return reach;
   }
@@ -180,6 +189,19 @@ class QuerySlab {
         totals_[i % 2] += one;
         weights[i] = to_tf32(one);
       }
+    }
+  }
+
+  /// In place of both, in a half type, for a tile that only queries with flat spans see.
+  KILN_INLINE void weigh_flat(Index first, int step, u32 (&weights)[4]) {
+    KILN_UNROLL for (int i = 0; i < 4; ++i) {
+      const Span& span = spans_[i % 2];
+      const Index key = key_at(first, 8 * step + i / 2 * 4);
+      const f32 left = span.is_flat && key < span.end;
+      const f32 right = span.is_flat && key + 1 < span.end;
+      if (span.is_flat) peaks_[i % 2] = 0;
+      totals_[i % 2] += left + right;
+      weights[i] = pack<typename K::Element>(left, right);
     }
   }
 

@@ -17,9 +17,12 @@ class HopperAttention {
  public:
   KILN_INLINE explicit HopperAttention(const K& k)
       : k_(k), warp_(shuffle(int(threadIdx.x / 32), 0)), pair_(blockIdx.x) {
-    // The last queries see the most keys, so they go first.
+    // The last queries see the most keys, so those of all heads go first.
     const Index blocks = ceil_div(k.queries(), kBlockQueries);
+    const Index abreast = K::kCausal || K::kSpans ? k.heads() : 1;
+    const Index head = take_digit(pair_, abreast);
     top_ = (blocks - 1 - take_digit(pair_, blocks)) * kBlockQueries;
+    pair_ = pair_ * abreast + head;
     passes_ = least(K::kPasses, ceil_div(k.queries() - top_, kPassQueries));
   }
 
@@ -53,6 +56,7 @@ class HopperAttention {
   }
 
  private:
+  using Weights = u32[K::kTileKeys / 16][4];
   static constexpr int kPassQueries = K::kThreads / 2;
   static constexpr int kBlockQueries = K::kPasses * kPassQueries;
   static constexpr int kPanels = (K::kHeadSize + 63) / 64;
@@ -125,7 +129,8 @@ class HopperAttention {
       if (group.covers(first, first + K::kTileKeys)) {
         add_tile(slab, pass, tile, false);
       } else if (group.meets(first, first + K::kTileKeys)) {
-        add_tile(slab, pass, tile, true);
+        const bool is_flat = K::kSpans && !Masked && !group.scores(first, first + K::kTileKeys);
+        is_flat ? add_flat_tile(slab, tile) : add_tile(slab, pass, tile, true);
       } else {  // A warp that ran ahead would leave a stage twice.
         keys_full(unsigned_mod(tile, K::kStages)).wait(unsigned_div(tile, K::kStages) % 2);
         values_full(unsigned_mod(tile, K::kStages)).wait(unsigned_div(tile, K::kStages) % 2);
@@ -146,7 +151,8 @@ class HopperAttention {
     const int stage = unsigned_mod(tile, K::kStages);
     const u32 parity = unsigned_div(tile, K::kStages) % 2;
     typename Slab::Scores mask, scores;
-    slab.fetch_mask(k_, first_key(tile), edge, mask);
+    // With spans the mask is seldom read, and so gets no registers to arrive in early.
+    if (!K::kSpans) slab.fetch_mask(k_, first_key(tile), edge, mask);
     keys_full(stage).wait(parity);
     const u64 a = describe_rows<128>(queries(pass % 2) + warp_ / 4 * 64 * 128);
     const u64 b = describe_rows<128>(keys(stage));
@@ -159,11 +165,27 @@ class HopperAttention {
     wgmma_wait<0>();
     pin<K::kTileKeys / 2>(scores[0]);
 
-    u32 weights[K::kTileKeys / 16][4];
+    Weights weights;
+    if (K::kSpans) slab.fetch_mask(k_, first_key(tile), edge, mask);
     slab.admit(first_key(tile), edge, mask, scores);
     KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n) slab.weigh(scores, n, weights[n]);
+    add_values(slab, tile, weights);
+  }
 
-    values_full(stage).wait(parity);
+  /// Queries that see only padding take the mean of all values, which needs no scores.
+  template <class Slab>
+  KILN_INLINE void add_flat_tile(Slab& slab, Index tile) const {
+    Weights weights;
+    KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n)
+        slab.weigh_flat(first_key(tile), n, weights[n]);
+    keys_full(unsigned_mod(tile, K::kStages)).wait(unsigned_div(tile, K::kStages) % 2);
+    add_values(slab, tile, weights);
+  }
+
+  template <class Slab>
+  KILN_INLINE void add_values(Slab& slab, Index tile, Weights& weights) const {
+    const int stage = unsigned_mod(tile, K::kStages);
+    values_full(stage).wait(unsigned_div(tile, K::kStages) % 2);
     const u64 v = describe_rows<128>(values(stage));
     pin<K::kTileKeys / 4>(weights[0]);
     pin<8 * Slab::kValueSteps>(slab.results[0]);

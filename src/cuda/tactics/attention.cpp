@@ -108,6 +108,7 @@ class Attention : public AttentionProblem {
                       (value_size() - 1) % 64 / 16 * 16 + 16, types));
     Coordinates at;
     const Index pair = unflatten(at.add("pair", pairs()), {q_[0], q_[1]});
+    kernel.size("heads", q_[1]);
     kernel.function("batch", at, pair[0]);
     kernel.function("head", at, pair[1]);
     kernel.function("group", at, pair[1] / (q_[1] / v_[1]));
@@ -125,7 +126,7 @@ class Attention : public AttentionProblem {
 
   /// About how many a thread of Hopper's kernel needs.
   int registers(int tile_keys) const {
-    return value_size() / 2 + tile_keys * (is_masked() ? 3 : 2) / 4 + 32;
+    return value_size() / 2 + tile_keys * (is_masked() && !has_spans() ? 3 : 2) / 4 + 32;
   }
 
  private:
