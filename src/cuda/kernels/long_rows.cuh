@@ -66,32 +66,36 @@ struct Exponentials {
   }
 };
 
-/// A loop over `count()` vectors in the order of the stores: `columns()` side by side in each of
-/// `steps()`. A thread takes `kUnroll` of them, and loads all before it stores.
+/// A loop in the order of the stores, which have `columns()` vectors side by side in each of
+/// `steps()`. A thread takes `kUnroll` steps of one column, `kApart` from each other, and so loads
+/// their statistics and parameters once. There are `count()` such threads.
 template <class K>
 KILN_INLINE void rescale(const K& k) {
   using Fold = typename K::Fold;
+  constexpr int kBatch = K::kUnroll * K::kApart;
   const auto* statistics = reinterpret_cast<const Statistics<typename Fold::T>*>(k.results());
-  const Index first = Index(blockIdx.x) * (K::kThreads * K::kUnroll) + threadIdx.x;
-  Index outer[K::kUnroll], column[K::kUnroll], step[K::kUnroll];
+  Index outer = Index(blockIdx.x) * K::kThreads + threadIdx.x;
+  await_inputs();
+  if (outer >= k.count()) return;
+  const Index column = take_digit(outer, k.columns());
+  Index first = take_digit(outer, K::kApart);
+  first += take_digit(outer, ceil_div(k.steps(), kBatch)) * kBatch;
+  const auto step = [&](int u) { return least(first + u * K::kApart, k.steps() - 1); };
+
   decltype(k.x(0, 0, 0)) x[K::kUnroll];
   typename K::Side sides[K::kUnroll];
-  await_inputs();
   KILN_UNROLL for (int u = 0; u < K::kUnroll; ++u) {
-    outer[u] = least(first + u * K::kThreads, k.count() - 1);
-    column[u] = take_digit(outer[u], k.columns());
-    step[u] = take_digit(outer[u], k.steps());
-    x[u] = k.x(outer[u], column[u], step[u]);
-    sides[u] = k.fetch(outer[u], column[u], step[u]);
+    x[u] = k.x(outer, column, step(u));
+    sides[u] = k.fetch(outer, column, step(u));
   }
   KILN_UNROLL for (int u = 0; u < K::kUnroll; ++u) {
     KILN_LANES(K::kResultWidth) {
-      const auto row = statistics[k.row(outer[u], column[u], step[u], lane)];
+      const auto row = statistics[k.row(outer, column, step(u), lane)];
       x[u][lane] = Fold::weigh(x[u][lane] - row.shift) * row.scale;
     }
   }
   KILN_UNROLL for (int u = 0; u < K::kUnroll; ++u) {
-    if (first + u * K::kThreads < k.count()) k.finish(outer[u], column[u], step[u], x[u], sides[u]);
+    if (first + u * K::kApart < k.steps()) k.finish(outer, column, step(u), x[u], sides[u]);
   }
 }
 

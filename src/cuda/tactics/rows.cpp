@@ -113,9 +113,12 @@ Launch rescale(const GroupContext& context, const Lines& stored, const Dim& stat
   constexpr int kThreads = 256;
   const Node& node = context.root();
   const Shape shape = context.shape(node.result());
-  const Dim count = product(shape) / stored.width;
-  const int unroll =
-      context.estimate(count) > int64_t{context.gpu().multiprocessors} * 2048 ? 2 : 1;
+  const int64_t vectors = context.estimate(product(shape) / stored.width);
+  const int unroll = power_of_two(vectors / (int64_t{context.gpu().multiprocessors} * 1024), 1, 4);
+  // A warp's accesses stay contiguous.
+  const int apart = 32 / power_of_two(context.estimate(stored.column_vectors(), 1), 1, 32);
+  const Dim count = stored.outer * stored.column_vectors() * apart *
+                    ceil_div(stored.step_vectors(), unroll * apart);
   Coordinates at;
   const Index index = stored.add_element(at);
   Coordinates lanes = at;
@@ -124,6 +127,7 @@ Launch rescale(const GroupContext& context, const Lines& stored, const Dim& stat
   KernelWriter kernel(context);
   fold_of(node).describe(kernel);
   kernel.integer("kUnroll", unroll);
+  kernel.integer("kApart", apart);
   kernel.size("count", count);
   kernel.size("columns", stored.column_vectors());
   kernel.size("steps", stored.step_vectors());
@@ -132,7 +136,7 @@ Launch rescale(const GroupContext& context, const Lines& stored, const Dim& stat
                   flatten({index.begin(), index.end() - 1}, {shape.begin(), shape.end() - 1}));
   kernel.reader("x", at, node.inputs[0], {index});
   kernel.epilogue(at, index);
-  return kernel.launch("long_rows.cuh", "rescale", {ceil_div(count, kThreads * unroll), kThreads});
+  return kernel.launch("long_rows.cuh", "rescale", {ceil_div(count, kThreads), kThreads});
 }
 
 /// Whether one launch is likely to beat three.
