@@ -63,6 +63,7 @@ TEST(Candidates, ReachEachKindOfTactic) {
                            "split 2",
                            "split 3",
                            "multicast",
+                           "shifted",
                            "in 4 blocks",
                            "gemv 32 of 256",
                            "quantized 8x16",
@@ -74,12 +75,17 @@ TEST(Candidates, ReachEachKindOfTactic) {
   }
 }
 
-TEST(Candidates, AGatedLayerIsTwoProducts) {
-  std::string kinds;
-  for_each_step(
-      *std::ranges::find(cases(), std::string_view("gated"), &Case::name), 90,
-      [&](const Candidates& list, const Gpu&) { kinds += list.front().name.substr(0, 6); });
-  EXPECT_EQ(kinds, "wgmma wgmma ");
+TEST(Candidates, GatesCropsAndConcatenationsTakeNoKernelOfTheirOwn) {
+  for (const auto& [name, count] : {std::pair("gated", 1),
+                                    {"gated_few_rows", 1},
+                                    {"cropped", 1},
+                                    {"upsampled", 1},
+                                    {"concatenated", 6}}) {
+    int kernels = 0;
+    for_each_step(*std::ranges::find(cases(), std::string_view(name), &Case::name), 90,
+                  [&](const Candidates&, const Gpu&) { ++kernels; });
+    EXPECT_EQ(kernels, count) << name;
+  }
 }
 
 TEST(Candidates, HopperServesOpenSizes) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/fused_cases.h"
 #include "cuda/spread_cases.h"
 
 namespace tk::cuda {
@@ -349,12 +350,6 @@ std::vector<Case> make_cases() {
       convolution("conv_one_channel", {1, 1, 9, 20}, {5, 1, 3, 5}, window(1, 2)),
       convolution("conv_odd_runs", {1, 24, 9, 18}, {40, 24, 3, 3}, window(2, 2, 2)),
       convolution("conv_narrow_many_tiles", {3, 32, 90, 75}, {64, 32, 3, 3}, window(1, 1), 1, true),
-      {"gated",
-       [](Sample& s) {
-         const Value both = matmul(s.input({1024, 64}), s.weight({64, 1024})) + s.weight({1, 1024});
-         s.output(unary(Op::sigmoid, slice_axis(both, 1, 0, 512)) * slice_axis(both, 1, 512, 512));
-       },
-       true},
       convolution("conv_patches", {2, 3, 17, 16}, {24, 3, 4, 4}, window(4, 0)),
       convolution("conv_groups", {2, 12, 6, 5}, {6, 4, 3, 3}, window(1, 1), 3),
       convolution("conv_many_tiles", {5, 64, 19, 17}, {128, 64, 3, 3}, window(1, 1), 1, true),
@@ -552,6 +547,7 @@ std::vector<Case> make_cases() {
 const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     std::vector<Case> list = make_cases();
+    std::ranges::copy(fused_cases(), std::back_inserter(list));
     std::ranges::copy(spread_cases(), std::back_inserter(list));
     return list;
   }();

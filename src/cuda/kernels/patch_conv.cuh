@@ -8,6 +8,9 @@
 // The patch is `kTapsZ` planes of rows of pixels, with `kPixel` elements from one pixel to the
 // next. With channels in whole runs of 16 bytes, `ldmatrix` reads it. With fewer (`kThin`), what a
 // row of the filter meets is one stretch of `kRowWords` words, which threads read one by one.
+//
+// Narrow groups, of `kGroupSize` channels and as many filters, go side by side: a block takes the
+// channels of its own filters, and the weights between different groups are zeros.
 
 #include "kernel.cuh"
 
@@ -36,10 +39,12 @@ class PatchConv {
       Index image = number;
       const Index x = take_digit(image, across) * K::kTileWidth;
       const Index y = take_digit(image, down) * kTileHeight;
-      load_patch(image, y * K::kStrideY - k_.top(), x * K::kStrideX - k_.left());
+      load_patch(image, y * K::kStrideY - k_.top(), x * K::kStrideX - k_.left(),
+                 K::kSideBySide ? left / kRun : 0);
       __syncthreads();
       Sums sums = {};
       multiply(sums);
+      if constexpr (K::kGroupSize < K::kChannels) keep_groups_apart(sums);
       __syncthreads();
       finish(sums, image, y, x, left);
     }
@@ -68,6 +73,9 @@ class PatchConv {
   /// Where a row of the filter begins in the patch.
   KILN_INLINE static int row_offset(int row) {
     return (row / K::kTapsY * K::kPatchHeight + row % K::kTapsY * K::kDilationY) * K::kPatchPitch;
+  }
+  KILN_INLINE static int tap_offset(int tap) {
+    return row_offset(tap / K::kTapsX) + tap % K::kTapsX * K::kDilationX * K::kPixel;
   }
   /// The first pixel of one of this warp's slabs, within the tile.
   KILN_INLINE static int slab_x(int slab) {
@@ -125,7 +133,7 @@ class PatchConv {
     }
   }
 
-  KILN_INLINE void load_patch(Index image, Index top, Index left) const {
+  KILN_INLINE void load_patch(Index image, Index top, Index left, Index first_run) const {
     constexpr int kPixels = K::kTapsZ * K::kPatchHeight * K::kPatchWidth;
     const auto visit = [&](u32 pixel, auto with_source) {
       const u32 row = pixel / K::kPatchWidth;
@@ -156,7 +164,8 @@ class PatchConv {
 #pragma unroll 4
       for (u32 i = threadIdx.x; i < kPixels * kRuns; i += K::kThreads) {
         visit(i / kRuns, [&](Index z, Index y, Index x, bool inside) {
-          cp_async_16(place(i / kRuns) + i % kRuns * kRun, k_.run(image, z, y, x, i % kRuns),
+          cp_async_16(place(i / kRuns) + i % kRuns * kRun,
+                      k_.run(image, z, y, x, first_run + i % kRuns),
                       inside && k_.has_plane(image, z));
         });
       }
@@ -189,9 +198,7 @@ class PatchConv {
       }
     } else {
       const auto offset = [](int run) {
-        const int tap = run * kRun / K::kChannels;
-        return row_offset(tap / K::kTapsX) + tap % K::kTapsX * K::kDilationX * K::kPixel +
-               run * kRun % K::kChannels;
+        return tap_offset(run * kRun / K::kChannels) + run * kRun % K::kChannels;
       };
       const bool has_second = !kOddRuns || step + 1 < kSteps;
       ldmatrix_x4(a, first + place % 16 * kNext +
@@ -216,6 +223,37 @@ class PatchConv {
                  b[lane / 2 * 2 + 1]);
       }
     }
+  }
+
+  /// A zero weight makes NaN of another group's NaN or infinity. Such a sum is made again, from its
+  /// own group alone.
+  KILN_INLINE static void keep_groups_apart(Sums& sums) {
+    f32 total = 0;
+    KILN_UNROLL for (int i = 0; i < K::kTileN; ++i) total += sums[i % 2][i / 8][i / 2 % 4];
+    if (total == total) return;
+#pragma unroll 1
+    for (int wanted = 0; wanted < K::kTileN; ++wanted) {
+      const f32 sum = sum_in_group(wanted % 2, wanted / 4 % 2 * 8 + threadIdx.x % 32 / 4,
+                                   threadIdx.x % 4 * 8 + wanted / 8 * 2 + wanted / 2 % 2);
+      KILN_UNROLL for (int i = 0; i < K::kTileN; ++i) {
+        if (i == wanted) sums[i % 2][i / 8][i / 2 % 4] = sum;
+      }
+    }
+  }
+
+  KILN_INLINE static f32 sum_in_group(int slab, int x, int filter) {
+    const T* pixel = patch() + slab_y(slab) * K::kStrideY * K::kPatchPitch +
+                     (slab_x(slab) + x) * K::kStrideX * K::kPixel;
+    const T* weights = filters() + row_of_filter(filter) * kFilterPitch;
+    f32 sum = 0;
+#pragma unroll 1
+    for (int i = 0; i < kFilterRows * K::kTapsX * K::kGroupSize; ++i) {
+      const int tap = i / K::kGroupSize;
+      const int channel = filter / K::kGroupSize * K::kGroupSize + i % K::kGroupSize;
+      sum += load_one(pixel, tap_offset(tap) + channel) *
+             load_one(weights, tap * K::kChannels + channel);
+    }
+    return sum;
   }
 
   KILN_INLINE void finish(const Sums& sums, Index image, Index top, Index start, Index left) const {

@@ -25,6 +25,8 @@ struct Patches {
   Axis z, y, x;
   int threads = 128;  ///< One for each pixel of a tile.
   int tile_n = 32;
+  int64_t group_size = channels;  ///< `channels` is then that of the groups in one tile.
+  bool side_by_side = false;
 
   int64_t run() const { return 128 / bit_width(dtype); }
   int64_t word() const { return run() / 4; }
@@ -55,9 +57,8 @@ std::optional<Patches> patches_of(const Node& conv, const Gpu& gpu) {
   constexpr int64_t kLongestStep = 64;
   const DType dtype = conv.types[0].dtype;
   const std::optional<Ints> filter = constant_shape(conv.inputs[1].shape());
-  if (conv.op != Op::conv || conv.attributes.integer("groups") != 1 || !filter ||
-      filter->size() > 5 || element_count(*filter) == 0 || is_quantized(conv) ||
-      !(is_half(dtype) || dtype == DType::f32) || !gpu.has_mma(dtype)) {
+  if (conv.op != Op::conv || !filter || filter->size() > 5 || element_count(*filter) == 0 ||
+      is_quantized(conv) || !(is_half(dtype) || dtype == DType::f32) || !gpu.has_mma(dtype)) {
     return std::nullopt;
   }
   const Window window = Window::of(conv.attributes);
@@ -66,7 +67,13 @@ std::optional<Patches> patches_of(const Node& conv, const Gpu& gpu) {
     if (std::max(window.strides[i], window.dilations[i]) > kLongestStep) return std::nullopt;
     axes.push_back({(*filter)[i + 2], window.strides[i], window.dilations[i], window.before[i]});
   }
-  const Patches p{dtype, (*filter)[1], (*filter)[0], axes[0], axes[1], axes[2]};
+  Patches p{dtype, (*filter)[1], (*filter)[0], axes[0], axes[1], axes[2]};
+  if (const int64_t groups = conv.attributes.integer("groups"); groups != 1) {
+    if (p.channels * groups != p.filters || p.tile_n % p.channels != 0 || p.filters % p.tile_n != 0)
+      return std::nullopt;
+    p.side_by_side = true;
+    p.channels = p.tile_n;
+  }
   const bool has_form = p.is_thin() ? p.x.dilation == 1 : p.channels % p.run() == 0;
   const bool has_taps = p.z.taps * p.y.taps * p.x.taps > 1;
   return has_form && has_taps && p.fits(gpu) ? std::optional(p) : std::nullopt;
@@ -83,7 +90,7 @@ class PatchKernel {
   /// Where a run of channels lies, if each is contiguous and aligned.
   std::optional<Location> find_run(Coordinates& at) const {
     Index index = pixel(at).index;
-    index[1] = at.add("part", p_.channels / p_.run()) * p_.run();
+    index[1] = at.add("part", input_[1] / p_.run()) * p_.run();
     const auto find = [&] {
       return locate(context_.plan, context_.group, context_.indexer(), image(), index);
     };
@@ -161,8 +168,10 @@ class PatchKernel {
   void describe(KernelWriter& kernel) const {
     kernel.type("Element", p_.dtype);
     kernel.flag("kThin", p_.is_thin());
+    kernel.flag("kSideBySide", p_.side_by_side);
     for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int64_t>>{
              {"kChannels", p_.channels},
+             {"kGroupSize", p_.group_size},
              {"kFilters", p_.filters},
              {"kTapsZ", p_.z.taps},
              {"kTapsY", p_.y.taps},
@@ -205,14 +214,22 @@ class PatchKernel {
     }
 
     const Value weights = context_.root().inputs[1];
-    const Dim count = product(weights.shape());
-    const int width = p_.is_thin() ? 1 : vector_width(count, vector_limit(p_.dtype));
+    Shape shape = weights.shape();
+    shape[1] = p_.channels;
+    const Dim count = product(shape);
+    const int width = p_.is_thin() ? 1 : vector_width(p_.group_size, vector_limit(p_.dtype));
     Coordinates flat;
     const Dim position = flat.add_vector("i", count, width);
     kernel.integer("kWeightWidth", width);
     kernel.flag("kFixedWeights", context_.is_fixed(weights));
-    kernel.reader("weights", flat, weights,
-                  {unflatten(position, weights.shape(), channels_last(weights.rank()))});
+    Element weight{unflatten(position, shape, channels_last(weights.rank()))};
+    if (p_.side_by_side) {
+      Dim& channel = weight.index[1];
+      weight.conditions = {
+          equal(channel / p_.group_size, weight.index[0] % p_.channels / p_.group_size)};
+      channel = channel % p_.group_size;
+    }
+    kernel.reader("weights", flat, weights, weight);
   }
 
   const GroupContext& context_;
@@ -243,7 +260,7 @@ Candidates patch_candidates(const Contraction& problem) {
     Patches p = *smallest;
     p.threads = threads;
     p.tile_n = tile_n;
-    if (!p.fits(context.gpu()) || tile_n >= p.filters + 32 ||
+    if (!p.fits(context.gpu()) || tile_n >= (p.side_by_side ? p.channels : p.filters) + 32 ||
         (threads > 128 && (is_small || list.size() > 2)))
       continue;
     list.push_back({str("patch {}x{}", threads, tile_n),
