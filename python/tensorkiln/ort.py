@@ -6,10 +6,8 @@ from typing import Any, Unpack
 import onnxruntime
 
 from tensorkiln._options import Options
-from tensorkiln._ort import added_weights, provider
+from tensorkiln._ort import provider
 from tensorkiln._session import Model
-
-added_weights.watch(onnxruntime)  # A program may fill its options before it calls `register`.
 
 
 def session(model: Model, **options: Unpack[Options]) -> Any:

@@ -24,6 +24,7 @@ struct HardwareDevice;
 struct KernelContext;
 struct KeyValuePairs;
 struct Logger;
+struct MemoryInfo;
 struct Node;
 struct OpAttr;
 struct SessionOptions;
@@ -158,13 +159,19 @@ template <int Slot, class Object>
 using Owned = std::unique_ptr<Object, Function<Slot, void(Object*)>>;
 
 using OwnedStatus = Owned<93, Status>;
+using OwnedMemoryInfo = Owned<94, MemoryInfo>;
 using OwnedValue = Owned<96, Value>;
 using OwnedTensorTypeAndShapeInfo = Owned<99, TensorInfo>;
+using OwnedSessionOptions = Owned<100, SessionOptions>;
 using OwnedKeyValuePairs = Owned<300, KeyValuePairs>;
 using OwnedExternalInitializerInfo = Owned<369, ExternalInitializerInfo>;
 
 constexpr Function<0, Status*(ErrorCode, const char*)> CreateStatus;
 constexpr Function<2, const char*(const Status*)> GetErrorMessage;
+constexpr Getter<12, SessionOptions, SessionOptions*> CloneSessionOptions;
+constexpr Function<49,
+                   Status*(const MemoryInfo*, void*, size_t, const int64_t*, size_t, int, Value**)>
+    CreateTensorWithDataAsOrtValue;
 constexpr Getter<51, Value, void*> GetTensorMutableData;
 constexpr Getter<55, TypeInfo, const TensorInfo*> CastTypeInfoToTensorInfo;
 constexpr Getter<56, TypeInfo, int> GetOnnxTypeFromTypeInfo;
@@ -172,9 +179,11 @@ constexpr Getter<60, TensorInfo, int> GetTensorElementType;
 constexpr Lister<62, TensorInfo, int64_t> GetDimensions;
 constexpr Function<63, Status*(const TensorInfo*, const char**, size_t)> GetSymbolicDimensions;
 constexpr Getter<65, Value, TensorInfo*> GetTensorTypeAndShape;
+constexpr Function<69, Status*(int, int, MemoryInfo**)> CreateCpuMemoryInfo;
 constexpr Function<90, Status*(const KernelContext*, size_t, const Value**)> KernelContext_GetInput;
 constexpr Function<91, Status*(KernelContext*, size_t, const int64_t*, size_t, Value**)>
     KernelContext_GetOutput;
+constexpr Function<150, Status*(SessionOptions*, const char*, const Value*)> AddInitializer;
 constexpr Function<247,
                    Status*(const Logger*, LoggingLevel, const char*, const char*, int, const char*)>
     Logger_LogMessage;

@@ -63,6 +63,17 @@ Values values_entering(const Nodes& nodes) {
   return entering;
 }
 
+std::vector<Subgraph> subgraphs_of(const ort::Node* node) {
+  const size_t count = ort::Node_GetNumSubgraphs(node);
+  if (count == 0) return {};
+  std::vector<const ort::Graph*> graphs(count);
+  std::vector<const char*> names(count);
+  ort::check(ort::Node_GetSubgraphs(node, graphs.data(), count, names.data()));
+  std::vector<Subgraph> subgraphs(count);
+  for (size_t i = 0; i < count; ++i) subgraphs[i] = {names[i], graphs[i]};
+  return subgraphs;
+}
+
 std::vector<std::string> names_of(const Values& values) {
   std::vector<std::string> names;
   for (const ort::ValueInfo* value : values) names.emplace_back(ort::GetValueInfoName(value));

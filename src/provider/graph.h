@@ -34,6 +34,14 @@ Values values_written(const ort::Node* node);
 /// What the nodes, which are in order, read but do not compute, each once.
 Values values_entering(const Nodes& nodes);
 
+/// A branch, or the body of a loop.
+struct Subgraph {
+  const char* attribute = nullptr;
+  const ort::Graph* graph = nullptr;
+};
+
+std::vector<Subgraph> subgraphs_of(const ort::Node* node);
+
 std::vector<std::string> names_of(const Values& values);
 /// As in "'conv1' (Conv)".
 std::string describe(const ort::Node* node);

@@ -2,8 +2,9 @@
 
 #include "provider/model_writer.h"
 
+#include <algorithm>
 #include <cstring>
-#include <functional>
+#include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
 #include "provider/status.h"
@@ -68,7 +69,8 @@ class ModelWriter {
  public:
   explicit ModelWriter(WrittenModel& model) : model_(model) {}
 
-  void write_model(const ort::Graph* graph, const Nodes& nodes, const Values& outputs) {
+  void write_model(const ort::Graph* graph, const Nodes& nodes, const Values& outputs,
+                   const Values& left_out) {
     constexpr int64_t kIrVersion = 10;  // Any in which an input may have a default.
     Message message(model_.bytes);
     message.add_int64(1, kIrVersion);
@@ -86,7 +88,10 @@ class ModelWriter {
     Values inputs = values_entering(nodes);
     Values initializers = inputs;
     std::erase_if(inputs, ort::ValueInfo_IsConstantInitializer);
-    std::erase_if(initializers, std::not_fn(ort::ValueInfo_GetInitializerValue));
+    std::erase_if(initializers, [&](const ort::ValueInfo* value) {
+      return std::ranges::count(left_out, value) > 0 || !ort::ValueInfo_GetInitializerValue(value);
+    });
+    model_.graph_start = model_.bytes.size();
     write_graph({message, 7}, {nodes, initializers, inputs, outputs});
   }
 
@@ -103,18 +108,27 @@ class ModelWriter {
       if (type != ort::AttributeType::graph) write_attribute({message, 5}, attribute, type);
     }
 
-    const size_t count = ort::Node_GetNumSubgraphs(node);
-    if (count == 0) return;
-    std::vector<const ort::Graph*> graphs(count);
-    std::vector<const char*> names(count);
-    ort::check(ort::Node_GetSubgraphs(node, graphs.data(), count, names.data()));
-    for (size_t i = 0; i < count; ++i) {
+    for (const auto& [name, graph] : subgraphs_of(node)) {
       Message attribute(message, 5);
-      attribute.add_string(1, names[i]);
-      write_graph({attribute, 6},
-                  {ort::Graph_GetNodes(graphs[i]), ort::Graph_GetInitializers(graphs[i]),
-                   ort::Graph_GetInputs(graphs[i]), ort::Graph_GetOutputs(graphs[i])});
+      attribute.add_string(1, name);
+      write_graph({attribute, 6}, {ort::Graph_GetNodes(graph), ort::Graph_GetInitializers(graph),
+                                   ort::Graph_GetInputs(graph), ort::Graph_GetOutputs(graph)});
     }
+  }
+
+  void add_weights(const WrittenModel& to, const kiln::Tensors& weights) {
+    protozero::pbf_reader last_field(&to.bytes[to.graph_start], to.bytes.size() - to.graph_start);
+    last_field.next();
+    model_.bytes = last_field.get_bytes();
+    Message graph(model_.bytes);
+    for (const auto& [name, tensor] : weights) {
+      Message initializer(graph, 5);
+      initializer.add_string(8, name);
+      write_data(initializer, tensor);
+    }
+    std::string whole = to.bytes.substr(0, to.graph_start);
+    Message(whole).add_message(7, model_.bytes);
+    model_.bytes = std::move(whole);
   }
 
  private:
@@ -194,10 +208,16 @@ class ModelWriter {
 }  // namespace
 
 WrittenModel write_model(const ort::Graph* graph, const Nodes& nodes, const Values& outputs,
-                         bool is_kept) {
+                         bool is_kept, const Values& left_out) {
   WrittenModel model{.path = is_kept ? "" : ort::Graph_GetModelPath(graph)};
-  ModelWriter(model).write_model(graph, nodes, outputs);
+  ModelWriter(model).write_model(graph, nodes, outputs, left_out);
   return model;
+}
+
+WrittenModel with_weights(const WrittenModel& model, const kiln::Tensors& weights) {
+  WrittenModel whole{.path = model.path, .graph_start = model.graph_start};
+  ModelWriter(whole).add_weights(model, weights);
+  return whole;
 }
 
 void check_attributes(const ort::Graph* graph, const ort::Node* node) {

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "kiln/enqueue.h"
+#include "provider/added_weights.h"
 #include "provider/model_writer.h"
 
 namespace provider {
@@ -30,7 +31,8 @@ class DefaultValue {
 class Part {
  public:
   /// `fused` stands for the nodes of `graph` in the model.
-  Part(const ort::Graph* graph, const ort::Node* fused, const kiln::Options& options);
+  Part(const ort::Graph* graph, const ort::Node* fused, const kiln::Options& options,
+       AddedWeights& added);
 
   void run(ort::KernelContext* context);
 
@@ -42,12 +44,17 @@ class Part {
     std::optional<DefaultValue> default_value;
   };
 
-  /// Inputs of unknown rank put the build off until a run, and make one for each set of ranks.
-  const kiln::Session& session_for(const std::vector<kiln::ShapeRange>& ranges);
+  /// Added weights put the build off until a run. So do inputs of unknown rank, which make one for
+  /// each set of ranks.
+  const kiln::Session& session_for(const std::vector<kiln::ShapeRange>& ranges,
+                                   const ort::KernelContext* context);
+  bool knows_ranks() const;
 
   const kiln::Options options_;
   WrittenModel model_;  ///< Only while builds may follow.
   std::deque<Input> inputs_;
+  std::map<std::string, size_t>
+      awaited_;  ///< Added weights that `model_` lacks, with their positions.
   std::mutex mutex_;
   std::map<std::vector<size_t>, kiln::Session> sessions_;
 };

@@ -16,8 +16,8 @@ namespace {
 
 class Partitioner {
  public:
-  Partitioner(const ort::Graph* graph, const kiln::Options& options)
-      : graph_(graph), options_(options), nodes_(ort::Graph_GetNodes(graph)) {}
+  Partitioner(const ort::Graph* graph, const kiln::Options& options, AddedWeights& added)
+      : graph_(graph), options_(options), added_(added), nodes_(ort::Graph_GetNodes(graph)) {}
 
   /// Each node that is declined moves the borders, where further ones may then have to go.
   Partition run() {
@@ -41,6 +41,10 @@ class Partitioner {
     if (const char* owner = ort::Node_GetEpName(node); owner && *owner) {
       left_.insert(node);
       return;
+    }
+    if (const Values hidden = added_.inside(node); !hidden.empty()) {
+      return decline(node, fmt::format("a provider is not given the value that was added for '{}'",
+                                       ort::GetValueInfoName(hidden.front())));
     }
     try {
       check_attributes(graph_, node);
@@ -128,6 +132,7 @@ class Partitioner {
 
   const ort::Graph* graph_;
   const kiln::Options& options_;
+  AddedWeights& added_;
   const Nodes nodes_;                          ///< In an order that can run.
   std::unordered_set<const ort::Node*> left_;  ///< To other providers.
   std::set<Nodes> sound_;
@@ -136,8 +141,8 @@ class Partitioner {
 
 }  // namespace
 
-Partition partition(const ort::Graph* graph, const kiln::Options& options) {
-  return Partitioner(graph, options).run();
+Partition partition(const ort::Graph* graph, const kiln::Options& options, AddedWeights& added) {
+  return Partitioner(graph, options, added).run();
 }
 
 }  // namespace provider

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kiln/kiln.h"
-#include "provider/graph.h"
+#include "provider/added_weights.h"
 
 namespace provider {
 
@@ -20,6 +20,6 @@ struct Partition {
 };
 
 /// Takes all the nodes that Tensorkiln can run, in as few groups as the others allow.
-Partition partition(const ort::Graph* graph, const kiln::Options& options);
+Partition partition(const ort::Graph* graph, const kiln::Options& options, AddedWeights& added);
 
 }  // namespace provider

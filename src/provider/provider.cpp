@@ -17,8 +17,8 @@ constexpr const char* kName = "TensorkilnExecutionProvider";
 
 class Kernel : public ort::NodeComputeInfo {
  public:
-  Kernel(const ort::Graph* graph, const ort::Node* fused, Relay& relay)
-      : NodeComputeInfo{}, relay_(relay), part_(graph, fused, relay.options()) {
+  Kernel(const ort::Graph* graph, const ort::Node* fused, Relay& relay, AddedWeights& added)
+      : NodeComputeInfo{}, relay_(relay), part_(graph, fused, relay.options(), added) {
     CreateState = [](NodeComputeInfo*, void*, void** state) -> ort::Status* {
       *state = nullptr;
       return nullptr;
@@ -50,7 +50,8 @@ std::string summary_of(const std::vector<Declined>& declined) {
 /// One for each of ONNX Runtime's sessions.
 class Provider : public ort::Ep {
  public:
-  explicit Provider(kiln::Options options) : Ep{}, relay_(std::move(options)) {
+  Provider(const ort::SessionOptions* session, const ort::Logger* logger)
+      : Ep{}, relay_(read_options(session, logger)), added_(session) {
     GetName = [](const Ep*) { return kName; };
     GetCapability = [](Ep* self, const ort::Graph* graph, ort::EpGraphSupportInfo* support) {
       return capture([&] { static_cast<Provider*>(self)->claim(graph, support); });
@@ -74,11 +75,12 @@ class Provider : public ort::Ep {
     // A branch or a loop's body is offered before its node, which is better taken whole.
     if (ort::Graph_GetParentNode(graph)) return;
     const Relay::Visit visit(relay_);
-    const auto [groups, declined] = partition(graph, relay_.options());
-    constexpr ort::NodeFusionOptions kFusion{.drop_constant_initializers = true};
+    const auto [groups, declined] = partition(graph, relay_.options(), added_);
     for (const Nodes& group : groups) {
+      const ort::NodeFusionOptions fusion{.drop_constant_initializers =
+                                              added_.among(values_entering(group)).empty()};
       ort::check(
-          ort::EpGraphSupportInfo_AddNodesToFuse(support, group.data(), group.size(), &kFusion));
+          ort::EpGraphSupportInfo_AddNodesToFuse(support, group.data(), group.size(), &fusion));
     }
     model_inputs_ = names_of(ort::Graph_GetInputs(graph));
     declined_ = summary_of(declined);
@@ -91,7 +93,7 @@ class Provider : public ort::Ep {
       fail(kiln::ErrorCode::invalid_argument, "a shape range names '{}', which is no input",
            range.name);
     }
-    Kernel& kernel = kernels_.emplace_back(graph, fused, relay_);
+    Kernel& kernel = kernels_.emplace_back(graph, fused, relay_, added_);
     relay_.options().log(kiln::Severity::info, fmt::format("took {} nodes as one engine",
                                                            ort::Graph_GetNodes(graph).size()));
     return kernel;
@@ -106,6 +108,7 @@ class Provider : public ort::Ep {
   }
 
   Relay relay_;
+  AddedWeights added_;
   std::deque<Kernel> kernels_;
   std::vector<std::string> model_inputs_;
   std::string declined_;
@@ -133,9 +136,7 @@ ort::EpFactory factory = {
     .CreateEp =
         [](ort::EpFactory*, const ort::HardwareDevice* const*, const ort::KeyValuePairs* const*,
            size_t, const ort::SessionOptions* session, const ort::Logger* logger,
-           ort::Ep** result) {
-          return capture([&] { *result = new Provider(read_options(session, logger)); });
-        },
+           ort::Ep** result) { return capture([&] { *result = new Provider(session, logger); }); },
     .ReleaseEp = [](ort::EpFactory*, ort::Ep* ep) { delete static_cast<Provider*>(ep); },
     .GetVendorId = [](const ort::EpFactory*) { return uint32_t{0}; },
     .GetVersion = [](const ort::EpFactory*) { return kiln::version(); },

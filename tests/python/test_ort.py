@@ -18,6 +18,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from small_models import DIGITS, SEVEN
 
 import tensorkiln.ort
+from tensorkiln._ort import provider
 
 NAME = "TensorkilnExecutionProvider"
 HEADER = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "local": 1]>\n'
@@ -331,42 +332,47 @@ def test_a_program_gets_it_under_kiln_exec(kiln, tmp_path, monkeypatch):
     assert printed == [f"{NAME} [7]"] * 3 + [f"{NAME} CPUExecutionProvider", "CPUExecutionProvider"]
 
 
-ADDS_A_WEIGHT = """
-import numpy as np, onnx.parser, onnxruntime as ort
-model = onnx.parser.parse_model('''<ir_version: 10, opset_import: ["": 21]>
-    g (float[2] x) => (float[2] y) <float[2] w = {1, 1}> { y = Mul(x, w) }''')
-options, w = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(np.float32([5, 7]))
-options.add_initializer("w", w)
-session = ort.InferenceSession(model.SerializeToString(), options)
-print(session.run(None, {"x": np.float32([1, 2])})[0].tolist())
-"""
+def with_added_weights(text, weights, **inputs):
+    """The results of the provider, which are ONNX Runtime's own, and what it logged."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = provider.AS_EXPORTED
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(w) for name, w in weights.items()}
+    for name, value in values.items():
+        options.add_initializer(name, value)
+    log = []
+    settings = provider.Settings(device="cpu", log=lambda _, message: log.append(message))
+    tensorkiln.ort.register()
+    results = []
+    for each in (NAME, settings.text), "CPUExecutionProvider":
+        session = onnxruntime.InferenceSession(
+            model_of(text).SerializeToString(), options, [each], enable_fallback=False
+        )
+        results += [session.run(None, inputs)[0].tolist() for _ in range(2)]
+    assert results == results[:1] * 4
+    return results[0], "\n".join(log)
 
 
-def test_weights_that_a_program_adds_are_used(kiln):
-    result = kiln.call("exec", "--onnxruntime", sys.executable, "-c", ADDS_A_WEIGHT)
-    assert result.stdout == "[5.0, 14.0]\n"
-    assert "not given the weights of add_initializer" in result.stderr
+@pytest.mark.parametrize("inputs", ["float[2] x", "float[] x", "float[2] x, float[2] w"])
+def test_an_engine_has_the_weights_that_a_program_adds(inputs):
+    text = f"""g ({inputs}) => (float[2] y) <float[2] w = {{1, 1}}, float b = {{100}}>
+        {{ p = Mul(x, w) y = Add(p, b) }}"""
+    weights = {"w": np.float32([5, 7]), "unused": np.float32([0])}
+    result, log = with_added_weights(text, weights, x=np.float32([1, 2]))
+    assert result == [105, 114] and "took 2 nodes" in log
 
 
 @pytest.mark.parametrize(
-    ("providers", "provider_options"),
-    [
-        ([NAME], None),
-        ([(NAME, {"device": "cpu"}), "CPUExecutionProvider"], None),
-        ([NAME, "CPUExecutionProvider"], [{"device": "cpu"}, {}]),
-    ],
+    ("outer", "inner", "said"),
+    [("<float[2] w = {1, 1}>", "", "took 2 nodes"), ("", "<float[2] w = {1, 1}>", "added for 'w'")],
 )
-def test_added_weights_are_used_where_the_provider_is_named(providers, provider_options):
-    model = model_of("g (float[2] x) => (float[2] y) <float[2] w = {1, 1}> { y = Mul(x, w) }")
-    options = onnxruntime.SessionOptions()
-    weight = onnxruntime.OrtValue.ortvalue_from_numpy(np.float32([5, 7]))
-    options.add_initializer("w", weight)
-    tensorkiln.ort.register()
-    with pytest.warns(UserWarning, match="not given the weights of add_initializer"):
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers, provider_options
-        )
-    assert session.run(None, {"x": np.float32([1, 2])})[0].tolist() == [5, 14]
+def test_a_branch_reads_the_weights_that_a_program_adds(outer, inner, said):
+    text = f"""g (float[2] x, bool c) => (float[2] y) {outer} {{
+        n = Neg(x)
+        y = If(c) <then_branch = t () => (float[2] a) {inner} {{ a = Mul(n, w) }},
+                   else_branch = e () => (float[2] b) {{ b = Abs(n) }}> }}"""
+    weights = {"w": np.float32([5, 7])}
+    result, log = with_added_weights(text, weights, x=np.float32([1, 2]), c=np.array(True))
+    assert result == [-5, -14] and said in log
 
 
 def test_only_the_flag_gives_it(kiln):

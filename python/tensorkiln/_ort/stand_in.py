@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from tensorkiln._error import Error
-from tensorkiln._ort import added_weights
 
 # A program that names one of these gets Tensorkiln in its place, where ONNX Runtime lacks it.
 _FOR_GPUS = "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -25,7 +24,6 @@ def load(stand_in: str) -> None:
         raise ModuleNotFoundError("No module named 'onnxruntime'", name="onnxruntime")
     module = sys.modules["onnxruntime"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    added_weights.watch(module)
     # The constructor, `set_providers` and a subclass's all end there.
     session = module.InferenceSession
     session._create_inference_session = _with_provider(session._create_inference_session)
@@ -39,8 +37,6 @@ def _with_provider(create: Callable[..., None]) -> Callable[..., None]:
         if _must_do_without(session, providers):
             return create(session, providers, options, *rest)
         try:
-            if added_weights.are_in(session):
-                raise Error(added_weights.REASON)
             with _as_exported(session) as session_options:
                 create(session, _ours_first(providers, options, session_options), None, *rest)
         except (EPFail, Error, ValueError) as error:
