@@ -77,6 +77,10 @@ class CudaDevice final : public Device, DeviceWeights {
     weights_.replace(constants, static_cast<CUstream>(stream), waits);
   }
 
+  void load(const WeightReader& read, Stream stream) override {
+    weights_.load(read, static_cast<CUstream>(stream));
+  }
+
   StreamingSizes streaming(size_t budget) const override {
     return environment_.options.streams_weights ? weights_.streaming(budget) : StreamingSizes();
   }

@@ -33,6 +33,9 @@ struct StreamingSizes {
   size_t scratch = 0;     ///< What each arena has in addition, for the others to pass through.
 };
 
+/// Puts the same bytes as `stored` into device memory from somewhere else, or says that it cannot.
+using WeightReader = std::function<bool(void* to, const Bytes& stored)>;
+
 /// A device's weights. Calls take turns.
 class DeviceWeights {
  public:
@@ -42,6 +45,9 @@ class DeviceWeights {
   /// in stream order, and done on return if it `waits`. Short of a fault of the device itself, a
   /// failure changes nothing.
   virtual void replace(const NewConstants& constants, Stream stream, bool waits) = 0;
+
+  /// Writes now, and waits for, the weights that it would have left until a run needs them.
+  virtual void load(const WeightReader& /*read*/, Stream /*stream*/) {}
 
   /// As they would be under that budget.
   virtual StreamingSizes streaming(size_t /*budget*/) const { return {}; }

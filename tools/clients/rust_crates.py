@@ -19,7 +19,7 @@ class Crate:
     version: str
     examples: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
-    # Tests of what only NVIDIA's implementation does. docs/compatibility.md has the reasons.
+    # Tests that need a GPU, or NVIDIA's file format. docs/compatibility.md has the reasons.
     failing: frozenset[str] = frozenset()
 
 

@@ -9,6 +9,23 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
                            flags);
 }
 
+/// A reader in Python fills only host memory. One that cannot skip is asked for no more than the
+/// header, which goes there.
+class HeaderReader final : public IStreamReaderV2 {
+ public:
+  explicit HeaderReader(IStreamReaderV2& reader) : reader_(reader) {}
+
+  int64_t read(void* destination, int64_t size, cudaStream_t stream) noexcept override {
+    return reader_.read(destination, size, stream);
+  }
+  bool seek(int64_t offset, SeekPosition where) noexcept override {
+    return where == SeekPosition::kSET && reader_.seek(offset, where);
+  }
+
+ private:
+  IStreamReaderV2& reader_;
+};
+
 void bind_serialization(nb::module_& module) {
   static const std::array<PyType_Slot, 2> slots = {
       {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}}};
@@ -140,7 +157,8 @@ void define_tensors(nb::class_<E>& type) {
       .def(
           "load_weights_async",
           [](E& self, IStreamReaderV2& reader, Address stream) {
-            return released([&] { return self.loadWeightsAsync(reader, stream); });
+            HeaderReader header(reader);
+            return released([&] { return self.loadWeightsAsync(header, stream); });
           },
           "stream_reader"_a, "stream_handle"_a)
       .def("is_debug_tensor", &E::isDebugTensor, "name"_a)

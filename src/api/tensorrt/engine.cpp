@@ -1,11 +1,11 @@
 #include "api/tensorrt/engine.h"
 
+#include "api/tensorrt/deferred_weights.h"
 #include "api/tensorrt/execution_context.h"
 #include "api/tensorrt/inspector.h"
 #include "api/tensorrt/runtime_config.h"
 #include "api/tensorrt/serialization.h"
 #include "boundary/arguments.h"
-#include "format/engine_header.h"
 #include "runtime/debug_tensors.h"
 #include "runtime/engine_weights.h"
 #include "session/engine_summary.h"
@@ -80,24 +80,11 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
       if (!blob || size < 0) {
         fail(Fault::invalid_argument, "the blob is null, or its size of {} is negative", size);
       }
-      expect_deferred();
-      release_weights({static_cast<const char*>(blob), static_cast<size_t>(size)});
+      load_weights(*engine_, {static_cast<const char*>(blob), static_cast<size_t>(size)});
     });
   }
   bool loadWeightsAsync(nv::IStreamReaderV2& reader, cudaStream_t stream) noexcept override {
-    // The header is judged on the host as soon as it has been read.
-    const auto read = [&](void* to, int64_t size) {
-      const int64_t count = reader.read(to, size, stream);
-      engine_->device().synchronize(stream);
-      return count;
-    };
-    return succeeds([&] {
-      expect_deferred();
-      std::string header = read_stream_header(read);
-      if (header.empty() && reader.seek(0, nv::SeekPosition::kSET))
-        header = read_stream_header(read);
-      release_weights(header);
-    });
+    return succeeds([&] { load_weights(*engine_, reader, stream); });
   }
 
   int64_t getStreamableWeightsSize() const noexcept override {
@@ -284,18 +271,6 @@ class EngineAdapter final : public Adapter<nv::ICudaEngine> {
 
  private:
   EngineWeights& weights() const { return engine_->weights(); }
-
-  void expect_deferred() const {
-    if (areWeightsLoaded()) fail(Fault::invalid_argument, "the weights are loaded already");
-  }
-
-  /// The engine has kept its plan, weights and all, so the start of the caller's only has to match.
-  void release_weights(std::string_view plan) const {
-    if (read_header(plan).checksum != read_header(engine_->file().bytes.view()).checksum) {
-      fail(Fault::invalid_argument, "this is not the plan that the engine was deserialized from");
-    }
-    weights().set_deferred(false);
-  }
 
   const Port& port(const char* name, TensorIOMode mode = TensorIOMode::kNONE) const {
     return engine_->ports()[port_named(*engine_, name, mode)];

@@ -49,7 +49,8 @@ class SerializationConfig final : public nv::ISerializationConfig {
   nv::SerializationFlags flags_;
 };
 
-/// Gives less than `size` only where the stream ends.
+}  // namespace
+
 size_t fill(const StreamRead& read, void* destination, size_t size) {
   size_t done = 0;
   while (done < size) {
@@ -63,8 +64,6 @@ size_t fill(const StreamRead& read, void* destination, size_t size) {
   }
   return done;
 }
-
-}  // namespace
 
 nv::IHostMemory* new_host_memory(Bytes bytes) { return new HostMemory(std::move(bytes)); }
 

@@ -16,6 +16,8 @@ nv::ISerializationConfig* new_serialization_config(nv::SerializationFlags flags,
 
 /// Behaves as `IStreamReader::read`.
 using StreamRead = std::function<int64_t(void* destination, int64_t size)>;
+/// Gives less than `size` only where the stream ends.
+size_t fill(const StreamRead& read, void* destination, size_t size);
 
 /// The bytes of the next engine's header, which are fewer if the stream ends.
 std::string read_stream_header(const StreamRead& read);

@@ -28,7 +28,9 @@ KernelSource repack_source(const Tensor& tensor) {
                              index64 ? "long long" : "int", bit_width(tensor.dtype()))};
 }
 
-void copy_in(void* to, const Bytes& from, CUstream stream) {
+void copy_in(void* to, const Upload& upload, CUstream stream) {
+  const Bytes& from = upload.from.bytes();
+  if (upload.read && (*upload.read)(to, from)) return;
   KILN_CUDA(cuMemcpyHtoDAsync, device_address(to), from.data(), from.size(), stream);
 }
 
@@ -83,7 +85,7 @@ void Uploader::enqueue(const std::vector<Upload>& uploads, const JitOptions& opt
     const size_t size = upload.layout->byte_size;
     void* const to = upload.is_on_host ? packed_.get() : upload.to;
     KILN_CUDA(cuMemsetD8Async, device_address(to), 0, size, stream);
-    upload.layout->moves() ? repack(upload, to, stream) : copy_in(to, upload.from.bytes(), stream);
+    upload.layout->moves() ? repack(upload, to, stream) : copy_in(to, upload, stream);
     if (upload.is_on_host)
       KILN_CUDA(cuMemcpyDtoHAsync, upload.to, device_address(to), size, stream);
   }
@@ -100,7 +102,7 @@ void Uploader::finish() {
 void Uploader::repack(const Upload& upload, void* to, CUstream stream) {
   const Tensor& tensor = upload.from;
   const WeightLayout& layout = *upload.layout;
-  copy_in(plain_.get(), tensor.bytes(), stream);
+  copy_in(plain_.get(), upload, stream);
   RepackArguments arguments{plain_.get(), to, tensor.size(), std::ssize(layout.strides)};
   std::ranges::copy(layout.sizes, arguments.sizes.begin());
   std::ranges::copy(layout.strides, arguments.strides.begin());

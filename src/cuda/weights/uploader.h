@@ -6,6 +6,7 @@
 #include "cuda/driver/resources.h"
 #include "cuda/jit/jit.h"
 #include "plan/plan.h"
+#include "runtime/device_weights.h"
 
 namespace tk::cuda {
 
@@ -25,7 +26,8 @@ struct Upload {
   Tensor from;
   const WeightLayout* layout;
   void* to;
-  bool is_on_host;  ///< Whether `to` is page-locked host memory.
+  bool is_on_host;                     ///< Whether `to` is page-locked host memory.
+  const WeightReader* read = nullptr;  ///< Is asked for the bytes of `from` first.
 };
 
 /// Puts tensors into their layouts, which the GPU does far faster than the host. The GPU's context

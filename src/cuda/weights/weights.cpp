@@ -111,6 +111,21 @@ void Weights::replace(const NewConstants& constants, CUstream stream, bool waits
   if (waits) uploader_.finish();
 }
 
+void Weights::load(const WeightReader& read, CUstream stream) {
+  const std::scoped_lock lock(mutex_);
+  const ContextScope scope(*environment_.gpu);
+  const RelaxedCapture relaxed;
+  std::vector<Upload> uploads;
+  for (const Entry& entry : entries_) {
+    if (!entry.memory || entry.is_written) continue;
+    uploads.push_back(entry.upload_of(entry.source));
+    uploads.back().read = &read;
+  }
+  uploader_.enqueue(uploads, {}, stream);
+  uploader_.finish();
+  for (Entry& entry : entries_) entry.is_written = entry.memory != nullptr;
+}
+
 std::vector<bool> Weights::choose_streamed(size_t budget) const {
   std::vector<StreamableWeight> candidates;
   for (const Entry& entry : entries_) {

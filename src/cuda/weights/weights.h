@@ -41,6 +41,7 @@ class Weights {
 
   /// These are as in `DeviceWeights`.
   void replace(const NewConstants& constants, CUstream stream, bool waits);
+  void load(const WeightReader& read, CUstream stream);
   StreamingSizes streaming(size_t budget) const;
   void set_budget(size_t budget);
 
