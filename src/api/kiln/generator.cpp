@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "api/kiln/generation/decoder.h"
-#include "api/kiln/generation/sampler.h"
 #include "boundary/failure.h"
 
 namespace kiln {
@@ -14,12 +13,6 @@ using tk::Fault;
 using tk::api::capture;
 
 struct GeneratorState {
-  struct Sequence {
-    Tokens tokens;     ///< The prompt and what has followed.
-    int64_t room = 0;  ///< For more tokens. 0 once it has ended.
-    Sampler sampler;
-  };
-
   GeneratorState(const Model& model, const DecoderConfig& given, const Options& options)
       : config(given),
         context(given.context_length > 0 ? given.context_length : INT64_MAX),
@@ -28,18 +21,21 @@ struct GeneratorState {
   void check_prompt(const Tokens& prompt, const std::string& name) const;
   void start(const std::vector<Tokens>& prompts, const GenerationOptions& options);
   std::vector<NewToken> next();
-  /// Gives the decoder the logits of `rows`, and is false if no sequence is left.
+  /// Sees that the decoder has a step in flight. False if no sequence is left.
   bool run();
+  /// Whether a step can follow the latest, for a row that has room for so many tokens.
+  bool goes_on(int64_t tokens) const;
   void drop() {
     sequences.clear();
-    rows.clear();
+    batch.clear();
   }
 
   const DecoderConfig config;
   const int64_t context;
   Decoder decoder;
   std::vector<Sequence> sequences;
-  std::vector<size_t> rows;  ///< The sequences in the decoder's batch.
+  Batch batch;  ///< The decoder's.
+  GenerationOptions sampling;
   int64_t reused_tokens = 0;
 };
 
@@ -64,6 +60,8 @@ void GeneratorState::start(const std::vector<Tokens>& prompts, const GenerationO
   reused_tokens = 0;
   const int64_t most = options.max_tokens.value_or(INT64_MAX);
   if (most < 0) fail(Fault::invalid_argument, "max_tokens is {}, but must be 0 or more", most);
+  check_sampling(options);
+  sampling = options;
   std::vector<Sequence> checked;
   for (size_t i = 0; i < prompts.size(); ++i) {
     check_prompt(prompts[i], prompts.size() == 1 ? "the prompt" : tk::str("prompt {}", i));
@@ -72,38 +70,39 @@ void GeneratorState::start(const std::vector<Tokens>& prompts, const GenerationO
   sequences = std::move(checked);
 }
 
+bool GeneratorState::goes_on(int64_t tokens) const {
+  return decoder.slots() < context &&
+         std::ranges::any_of(batch, [=](const Sequence* row) { return row->room >= tokens; });
+}
+
 bool GeneratorState::run() {
-  const auto is_open = [&](size_t i) { return sequences[i].room > 0; };
-  // Padding takes slots too. Where it has filled the context, the open rows start again without it.
-  const bool goes_on = std::ranges::any_of(rows, is_open) && decoder.slots() < context;
-  if (!goes_on) {
-    rows.clear();
-    for (size_t i = 0; i < sequences.size(); ++i) {
-      if (is_open(i) && (rows.empty() || decoder.takes_batches())) rows.push_back(i);
-    }
-    if (rows.empty()) return false;
-  }
-  Batch batch;
-  for (const size_t i : rows) batch.push_back(&sequences[i].tokens);
-  if (goes_on) {
+  const auto is_open = [](const Sequence* row) { return row->room > 0; };
+  if (decoder.has_step_in_flight() && std::ranges::any_of(batch, is_open)) return true;
+  if (goes_on(1)) {
     decoder.step(batch);
-  } else {
-    reused_tokens = decoder.begin(batch);
+    return true;
   }
-  return true;
+  // Padding takes slots too. Where it has filled the context, the open rows start again without it.
+  batch.clear();
+  for (Sequence& each : sequences) {
+    if (is_open(&each) && (batch.empty() || decoder.takes_batches())) batch.push_back(&each);
+  }
+  if (!batch.empty()) reused_tokens = decoder.begin(batch, sampling);
+  return !batch.empty();
 }
 
 std::vector<NewToken> GeneratorState::next() {
   std::vector<NewToken> chosen;
   if (!run()) return chosen;
-  for (size_t row = 0; row < rows.size(); ++row) {
-    auto& [tokens, room, sampler] = sequences[rows[row]];
-    if (room == 0) continue;
-    int64_t id = decoder.likeliest(row);
-    if (!sampler.is_greedy()) id = sampler.choose(decoder.logits(row));
-    tokens.push_back(id);
-    room = std::ranges::count(config.end_tokens, id) > 0 ? 0 : room - 1;
-    chosen.push_back({rows[row], id});
+  if (goes_on(2)) decoder.step_ahead(batch);
+  decoder.collect();
+  for (size_t row = 0; row < batch.size(); ++row) {
+    Sequence& sequence = *batch[row];
+    if (sequence.room == 0) continue;
+    const int64_t id = decoder.token(row);
+    sequence.tokens.push_back(id);
+    sequence.room = std::ranges::count(config.end_tokens, id) > 0 ? 0 : sequence.room - 1;
+    chosen.push_back({static_cast<size_t>(&sequence - sequences.data()), id});
   }
   return chosen;
 }

@@ -95,10 +95,10 @@ Padding padding_of(const Network& network) {
   return named(network.inputs(), kPositions) ? Padding::left : Padding::none;
 }
 
-void keep_outputs(Network& network, const std::vector<CacheTensor>& cache) {
+void keep_outputs(Network& network, const std::vector<CacheTensor>& cache, kiln::DataType id_type) {
   NetworkTensors kept;
   for (const CacheTensor& tensor : cache) kept.push_back(named(network.outputs(), tensor.present));
-  std::ranges::copy(last_logits(network, *named(network.outputs(), "logits")),
+  std::ranges::copy(last_logits(network, *named(network.outputs(), "logits"), id_type),
                     std::back_inserter(kept));
   while (!network.outputs().empty()) network.unmark_output(*network.outputs().back());
   for (NetworkTensor* output : kept) network.mark_output(*output);
@@ -131,7 +131,8 @@ DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& c
   });
   const Padding padding = padding_of(network);
   const bool is_merged = named(network.inputs(), kUsesCache) != nullptr;
-  keep_outputs(network, cache);
+  const kiln::DataType id_type = api::to_public(*named(network.inputs(), kIds)->dtype);
+  keep_outputs(network, cache, id_type);
   const NetworkTensor* mask = named(network.inputs(), kMask);
   const bool counts_mask = padding == Padding::right && only_counts_mask(network, *mask);
   const bool takes_any_capacity =
@@ -156,8 +157,8 @@ DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& c
   how.log(Severity::verbose, !in_place     ? "the cache is copied for each token"
                              : counts_mask ? "the cache is updated in place, and shapes repeat"
                                            : "the cache is updated in place");
-  return {std::move(session), std::move(cache), padding,
-          !is_merged,         in_place,         in_place && counts_mask};
+  return {std::move(session), std::move(cache),        padding, !is_merged,
+          in_place,           in_place && counts_mask, id_type};
 }
 
 }  // namespace tk::generation

@@ -32,8 +32,7 @@ struct CacheTensor {
 };
 
 struct DecoderModel {
-  /// Its outputs are `cache`'s presents, and then of the last position the likeliest token, its
-  /// logit and all logits, in float32.
+  /// Its outputs are `cache`'s presents, and then those of `last_logits`.
   kiln::Session session;
   std::vector<CacheTensor> cache;
   Padding padding = Padding::none;
@@ -41,8 +40,10 @@ struct DecoderModel {
   bool extends_by_many = true;
   /// Whether a past may have unused slots, and be its present too.
   bool updates_in_place = false;
-  /// Whether the mask may cover those too, so that each token has the same shapes.
-  bool takes_wide_mask = false;
+  /// Whether one column with the sums of the mask's rows does as well as the mask, so that each
+  /// token has the same shapes.
+  bool counts_mask = false;
+  kiln::DataType id_type = kiln::DataType::int64;
 };
 
 DecoderModel open_decoder(const kiln::Model& model, const kiln::DecoderConfig& config,

@@ -112,6 +112,7 @@ bool ignores_capacity(const Network& network, const NetworkTensor& past) {
 }
 
 bool only_counts_mask(const Network& network, const NetworkTensor& mask) {
+  if (mask.dtype != DType::i64 && mask.dtype != DType::i32) return false;
   return all_readers(network.main(), mask, [&](const NetworkNode& node, size_t /*position*/) {
     return node.op_type == "ReduceSum" ||
            (node.op_type == "Shape" && is_only_a_bound(network, *node.outputs.at(0)));

@@ -20,7 +20,7 @@ std::shared_ptr<Graph> append_in_place(const Graph& graph, size_t count);
 /// size for the number of tokens.
 bool ignores_capacity(const Network& network, const NetworkTensor& past);
 
-/// Whether zeros after the end of the mask change no result, so that its width need not change.
+/// Whether results depend on the mask only through the sums of its rows, which its type can hold.
 bool only_counts_mask(const Network& network, const NetworkTensor& mask);
 
 }  // namespace tk::generation

@@ -21,6 +21,10 @@ int64_t width_for(int64_t slots) {
   return (slots / step + 1) * step;
 }
 
+int64_t capacity_for(int64_t rows, int64_t width) {
+  return rows * ((width + kSlotsAtOnce - 1) / kSlotsAtOnce * kSlotsAtOnce);
+}
+
 double physical_memory() {
   return static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
 }
@@ -58,7 +62,7 @@ void KeyValueCache::truncate(int64_t slots) {
 }
 
 void KeyValueCache::reserve(Block& block, int64_t width) {
-  const int64_t capacity = rows_ * ((width + kSlotsAtOnce - 1) / kSlotsAtOnce * kSlotsAtOnce);
+  const int64_t capacity = capacity_for(rows_, width);
   if (capacity > block.capacity) {
     block = {};
     const double size = (is_in_place_ ? 1 : 2) * static_cast<double>(capacity) *
@@ -93,6 +97,10 @@ void KeyValueCache::rearrange(int64_t width) {
   }
   device_.synchronize(stream_);  // What these read may be released next.
   std::swap(past_, spare_);
+}
+
+bool KeyValueCache::has_room_for(int64_t slots) const {
+  return is_in_place_ ? slots <= past_.width : capacity_for(rows_, slots) <= spare_.capacity;
 }
 
 void KeyValueCache::prepare(int64_t slots) {

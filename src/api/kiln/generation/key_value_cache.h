@@ -14,13 +14,13 @@ class KeyValueCache {
   KeyValueCache(const DecoderModel& model, Device& device, Stream stream);
 
   int64_t slots() const { return used_; }
-  /// The slots of each row in the tensors that a run reads.
-  int64_t width() const { return past_.width; }
   /// Empties it, for a batch of this many rows.
   void reset(int64_t rows);
   /// Keeps the first slots of each row.
   void truncate(int64_t slots);
 
+  /// Whether `prepare` would leave all memory where it is.
+  bool has_room_for(int64_t slots) const;
   /// Makes room for a present of this many slots.
   void prepare(int64_t slots);
   std::vector<kiln::InputView> inputs() const;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "kiln/tensor.h"
-
 namespace tk::generation {
 namespace {
 
@@ -73,7 +71,7 @@ NetworkTensor& last_of(Network& network, NetworkTensor& x, int depth) {
 
 }  // namespace
 
-NetworkTensors last_logits(Network& network, NetworkTensor& logits) {
+NetworkTensors last_logits(Network& network, NetworkTensor& logits, kiln::DataType id_type) {
   const auto apply = [&](const std::string& name, NetworkNode node) {
     node.name = name;
     node.opset = 13;
@@ -89,7 +87,10 @@ NetworkTensors last_logits(Network& network, NetworkTensor& logits) {
   NetworkTensor* logit = apply("greatest_logit", {.op_type = "GatherElements",
                                                   .attributes = {{"axis", int64_t{-1}}},
                                                   .inputs = {last, token}});
-  return {token, logit, last};
+  NetworkTensor* id = apply("next_id", {.op_type = "Cast",
+                                        .attributes = {{"to", static_cast<int64_t>(id_type)}},
+                                        .inputs = {token}});
+  return {token, id, logit, last};
 }
 
 }  // namespace tk::generation
