@@ -69,6 +69,7 @@ TEST(Candidates, ReachEachKindOfTactic) {
                            "quantized 16x64",
                            "decode, then wgmma",
                            "update",
+                           "query tiles for 8 heads, 2 x 256",
                            "for 4 heads in shares"}) {
     EXPECT_NE(offered.find(kind), std::string::npos) << kind;
   }

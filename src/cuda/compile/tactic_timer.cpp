@@ -3,29 +3,56 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <numeric>
+#include <ranges>
 #include <thread>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "cuda/run/timing.h"
+#include "ir/in_place.h"
+#include "ir/ops.h"
 
 namespace tk::cuda {
 namespace {
 
 /// Zeros would hide wrong indexing, and run faster than real data does.
-void fill(Tensor& tensor) {
+void fill(Tensor& tensor, int64_t integer) {
   constexpr int64_t kPeriod = int64_t{8} * 4099;
   std::memset(tensor.bytes().mutable_data(), 0, std::min<size_t>(tensor.bytes().size(), kPeriod));
   for (int64_t i = 0; i < std::min(tensor.size(), kPeriod); ++i) {
     const double noise = static_cast<double>(hash_combine(1, i) % 2001) / 1000 - 1;
-    tensor.set_real(i, is_float(tensor.dtype()) ? noise : 1);
+    tensor.set_real(i, is_float(tensor.dtype()) ? noise : static_cast<double>(integer));
   }
   std::byte* data = tensor.bytes().mutable_data();
   const size_t size = tensor.bytes().size();
   for (size_t done = byte_size(tensor.dtype(), kPeriod); done < size; done *= 2) {
     std::memcpy(data + done, data, std::min(done, size - done));
   }
+}
+
+/// By the id of each value that an attention's lengths are computed from, its number of keys.
+std::map<int, int64_t> sources_of_lengths(const Graph& graph, const Bindings& sizes) {
+  std::map<int, int64_t> keys;
+  for (const Node* node : graph.nodes() | std::views::reverse) {
+    if (node->op == Op::attention) {
+      if (const Value lengths = lengths_among(node->inputs))
+        keys[lengths.id()] = sizes.evaluate(node->inputs[1].dim(2));
+    } else if (const auto found = keys.find(node->first_value); found != keys.end()) {
+      for (const Value input : node->inputs) keys[input.id()] = found->second;
+    }
+  }
+  return keys;
+}
+
+/// What to fill an input with that gives lengths, as a count or as a mask that is summed, so that
+/// about two thirds of a cache are in use.
+int64_t typical_count(const Tensor& input, int64_t keys) {
+  const int64_t row = input.shape().size() > 1 ? input.shape().back() : 1;
+  return bit_width(input.dtype()) < 32
+             ? 1
+             : std::max<int64_t>(keys * 2 / 3 / std::max<int64_t>(row, 1), 1);
 }
 
 }  // namespace
@@ -46,10 +73,11 @@ TacticTimer::TacticTimer(const DevicePlan& plan, const Bindings& sizes, Urgency 
     turns_ = environment_.turns->open(environment_.gpu);
   }
 
+  std::map<int, int64_t> keys = sources_of_lengths(plan.graph(), sizes);
   std::vector<const void*> inputs;
   for (const Value input : plan.graph().inputs()) {
     Tensor tensor = host_tensor(input.type());
-    fill(tensor);
+    fill(tensor, typical_count(tensor, keys[input.id()]));
     const Bytes& bytes = tensor.bytes();
     inputs.push_back(allocate(bytes.size()));
     KILN_CUDA(cuMemcpyHtoDAsync, device_address(inputs.back()), bytes.data(), bytes.size(),
@@ -57,8 +85,15 @@ TacticTimer::TacticTimer(const DevicePlan& plan, const Bindings& sizes, Urgency 
     KILN_CUDA(cuStreamSynchronize, stream_.get());
   }
   std::vector<void*> outputs;
-  for (const Output& output : plan.graph().outputs())
-    outputs.push_back(allocate(size_of(output.value.type())));
+  const std::vector<std::optional<size_t>> updated = updated_inputs(plan.graph());
+  for (const Output& output : plan.graph().outputs()) {
+    // A cache is timed as it is meant to be used, in place.
+    const size_t size = size_of(output.value.type());
+    const std::optional<size_t> cache = updated[outputs.size()];
+    const bool is_in_place = cache && size == size_of(plan.graph().inputs()[*cache].type());
+    outputs.push_back(is_in_place ? const_cast<void*>(inputs[*cache]) : allocate(size));
+    if (is_in_place) caches_.push_back(outputs.back());
+  }
   plan.place(arena, {inputs, outputs, allocate(arena.size)}, placement_);
 }
 
@@ -109,6 +144,7 @@ std::vector<Tensor> TacticTimer::results(size_t step,
   for (const int buffer : writes) {
     const Tensor& tensor =
         tensors.emplace_back(host_tensor(plan_.plan().buffers[buffer].value.type()));
+    if (std::ranges::count(caches_, placement_.buffers[buffer]) > 0) continue;
     KILN_CUDA(cuMemsetD8Async, device_address(placement_.buffers[buffer]), 0xff,
               tensor.bytes().size(), stream_.get());
   }

@@ -45,6 +45,7 @@ class TacticTimer {
   SharedStream stream_;
   std::vector<DeviceMemory> memory_;
   Placement placement_;
+  std::vector<const void*> caches_;  ///< The outputs that are inputs too.
 };
 
 /// Whether two results differ by no more than rounding can explain, judged on a sample. Elements

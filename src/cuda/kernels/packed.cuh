@@ -30,6 +30,24 @@ KILN_INLINE Packed<T, N> load_packed(const T* base, Position position, bool vali
   return packed;
 }
 
+/// The same for 16 bytes that will not be read again before the caches have forgotten them.
+template <int N, class T, class Position>
+KILN_INLINE Packed<T, N> load_once(const T* base, Position position, bool valid = true) {
+  static_assert(Packed<T, N>::kWords == 4);
+  Packed<T, N> packed = {};
+  if (valid)
+    load_streaming(packed.bits.v, base + position / (bit_width<T> < 8 ? 8 / bit_width<T> : 1));
+  return packed;
+}
+
+/// Rounded to a half type.
+template <class T, int N>
+KILN_INLINE Packed<T, N> packed(const Vec<f32, N>& x) {
+  Packed<T, N> pairs;
+  KILN_LANES(N / 2) pairs.bits.v[lane] = pack<T>(x[2 * lane], x[2 * lane + 1]);
+  return pairs;
+}
+
 template <class T, int N>
 KILN_INLINE void store_packed(T* address, const Packed<T, N>& packed) {
   *reinterpret_cast<Packed<T, N>*>(address) = packed;

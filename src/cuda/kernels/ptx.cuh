@@ -57,6 +57,23 @@ __device__ __forceinline__ void prefetch_l2(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
 }
 
+/// Loads 16 aligned bytes, which the L2 cache drops first. So a stream of weights does not push out
+/// the activations and the kernels' own code.
+__device__ __forceinline__ void load_streaming(u32 (&to)[4], const void* global) {
+#if __CUDA_ARCH__ >= 800
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile(
+      "ld.global.L1::no_allocate.L2::cache_hint.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+      : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+      : "l"(__cvta_generic_to_global(global)), "l"(policy));
+#else
+  asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "l"(__cvta_generic_to_global(global)));
+#endif
+}
+
 /// Starts copying 16 aligned bytes, or zeros if not `valid`, in which case `global` is not read.
 /// Below sm_80 the copy is done at once.
 __device__ __forceinline__ void cp_async_16(void* shared, const void* global, bool valid = true) {

@@ -29,12 +29,21 @@ struct Attended {
   }
 };
 
+/// Where a block leaves its share of a query's result for `merge_attention`.
+template <class K>
+KILN_INLINE Attended& share_at(const K& k, Index row, Index split, Index part) {
+  return reinterpret_cast<Attended*>(
+      k.shares())[(row * k.splits() + split) * (K::kValueSize / 8) + part];
+}
+
 /// A block's share of the keys, for one query of `kHeads` heads that have them in common. A team of
 /// `kTeam` threads, eight features each, takes `kBatch` keys at a time.
 template <class K>
 class Query {
  public:
   static constexpr int kParts = K::kValueSize / 8;
+  static constexpr int kHolders = kParts;
+  static constexpr int kHeadsEach = K::kHeads;
 
   KILN_INLINE explicit Query(const K& k) : k_(k), pair_(blockIdx.x) {
     split_ = take_digit(pair_, k.splits());
@@ -42,7 +51,7 @@ class Query {
     pair_ *= K::kHeads;
   }
 
-  /// The first `kParts` threads get the result.
+  /// Each of the first `kHolders` threads gets a part of the result, for `kHeadsEach` heads.
   KILN_INLINE Vec<Attended, K::kHeads> attend() {
     if constexpr (!K::kLengths) find_share();
     if constexpr (K::kHasOldKeys) load(begin_, least(end_, k_.old_keys()));
@@ -79,10 +88,8 @@ class Query {
     k_.finish(pair_ + head, query_, part_, all.result(k_), sides_[head]);
   }
 
-  /// For `merge_attention`.
   KILN_INLINE void pass_on(int head, const Attended& share) const {
-    const Index row = (pair_ + head) * k_.queries() + query_;
-    reinterpret_cast<Attended*>(k_.shares())[(row * k_.splits() + split_) * kParts + part_] = share;
+    share_at(k_, (pair_ + head) * k_.queries() + query_, split_, part_) = share;
   }
 
  private:
@@ -181,22 +188,28 @@ class Query {
   typename K::Side sides_[K::kHeads];
 };
 
+template <class K>
+class CacheQuery;
+/// The class that does a block's work in the kernels below.
+template <class K>
+using QueryOf = Conditional<K::kOnTensorCores, CacheQuery<K>, Query<K>>;
+
 /// A block for each query.
 template <class K>
 KILN_INLINE void query_attention(const K& k) {
-  Query<K> query(k);
+  QueryOf<K> query(k);
   const auto all = query.attend();
-  if (threadIdx.x >= Query<K>::kParts) return;
-  KILN_LANES(K::kHeads) query.finish(lane, all[lane]);
+  if (threadIdx.x >= query.kHolders) return;
+  KILN_LANES(query.kHeadsEach) query.finish(lane, all[lane]);
 }
 
 /// `splits()` blocks for each query, on any GPU.
 template <class K>
 KILN_INLINE void partial_attention(const K& k) {
-  Query<K> query(k);
+  QueryOf<K> query(k);
   const auto shares = query.attend();
-  if (threadIdx.x >= Query<K>::kParts) return;
-  KILN_LANES(K::kHeads) query.pass_on(lane, shares[lane]);
+  if (threadIdx.x >= query.kHolders) return;
+  KILN_LANES(query.kHeadsEach) query.pass_on(lane, shares[lane]);
 }
 
 /// A warp for eight features of a query, with a lane for each of its at most 32 shares.
@@ -209,8 +222,7 @@ KILN_INLINE void merge_attention(const K& k) {
   await_inputs();
   if (row >= k.rows()) return;
   Attended all = {lowest<f32>(), {}};
-  if (split < k.splits())
-    all = reinterpret_cast<const Attended*>(k.shares())[(row * k.splits() + split) * kParts + part];
+  if (split < k.splits()) all = share_at(k, row, split, part);
   const Index query = take_digit(row, k.queries());
   const auto side = k.fetch(row, query, part);
   all.raise_peak(reduce_one_among<Reduction::max, K::kThreads, 32>(all.peak));

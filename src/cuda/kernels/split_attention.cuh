@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cache_attention.cuh"
 #include "hopper.cuh"
-#include "query_attention.cuh"
 
 namespace kiln {
 
@@ -9,9 +9,9 @@ namespace kiln {
 /// keys, and the others send what they have to the first.
 template <class K>
 KILN_INLINE void split_attention(const K& k) {
-  static_assert(K::kHeads == 1);
-  constexpr int kParts = Query<K>::kParts;
-  __shared__ __align__(16) f32 received[K::kSplits - 1][kParts][12];
+  static_assert(QueryOf<K>::kHeadsEach == 1);
+  constexpr int kHolders = QueryOf<K>::kHolders;
+  __shared__ __align__(16) f32 received[K::kSplits - 1][kHolders][12];
   __shared__ u64 barrier;
   const Barrier arrived{shared_address(&barrier)};
   const int rank = blockIdx.x % K::kSplits;
@@ -23,11 +23,11 @@ KILN_INLINE void split_attention(const K& k) {
   __syncthreads();
   arrive_in_cluster();
 
-  Query<K> query(k);
+  QueryOf<K> query(k);
   Attended all = query.attend()[0];
   wait_for_cluster();
-  if (threadIdx.x >= 32) return;
-  const bool has_part = threadIdx.x < kParts;
+  if (threadIdx.x / 32 * 32 >= kHolders) return;
+  const bool has_part = threadIdx.x < kHolders;
   if (rank > 0 && has_part) {
     const u32 slot = shared_address(received[rank - 1][threadIdx.x]);
     const Vec<f32, 9>& x = all.sums;

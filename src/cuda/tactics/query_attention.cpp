@@ -10,7 +10,9 @@
 namespace tk::cuda {
 namespace {
 
+/// That a block takes together: in registers, and as the columns of an `mma`.
 constexpr int kMostHeads = 4;
+constexpr int kMostHeadsInTile = 8;
 constexpr int kMostBlocksPerMultiprocessor = 4;
 
 bool narrows_float32(Value value) {
@@ -24,10 +26,10 @@ int most_splits(const Gpu& gpu, int64_t queries) {
 }
 
 /// The most heads of a group that a block takes together, and so reads their keys once for.
-int most_heads(const Node& attention, const Indexer& indexer, int if_unknown) {
+int most_heads(const Node& attention, const Indexer& indexer, int most, int if_unknown) {
   const Dim group =
       indexer.size(attention.inputs[0].dim(1)) / indexer.size(attention.inputs[1].dim(1));
-  int heads = kMostHeads;
+  int heads = most;
   while (known_or(group, if_unknown) % heads != 0) --heads;
   return heads;
 }
@@ -51,16 +53,39 @@ Value updated_cache(Value operand) {
 
 class QueryAttention : public AttentionProblem {
  public:
-  using AttentionProblem::AttentionProblem;
+  explicit QueryAttention(const GroupContext& context, bool on_tensor_cores = false)
+      : AttentionProblem(context), on_tensor_cores_(on_tensor_cores) {}
+
+  /// Whether the keys and the values lie in memory as `mma` takes them, but for one new slot that
+  /// is the same in both.
+  bool suits_tensor_cores() const {
+    constexpr int kMostFeatures = 128;
+    if (!is_half(dtype()) || queries() != 1 || std::max(head_size(), value_size()) > kMostFeatures)
+      return false;
+    Coordinates at;
+    if (!old_row(1, at) || !old_row(2, at)) return false;
+    const Value k = written_cache(1);
+    const Value v = written_cache(2);
+    if (!k || !v) return !k && !v;
+    const auto slots = [&](Value x) { return context_.shape(x)[2]; };
+    return k.op() == v.op() && k.node().inputs.size() == (k.is(Op::concat) ? 2 : 3) &&
+           v.node().inputs.size() == k.node().inputs.size() && slots(k) == slots(v) &&
+           slots(k.input(0)) == slots(v.input(0)) && slots(k.input(1)) == 1 &&
+           slots(v.input(1)) == 1 && (k.is(Op::concat) || are_same(k.input(2), v.input(2)));
+  }
+
+  /// Whether what the warps and the blocks of a cluster pass on fits in static shared memory.
+  bool fits(int threads, int heads, int splits) const {
+    return heads * value_size() * (threads / 8 + 6 * (splits - 1)) <= 42 << 10;
+  }
 
   /// `splits` blocks of a cluster share the keys.
   Launch by_query(int threads, int heads, int splits) const {
     KernelWriter kernel = describe_query(threads, heads, splits);
     kernel.integer("kSplits", splits);
     const std::string entry = splits > 1 ? "split_attention" : "query_attention";
-    return kernel.launch(
-        entry + ".cuh", entry,
-        {.blocks = bundles(heads) * splits, .threads = threads, .cluster = splits});
+    return kernel.launch(splits > 1 ? "split_attention.cuh" : header(), entry,
+                         grid(bundles(heads) * splits, threads, splits));
   }
 
   Dim shares(int heads, int blocks_per_sm) const {
@@ -71,38 +96,145 @@ class QueryAttention : public AttentionProblem {
   Tactic in_shares(int heads, int blocks_per_sm) const {
     constexpr int kThreads = 128;
     const Dim splits = shares(heads, blocks_per_sm);
-    KernelWriter partial = describe_query(kThreads, heads, splits);
+    const int threads = on_tensor_cores_ ? 256 : kThreads;
+    KernelWriter partial = describe_query(threads, heads, splits);
     KernelWriter merge = describe(1, 8);
     merge.size("splits", splits);
     merge.size("rows", pairs() * queries());
     for (KernelWriter* kernel : {&partial, &merge}) kernel->scratch("shares", DType::f32, 0);
     const Dim warps = pairs() * queries() * (value_size() / 8);
-    return {partial.launch("query_attention.cuh", "partial_attention",
-                           {bundles(heads) * splits, kThreads}),
-            merge.launch("query_attention.cuh", "merge_attention",
-                         {ceil_div(warps, kThreads / 32), kThreads})};
+    return {
+        partial.launch(header(), "partial_attention", grid(bundles(heads) * splits, threads, 1)),
+        merge.launch("query_attention.cuh", "merge_attention",
+                     {ceil_div(warps, kThreads / 32), kThreads})};
   }
 
- private:
   Dim bundles(int heads) const { return q_[0] * (q_[1] / heads) * queries(); }
 
+ private:
+  const char* header() const {
+    return on_tensor_cores_ ? "cache_attention.cuh" : "query_attention.cuh";
+  }
+
+  /// Tiles get 128 registers, which leaves a block of 256 threads room for another kernel's.
+  Grid grid(const Dim& blocks, int threads, int cluster) const {
+    return {.blocks = blocks,
+            .threads = threads,
+            .cluster = cluster,
+            .blocks_per_sm = on_tensor_cores_ ? 512 / threads : 1};
+  }
+
   KernelWriter describe_query(int threads, int heads, const Dim& splits) const {
-    const int team = power_of_two(std::max(head_size(), value_size()) / 8, 1, 32);
-    const int64_t turns = known_or(ceil_div(keys(), splits * (threads / team)), 4);
     KernelWriter kernel = describe(1, 8);
-    kernel.integer("kTeam", team);
-    kernel.integer("kBatch", std::clamp<int64_t>(turns, 1, 4));
+    kernel.flag("kOnTensorCores", on_tensor_cores_);
     kernel.integer("kHeads", heads);
     kernel.size("splits", splits);
-    for (size_t operand = 0; operand < 3; ++operand) add_query_operand(kernel, operand);
-    const Dim old_keys = lengths() ? 0 : min(length_in_input(1), length_in_input(2));
-    kernel.flag("kHasOldKeys", old_keys != 0);
-    kernel.size("old_keys", old_keys);
     kernel.size("group_size", q_[1] / v_[1]);
     Coordinates at;
     const Dim head = unflatten(at.add("pair", pairs()), {q_[0], q_[1]})[1];
     kernel.function("place_in_group", at, head % (q_[1] / v_[1]));
+    add_query_operand(kernel, 0);
+    on_tensor_cores_ ? describe_tiles(kernel) : describe_teams(kernel, threads, splits);
     return kernel;
+  }
+
+  void describe_teams(KernelWriter& kernel, int threads, const Dim& splits) const {
+    const int team = power_of_two(std::max(head_size(), value_size()) / 8, 1, 32);
+    const int64_t turns = known_or(ceil_div(keys(), splits * (threads / team)), 4);
+    kernel.integer("kTeam", team);
+    kernel.integer("kBatch", std::clamp<int64_t>(turns, 1, 4));
+    for (const size_t operand : {1, 2}) add_query_operand(kernel, operand);
+    const Dim old_keys = lengths() ? 0 : min(length_in_input(1), length_in_input(2));
+    kernel.flag("kHasOldKeys", old_keys != 0);
+    kernel.size("old_keys", old_keys);
+  }
+
+  void describe_tiles(KernelWriter& kernel) const {
+    const Value cache = written_cache(1);
+    kernel.integer("kHeld", std::max(head_size(), value_size()) > 64 ? 1 : 2);
+    kernel.flag("kHasEntry", bool{cache});
+    kernel.flag("kAppends", cache.is(Op::concat));
+    kernel.size("old_keys", context_.shape(old_cache(1))[2]);
+    for (const size_t operand : {1, 2}) {
+      Coordinates at;
+      const Location row = old_row(operand, at).value();
+      kernel.pointer(str("{}_row", kOperands.at(operand)), at, row);
+      if (cache) add_entry(kernel, operand);
+    }
+
+    const bool is_early = is_given(old_cache(1)) && is_given(old_cache(2));
+    Coordinates at;
+    const std::optional<Location> length = lengths() ? length_place(at) : std::nullopt;
+    kernel.flag("kReadsEarly", is_early && (!lengths() || is_given(lengths())));
+    kernel.flag("kGuessesLength", is_early && length);
+    if (length) kernel.pointer("length_at", at, *length);
+  }
+
+  void add_entry(KernelWriter& kernel, size_t operand) const {
+    const char* name = kOperands.at(operand);
+    const Value cache = written_cache(operand);
+    const Shape shape = context_.shape(cache);
+    Coordinates at;
+    Index index = pair_index(operand, at);
+    cache.is(Op::update) ? describe_update(kernel, context_, name, cache, at, index[0])
+                         : kernel.size(str("{}_size", name), shape[2]);
+    Coordinates in_entry = at;
+    const Index entry = {index[0], index[1], 0, in_entry.add_vector("part", shape[3], 8)};
+    kernel.reader(str("new_{}", name), in_entry, cache.input(1), {entry});
+    index.push_back(at.add("position", shape[2]));
+    index.push_back(at.add_vector("part", shape[3], 8));
+    kernel.writer(str("store_{}", name), at, cache, index);
+  }
+
+  /// The `update` or the `concat` whose work the kernel does for an operand, if there is one.
+  Value written_cache(size_t operand) const {
+    const Value updated = updated_cache(node_.inputs[operand]);
+    const Value cache = updated ? updated : node_.inputs[operand];
+    const bool is_ours =
+        std::ranges::count(context_.group.prologue, cache) > 0 &&
+        (updated || (cache.is(Op::concat) && cache.attributes().integer("axis") == 2));
+    return is_ours ? cache : Value();
+  }
+
+  Value old_cache(size_t operand) const {
+    const Value cache = written_cache(operand);
+    return cache ? cache.input(0) : node_.inputs[operand];
+  }
+
+  /// Where a slot of that starts, at (pair, position), if it can be read 16 bytes at a time.
+  std::optional<Location> old_row(size_t operand, Coordinates& at) const {
+    const Value old = old_cache(operand);
+    Index index = pair_index(operand, at);
+    index.insert(index.end(), {at.add("position", context_.shape(old)[2]), 0});
+    auto first = locate(context_.plan, context_.group, context_.indexer(), old, index);
+    index.back() = Dim::index("feature", context_.shape(old)[3]);
+    const auto any = locate(context_.plan, context_.group, context_.indexer(), old, index);
+    const bool is_row = old.dtype() == dtype() && first && any &&
+                        any->position == first->position + index.back() &&
+                        context_.is_aligned(first->buffer, first->position, 8);
+    return is_row ? first : std::nullopt;
+  }
+
+  std::optional<Location> length_place(Coordinates& at) const {
+    const Index index =
+        context_.indexer().broadcast(lengths(), {q_[0], 1, 1, 1}, {pair_index(0, at)[0], 0, 0, 0});
+    return locate(context_.plan, context_.group, context_.indexer(), lengths(), index);
+  }
+
+  /// Whether `value` depends only on inputs and weights, which no earlier kernel writes.
+  bool is_given(Value value) const {
+    if (const auto buffer = context_.plan.buffer_read(context_.group, value)) {
+      const Buffer::Home home = context_.plan.buffers[*buffer].home;
+      return home == Buffer::Home::input || home == Buffer::Home::weight;
+    }
+    return std::ranges::all_of(value.node().inputs, [&](Value input) { return is_given(input); });
+  }
+
+  bool are_same(Value a, Value b) const {
+    const auto sizes = [&](Value x) {
+      return context_.indexer().sizes(x.attributes().dims("values"));
+    };
+    return a == b || (a.is(Op::dims) && b.is(Op::dims) && sizes(a) == sizes(b));
   }
 
   void add_query_operand(KernelWriter& kernel, size_t operand) const {
@@ -143,6 +275,8 @@ class QueryAttention : public AttentionProblem {
     }
     return value.is(Op::input) ? context_.shape(value)[2] : 0;
   }
+
+  bool on_tensor_cores_;
 };
 
 std::string for_heads(int heads) { return heads > 1 ? str(" for {} heads", heads) : ""; }
@@ -151,6 +285,35 @@ Candidate by_query(const QueryAttention& attention, int threads, int heads = 1, 
   return {str("query attention {}{}{}", threads, for_heads(heads),
               splits > 1 ? str(" in {} blocks", splits) : ""),
           [=] { return Tactic{attention.by_query(threads, heads, splits)}; }};
+}
+
+Candidates on_tensor_cores(const GroupContext& context) {
+  const QueryAttention attention(context, true);
+  const Gpu& gpu = context.gpu();
+  const int heads = most_heads(context.root(), context.indexer(), kMostHeadsInTile, 1);
+  const int64_t bundles = context.estimate(attention.bundles(heads), 8);
+  const int64_t keys = context.estimate(attention.keys(), 1024);
+  const std::string name = "query tiles" + for_heads(heads);
+  Candidates list;
+  const auto add = [&](int threads, int splits) {
+    if (!attention.fits(threads, heads, splits)) return;
+    list.push_back({str("{}, {} x {}", name, splits, threads),
+                    [=] { return Tactic{attention.by_query(threads, heads, splits)}; }});
+  };
+  // A block of 256 threads takes at least 128 keys at once.
+  const int most = std::min(most_splits(gpu, 2 * bundles), power_of_two(keys / 128, 1, 8));
+  for (int splits = most; splits >= 1; splits /= 2) add(256, splits);
+  add(512, 1);
+  if (2 * most <= gpu.arch().max_cluster && keys > 256 * most) add(256, 2 * most);
+  for (const int blocks_per_sm : {2, 1}) {
+    const int64_t shares = context.estimate(attention.shares(heads, blocks_per_sm), 2);
+    if (!context.group.scratch || shares <= most) continue;
+    const bool is_needed = keys > 1024 * most || (most == 1 && shares > 2 && keys > 512);
+    list.insert(is_needed ? list.begin() : list.end(),
+                {str("{} in shares, {} blocks each", name, blocks_per_sm),
+                 [=] { return attention.in_shares(heads, blocks_per_sm); }});
+  }
+  return list;
 }
 
 }  // namespace
@@ -173,7 +336,8 @@ Dim attention_scratch(const Node& attention, const Gpu& gpu, const Indexer& inde
   constexpr int kShareSize = 40;  // Of an `Attended`.
   if (!has_one_query(attention, indexer)) return 0;
   const Shape result = indexer.shape(attention.result());
-  const Dim bundles = result[0] * (result[1] / most_heads(attention, indexer, kMostHeads));
+  const Dim bundles =
+      result[0] * (result[1] / most_heads(attention, indexer, kMostHeadsInTile, kMostHeadsInTile));
   const Dim keys = indexer.size(attention.inputs[1].dim(2));
   return shares_of(bundles, keys, gpu, kMostBlocksPerMultiprocessor) * product(result) / 8 *
          kShareSize;
@@ -181,6 +345,7 @@ Dim attention_scratch(const Node& attention, const Gpu& gpu, const Indexer& inde
 
 Candidates query_splittings(const GroupContext& context, int64_t queries) {
   const QueryAttention attention(context);
+  if (attention.suits_tensor_cores()) return on_tensor_cores(context);
   const int64_t rows = context.estimate(attention.pairs() * queries, 32);
   const int splits = most_splits(context.gpu(), rows);
   const bool is_long = known_or(attention.keys(), INT64_MAX) > 64;
@@ -192,7 +357,7 @@ Candidates query_splittings(const GroupContext& context, int64_t queries) {
   list.push_back(by_query(attention, 512));
 
   const auto others = std::ssize(list);
-  const int heads = most_heads(context.root(), context.indexer(), 1);
+  const int heads = most_heads(context.root(), context.indexer(), kMostHeads, 1);
   if (heads > 1 && 2 * rows >= int64_t{heads} * context.gpu().multiprocessors)
     list.push_back(by_query(attention, 256, heads));
   for (const int blocks_per_sm : {2, kMostBlocksPerMultiprocessor}) {

@@ -1,0 +1,298 @@
+#pragma once
+
+// One query of up to eight heads against keys and values of a half type, on tensor cores. They go
+// from memory straight into the operands of `mma`: the order of the features is free in both
+// products, so a thread takes eight of them as they lie.
+
+#include "query_attention.cuh"
+
+namespace kiln {
+
+/// 16 slots in a warp. With g = lane / 4 and t = lane % 4, a thread has the keys g and g + 8 in the
+/// parts t, t + 4 and so on, and the values 2t, 2t + 1, 2t + 8 and 2t + 9 in the parts g and g + 8.
+template <class K>
+struct CacheTile {
+  using Eight = Packed<typename K::Element, 8>;
+  static constexpr int kKeyRuns = (K::kHeadSize + 31) / 32;
+  static constexpr int kValueRuns = (K::kValueSize + 63) / 64;
+
+  Eight keys[2][kKeyRuns];
+  Eight values[4][kValueRuns];
+
+  /// Which slot a thread's i-th value is, and so its i-th score.
+  KILN_INLINE static int value_slot(int i) { return i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+
+  /// Calls `on_key` and `on_value` with (Eight&, slot, part) for the parts that there are.
+  KILN_INLINE void visit(auto on_key, auto on_value) {
+    const int g = threadIdx.x % 32 / 4;
+    KILN_UNROLL for (int i = 0; i < 2 * kKeyRuns; ++i) {
+      const int part = i % kKeyRuns * 4 + threadIdx.x % 4;
+      if (K::kHeadSize % 32 == 0 || part < K::kHeadSize / 8)
+        on_key(keys[i / kKeyRuns][i % kKeyRuns], i / kKeyRuns * 8 + g, part);
+    }
+    KILN_UNROLL for (int i = 0; i < 4 * kValueRuns; ++i) {
+      const int part = i % kValueRuns * 8 + g;
+      if (K::kValueSize % 64 == 0 || part < K::kValueSize / 8)
+        on_value(values[i / kValueRuns][i % kValueRuns], value_slot(i / kValueRuns), part);
+    }
+  }
+};
+
+/// A block's share of the keys. The warps of all shares take tiles in turn, `kHeld` at a time, so
+/// the work is even at any length. With `kHasEntry`, one slot of the cache is new: that of an
+/// `update`, or with `kAppends` the last.
+template <class K>
+class CacheQuery {
+ public:
+  static constexpr int kParts = K::kValueSize / 8;
+  static constexpr int kHolders = K::kHeads * kParts;
+  static constexpr int kHeadsEach = 1;
+
+  KILN_INLINE explicit CacheQuery(const K& k) : k_(k), pair_(blockIdx.x) {
+    split_ = take_digit(pair_, k.splits());
+    pair_ *= K::kHeads;
+  }
+
+  /// Each of the first `kHolders` threads gets a part of a head's result.
+  KILN_INLINE Vec<Attended, 1> attend() {
+    __shared__ Shared shared;
+    const Index guess = guess_end();
+    KILN_LANES(K::kHeld) load(lane, first_slot(lane), guess);
+    await_inputs();
+    end_ = visible();
+    if constexpr (K::kHasEntry) entry_ = find_entry();
+    if (end_ != guess) {
+      KILN_LANES(K::kHeld) load(lane, first_slot(lane), end_);
+    }
+    share_operands(shared);
+
+    for (Index turn = 0; first_slot(turn) < end_; turn += K::kHeld) {
+      KILN_UNROLL for (int held = 0; held < K::kHeld; ++held) {
+        const Index first = first_slot(turn + held);
+        if (first >= end_) break;
+        if constexpr (K::kHasEntry) complete(tiles_[held], first, shared);
+        add(tiles_[held], first, shared);
+        const Index next = first_slot(turn + held + K::kHeld);
+        if (next < end_) load(held, next, end_);
+      }
+    }
+    if constexpr (K::kHasEntry) copy_unseen_slots();
+    return {merge_warps(shared)};
+  }
+
+  KILN_INLINE void finish(int /*head*/, const Attended& all) const {
+    k_.finish(pair_ + held_head(), 0, held_part(), all.result(k_), side_);
+  }
+
+  KILN_INLINE void pass_on(int /*head*/, const Attended& share) const {
+    share_at(k_, pair_ + held_head(), split_, held_part()) = share;
+  }
+
+ private:
+  using T = typename K::Element;
+  using Tile = CacheTile<K>;
+  using Eight = typename Tile::Eight;
+  static constexpr int kWarps = K::kThreads / 32;
+  static constexpr int kKeyParts = 4 * Tile::kKeyRuns;
+
+  struct Shared {
+    Eight queries[K::kHeads][kKeyParts | 4];  // The padding spreads heads over the banks.
+    Eight key[kKeyParts];
+    Eight value[kParts];
+    alignas(16) f32 sums[kWarps][K::kHeads][K::kValueSize];
+    f32 peaks[K::kHeads][kWarps];
+    f32 totals[K::kHeads][kWarps];
+  };
+
+  KILN_INLINE static int warp() { return threadIdx.x / 32; }
+  /// The head whose scores a thread has. Where there are fewer than eight, some are repeated.
+  KILN_INLINE static int scored_head() { return threadIdx.x % 32 / 4 % K::kHeads; }
+  KILN_INLINE static int held_head() { return threadIdx.x / kParts % K::kHeads; }
+  KILN_INLINE static int held_part() { return threadIdx.x % kParts; }
+
+  KILN_INLINE Index visible() const { return op::max<Index>(visible_keys(k_, pair_, 0), 0); }
+
+  /// How many keys to load before the inputs are ready. An earlier kernel may still be writing the
+  /// length, but mostly it has ended long ago.
+  KILN_INLINE Index guess_end() const {
+    if constexpr (K::kGuessesLength) {
+      const volatile i32* length = k_.length_at(pair_);
+      return op::max<Index>(op::min<Index>(*length, k_.keys()), 0);
+    }
+    return K::kReadsEarly ? visible() : 0;
+  }
+
+  KILN_INLINE Index find_entry() const {
+    if constexpr (K::kAppends) {
+      return k_.old_keys();
+    } else {
+      const i64 slot = k_.k_start(pair_)[0];
+      return slot >= 0 && slot < k_.k_size() ? Index(slot) : -1;
+    }
+  }
+
+  KILN_INLINE Index first_slot(Index turn) const {
+    return ((turn * kWarps + warp()) * k_.splits() + split_) * 16;
+  }
+  KILN_INLINE bool writes_cache() const { return k_.place_in_group(pair_) == 0; }
+  KILN_INLINE bool is_in_place() const {
+    if constexpr (!K::kAppends) return k_.k_in_place() && k_.v_in_place();
+    return false;
+  }
+
+  KILN_INLINE void load(int held, Index first, Index end) {
+    const Index count = least(end, k_.old_keys()) - first;
+    tiles_[held] = {};
+    tiles_[held].visit(
+        [&](Eight& x, int slot, int part) {
+          x = load_once<8>(k_.k_row(pair_, first + slot), 8 * part, slot < count);
+        },
+        [&](Eight& x, int slot, int part) {
+          x = load_once<8>(k_.v_row(pair_, first + slot), 8 * part, slot < count);
+        });
+  }
+
+  /// The queries and the new entry are computed by different warps, so their loads overlap.
+  KILN_INLINE void share_operands(Shared& shared) {
+    if (threadIdx.x < kHolders) side_ = k_.fetch(pair_ + held_head(), 0, held_part());
+    if (threadIdx.x < K::kHeads * kKeyParts) {
+      const int head = threadIdx.x / kKeyParts;
+      const int part = threadIdx.x % kKeyParts;
+      shared.queries[head][part] = packed<T>(k_.q(pair_ + head, 0, part, part < K::kHeadSize / 8));
+    }
+    if constexpr (K::kHasEntry) {
+      const int part = threadIdx.x % 32;
+      const bool stores = split_ == 0 && writes_cache();
+      if (entry_ >= 0 && warp() == kWarps - 1 && part < K::kHeadSize / 8) {
+        const Vec<f32, 8> key = k_.new_k(pair_, part);
+        shared.key[part] = packed<T>(key);
+        if (stores) k_.store_k(pair_, entry_, part, key);
+      }
+      if (entry_ >= 0 && warp() == kWarps - 2 && part < kParts) {
+        const Vec<f32, 8> value = k_.new_v(pair_, part);
+        shared.value[part] = packed<T>(value);
+        if (stores) k_.store_v(pair_, entry_, part, value);
+      }
+    }
+    __syncthreads();
+  }
+
+  /// Puts the new entry in, and stores the tile if the cache is being copied.
+  KILN_INLINE void complete(Tile& tile, Index first, const Shared& shared) const {
+    if (entry_ >= first && entry_ < least(first + 16, end_)) {
+      tile.visit(
+          [&](Eight& x, int slot, int part) {
+            if (first + slot == entry_) x = shared.key[part];
+          },
+          [&](Eight& x, int slot, int part) {
+            if (first + slot == entry_) x = shared.value[part];
+          });
+    }
+    if (is_in_place() || !writes_cache()) return;
+    tile.visit(
+        [&](Eight& x, int slot, int part) {
+          if (first + slot < end_) k_.store_k(pair_, first + slot, part, unpacked(x));
+        },
+        [&](Eight& x, int slot, int part) {
+          if (first + slot < end_) k_.store_v(pair_, first + slot, part, unpacked(x));
+        });
+  }
+
+  KILN_INLINE void copy_unseen_slots() const {
+    if (is_in_place() || !writes_cache()) return;
+    const int part = threadIdx.x % 16;
+    for (Index slot = end_ + (split_ * K::kThreads + threadIdx.x) / 16; slot < k_.k_size();
+         slot += k_.splits() * (K::kThreads / 16)) {
+      if (slot == entry_) continue;
+      const auto old = [&](const T* row) {
+        return unpacked(load_packed<8>(row, 8 * part, slot < k_.old_keys()));
+      };
+      if (part < K::kHeadSize / 8) k_.store_k(pair_, slot, part, old(k_.k_row(pair_, slot)));
+      if (part < kParts) k_.store_v(pair_, slot, part, old(k_.v_row(pair_, slot)));
+    }
+  }
+
+  /// Of `scored_head`, for the thread's four value slots.
+  KILN_INLINE Vec<f32, 4> scores_of(const Tile& tile, Index first, const Shared& shared) const {
+    f32 dots[2][4] = {};
+    KILN_UNROLL for (int run = 0; run < Tile::kKeyRuns; ++run) {
+      const Eight q = shared.queries[scored_head()][4 * run + threadIdx.x % 4];
+      KILN_UNROLL for (int i = 0; i < 4; ++i) {
+        const u32* key = tile.keys[i % 2][run].bits.v + i / 2 * 2;
+        mma<T>(dots[i % 2], {q.bits.v[i / 2 * 2], 0, q.bits.v[i / 2 * 2 + 1], 0}, key[0], key[1]);
+      }
+    }
+    Vec<f32, 4> scores;
+    KILN_LANES(4) {
+      const Index key = first + Tile::value_slot(lane);
+      f32 score = dots[lane / 2][lane % 2] * f32(K::kScale);
+      if constexpr (K::kMasked)
+        score = masked_score(score, f32(k_.mask(pair_ + scored_head(), 0, key, key < end_)[0]));
+      scores[lane] = key < end_ ? score : lowest<f32>();
+    }
+    return scores;
+  }
+
+  KILN_INLINE void add(const Tile& tile, Index first, const Shared& shared) {
+    Vec<f32, 4> x = scores_of(tile, first, shared);
+    f32 peak = fmaxf(fmaxf(fmaxf(x[0], x[1]), fmaxf(x[2], x[3])), peak_);
+    KILN_LANES(2) peak = fmaxf(peak, shuffle_xor(peak, 1 << lane));
+    const f32 decay = fast::exp(peak_ - finite_or_zero(peak));
+    KILN_LANES(4) x[lane] = fast::exp(x[lane] - finite_or_zero(peak));
+    peak_ = peak;
+    total_ = total_ * decay + (x[0] + x[1]) + (x[2] + x[3]);
+
+    f32 decays[2];
+    KILN_LANES(2) decays[lane] = shuffle(decay, threadIdx.x % 4 * 8 + 4 * lane);
+    KILN_UNROLL for (int i = 0; i < 4 * Tile::kValueRuns; ++i) {
+      const auto word = [&](int value) { return tile.values[value][i / 4].bits.v[i % 4]; };
+      u32 a[4];
+      KILN_LANES(4) {
+        a[lane] =
+            __byte_perm(word(lane / 2 * 2), word(lane / 2 * 2 + 1), lane % 2 ? 0x7632 : 0x5410);
+        sums_[i][lane] *= decays[lane % 2];
+      }
+      mma<T>(sums_[i], a, pack<T>(x[0], x[1]), pack<T>(x[2], x[3]));
+    }
+  }
+
+  KILN_INLINE Attended merge_warps(Shared& shared) const {
+    const int g = threadIdx.x % 32 / 4;
+    const f32 total = reduce_one_among<Reduction::sum, K::kThreads, 4>(total_);
+    if (g < K::kHeads && threadIdx.x % 4 == 0) {
+      shared.peaks[g][warp()] = peak_;
+      shared.totals[g][warp()] = total;
+    }
+    KILN_UNROLL for (int i = 0; i < 2 * Tile::kValueRuns; ++i) {
+      const int head = threadIdx.x % 4 * 2 + i % 2;
+      const int part = i / 2 * 8 + g;
+      Vec<f32, 8> features;
+      KILN_LANES(8) features[lane] = sums_[i / 2 * 4 + lane / 2][lane % 2 * 2 + i % 2];
+      if (head < K::kHeads && part < kParts)
+        store<8>(shared.sums[warp()][head], 8 * part, features);
+    }
+    __syncthreads();
+    Attended all = {lowest<f32>(), {}};
+    if (threadIdx.x >= kHolders) return all;
+    KILN_LANES(kWarps) all.peak = fmaxf(all.peak, shared.peaks[held_head()][lane]);
+    KILN_UNROLL for (int from = 0; from < kWarps; ++from) {
+      const f32 weight = fast::exp(shared.peaks[held_head()][from] - finite_or_zero(all.peak));
+      const Vec<f32, 8> sums = kiln::load<8>(shared.sums[from][held_head()], 8 * held_part());
+      KILN_LANES(8) all.sums[lane] += weight * sums[lane];
+      all.sums[8] += weight * shared.totals[held_head()][from];
+    }
+    return all;
+  }
+
+  const K& k_;
+  Index pair_, split_, end_;
+  Index entry_ = -1;  ///< The new slot, if the cache has it.
+  Tile tiles_[K::kHeld];
+  typename K::Side side_;
+  f32 peak_ = lowest<f32>();
+  f32 total_ = 0;  ///< Of the thread's own scores.
+  /// [4 r + j][2 e + h] is feature 2 j + e of part 8 r + g, for head 2 t + h.
+  f32 sums_[4 * Tile::kValueRuns][4] = {};
+};
+
+}  // namespace kiln
