@@ -149,7 +149,7 @@ result; `WITHOUT_EFFECT` in `test_conformance.py` lists those.
 | Nodes | {}, also after functions are expanded |
 | Nesting of subgraphs and functions | {} |
 | A sparse constant, made dense | {} GiB |
-| External data | Relative paths without `..`; symbolic links are followed |
+| External data | Relative paths without `..`, which no symbolic link leads out of the model's folder or Hugging Face's cache |
 )";
 
 }  // namespace

@@ -19,9 +19,9 @@ from tensorkiln import Error, Session
 F32 = np.float32
 
 
-def model(graph, **weights):
+def model(graph, opset=24, **weights):
     """From ONNX's text. Each node is named as its first result."""
-    opsets = '["": 24, "com.microsoft": 1]'
+    opsets = f'["": {opset}, "com.microsoft": 1]'
     proto = onnx.parser.parse_model(f"<ir_version: 10, opset_import: {opsets}> g {graph}")
     proto.graph.initializer.extend(
         numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()
@@ -55,6 +55,7 @@ def test_everything_on_the_emulator(emulator):
 
 TABLE = normal(10, 4)
 ROTARY = {"x": normal(1, 2, 2, 8), "table": TABLE}
+REGIONS = {"maps": normal(3, 2, 4, 4), "boxes": F32([[0, 0, 1, 1], [0.5, 0, 1, 0.5]])}
 # The node, its weights, the least and the greatest `i`, and the rest of `i` around that element.
 INDEXED = {
     "Gather": ("Gather(table, i)", {"table": TABLE}, -10, 9, lambda i: [[1, i], [2, 3]]),
@@ -112,6 +113,31 @@ INDEXED = {
         6,
         lambda i: [3, i],
     ),
+    "RoiAlign": ("RoiAlign(maps, boxes, i)", REGIONS, 0, 2, lambda i: [1, i]),
+    "MaxRoiPool": (
+        "MaxRoiPool<pooled_shape = [2, 2]>(maps, i)",
+        REGIONS,
+        0,
+        2,
+        lambda i: F32([[i, 0, 0, 3, 3]]),
+    ),
+    "CropAndResize": (
+        "com.microsoft.CropAndResize(maps, boxes, i, sizes)",
+        REGIONS | {"sizes": np.int32([2, 2])},
+        0,
+        2,
+        lambda i: np.int32([1, i]),
+    ),
+    **{
+        cell: (
+            f'{cell}<hidden_size = 2>(x, w, w, "", i)',
+            {"x": normal(3, 2, 2), "w": normal(1, 2 * gates, 2)},
+            0,
+            3,
+            lambda i: np.int32([2, i]),
+        )
+        for cell, gates in [("RNN", 1), ("GRU", 3), ("LSTM", 4)]
+    },
 }
 
 
@@ -121,7 +147,9 @@ def test_an_index_out_of_range_names_the_node_and_the_value(device, case):
     like = np.asarray(around(0))
     shape = f"[{', '.join(map(str, like.shape))}]" if like.ndim else ""
     results = "y, lengths" if case == "EmbedLayerNormalization" else "y"
-    source = model(f"({like.dtype}{shape} i) => (y) {{ {results} = {node} }}", **weights)
+    opset = 20 if "Roi" in case else 24  # The newest for which ONNX Runtime has a kernel.
+    dtype = "float" if like.dtype == F32 else like.dtype
+    source = model(f"({dtype}{shape} i) => (y) {{ {results} = {node} }}", opset, **weights)
     session = Session(source, device=device)
     for wrong, right in (greatest + 1, greatest), (least - 1, least):
         message = f"node 'y' .* is {wrong}, but must be from {least} to {greatest}"
@@ -129,6 +157,49 @@ def test_an_index_out_of_range_names_the_node_and_the_value(device, case):
             session.run({"i": np.asarray(around(wrong))})
         inputs = {"i": np.asarray(around(right))}
         np.testing.assert_allclose(first(session.run(inputs)), expected(source, inputs), atol=1e-5)
+
+
+# ONNX Runtime runs none of these on the CPU, or reads out of bounds. `i` has one wrong element, 9.
+CACHE = {"x": normal(2, 1, 8), "cache": normal(2, 1, 4, 8), "two": np.int32([2])}
+PAGES = {
+    "x": normal(1, 8),
+    "cache": normal(3, 2, 1, 8),
+    "bounds": np.int32([0, 1]),
+    "past": np.int32([2]),
+}
+OTHERS = {
+    "an offset": ("y = com.microsoft.RestorePadding(x, i)", {"x": normal(2, 4)}, [[0, 9, 1]]),
+    "a length": ("y, a, b, c = com.microsoft.RemovePadding(x, i)", {"x": normal(2, 3, 4)}, [1, 9]),
+    "a beam": (
+        """y, k, v = com.microsoft.DecoderMaskedMultiHeadAttention<num_heads = 1,
+            past_present_share_buffer = 1>(x, x, x, "", "", cache, cache, two, two, i)""",
+        CACHE,
+        [[[0, 9, 77, 77], [1, 1, 77, 77]]],
+    ),
+    "a block": (
+        """y, k, v = com.microsoft.PagedAttention<num_heads = 1, kv_num_heads = 1>(
+            x, x, x, cache, cache, bounds, past, i)""",
+        PAGES,
+        [[9, 2, 77]],
+    ),
+    "a coordinate": (
+        "y = PillarScatterPlugin<dense_shape = [2, 3]>(x, i, count)",
+        {"x": normal(1, 2, 4), "count": np.int32([1])},
+        [[[0, 0, 0, 9], [0, 0, 77, 77]]],
+    ),
+}
+
+
+@pytest.mark.parametrize("what", OTHERS)
+def test_other_tools_indices_are_checked_where_they_are_used(device, what):
+    node, weights, indices = OTHERS[what]
+    wrong = np.int32(indices)
+    session = Session(
+        model(f"(int32{list(wrong.shape)} i) => (y) {{ {node} }}", **weights), device=device
+    )
+    with pytest.raises(Error, match=f"node 'y' .*: {what} is 9, but must be from 0 to"):
+        session.run({"i": wrong})
+    assert np.isfinite(session.run({"i": np.where(wrong == 9, 1, wrong)})["y"]).all()
 
 
 @pytest.mark.parametrize(("rows", "wrong", "what"), [(16, 8, "seqlens_k"), (4, 4, "a position")])

@@ -44,7 +44,10 @@ Values attend_one_token(const Call& c, DecoderStep step) {
     Value earlier = step.cache[i];
     if (step.beams) {
       const Value first = positions(step.beams, 0) * step.beams.dim(1);
-      const Value rows = merge_axes(first + cast(fitted(step.beams), DType::i64), 0, 2);
+      const Value is_filled = arange(c.graph(), keys, 2, 3) < step.past;
+      const Value beams = check_index(select(is_filled, cast(fitted(step.beams), DType::i64), 0),
+                                      step.beams.dim(1), Negative::refused, "a beam");
+      const Value rows = merge_axes(first + beams, 0, 2);
       earlier =
           gather_elements(earlier, expand(split_axis(rows, 1, {1, keys, 1}), earlier.shape()), 0);
     }
@@ -166,11 +169,19 @@ Values lower_paged_attention(const Call& c) {
   const Values qkv = paged_projections(c, position);
 
   // For each position of each sequence, its row in the cache. A page that is not mapped has none.
-  const Value rows = merge_axes(unsqueeze(table, 2) * page + arange(graph, page), 1, 3);
+  const Value lengths = unsqueeze(past + ends - starts, 1);
+  const Value is_mapped = (0 <= table) & (positions(table, 1) * page < lengths);
+  const Value pages =
+      check_index(select(is_mapped, table, 0), c[3].dim(0), Negative::refused, "a block");
+  const Value rows =
+      merge_axes(unsqueeze(select(is_mapped, pages, -1), 2) * page + arange(graph, page), 1, 3);
   Value written =
       c.has(10) ? cast(c[10], DType::i64) : gather(flatten(rows), sequence * slots + position, 0);
-  written = select(written < 0, scalar_like(written, c[3].dim(0) * page), written);
-  const Value is_filled = (0 <= rows) & (positions(rows, 1) < unsqueeze(past + ends - starts, 1));
+  const Dim capacity = c[3].dim(0) * page;
+  const Value is_kept = 0 <= written;
+  written = check_index(select(is_kept, written, 0), capacity, Negative::refused, "a slot");
+  written = select(is_kept, written, scalar_like(written, capacity));
+  const Value is_filled = (0 <= rows) & (positions(rows, 1) < lengths);
   Values caches;
   Values seen;
   for (const size_t i : {0, 1}) {

@@ -3,6 +3,7 @@
 #include "network/onnx/activations.h"
 #include "network/onnx/convolutions.h"
 #include "network/onnx/microsoft_fused.h"
+#include "network/onnx/regions.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -61,7 +62,7 @@ Value lower_crop_and_resize(const Call& c) {
     is_inside = is_inside ? is_inside & fits : fits;
     places.push_back(place);
   }
-  const Value images = placed(cast(c.of_rank(2, 1), DType::i64), 0, 3);
+  const Value images = placed(check_images(c.of_rank(2, 1), pixels), 0, 3);
   const auto read = [&](Value y, Value x) {
     const Values at = {images, cast(y, DType::i64), cast(x, DType::i64)};
     return widened(

@@ -1,6 +1,7 @@
 // A packed batch has the tokens of all its sequences in one row, without padding. Its offsets
 // [batch, length] list the places of those tokens in the padded batch, and then the other places.
 
+#include "ir/index_check.h"
 #include "network/onnx/fields.h"
 #include "network/operators.h"
 
@@ -8,7 +9,8 @@ namespace tk {
 namespace {
 
 Value places_of(Value offsets, const Dim& tokens) {
-  return slice_axis(flatten(cast(offsets, DType::i64)), 0, 0, tokens);
+  const Value all = flatten(cast(offsets, DType::i64));
+  return check_index(slice_axis(all, 0, 0, tokens), all.dim(0), Negative::refused, "an offset");
 }
 
 Value unpacked(Value tokens, Value offsets) {
@@ -29,7 +31,8 @@ Value lengths_between(Value bounds) {
 
 Values lower_remove_padding(const Call& c) {
   const Value x = c.of_rank(0, 3);
-  const Value lengths = cast(c.of_rank(1, 1), DType::i64);
+  const Value lengths =
+      check_index(cast(c.of_rank(1, 1), DType::i64), x.dim(1) + 1, Negative::refused, "a length");
   const Value is_token = flatten(arange(c.graph(), x.dim(1), 1, 2) < unsqueeze(lengths, 1));
   const Value total = reduce(Reduction::sum, cast(is_token, DType::i64), {0});
   const Dim places = is_token.dim(0);

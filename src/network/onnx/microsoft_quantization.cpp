@@ -23,7 +23,9 @@ Value lower_matmul_n_bits(const Call& c) {
   const int64_t block = c.count("block_size");
   const auto by_row = [&](Value x) { return reshape(x, {rows, product(x.shape()) / rows}); };
   const auto by_column = [&](Value parameter) {
-    return c.has(4) ? gather(parameter, c.of_rank(4, 1), 1) : per_block(parameter, 1, block, depth);
+    if (!c.has(4)) return per_block(parameter, 1, block, depth);
+    return gather(parameter,
+                  check_index(c.of_rank(4, 1), parameter.dim(1), Negative::refused, "a group"), 1);
   };
   const Value codes = slice_axis(by_row(unpack_bytes(c[1], bits)), 1, 0, depth);
   const Value zero_point =

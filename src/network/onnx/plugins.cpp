@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/index_check.h"
 #include "network/onnx/activations.h"
 #include "network/onnx/attention.h"
 #include "network/onnx/fields.h"
@@ -111,8 +112,12 @@ Value lower_pillar_scatter(const Call& c) {
   const Shape shape = joined({features.dim(0)}, to_shape(pair_of(c, "dense_shape", 0)));
   const Value row = pick(at, 2, 2);
   const Value is_used = positions(row, 1) < reshape(cast(c[2], DType::i64), {shape[0], 1});
-  const Value places =
-      flat_index({positions(row, 0), select(is_used, row, -1), pick(at, 2, 3)}, shape);
+  const auto checked = [&](Value x, const Dim& size) {
+    return check_index(select(is_used, x, 0), size, Negative::refused, "a coordinate");
+  };
+  const Value places = flat_index({positions(row, 0), select(is_used, checked(row, shape[1]), -1),
+                                   checked(pick(at, 2, 3), shape[2])},
+                                  shape);
   const Value zeros = full(c.graph(), features.dtype(), {product(shape), features.dim(2)}, 0);
   const Value dense = scatter(Reduction::none, zeros, flatten(places), merge_axes(features, 0, 2));
   return move_axis(split_axis(dense, 0, shape), 3, 1);

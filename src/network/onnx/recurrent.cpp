@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "ir/index_check.h"
 #include "network/onnx/activations.h"
 #include "network/onnx/matrices.h"
 #include "network/operators.h"
@@ -152,7 +153,9 @@ Values run_directions(const Call& c, const Cell& cell, const Directions& directi
   });
   // Past the end of its sequence a state stands still, which also serves the reverse direction.
   const auto are_live = [&](int /*direction*/) {
-    return positions(x, 0) < placed(cast(c.of_rank(4, 1), DType::i64), 1, 3);
+    const Value lengths =
+        check_index(cast(c.of_rank(4, 1), DType::i64), x.dim(0) + 1, Negative::refused, "a length");
+    return positions(x, 0) < placed(lengths, 1, 3);
   };
   const Value is_live = c.has(4) ? directions.in_order(are_live) : Value();
 

@@ -1,5 +1,7 @@
 #include "network/onnx/regions.h"
 
+#include "ir/index_check.h"
+
 namespace tk {
 namespace {
 
@@ -69,6 +71,10 @@ Value summarize_bins(Value pixels, Value first, const std::array<RegionAxis, 2>&
 
 }  // namespace
 
+Value check_images(Value numbers, Value images) {
+  return check_index(cast(numbers, DType::i64), images.dim(0), Negative::refused, "a batch index");
+}
+
 Dim greatest_count(const Call& c, Value counts) {
   const Value most = reduce(Reduction::max, flatten(cast(counts, DType::i64)), {0});
   return max(c.read(select(0 < most, most, 1))[0], 1);
@@ -101,7 +107,7 @@ Value align_regions(const Call& c, const Values& maps, const Regions& regions,
     side.size = pick(layouts, 1, 1 + axis);
     side.most_points = binning.points > 0 ? Dim(binning.points) : greatest_count(c, side.points);
   }
-  const Value images = reshape(cast(regions.images, DType::i64), {count});
+  const Value images = check_images(reshape(regions.images, {count}), maps[0]);
   const Value first = pick(layouts, 1, 0) + images * sides[0].size * sides[1].size;
 
   // Only a node that makes the host wait anyway is given a loop.

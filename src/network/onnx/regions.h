@@ -35,6 +35,9 @@ struct Binning {
 Value align_regions(const Call& c, const Values& maps, const Regions& regions,
                     const Binning& binning);
 
+/// The numbers of images in a batch, in int64. The run checks that they exist.
+Value check_images(Value numbers, Value images);
+
 /// The greatest element, but at least 1.
 Dim greatest_count(const Call& c, Value counts);
 

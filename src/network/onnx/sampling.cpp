@@ -141,7 +141,7 @@ Value lower_max_roi_pool(const Call& c) {
   const auto edge = [&](int i) {
     return unary(Op::floor, column(i) * c.real("spatial_scale", 1) + 0.5);
   };
-  Values coordinates = {cast(column(0), DType::i64)};
+  Values coordinates = {check_images(column(0), pixels)};
   Value is_used;
   for (int axis = 0; axis < 2; ++axis) {
     const Value start = edge(2 - axis);
