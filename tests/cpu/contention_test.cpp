@@ -18,17 +18,21 @@ bool is_resting() {
   return false;
 }
 
-TEST(Contention, AThreadThatIsKeptOffItsCoreStopsTheSpinning) {
-  if (std::getenv("OMP_WAIT_POLICY") || std::getenv("GOMP_SPINCOUNT")) {
-    GTEST_SKIP() << "the environment has chosen a policy";
-  }
-  bool has_rested = false;
-  for (int run = 0; run < 500 && !has_rested; ++run) {
-    has_rested = is_resting();
+bool comes_to_rest() {
+  unsetenv("OMP_WAIT_POLICY");
+  unsetenv("GOMP_SPINCOUNT");
+  for (int run = 0; run < 500; ++run) {
+    if (is_resting()) return true;
     const ContentionWatch watch(2);
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-  EXPECT_TRUE(has_rested);
+  return false;
+}
+
+TEST(ContentionDeathTest, AThreadThatIsKeptOffItsCoreStopsTheSpinning) {
+  // In a new process, since the first watch reads for good whether the environment has a policy.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(std::_Exit(comes_to_rest() ? 0 : 1), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

@@ -140,8 +140,8 @@ def agrees_when_joined(session, requests):
 
 
 @pytest.mark.parametrize("name", APART)
-def test_what_keeps_rows_apart_is_proven_to(name):
-    session = session_of([(APART[name], 0)])
+def test_what_keeps_rows_apart_is_proven_to(device, name):
+    session = session_of([(APART[name], 0)], device)
     assert why_not_joined(session) is None
     assert agrees_when_joined(session, requests_of(0))
 

@@ -15,22 +15,30 @@ PROGRAMS = {
     "test_layers": "*",
     "test_plugins": "*",
 }
-# The others need a network, a browser, Ray or a toolchain.
+# The others need a network, a browser, Ray or a toolchain, or do not use the device.
 PYTHON_TESTS = [
     "analysis",
     "architectures",
+    "build",
+    "caches",
     "calibrators",
     "counted_loops",
     "dlpack",
     "exported_forms",
+    "file_safety",
+    "generate",
+    "host_memory",
+    "int4",
     "microsoft_operators",
     "model_files",
+    "narrowing",
     "operators",
     "optimized_models",
     "optional_inputs",
     "plugin_operators",
     "plugins",
     "precision",
+    "python_values",
     "refit",
     "reports",
     "rows",
@@ -80,6 +88,7 @@ def checks(logs: Path) -> dict[str, list[Job]]:
     return {
         "cpp": [job for program in PROGRAMS for job in shards(program, 4)],
         "python": [pytest(name, "not cpu and not emulator") for name in PYTHON_TESTS],
+        "frameworks": [pytest(name, "cuda") for name in ("ort", "torch_compile", "torch_models")],
         "conformance": [pytest("conformance", "cuda")],
         "sanitizer": [job for program in PROGRAMS for job in sanitized(program, 4)],
         "stress": shards("test_stress", 1),  # It measures the whole GPU's memory.
