@@ -5,19 +5,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <map>
-#include <mutex>
 #include <system_error>
 
 #include "base/error.h"
-#include "base/huge_pages.h"
+#include "base/pages.h"
 
 namespace tk {
 namespace {
@@ -56,42 +53,6 @@ class SignalsHeld {
 
  private:
   sigset_t before_{};
-};
-
-/// A file in memory, read-only.
-class Mapping {
- public:
-  Mapping(void* start, size_t size) : start_(static_cast<std::byte*>(start)), size_(size) {
-    const std::lock_guard lock(all().mutex);
-    all().ends[start_] = start_ + size;
-  }
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() {
-    const std::lock_guard lock(all().mutex);
-    all().ends.erase(start_);
-    munmap(start_, size_);
-  }
-
-  static bool holds(const std::byte* address) {
-    const std::lock_guard lock(all().mutex);
-    const auto after = all().ends.upper_bound(address);
-    return after != all().ends.begin() && std::less()(address, std::prev(after)->second);
-  }
-
- private:
-  struct All {
-    std::mutex mutex;
-    std::map<const std::byte*, const std::byte*> ends;
-  };
-  /// Never destroyed, since a static object may hold a mapping.
-  static All& all() {
-    static All& all = *new All;
-    return all;
-  }
-
-  std::byte* start_;
-  size_t size_;
 };
 
 /// Gives less than `size` only at the end of the file.
@@ -153,7 +114,7 @@ Bytes read_file(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   const size_t size = size_of(file, path);
   if (size == 0) return read_stream(file.get(), path);
-  const Bytes bytes = allocate_in_huge_pages(size);
+  const Bytes bytes = allocate_spillable(size);
   return bytes.slice(0, fill(file.get(), bytes.mutable_data(), size, path));
 }
 
@@ -162,19 +123,7 @@ Bytes map_file(const std::string& path) {
   const size_t size = size_of(file, path);
   void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (data == MAP_FAILED) return read_stream(file.get(), path);
-  return {std::make_shared<Mapping>(data, size), data, size};
-}
-
-void copy_and_release(const Bytes& from, std::byte* to) {
-  constexpr size_t kPart = 4 << 20;
-  const bool is_mapped = Mapping::holds(from.data());
-  for (size_t done = 0; done < from.size(); done += kPart) {
-    const size_t size = std::min(kPart, from.size() - done);
-    std::byte* part = from.mutable_data() + done;
-    std::copy_n(part, size, to + done);
-    const size_t in_page = reinterpret_cast<uintptr_t>(part) % getpagesize();
-    if (is_mapped) madvise(part - in_page, size + in_page, MADV_DONTNEED);
-  }
+  return adopt_mapping(data, size);
 }
 
 void write_file(const std::string& path, Parts parts) {

@@ -14,10 +14,6 @@ Bytes read_file(const std::string& path);
 /// change if the file is written in place, so they are not for keeping beyond the present call.
 Bytes map_file(const std::string& path);
 
-/// Copies bytes that will not be needed soon. If they are of such a mapping, its pages leave the
-/// process on the way, so that the two are never in memory whole.
-void copy_and_release(const Bytes& from, std::byte* to);
-
 /// Replaces the file with these parts in one step. A failure or a kill leaves the old one whole,
 /// and no draft. A symbolic link is followed; a device or a pipe is written in place.
 void write_file(const std::string& path, std::span<const std::string_view> parts);

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/pages.h"
 #include "engine_generated.h"
 #include "format/engine_file.h"
 #include "format/engine_layout.h"
@@ -378,7 +379,7 @@ EngineFile read_contents(const Bytes& bytes, uint64_t graph_size) {
 EngineFile read_engine(const Bytes& bytes) {
   // Weights are read where they lie, and metadata shifts them off their alignment.
   if (const std::string_view engine = past_metadata(bytes.view()); engine.size() < bytes.size()) {
-    return read_engine(Bytes::copy(engine.data(), engine.size()));
+    return read_engine(spillable_copy(engine));
   }
   const EngineHeader header = read_header(bytes.view());
   if (bytes.size() != header.file_size) {

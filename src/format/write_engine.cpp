@@ -1,15 +1,16 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/flat_map.h"
-#include "base/huge_pages.h"
+#include "base/pages.h"
 #include "engine_generated.h"
 #include "format/engine_file.h"
 #include "format/engine_layout.h"
+#include "format/lookup_tables.h"
 #include "format/refit_table.h"
 
 namespace tk {
@@ -35,10 +36,11 @@ class Weights {
 
   uint64_t size() const { return size_; }
 
-  void move_to(std::byte* to) {
+  /// `tables` are spilled as they arrive.
+  void move_to(std::byte* to, const std::set<const std::byte*>& tables) {
     for (Bytes& block : blocks_) {
       const size_t padded = align_weight(block.size());
-      copy_and_release(block, to);
+      tables.contains(block.data()) ? copy_and_spill(block, to) : copy_and_release(block, to);
       std::fill(to + block.size(), to + padded, std::byte{0});
       to += padded;
       block = {};
@@ -328,14 +330,16 @@ Bytes write_engine(EngineFile file) {
   uint64_t host_size = 0;
   for (const PluginLibrary& library : file.libraries) host_size += library.code.size();
   if (file.settings.weight_streaming) host_size = weights.size();
+  std::set<const std::byte*> tables;
+  for (const Bytes& table : lookup_tables(*file.graph)) tables.insert(table.data());
   file = {};
 
   const uint64_t start = weights_start(graph.size());
-  Bytes bytes = allocate_in_huge_pages(start + weights.size());
+  Bytes bytes = allocate_spillable(start + weights.size());
   std::byte* to = bytes.mutable_data();
   std::memset(to, 0, start);
   std::memcpy(to + kEngineHeaderSize, graph.data(), graph.size());
-  weights.move_to(to + start);
+  weights.move_to(to + start, tables);
 
   const std::string header =
       write_header({.needs = needs,

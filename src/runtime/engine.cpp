@@ -4,6 +4,8 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/pages.h"
+#include "format/lookup_tables.h"
 #include "runtime/boundary.h"
 #include "runtime/engine_weights.h"
 #include "runtime/schedule.h"
@@ -40,6 +42,9 @@ Engine::Engine(EngineFile file, std::shared_ptr<Device> device, const PluginLoad
       Version{graph, make_schedule(*graph, file_.graph->inputs(), *device_, plugins)}));
   schedule_ = &versions_[0]->schedule;
   weights_ = std::make_unique<EngineWeights>(file_, *device_, versions_[0]->schedule);
+  // A GPU spills the whole file, once it has the weights.
+  if (!device_->is_host()) return;
+  for (const Bytes& table : lookup_tables(*graph)) spill(table);
 }
 
 Engine::~Engine() = default;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/pages.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 #include "runtime/schedule.h"
@@ -66,8 +67,10 @@ void EngineWeights::refit(const GivenWeights& given, const RefitOptions& options
 
 Bytes EngineWeights::serialize() const {
   const std::scoped_lock lock(mutex_);
-  return refitted_ ? write_refitted(file_, *refitted_, FileContents::refittable)
-                   : Bytes::copy(file_.bytes.data(), file_.bytes.size());
+  if (refitted_) return write_refitted(file_, *refitted_, FileContents::refittable);
+  Bytes copy = Bytes::allocate(file_.bytes.size());
+  copy_and_release(file_.bytes, copy.mutable_data());
+  return copy;
 }
 
 Bytes EngineWeights::serialize(FileContents contents) const {

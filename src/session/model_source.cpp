@@ -1,6 +1,7 @@
 #include "session/model_source.h"
 
 #include "base/file.h"
+#include "base/pages.h"
 #include "boundary/failure.h"
 #include "format/engine_header.h"
 #include "network/onnx/external_data.h"
@@ -24,7 +25,7 @@ ModelSource::ModelSource(const void* data, size_t size, std::string path)
 }
 
 ModelSource& ModelSource::own() {
-  if (borrowed_) bytes_ = Bytes::copy(bytes_.data(), bytes_.size());
+  if (borrowed_) bytes_ = spillable_copy(bytes_.view());
   if (is_file_ && !is_owned_) bytes_ = read_file(path_);
   borrowed_ = false;
   is_owned_ = true;

@@ -6,6 +6,7 @@
 #include "api/tensorrt/engine_loader.h"
 #include "api/tensorrt/engine_validity.h"
 #include "api/tensorrt/serialization.h"
+#include "base/pages.h"
 #include "boundary/arguments.h"
 #include "format/engine_header.h"
 #include "plugins/loggers.h"
@@ -44,16 +45,17 @@ class Runtime final : public Adapter<nv::IRuntime> {
   nv::ICudaEngine* deserializeCudaEngine(const void* blob, size_t size) noexcept override {
     return attempt(nullptr, [&] {
       if (!blob) fail(Fault::invalid_argument, "the blob is null");
-      return load(Bytes::copy(blob, size));
+      return load(
+          spillable_copy(past_metadata({static_cast<const char*>(blob), size}), spill_folder()));
     });
   }
   nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReader& reader) noexcept override {
     const auto read = [&](void* to, int64_t size) { return reader.read(to, size); };
-    return attempt(nullptr, [&] { return load(read_engine_stream(read)); });
+    return attempt(nullptr, [&] { return load(read_engine_stream(read, spill_folder())); });
   }
   nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReaderV2& reader) noexcept override {
     const auto read = [&](void* to, int64_t size) { return reader.read(to, size, nullptr); };
-    return attempt(nullptr, [&] { return load(read_engine_stream(read)); });
+    return attempt(nullptr, [&] { return load(read_engine_stream(read, spill_folder())); });
   }
 
   int64_t getEngineHeaderSize() const noexcept override { return kEngineHeaderSize; }
@@ -129,6 +131,12 @@ class Runtime final : public Adapter<nv::IRuntime> {
     const uint32_t flags = tempfile_flags_;
     const std::lock_guard lock(mutex_);
     return {(flags & kInMemory) != 0, (flags & kNamed) != 0, folder_};
+  }
+
+  std::string spill_folder() const {
+    const Tempfiles allowed = tempfiles();
+    if (!allowed.named) return "";
+    return allowed.folder.empty() ? default_spill_folder() : allowed.folder;
   }
 
   nv::ICudaEngine* load(const Bytes& bytes) const {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/pages.h"
 #include "boundary/arguments.h"
 #include "format/engine_header.h"
 
@@ -87,10 +88,10 @@ std::string read_stream_header(const StreamRead& read) {
   return start.substr(0, filled);
 }
 
-Bytes read_engine_stream(const StreamRead& read) {
+Bytes read_engine_stream(const StreamRead& read, std::string spill_folder) {
   const std::string start = read_stream_header(read);
   const size_t size = read_header(start).file_size;
-  Bytes bytes = Bytes::allocate(size);
+  Bytes bytes = allocate_spillable(size, std::move(spill_folder));
   std::memcpy(bytes.mutable_data(), start.data(), start.size());
   const size_t rest = fill(read, bytes.mutable_data() + start.size(), size - start.size());
   if (start.size() + rest < size) {

@@ -19,8 +19,8 @@ using StreamRead = std::function<int64_t(void* destination, int64_t size)>;
 
 /// The bytes of the next engine's header, which are fewer if the stream ends.
 std::string read_stream_header(const StreamRead& read);
-/// Reads exactly one engine.
-Bytes read_engine_stream(const StreamRead& read);
+/// Reads exactly one engine, into memory that can be spilled to that folder.
+Bytes read_engine_stream(const StreamRead& read, std::string spill_folder);
 void write_stream(nv::IStreamWriter& writer, const Bytes& bytes);
 
 }  // namespace tk::api

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/pages.h"
+
 namespace tk::cuda {
 namespace {
 
@@ -84,6 +86,23 @@ void Weights::settle(const JitOptions& options) {
   uploader_.finish();
   for (Entry& entry : entries_) entry.is_written = true;
   is_settled_ = true;
+  spill_sources(uploads);
+}
+
+void Weights::spill_sources(const std::vector<Upload>& uploads) {
+  Bytes file;
+  for (size_t i = 0; i < uploads.size() && file.size() == 0; ++i) {
+    file = spillable_around(uploads[i].from.bytes());
+  }
+  if (file.size() == 0) return;
+  const auto job = [this, file] {
+    try {
+      spill(file, [this] { background_.checkpoint(); });
+    } catch (const std::exception&) {
+      return;  // The rest stays in memory, where it is as good.
+    }
+  };
+  background_.add(job, true);
 }
 
 size_t Weights::size() const {

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "cuda/jit/background.h"
 #include "cuda/weights/streaming_plan.h"
 #include "cuda/weights/uploader.h"
 #include "runtime/device_weights.h"
@@ -26,7 +27,9 @@ struct PlanWeights {
 class Weights {
  public:
   explicit Weights(const Environment& environment)
-      : environment_(environment), uploader_(environment) {}
+      : environment_(environment),
+        background_(environment.options.threads),
+        uploader_(environment) {}
 
   /// Allocates a plan's weights, but for those that wait for a budget.
   const PlanWeights& place(const Plan& plan);
@@ -67,6 +70,9 @@ class Weights {
   };
 
   size_t find_or_add(const Buffer& buffer);
+  /// Takes the engine's file out of host memory, in the background. It is read again only to
+  /// serialize, refit, widen, change the budget or make another layout.
+  void spill_sources(const std::vector<Upload>& uploads);
   /// By entry.
   std::vector<bool> choose_streamed(size_t budget) const;
   StreamingPlan plan_for(const Reader& reader, const std::vector<bool>& streamed) const;
@@ -78,6 +84,7 @@ class Weights {
   std::deque<Reader> readers_;
   std::atomic<bool> is_settled_ = true;
   std::atomic<int> revision_ = 0;
+  Background background_;
   Uploader uploader_;  ///< Last, so that it has finished before the memory that it writes goes.
 };
 
