@@ -143,6 +143,7 @@ void Weights::load(const WeightReader& read, CUstream stream) {
   uploader_.enqueue(uploads, {}, stream);
   uploader_.finish();
   for (Entry& entry : entries_) entry.is_written = entry.memory != nullptr;
+  spill_sources(uploads);
 }
 
 std::vector<bool> Weights::choose_streamed(size_t budget) const {
