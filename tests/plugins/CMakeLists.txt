@@ -18,5 +18,5 @@ add_dependencies(test_plugins kiln_emulator_stand_in soft_clip rotate_plugin cou
 target_compile_definitions(test_plugins PRIVATE
                            SOFT_CLIP_LIBRARY="$<TARGET_FILE_NAME:soft_clip>"
                            ROTATE_LIBRARY="$<TARGET_FILE_NAME:rotate_plugin>"
-                           HANDLES_LIBRARY="$<TARGET_FILE:counted_handles>"
+                           HANDLES_LIBRARY="$<TARGET_FILE_NAME:counted_handles>"
                            KILN_LIBRARY="$<TARGET_FILE_NAME:tensorkiln>")

@@ -322,12 +322,17 @@ TYPED_TEST(OlderPlugins, RunFromAModelOrAsALayer) {
   EXPECT_EQ(this->run(*this->context, kRows), (Floats{-4, -1, 0, -3}));
 }
 
+/// Found from this program, since a build may be moved to another machine.
+std::filesystem::path built(const char* library) {
+  return std::filesystem::canonical("/proc/self/exe").parent_path() / "../lib" / library;
+}
+
 using AttachedPlugins = OlderPlugins<V2Dynamic>;
 
 TEST_F(AttachedPlugins, GetAHandleOfALibraryThatIsLoaded) {
   if (!kOnGpu) GTEST_SKIP() << "only a GPU has these libraries";
-  const auto count =
-      reinterpret_cast<int (*)()>(dlsym(dlopen(HANDLES_LIBRARY, RTLD_NOW), "live_handles"));
+  const auto count = reinterpret_cast<int (*)()>(
+      dlsym(dlopen(built(HANDLES_LIBRARY).c_str(), RTLD_NOW), "live_handles"));
   ASSERT_NE(count, nullptr);
   load(around("Older", attribute::integer("shift", 1)));
   EXPECT_EQ(count(), 1);
@@ -408,11 +413,6 @@ TEST_F(Plugins, ShareAResourceUntilTheLastLetsGo) {
   }
   EXPECT_NE(registry.releasePluginResource("table"), 0);
   EXPECT_TRUE(logged({"no resource 'table'"}));
-}
-
-/// Found from this program, since a build may be moved to another machine.
-std::filesystem::path built(const char* library) {
-  return std::filesystem::canonical("/proc/self/exe").parent_path() / "../lib" / library;
 }
 
 TEST_F(Plugins, ComeAndGoWithTheirLibrary) {

@@ -3,6 +3,7 @@ kernel in ONNX Runtime are compared with standard nodes or with their published 
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 from graph_cases import Cases, at, formula, ints, scalars, standard
@@ -227,7 +228,9 @@ case("scales_by_column", "uint8[4, 4] a, uint8[4, 4] b, float[4] t", "y",
      STEPS + f"y = {MS}MatMulIntegerToFloat(a, b, t, s, z, z)")
 case("shared_scales", "float[5, 32] x, int64[3] rows, float[1, 1] one, float[1, 2] two", "y, z",
      f"""codes = Cast<to = 17>(x) y = {MS}GatherBlockQuantized<block_size = 0>(codes, rows, one)
-     z = {MS}GatherBlockQuantized<block_size = 16>(codes, rows, two)""", rows=[3, 0, -1])
+     z = {MS}GatherBlockQuantized<block_size = 16>(codes, rows, two)""", rows=[3, 0, -1],
+     oracle=formula(lambda x, rows, one, two: tuple(x.astype(ml_dtypes.float8_e4m3fn).astype(float)[
+         rows] * scales for scales in (one, np.repeat(two, 16)))))
 
 # Tensors.
 case("namesakes",
