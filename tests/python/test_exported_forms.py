@@ -87,6 +87,13 @@ case("far_reflection", "float[1, 1, 3, 4] x, float[1, 1, 2, 2] far, float[1, 1, 
 case("align_corners_by_scales", "float[1, 1, n] x, float[3] scales", "y",
      """y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, "",
      scales)""", sizes=at(n=[7, 3, 5], k=[0.6, 0.5, 2.3]), scales=lambda s: [1, 1, s["k"]])
+for mode in ("linear", "nearest"):
+    case(f"tf_half_pixel_{mode}_keeps_other_axes", "float[2, 3, 4, n] x, float[4] scales", "y, z",
+         "roi = Constant<value = float[0] {}>() fixed = Constant<value = float[4] {1, 1, 1, 1.7}>()"
+         + "".join(f""" {y} = Resize<mode = "{mode}", nearest_mode = "ceil",
+         coordinate_transformation_mode = "tf_half_pixel_for_nn">(x, roi, {scales})"""
+         for y, scales in [("y", "scales"), ("z", "fixed")]), opset=11, sizes=at(n=[5, 3]),
+         scales=[1, 1, 2, 1])
 case("unpool_to_a_shape", "float[2, 2, n] x", "y",
      """small, places = MaxPool<kernel_shape = [3], strides = [3]>(x) sizes = Shape(x)
      y = MaxUnpool<kernel_shape = [3], strides = [3]>(small, places, sizes)""", sizes=at(n=[8, 9]))

@@ -40,7 +40,7 @@ class Resizer {
     for (const Stretch& stretch : stretches()) {
       const std::optional<double> scale = known(stretch.scale);
       const bool is_same = stretch.from == stretch.to && scale.value_or(1) == 1;
-      if (is_same && !crops() && transform_ != "tf_half_pixel_for_nn") continue;
+      if (is_same && !crops()) continue;
       if (const std::optional<int64_t> times = whole_repeats(stretch)) {
         x = repeat_each(x, stretch.axis, *times);
         continue;
@@ -148,7 +148,9 @@ class Resizer {
     const Value steps = real(s.to - 1);
     const Value has_several = 0 < steps;
     if (transform_ == "asymmetric") return i / s.scale;
-    if (transform_ == "tf_half_pixel_for_nn") return (i + 0.5) / s.scale;
+    // By the formula alone, an axis that keeps its size, as the batch does, would shift by a half.
+    if (transform_ == "tf_half_pixel_for_nn")
+      return select(equals(s.scale, 1), i, (i + 0.5) / s.scale);
     if (transform_ == "align_corners") return select(has_several, i * last / steps, 0);
     if (crops()) {
       const Value stepped = s.roi_start * last + i * (s.roi_end - s.roi_start) * last / steps;
