@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/pages.h"
 #include "boundary/arguments.h"
 #include "format/engine_header.h"
 
@@ -49,7 +50,8 @@ class SerializationConfig final : public nv::ISerializationConfig {
   nv::SerializationFlags flags_;
 };
 
-/// Gives less than `size` only where the stream ends.
+}  // namespace
+
 size_t fill(const StreamRead& read, void* destination, size_t size) {
   size_t done = 0;
   while (done < size) {
@@ -63,8 +65,6 @@ size_t fill(const StreamRead& read, void* destination, size_t size) {
   }
   return done;
 }
-
-}  // namespace
 
 nv::IHostMemory* new_host_memory(Bytes bytes) { return new HostMemory(std::move(bytes)); }
 
@@ -87,10 +87,10 @@ std::string read_stream_header(const StreamRead& read) {
   return start.substr(0, filled);
 }
 
-Bytes read_engine_stream(const StreamRead& read) {
+Bytes read_engine_stream(const StreamRead& read, std::string spill_folder) {
   const std::string start = read_stream_header(read);
   const size_t size = read_header(start).file_size;
-  Bytes bytes = Bytes::allocate(size);
+  Bytes bytes = allocate_spillable(size, std::move(spill_folder));
   std::memcpy(bytes.mutable_data(), start.data(), start.size());
   const size_t rest = fill(read, bytes.mutable_data() + start.size(), size - start.size());
   if (start.size() + rest < size) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/pages.h"
+
 namespace tk::cuda {
 namespace {
 
@@ -84,6 +86,23 @@ void Weights::settle(const JitOptions& options) {
   uploader_.finish();
   for (Entry& entry : entries_) entry.is_written = true;
   is_settled_ = true;
+  spill_sources(uploads);
+}
+
+void Weights::spill_sources(const std::vector<Upload>& uploads) {
+  Bytes file;
+  for (size_t i = 0; i < uploads.size() && file.size() == 0; ++i) {
+    file = spillable_around(uploads[i].from.bytes());
+  }
+  if (file.size() == 0) return;
+  const auto job = [this, file] {
+    try {
+      spill(file, [this] { background_.checkpoint(); });
+    } catch (const std::exception&) {
+      return;  // The rest stays in memory, where it is as good.
+    }
+  };
+  background_.add(job, true);
 }
 
 size_t Weights::size() const {
@@ -109,6 +128,22 @@ void Weights::replace(const NewConstants& constants, CUstream stream, bool waits
   uploader_.enqueue(uploads, {}, stream);
   for (size_t i = 0; i < entries_.size(); ++i) entries_[i].source = std::move(sources[i]);
   if (waits) uploader_.finish();
+}
+
+void Weights::load(const WeightReader& read, CUstream stream) {
+  const std::scoped_lock lock(mutex_);
+  const ContextScope scope(*environment_.gpu);
+  const RelaxedCapture relaxed;
+  std::vector<Upload> uploads;
+  for (const Entry& entry : entries_) {
+    if (!entry.memory || entry.is_written) continue;
+    uploads.push_back(entry.upload_of(entry.source));
+    uploads.back().read = &read;
+  }
+  uploader_.enqueue(uploads, {}, stream);
+  uploader_.finish();
+  for (Entry& entry : entries_) entry.is_written = entry.memory != nullptr;
+  spill_sources(uploads);
 }
 
 std::vector<bool> Weights::choose_streamed(size_t budget) const {
