@@ -19,6 +19,16 @@ int Group::columns_combined() const {
   return static_cast<int>(most);
 }
 
+std::vector<int> Plan::producers_of(const Group& group) const {
+  std::vector<int> producers;
+  for (const int id : group.reads) {
+    if (buffers[id].first >= 0) producers.push_back(buffers[id].first);
+    for (const int part : buffers[id].parts) producers.push_back(buffers[part].first);
+  }
+  std::ranges::sort(producers, std::greater());
+  return producers;
+}
+
 int Plan::memory_of(int buffer) const {
   return buffers[buffer].home == Buffer::Home::part ? buffers[buffer].whole : buffer;
 }

@@ -50,6 +50,7 @@ struct Group {
   /// A buffer in which its kernels pass partial results, or a staged input, on. It starts with any
   /// contents.
   std::optional<int> scratch;
+  std::optional<int> wave;  ///< Neighbours that have the same one may run side by side.
 
   Value root() const { return members.front(); }
   bool has(Value value) const;
@@ -107,6 +108,8 @@ struct Plan {
 
   /// The buffer from which `group` reads `value`, or nothing if it computes it.
   std::optional<int> buffer_read(const Group& group, Value value) const;
+  /// The groups that write what `group` reads, the latest first.
+  std::vector<int> producers_of(const Group& group) const;
   /// The buffer itself, or the whole that it is a part of.
   int memory_of(int buffer) const;
   /// Where the element at `index` of a buffer's value lies, which is never in a part.

@@ -15,17 +15,6 @@ void merge(Clock& into, const Clock& other) {
   std::ranges::transform(into, other, into.begin(), [](int a, int b) { return std::max(a, b); });
 }
 
-/// The latest first.
-std::vector<int> producers_of(const Plan& plan, const Group& group) {
-  std::vector<int> producers;
-  for (const int id : group.reads) {
-    if (plan.buffers[id].first >= 0) producers.push_back(plan.buffers[id].first);
-    for (const int part : plan.buffers[id].parts) producers.push_back(plan.buffers[part].first);
-  }
-  std::ranges::sort(producers, std::greater());
-  return producers;
-}
-
 /// The first stream that has nothing left to do once the inputs are `ready`, which keeps a chain in
 /// its stream and opens a new one only for a true branch. Failing that, the one that was used least
 /// lately.
@@ -70,7 +59,7 @@ StreamAssignment assign_streams(Plan& plan, int extra) {
   std::vector<int> tails = start;
   std::vector<Clock> clocks;  // As each group ends.
   for (const Group& group : plan.groups) {
-    const std::vector<int> producers = producers_of(plan, group);
+    const std::vector<int> producers = plan.producers_of(group);
     Clock ready = start;
     for (const int producer : producers) merge(ready, clocks[producer]);
 

@@ -36,14 +36,21 @@ bool may_be_negation(const Dim& dim) {
 
 std::string compute_type(DType dtype) { return str("Compute<{}>", device_type(dtype)); }
 
-/// Whether the result is rounded to 16 bits anyway, and `fast::` has a function that good. Its GELU
-/// loses the smallest results, and so is for the sums of a product, whose own error is greater.
-bool may_approximate(const Node& node, const Group& group) {
+/// The fast GELU and SiLU lose the smallest results, and so are for the sums of a product, whose
+/// own error is greater.
+bool is_product(const Group& group) {
   const Value root = group.root();
-  if ((node.op == Op::gelu || node.op == Op::gelu_tanh) && !root.is(Op::matmul) &&
-      !root.is(Op::conv) && !root.is(Op::conv_transpose)) {
-    return false;
-  }
+  return root.is(Op::matmul) || root.is(Op::conv) || root.is(Op::conv_transpose);
+}
+
+bool is_silu(const Node& node) {
+  return node.op == Op::mul && is_half(node.types[0].dtype) && node.inputs[1].is(Op::sigmoid) &&
+         node.inputs[1].input(0) == node.inputs[0];
+}
+
+/// Whether the result is rounded to 16 bits anyway, and `fast::` has a function that good.
+bool may_approximate(const Node& node, const Group& group) {
+  if ((node.op == Op::gelu || node.op == Op::gelu_tanh) && !is_product(group)) return false;
   constexpr std::array kFast = {Op::exp,       Op::tanh, Op::sigmoid, Op::gelu,
                                 Op::gelu_tanh, Op::erf,  Op::div};
   return is_half(node.types[0].dtype) &&
@@ -126,6 +133,11 @@ std::string Arguments::atom(const Atom& atom) {
   // A divisor is a size. If it is 0, nothing is read at the index that it helps to compute.
   return str("{}{}({}, {})", atom.operands[0].range().low >= 0 ? "unsigned_" : "floor_",
              atom.kind == Atom::Kind::div ? "div" : "mod", a, index(max(b, 1)));
+}
+
+std::string Arguments::flag(bool value) {
+  sizes_.emplace_back(value ? -1 : 0);  // Which no fault site or scalar is, and so would share.
+  return str("s{}", sizes_.size() - 1);
 }
 
 std::string Arguments::fault_site(int64_t site) {
@@ -282,6 +294,8 @@ Variable ExpressionWriter::apply(const Node& node, const std::vector<Variable>& 
   const DType dtype = node.types[0].dtype;
   if (node.op == Op::select) return choose(dtype, inputs[0], inputs[1], inputs[2]);
   if (node.op == Op::check_index) return check_index(node, inputs, guard);
+  if (is_silu(node) && is_product(context_.group))
+    return define(dtype, inputs[0].varying, str("fast::silu({})", inputs[0].at_lane()));
   std::vector<std::string> operands;
   bool varying = false;
   for (const Variable& input : inputs) {

@@ -73,6 +73,12 @@ void KernelWriter::function(std::string_view name, const Coordinates& coordinate
                        str("    return {};\n", arguments_.index(result)));
 }
 
+void KernelWriter::direction() {
+  functions_ += method("Index in_turn(Index number, Index count)",
+                       str("    return {} ? count - 1 - number : number;\n",
+                           arguments_.flag(context_.runs_backwards())));
+}
+
 void KernelWriter::define_reader(std::string_view name, const Coordinates& coordinates, DType dtype,
                                  ExpressionWriter& body, const Variable& result) {
   body.line(str("return {};", body.spread(dtype, result).name));
@@ -295,13 +301,16 @@ struct Kernel {{
 extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm})
     kiln_{entry}(const __grid_constant__ kiln::Kernel kernel) {{
   kiln::{entry}(kernel);
-}}
+{ending}}}
 )";
-  const std::string text = fmt::format(
-      kFrame, fmt::arg("index", context_.options.index64 ? "long long" : "int"),
-      fmt::arg("header", header), fmt::arg("arguments", map_members_ + arguments_.declarations()),
-      fmt::arg("threads", grid.threads), fmt::arg("members", constants_ + functions_),
-      fmt::arg("blocks_per_sm", grid.blocks_per_sm), fmt::arg("entry", entry));
+  const std::string text =
+      fmt::format(kFrame, fmt::arg("index", context_.options.index64 ? "long long" : "int"),
+                  fmt::arg("header", header),
+                  fmt::arg("arguments", map_members_ + arguments_.declarations() +
+                                            (joins_waves_ ? "  i64 is_beside_prior;\n" : "")),
+                  fmt::arg("ending", joins_waves_ ? "  kiln::end_after_prior(kernel);\n" : ""),
+                  fmt::arg("threads", grid.threads), fmt::arg("members", constants_ + functions_),
+                  fmt::arg("blocks_per_sm", grid.blocks_per_sm), fmt::arg("entry", entry));
   Launch launch{.source = {str("kiln_{}", entry), text},
                 .maps = maps_,
                 .blocks = grid.blocks,
@@ -309,6 +318,8 @@ extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm})
                 .shared_size = grid.shared_size,
                 .cluster = grid.cluster};
   arguments_.describe(launch);
+  if (joins_waves_ && context_.group.wave)
+    launch.in_wave = {*context_.group.wave, context_.group.root()};
   return launch;
 }
 

@@ -57,6 +57,14 @@ class KernelWriter {
   void size(std::string_view name, const Dim& size);
   void function(std::string_view name, const Coordinates& coordinates, const Dim& result);
 
+  /// `Index in_turn(number, count)`: which of `count` pieces of work, in the order of memory, is
+  /// the one to do as `number`. See `GroupContext::runs_backwards`.
+  void direction();
+
+  /// For a template that waits through `await_inputs(kernel)` alone, and starts no successor
+  /// before.
+  void join_waves() { joins_waves_ = true; }
+
   /// `Vec name(coordinates, bool valid)`: lanes of `value`, or `fill` (else zeros) where they do
   /// not exist or are not `valid`.
   void reader(std::string_view name, const Coordinates& coordinates, Value value,
@@ -104,6 +112,7 @@ class KernelWriter {
   std::string map_members_;
   std::string constants_;
   std::string functions_;
+  bool joins_waves_ = false;
 };
 
 }  // namespace tk::cuda

@@ -54,6 +54,14 @@ struct Launch {
   int shared_size = 0;
   int cluster = 1;
 
+  /// Set if the kernel can run beside those of the wave's other groups. One more word at the end of
+  /// its argument says whether it does.
+  struct InWave {
+    int wave;
+    Value root;
+  };
+  std::optional<InWave> in_wave;
+
   /// In place of a kernel. `pointers` are then its a, b, bias and result.
   std::shared_ptr<const VendorTactic> vendor;
 };
@@ -101,6 +109,9 @@ struct GroupContext {
   bool is_aligned(int buffer, const Dim& position, int width) const;
   /// Whether `value` depends on weights alone, so that it may be read before the prior kernel ends.
   bool is_fixed(Value value) const;
+  /// Whether to go from the last element to the first. Of a large input, the L2 cache holds only
+  /// what its producer wrote last, so each layer begins where that one ended.
+  bool runs_backwards() const;
 };
 
 /// The ways to run a step: the likeliest to be fastest first, and the libraries' last.

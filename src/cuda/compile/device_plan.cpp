@@ -3,14 +3,25 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "plan/waves.h"
+
 namespace tk::cuda {
+namespace {
+
+Plan plan_for(const Environment& environment, const Graph& graph, const Indexer& indexer) {
+  Plan plan = make_plan(graph, cuda_demands(*environment.gpu, indexer), indexer);
+  if (environment.pdl && environment.options.max_aux_streams <= 0) form_waves(plan);
+  return plan;
+}
+
+}  // namespace
 
 DevicePlan::DevicePlan(const Environment& environment, Weights& weights, const Graph& graph,
                        const Bindings& fixed)
     : environment_(environment),
       graph_(graph),
       fixed_(fixed),
-      plan_(make_plan(graph, cuda_demands(*environment.gpu, Indexer(fixed)), Indexer(fixed))),
+      plan_(plan_for(environment, graph, Indexer(fixed))),
       size_classes_(graph),
       streams_(assign_streams(plan_, environment.options.max_aux_streams)),
       store_(weights),

@@ -50,7 +50,7 @@ KILN_INLINE void fold(const K& k) {
   constexpr int kBatch = 4;
   constexpr int kLines = K::kAcross ? K::kWidth : 1;
   const Member<K> me(k);
-  await_inputs();
+  await_inputs(k);
 
   Vec<Fold, K::kWidth> lanes;
   KILN_LANES(K::kWidth) lanes[lane] = Fold::empty();
@@ -96,7 +96,7 @@ KILN_INLINE void merge_folds(const K& k) {
   using Fold = typename K::Fold;
   const Member<K> me(k);
   const Fold* partial = reinterpret_cast<const Fold*>(k.partial_folds()) + me.line * k.steps();
-  await_inputs();
+  await_inputs(k);
   Vec<Fold, 1> total = {Fold::empty()};
 #pragma unroll 4
   for (Index step = me.rank; step < k.steps(); step += me.team) total[0].merge(partial[step]);

@@ -149,6 +149,7 @@ class HopperMatmul {
 
   /// Neighbouring blocks share the larger operand, so that it comes from memory once.
   KILN_INLINE Tile tile_at(Index number) const {
+    number = k_.in_turn(number, tile_count());
     const bool downwards = k_.rows() <= k_.columns();
     const Index minor = take_digit(number, downwards ? tiles_down() : tiles_across());
     const int down = (downwards ? minor : number) * K::kMulticast + (K::kMulticast > 1 ? rank_ : 0);
@@ -201,7 +202,7 @@ class HopperMatmul {
           prefetch_outer_tile(k_.b_map, depth_at(first_step() + i), tile.left / 32);
       }
     }
-    wait_for_prior_grid();
+    if (!k_.is_beside_prior) wait_for_prior_grid();
 
     Cursor cursor;
     for (int number = blockIdx.x / kCluster; number < tile_count();
@@ -296,14 +297,14 @@ class HopperMatmul {
     cursor.skip(team * K::kSteps);
     u32 turn_parity = team == 0 ? 1 : 0;
     bool waiting = K::kFixedSide;
-    if (!waiting) await_inputs();
+    if (!waiting) await_inputs(k_);
 
     for (int number = blockIdx.x / kCluster + team * stride; number < tile_count();
          number += K::kPingPong * stride) {
       const Tile tile = tile_at(number);
       Sums sums[kSlabs];
       const auto compute = [&] {
-        if (waiting) await_inputs();
+        if (waiting) await_inputs(k_);
         waiting = false;
         if (K::kPingPong > 1) turn(team).wait(turn_parity);
         multiply(sums, cursor, team);

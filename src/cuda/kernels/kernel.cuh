@@ -68,12 +68,26 @@ KILN_INLINE void await_inputs() {
   launch_dependents();
 }
 
+/// The same for a kernel that may run beside its predecessor, in one wave. That one has then waited
+/// for all that either reads, before it let this one start.
+template <class K>
+KILN_INLINE void await_inputs(const K& kernel) {
+  kernel.is_beside_prior ? acquire_memory() : wait_for_prior_grid();
+  launch_dependents();
+}
+
+/// So that whoever waits for such a kernel has waited for the whole wave.
+template <class K>
+KILN_INLINE void end_after_prior(const K& kernel) {
+  if (kernel.is_beside_prior && blockIdx.x == 0 && threadIdx.x == 0) wait_for_prior_grid();
+}
+
 /// `await_inputs` and `kernel.fetch`, with the fetch first if it reads only weights.
 template <class K, class... Coordinates>
 KILN_INLINE typename K::Side await_and_fetch(const K& kernel, Coordinates... at) {
-  if (!K::kFixedSide) await_inputs();
+  if (!K::kFixedSide) await_inputs(kernel);
   const typename K::Side side = kernel.fetch(at...);
-  if (K::kFixedSide) await_inputs();
+  if (K::kFixedSide) await_inputs(kernel);
   return side;
 }
 

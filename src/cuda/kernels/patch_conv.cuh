@@ -23,20 +23,20 @@ class PatchConv {
 
   KILN_INLINE void run() const {
     const Index left = Index(blockIdx.x % K::kColumnTiles) * K::kTileN;
-    if (!K::kFixedWeights) await_inputs();
+    if (!K::kFixedWeights) await_inputs(k_);
     if (K::kThin || kOddRuns) {
       for (int i = threadIdx.x; i < K::kSharedSize / 16; i += K::kThreads)
         dynamic_shared<Packed<u32, 4>>()[i] = {};
       __syncthreads();
     }
     load_filters(left);
-    if (K::kFixedWeights) await_inputs();
+    if (K::kFixedWeights) await_inputs(k_);
 
     const Index across = ceil_div(k_.width(), K::kTileWidth);
     const Index down = ceil_div(k_.height(), kTileHeight);
     for (Index number = blockIdx.x / K::kColumnTiles; number < k_.images() * down * across;
          number += gridDim.x / K::kColumnTiles) {
-      Index image = number;
+      Index image = k_.in_turn(number, k_.images() * down * across);
       const Index x = take_digit(image, across) * K::kTileWidth;
       const Index y = take_digit(image, down) * kTileHeight;
       load_patch(image, y * K::kStrideY - k_.top(), x * K::kStrideX - k_.left(),

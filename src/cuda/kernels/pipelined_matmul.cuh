@@ -54,11 +54,11 @@ KILN_INLINE void pipelined_matmul(const K& k) {
   };
   const auto put = [&](int i, void* to, const void*, bool) { *static_cast<Chunk*>(to) = held[i]; };
 
-  if (!K::kFixedB) await_inputs();
+  if (!K::kFixedB) await_inputs(k);
   KILN_UNROLL for (int turn = 0; turn < K::kStages - 1; ++turn) {
     if (turn < turns) each_b(turn, turn, start);
   }
-  if (K::kFixedB) await_inputs();
+  if (K::kFixedB) await_inputs(k);
   KILN_UNROLL for (int turn = 0; turn < K::kStages - 1; ++turn) {
     if (turn < turns) each_a(turn, turn, start);
     cp_async_commit();

@@ -7,10 +7,10 @@ namespace kiln {
 /// A loop over `count()` vectors. A thread takes `kUnroll` of them, and loads all before it stores.
 template <class K>
 KILN_INLINE void pointwise(const K& k) {
-  const Index first = Index(blockIdx.x) * (K::kThreads * K::kUnroll) + threadIdx.x;
+  const Index first = k.in_turn(blockIdx.x, gridDim.x) * (K::kThreads * K::kUnroll) + threadIdx.x;
   decltype(k.x(0)) values[K::kUnroll];
   typename K::Side sides[K::kUnroll];
-  await_inputs();
+  await_inputs(k);
   KILN_UNROLL for (int u = 0; u < K::kUnroll; ++u) {
     const Index i = least(first + u * K::kThreads, k.count() - 1);
     values[u] = k.x(i);

@@ -46,6 +46,11 @@ __device__ __forceinline__ void wait_for_prior_grid() {
 #endif
 }
 
+/// Later loads see all that has reached the L2 cache.
+__device__ __forceinline__ void acquire_memory() {
+  asm volatile("fence.acq_rel.gpu;" ::: "memory");
+}
+
 /// Lets the next kernel start, once every block has said so or exited.
 __device__ __forceinline__ void launch_dependents() {
 #if __CUDA_ARCH__ >= 900

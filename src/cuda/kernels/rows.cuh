@@ -20,10 +20,10 @@ class Row {
         Index(blockIdx.x) * kRows + (K::kAcross ? threadIdx.x % kRows : threadIdx.x / K::kTeam);
     exists_ = row < k_.rows();
     row_ = least(row, k_.rows() - 1);
-    if (!K::kFixedSide) await_inputs();
+    if (!K::kFixedSide) await_inputs(k_);
     KILN_UNROLL for (int i = 0; i < K::kHeld; ++i) sides_[i] =
         k_.fetch(row_, least(column(i), k_.vectors() - 1));
-    if (K::kFixedSide) await_inputs();
+    if (K::kFixedSide) await_inputs(k_);
     KILN_UNROLL for (int i = 0; i < K::kHeld; ++i) held_[i] =
         k_.x(row_, least(column(i), k_.vectors() - 1));
   }

@@ -231,6 +231,12 @@ __device__ __forceinline__ f32 sigmoid(f32 x) {
   return ptx::rcp_approx(1 + ptx::ex2_approx(x * -kLog2E));
 }
 
+/// x sigmoid(x), which as a function of its own may lose them, as GELU does.
+__device__ __forceinline__ f32 silu(f32 x) {
+  const f32 half = 0.5f * x;
+  return ::fmaf(half, ptx::tanh_approx(half), half);
+}
+
 // atanh(erf(x)) is close to an odd polynomial. The two below are minimax fits, for erf's relative
 // and GELU's absolute error. Their last coefficient is negative, so the square is capped where tanh
 // has long reached 1.

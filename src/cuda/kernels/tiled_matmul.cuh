@@ -53,7 +53,7 @@ KILN_INLINE void tiled_matmul(const K& k) {
     });
   };
 
-  await_inputs();
+  await_inputs(k);
   load_tiles(0);
   for (Index start = 0; start < k.k_size(); start += K::kTileK) {
     // With two stages, one barrier both publishes this tile and protects the one before.

@@ -129,7 +129,17 @@ void* Executable::resolve(const Address& address, const Placement& placement) co
          byte_size(plan_.buffers[address.buffer].dtype(), address.position);
 }
 
-bool Executable::write_arguments(Call& call, const Placement& placement) const {
+bool Executable::runs_beside(const Call& call, const Call& previous) const {
+  // In a larger grid, what each block does in place of waiting costs more than the overlap gains.
+  constexpr int64_t kMostBlocks = 1024;
+  const auto& own = call.launch->in_wave;
+  const auto& other = previous.launch->in_wave;
+  // Timing repeats one group as several steps.
+  return own && other && own->wave == other->wave && call.step != previous.step &&
+         own->root != other->root && values_[call.blocks] <= kMostBlocks;
+}
+
+bool Executable::write_arguments(Call& call, const Placement& placement, bool is_beside) const {
   const Launch& launch = *call.launch;
   bool changed = update(call.shape.grid[0], static_cast<unsigned>(values_[call.blocks]));
   auto* maps = reinterpret_cast<CUtensorMap*>(call.arguments.data());
@@ -152,6 +162,7 @@ bool Executable::write_arguments(Call& call, const Placement& placement) const {
   if (launch.vendor) changed |= update(*pointer++, placement.workspace);
   auto* size = reinterpret_cast<int64_t*>(pointer);
   for (const Slot slot : call.sizes) changed |= update(*size++, values_[slot]);
+  if (launch.in_wave) changed |= update(*size, int64_t{is_beside});
   return changed;
 }
 
@@ -165,8 +176,9 @@ void Executable::bind(const Bindings& sizes, const Placement& placement) {
     if (update(call.is_active, blocks > 0)) ++layout_;
     if (!call.is_active) continue;
     call.shape.pdl = pdl_ && previous != nullptr && !previous->launch->vendor;
+    if (write_arguments(call, placement, call.shape.pdl && runs_beside(call, *previous)))
+      ++call.revision;
     previous = &call;
-    if (write_arguments(call, placement)) ++call.revision;
   }
 }
 

@@ -91,8 +91,10 @@ class Executable {
  private:
   Slot slot_of(const Dim& size);
   void add_call(size_t step, const Dim& count, const Launch& launch, const Kernel& kernel);
+  /// Whether `call` need not wait for the one before it.
+  bool runs_beside(const Call& call, const Call& previous) const;
   /// Whether any of them changed.
-  bool write_arguments(Call& call, const Placement& placement) const;
+  bool write_arguments(Call& call, const Placement& placement, bool is_beside) const;
   void* resolve(const Address& address, const Placement& placement) const;
 
   const Plan& plan_;

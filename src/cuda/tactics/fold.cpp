@@ -20,6 +20,7 @@ Launch fold_launch(const GroupContext& context, const Fold& fold, const Lines& l
   const bool leaves_folds = !concludes || teams.parts != 1;
   KernelWriter kernel(context);
   fold.describe(kernel);
+  kernel.join_waves();
   teams.describe(kernel, lines);
   kernel.flag("kConcludes", concludes);
   kernel.integer("kFoldSize", leaves_folds ? fold.size : 0);
@@ -41,6 +42,7 @@ Launch merge_launch(const GroupContext& context, const Fold& fold, const Lines& 
   const Teams mergers{.size = steps.is_constant() ? power_of_two_from(steps / 2, 256) : 32};
   KernelWriter kernel(context);
   fold.describe(kernel);
+  kernel.join_waves();
   mergers.describe(kernel, folds);
   kernel.size("length", lines.length());
   kernel.flag("kConcludes", !results_offset);

@@ -191,6 +191,8 @@ class PatchKernel {
              {"kSharedSize", p_.shared_size()}}) {
       kernel.integer(name, value);
     }
+    kernel.direction();
+    kernel.join_waves();
     kernel.size("images", images());
     kernel.size("height", result_[3]);
     kernel.size("width", result_[4]);

@@ -98,6 +98,7 @@ Launch whole_rows(const GroupContext& context, const Walk& walk) {
 
   KernelWriter kernel(context);
   fold_of(node).constants(kernel);
+  kernel.join_waves();
   kernel.flag("kAcross", walk.across);
   kernel.integer("kTeam", walk.team);
   kernel.integer("kHeld", walk.held(rows.steps));

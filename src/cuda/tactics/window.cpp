@@ -35,6 +35,8 @@ Launch pool(const GroupContext& context) {
   kernel.type("Element", x.dtype());
   kernel.reduction("kKind", node.attributes.kind());
   kernel.size("count", count);
+  kernel.direction();
+  kernel.join_waves();
   kernel.integer("kRows", product(rows).value());
   kernel.integer("kColumns", filter.back().value());
   kernel.function("is_inside", at, inside);
@@ -91,6 +93,8 @@ Launch depthwise(const GroupContext& context, int width, int run) {
   kernel.size("left", context.indexer().size(window.before.back()));
   kernel.size("height", planar<Dim>(input, 2, 1)[0]);
   kernel.size("width", input.back());
+  kernel.direction();
+  kernel.join_waves();
   kernel.size("images", shape[0]);
   kernel.size("vectors", shape[1] / width);
   kernel.size("rows", rows);

@@ -29,6 +29,7 @@ T shuffle_down(T value, int delta) {
 }
 
 inline void wait_for_prior_grid() {}
+inline void acquire_memory() {}
 inline void launch_dependents() {}
 inline void prefetch_l2(const void*) {}
 
