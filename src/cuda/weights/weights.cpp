@@ -29,8 +29,9 @@ int64_t padded_count(const Buffer& weight) {
     const int64_t rows = tensor.shape()[axis];
     if (rows <= 1) continue;
     const int64_t extra = tensor.size() / rows * (-rows & 31);
+    const bool may_be_tiled = rows >= 8 || tensor.size() / rows >= 256;
     return tensor.size() +
-           (rows >= 8 && extra <= std::max<int64_t>(tensor.size() / 8, 1 << 16) ? extra : 0);
+           (may_be_tiled && extra <= std::max<int64_t>(tensor.size() / 8, 1 << 16) ? extra : 0);
   }
   return tensor.size();
 }
