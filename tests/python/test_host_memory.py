@@ -85,6 +85,7 @@ def test_a_spilled_engine_is_widened_and_refitted(gpu, folder, tmp_path, options
     session = trt.Session(
         tmp_path / "engine", device=gpu, log=lambda _, text: said.append(text), **options
     )
+    assert (spilled(folder)[0] >= 32) == bool(options)  # Streaming does not wait for a run.
     check(session, weights)
     await_spill(folder, 36)
     (tmp_path / "engine").write_bytes(b"")

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/pages.h"
 #include "base/text.h"
 #include "cuda/driver/launch.h"
 
@@ -86,8 +87,9 @@ void Uploader::enqueue(const std::vector<Upload>& uploads, const JitOptions& opt
     void* const to = upload.is_on_host ? packed_.get() : upload.to;
     KILN_CUDA(cuMemsetD8Async, device_address(to), 0, size, stream);
     upload.layout->moves() ? repack(upload, to, stream) : copy_in(to, upload, stream);
-    if (upload.is_on_host)
-      KILN_CUDA(cuMemcpyDtoHAsync, upload.to, device_address(to), size, stream);
+    if (!upload.is_on_host) continue;
+    KILN_CUDA(cuMemcpyDtoHAsync, upload.to, device_address(to), size, stream);
+    spill(upload.from.bytes());  // The copy has brought it back into memory.
   }
   KILN_CUDA(cuEventRecord, is_done_.get(), stream);
 }

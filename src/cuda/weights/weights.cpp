@@ -193,6 +193,8 @@ void Weights::set_budget(size_t budget) {
     if (entry.is_on_host == streamed[i]) continue;
     entry.memory.reset();
     entry.is_on_host = streamed[i];
+    // Before its page-locked copy is made, since a model that is streamed may not fit twice.
+    if (entry.is_on_host) spill(entry.source.bytes());
     entry.is_written = false;
     is_settled_ = false;
   }
