@@ -55,6 +55,15 @@ int64_t typical_count(const Tensor& input, int64_t keys) {
              : std::max<int64_t>(keys * 2 / 3 / std::max<int64_t>(row, 1), 1);
 }
 
+/// The concatenations that `group` writes a part of.
+std::vector<int> wholes_written(const Plan& plan, const Group& group) {
+  std::vector<int> wholes;
+  for (const int buffer : group.writes) {
+    if (plan.memory_of(buffer) != buffer) wholes.push_back(plan.memory_of(buffer));
+  }
+  return wholes;
+}
+
 }  // namespace
 
 TacticTimer::TacticTimer(const DevicePlan& plan, const Bindings& sizes, Urgency urgency)
@@ -63,8 +72,15 @@ TacticTimer::TacticTimer(const DevicePlan& plan, const Bindings& sizes, Urgency 
       sizes_(sizes),
       stream_(create_stream(environment_.gpu)) {
   const ArenaPlan arena = plan.arena(sizes);
+  size_t most_kept = 0;
+  for (const Group& group : plan.plan().groups) {
+    size_t size = 0;
+    for (const int whole : wholes_written(plan.plan(), group))
+      size += size_of(plan.plan().buffers[whole].type());
+    most_kept = std::max(most_kept, size);
+  }
   if (urgency == Urgency::background) {
-    size_t needed = arena.size;
+    size_t needed = arena.size + most_kept;
     for (const int port : plan.ports()) needed += size_of(plan.plan().buffers[port].type());
     size_t free = 0;
     size_t total = 0;
@@ -95,6 +111,7 @@ TacticTimer::TacticTimer(const DevicePlan& plan, const Bindings& sizes, Urgency 
     if (is_in_place) caches_.push_back(outputs.back());
   }
   plan.place(arena, {inputs, outputs, allocate(arena.size)}, placement_);
+  if (most_kept > 0) kept_ = allocate(most_kept);
 }
 
 TacticTimer::~TacticTimer() { driver().cuStreamSynchronize(stream_.get()); }
@@ -137,36 +154,52 @@ void TacticTimer::run(const CompiledTactics& tactics) {
   bound(tactics).enqueue({.stream = stream_.get()});
 }
 
+Tensor TacticTimer::sample(int buffer) {
+  constexpr int64_t kPieces = 128;
+  constexpr int64_t kPiece = 4096;  // In bytes.
+  const Type type = plan_.plan().buffers[buffer].value.type();
+  const CUdeviceptr from = device_address(placement_.buffers[buffer]);
+  const auto pieces = static_cast<int64_t>(size_of(type)) / kPiece;
+  if (pieces <= 8 * kPieces) {
+    Tensor whole = host_tensor(type);
+    KILN_CUDA(cuMemcpyDtoHAsync, whole.bytes().mutable_data(), from, whole.bytes().size(),
+              stream_.get());
+    return whole;
+  }
+  Tensor some(type.dtype, {kPieces * kPiece * 8 / bit_width(type.dtype)});
+  for (int64_t i = 0; i < kPieces; ++i) {
+    const uint64_t piece = i == 0 ? pieces - 1 : hash_combine(3, i) % pieces;
+    KILN_CUDA(cuMemcpyDtoHAsync, some.bytes().mutable_data() + i * kPiece, from + piece * kPiece,
+              kPiece, stream_.get());
+  }
+  return some;
+}
+
 std::vector<Tensor> TacticTimer::results(size_t step,
                                          const std::shared_ptr<const CompiledTactic>& tactic) {
   const Plan& plan = plan_.plan();
-  const auto address_of = [&](int buffer) {
-    return device_address(placement_.buffers[plan.memory_of(buffer)]);
-  };
-  const auto download = [&](int buffer) {
-    Tensor tensor = host_tensor(plan.buffers[plan.memory_of(buffer)].value.type());
-    KILN_CUDA(cuMemcpyDtoHAsync, tensor.bytes().mutable_data(), address_of(buffer),
-              tensor.bytes().size(), stream_.get());
-    return tensor;
-  };
   // The other parts of a concatenation are put back, for the steps that follow.
+  const auto copy_wholes = [&](bool back) {
+    CUdeviceptr kept = device_address(kept_);
+    for (const int whole : wholes_written(plan, plan.groups[step])) {
+      const CUdeviceptr own = device_address(placement_.buffers[whole]);
+      const size_t size = size_of(plan.buffers[whole].type());
+      KILN_CUDA(cuMemcpyDtoDAsync, back ? own : kept, back ? kept : own, size, stream_.get());
+      kept += size;
+    }
+  };
+  copy_wholes(false);
   const std::vector<int>& writes = plan.groups[step].writes;
-  std::vector<std::pair<int, Tensor>> shared;
   for (const int buffer : writes) {
-    if (plan.memory_of(buffer) != buffer) shared.emplace_back(buffer, download(buffer));
-  }
-  for (const int buffer : writes) {
-    if (std::ranges::count(caches_, placement_.buffers[buffer]) > 0) continue;
-    KILN_CUDA(cuMemsetD8Async, address_of(buffer), 0xff,
-              size_of(plan.buffers[plan.memory_of(buffer)].value.type()), stream_.get());
+    void* address = placement_.buffers[plan.memory_of(buffer)];
+    if (std::ranges::count(caches_, address) > 0) continue;
+    KILN_CUDA(cuMemsetD8Async, device_address(address), 0xff,
+              size_of(plan.buffers[plan.memory_of(buffer)].type()), stream_.get());
   }
   run({tactic});
   std::vector<Tensor> tensors;
-  std::ranges::transform(writes, std::back_inserter(tensors), download);
-  for (const auto& [buffer, before] : shared) {
-    KILN_CUDA(cuMemcpyHtoDAsync, address_of(buffer), before.bytes().data(), before.bytes().size(),
-              stream_.get());
-  }
+  for (const int buffer : writes) tensors.push_back(sample(plan.memory_of(buffer)));
+  copy_wholes(true);
   KILN_CUDA(cuStreamSynchronize, stream_.get());
   return tensors;
 }

@@ -24,7 +24,8 @@ class TacticTimer {
 
   /// Enqueues the tactics once.
   void run(const CompiledTactics& tactics);
-  /// Runs one step's tactic over NaNs, and gives the buffers that the step writes.
+  /// Runs one step's tactic over NaNs, and gives the buffers that the step writes, or pieces of
+  /// those that are large.
   std::vector<Tensor> results(size_t step, const std::shared_ptr<const CompiledTactic>& tactic);
   /// The median milliseconds of `count` replays of each list of tactics as one graph. The lists
   /// take turns and each is compared with the first in its own round, because the clock falls as
@@ -36,6 +37,7 @@ class TacticTimer {
   size_t size_of(const Type& type) const;
   void* allocate(size_t size);
   Tensor host_tensor(const Type& type) const;
+  Tensor sample(int buffer);
 
   const DevicePlan& plan_;
   const Environment& environment_;
@@ -45,6 +47,7 @@ class TacticTimer {
   SharedStream stream_;
   std::vector<DeviceMemory> memory_;
   Placement placement_;
+  void* kept_ = nullptr;             ///< Room for the concatenations that one step writes into.
   std::vector<const void*> caches_;  ///< The outputs that are inputs too.
 };
 
