@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 from tokenizers import Tokenizer, models
 
-CONTEXT = 8192
+CONTEXT = 32768
 BLOCK = 32
 MICROSOFT = "com.microsoft"
 

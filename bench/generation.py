@@ -2,7 +2,8 @@
 
 The floor is the time that the weights and the cache take to read, at the bandwidth measured in the
 same run. On the CPU, ONNX Runtime runs the same files. Each engine has a process of its own, whose
-peak memory includes loading the model and the rows above.
+peak memory includes loading the model and the rows above. On a GPU those load side by side, and
+then take turns.
 """
 
 # Libraries are imported where they are needed, so that none counts against another's memory.
@@ -17,26 +18,38 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bench import report
 
-T = TypeVar("T")
 # Takes prompts and a number of steps, and yields after each step.
 Loop = Callable[[NDArray[np.int64], int], Iterator[None]]
+# A prompt of 30,000 tokens leaves a cache of 32,768 slots, and one of 512 a cache of 1,024.
+USUAL_CASES = "1x512 1x4096 16x512 1x512/30000"
+
+
+@dataclass(frozen=True)
+class Case:
+    batch: int
+    prompt: int  # The tokens in each.
+    earlier: int = 0  # Those of a prompt before, whose larger cache a conversation keeps.
+
+    def __str__(self) -> str:
+        return f"{self.prompt}, after {self.earlier}" if self.earlier else str(self.prompt)
 
 
 @dataclass(frozen=True)
 class Plan:
     device: str
     threads: int
-    cases: list[tuple[int, int]]  # Batch, and tokens in each prompt.
+    cases: list[Case]
     steps: int
     rounds: int
     clock: Callable[[], float]
@@ -49,9 +62,19 @@ class Times:
     peak_mb: float
 
 
-def in_new_process(function: Callable[..., T], *arguments: object) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def wait_for(futures: list[Future[None]]) -> None:
+    for future in futures:
+        future.result()
+
+
+def load_torch() -> None:
+    import torch
+
+    torch.cuda.init()
 
 
 def bytes_per_second(plan: Plan) -> float:
@@ -136,57 +159,104 @@ def onnxruntime_loop(folder: Path, plan: Plan) -> Loop:
     return loop
 
 
-def measure(engine: Callable[[Path, Plan], Loop], folder: Path, plan: Plan) -> list[Times]:
-    """The best round of each case. Every prompt is new, so that none is found in the cache."""
-    loop, random = engine(folder, plan), np.random.default_rng(0)
-    found = []
-    for case in plan.cases:
-        for _ in range(0 if plan.device == "cpu" else 3):  # For the kernels that are made later.
-            from bench.start import wait_until_idle
+class Engine:
+    """One engine with one model, in the process that has opened it."""
 
-            list(loop(random.integers(512, size=case), plan.steps + 1))
-            wait_until_idle()
-        prompts, tokens = [], []
-        for _ in range(plan.rounds):
-            marks = [plan.clock()]
-            marks += (plan.clock() for _ in loop(random.integers(512, size=case), plan.steps + 1))
-            prompts.append(marks[1] - marks[0])
-            tokens.append((marks[-1] - marks[1]) / (len(marks) - 2) if marks[2:] else math.inf)
-        (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-        found.append(Times(min(prompts) * 1e3, min(tokens) * 1e3, int(peak) * 1024 / 1e6))
-    return found
+    loop: Loop
+
+    @classmethod
+    def open(cls, make: Callable[[Path, Plan], Loop], folder: Path, plan: Plan) -> None:
+        cls.loop = make(folder, plan)
+
+    @classmethod
+    def rounds(cls, case: Case, steps: int) -> Iterator[Iterator[None]]:
+        """Every prompt is new, so that no more than its first token is found in the cache."""
+        random = np.random.default_rng(0)
+        for round_ in itertools.count():
+            prompts = random.integers(512, size=(case.batch, case.prompt))
+            prompts[:, 0] = 511 if case.earlier else round_ % 511
+            if case.earlier and round_ == 0:
+                list(cls.loop(np.full((case.batch, case.earlier), 511), 1))
+            yield cls.loop(prompts, steps + 1)
+
+    @classmethod
+    def settle(cls, plan: Plan) -> None:
+        """A GPU's kernels are made and timed in the background, as shapes repeat."""
+        from bench.start import wait_until_idle
+
+        for case in plan.cases:
+            for steps in itertools.islice(cls.rounds(case, plan.steps), 4):
+                list(steps)
+                wait_until_idle(0.25)
+
+    @classmethod
+    def measure(cls, plan: Plan) -> list[Times]:
+        """The best round of each case."""
+        found = []
+        for case in plan.cases:
+            prompts, tokens = [], []
+            for steps in itertools.islice(cls.rounds(case, plan.steps), plan.rounds):
+                marks = [plan.clock()]
+                marks += (plan.clock() for _ in steps)
+                prompts.append(marks[1] - marks[0])
+                tokens.append((marks[-1] - marks[1]) / (len(marks) - 2) if marks[2:] else math.inf)
+            (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+            found.append(Times(min(prompts) * 1e3, min(tokens) * 1e3, int(peak) * 1024 / 1e6))
+        return found
 
 
-def rows_for(name: str, folder: Path, plan: Plan, bandwidth: float) -> list[dict[str, str]]:
+def rows_for(
+    name: str, engine: str, folder: Path, measured: list[Times], plan: Plan, bandwidth: float
+) -> Iterator[dict[str, str]]:
     weights, slot = bytes_read(folder)
+    for case, times in zip(plan.cases, measured, strict=True):
+        floor_ms = (weights + slot * case.batch * (case.prompt + plan.steps / 2)) / bandwidth * 1e3
+        yield {
+            "Weights": name,
+            "Engine": engine,
+            "Batch": str(case.batch),
+            "Prompt": str(case),
+            "Prompt, ms": f"{times.prompt_ms:.1f}",
+            "Token, ms": f"{times.token_ms:.3f}",
+            "Floor, ms": f"{floor_ms:.3f}",
+            "Over the floor": f"{times.token_ms / floor_ms:.2f}",
+            "Host memory, MB": f"{times.peak_mb:.0f}",
+        }
+
+
+def table(folders: dict[str, Path], plan: Plan) -> str:
     engines = {"Tensorkiln": tensorkiln_loop}
     if plan.device == "cpu":
         engines["ONNX Runtime"] = onnxruntime_loop
-    rows = []
-    for engine, loop in engines.items():
-        measured = in_new_process(measure, loop, folder, plan)
-        for (batch, prompt), times in zip(plan.cases, measured, strict=True):
-            floor_ms = (weights + slot * batch * (prompt + plan.steps / 2)) / bandwidth * 1e3
-            row = {
-                "Weights": name,
-                "Engine": engine,
-                "Batch": str(batch),
-                "Prompt": str(prompt),
-                "Prompt, ms": f"{times.prompt_ms:.1f}",
-                "Token, ms": f"{times.token_ms:.3f}",
-                "Floor, ms": f"{floor_ms:.3f}",
-                "Over the floor": f"{times.token_ms / floor_ms:.2f}",
-                "Host memory, MB": f"{times.peak_mb:.0f}",
-            }
-            rows.append(row)
-    return rows
+    pairs = list(itertools.product(folders, engines))
+    with ExitStack() as stack:
+        probe = stack.enter_context(new_process())
+        processes = {pair: stack.enter_context(new_process()) for pair in pairs}
+
+        def start(name: str, engine: str) -> Future[None]:
+            return processes[name, engine].submit(Engine.open, engines[engine], folders[name], plan)
+
+        if plan.device != "cpu":
+            wait_for([probe.submit(load_torch), *itertools.starmap(start, pairs)])
+            wait_for([process.submit(Engine.settle, plan) for process in processes.values()])
+        bandwidth = probe.submit(bytes_per_second, plan).result()
+        rows: list[dict[str, str]] = []
+        for (name, engine), process in processes.items():
+            if plan.device == "cpu":
+                start(name, engine).result()
+            measured = process.submit(Engine.measure, plan).result()
+            if plan.device == "cpu":
+                process.shutdown()
+            rows += rows_for(name, engine, folders[name], measured, plan, bandwidth)
+    cells = [list(rows[0]), *(list(row.values()) for row in rows)]
+    return f"{plan.device}; memory at {bandwidth / 1e9:.1f} GB/s\n\n{report.markdown(cells)}"
 
 
-def case_of(text: str) -> tuple[int, int]:
-    batch, prompt = map(int, text.split("x"))
-    if min(batch, prompt) < 1:
+def case_of(text: str) -> Case:
+    sizes = [int(size) for size in re.split("[x/]", text)]
+    if len(sizes) not in (2, 3) or min(sizes) < 1:
         raise ValueError
-    return batch, prompt
+    return Case(*sizes)
 
 
 def main() -> None:
@@ -198,7 +268,8 @@ def main() -> None:
     add("--family", choices=FAMILIES, nargs="+", default=list(FAMILIES))
     add("--weights", choices=["float16", "4-bit"], nargs="+", default=["float16", "4-bit"])
     add("--model", type=Path, metavar="DIR", help="a folder from ONNX Runtime GenAI, instead")
-    add("--cases", type=case_of, nargs="+", metavar="BATCHxPROMPT", help="1x512 1x4096 16x512")
+    add("--cases", type=case_of, nargs="+", metavar="BATCHxPROMPT[/EARLIER]", help=USUAL_CASES)
+    add("--work", type=Path, metavar="DIR", help="keeps the models between runs")
     add("--steps", type=int, default=64, help="tokens that are timed after each prompt (64)")
     add("--rounds", type=int, default=3, help="of which the best counts (3)")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -207,19 +278,25 @@ def main() -> None:
     given = parser.parse_args()
     if min(given.steps, given.rounds, given.threads) < 1:
         parser.error("--steps, --rounds and --threads must be at least 1")
-    usual = [(1, 8), (1, 64), (16, 8)] if given.small else [(1, 512), (1, 4096), (16, 512)]
+    usual = [case_of(text) for text in ("1x8 1x64 16x8" if given.small else USUAL_CASES).split()]
+    usual = [case for case in usual if given.device != "cpu" or not case.earlier]
     clock = time.process_time if given.cpu_time else time.perf_counter
     plan = Plan(given.device, given.threads, given.cases or usual, given.steps, given.rounds, clock)
+    if given.model:
+        print(table({given.model.name: given.model}, plan))
+        return
 
-    bandwidth = in_new_process(bytes_per_second, plan)
-    rows = rows_for(given.model.name, given.model, plan, bandwidth) if given.model else []
-    for name, weights in itertools.product([] if given.model else given.family, given.weights):
-        with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(given.threads) as pool:
+        folders, writing = {}, []
+        for name, weights in itertools.product(given.family, given.weights):
+            folder = Path(given.work or scratch, f"{name}-{weights}{'-small' * given.small}")
+            folders[f"{name}, {weights}"] = folder
             family = FAMILIES[name].small() if given.small else FAMILIES[name]
-            write_decoder(Path(folder), family, weights == "4-bit")
-            rows += rows_for(f"{name}, {weights}", Path(folder), plan, bandwidth)
-    print(f"{plan.device}; memory at {bandwidth / 1e9:.1f} GB/s\n")
-    print(report.markdown([list(rows[0]), *(list(row.values()) for row in rows)]))
+            if not (folder / "tokenizer.json").exists():
+                folder.mkdir(parents=True, exist_ok=True)
+                writing.append(pool.submit(write_decoder, folder, family, weights == "4-bit"))
+        wait_for(writing)
+        print(table(folders, plan))
 
 
 if __name__ == "__main__":

@@ -35,11 +35,11 @@ def run_ms(session: tensorkiln.Session, length: int) -> float:
     return (time.perf_counter() - began) * 1e3
 
 
-def wait_until_idle() -> None:
+def wait_until_idle(seconds: float = 1) -> None:
     before = -1.0
-    while time.process_time() - before > 0.05:
+    while time.process_time() - before > 0.05 * seconds:
         before = time.process_time()
-        time.sleep(1)
+        time.sleep(seconds)
 
 
 def start(engine: Path, cache: Path, device: str, lengths: list[int]) -> Start:

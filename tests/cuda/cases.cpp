@@ -254,22 +254,48 @@ struct Blocks {
   bool large = false;
 };
 
-/// gelu(x w) + residual, where w is quantized in blocks along the depth.
+Value weights_in_blocks(Sample& s, const Blocks& b) {
+  const auto table = [&](DType dtype) {
+    return cast(s.weight({b.columns, b.depth / b.block, 1}, dtype), f32);
+  };
+  Value codes = cast(s.weight({b.columns, b.depth / b.block, b.block}, b.codes), f32);
+  if (b.zeros) codes = codes - table(*b.zeros);
+  return transpose(cast(reshape(codes * table(f16), {b.columns, b.depth}), f16), {1, 0});
+}
+
+Value rows_for(Sample& s, const Blocks& b) {
+  if (!b.normalizes) return s.input({s.size(b.rows), b.depth});
+  const Value normal = normalize(s.input({1, b.depth}), 1e-5, false);
+  return normal * s.weight({b.depth});
+}
+
+/// gelu(x w) + residual, where w is quantized in blocks along the depth, or plain if its codes are
+/// float16.
 Case block_quantized(const char* name, Blocks b) {
   return {name,
           [=](Sample& s) {
-            const Shape per_block = {b.columns, b.depth / b.block, 1};
-            const auto table = [&](DType dtype) {
-              return cast(s.weight(constant_shape(per_block).value(), dtype), f32);
-            };
-            Value codes = cast(s.weight({b.columns, b.depth / b.block, b.block}, b.codes), f32);
-            if (b.zeros) codes = codes - table(*b.zeros);
-            const Value weights = cast(reshape(codes * table(f16), {b.columns, b.depth}), f16);
-            const Dim rows = b.normalizes ? 1 : s.size(b.rows);
-            Value x = s.input({rows, b.depth});
-            if (b.normalizes) x = normalize(x, 1e-5, false) * s.weight({b.depth});
-            const Value product = matmul(x, transpose(weights, {1, 0}));
-            s.output(unary(Op::gelu, product) + s.input({rows, b.columns}));
+            const Value weights =
+                b.codes == f16 ? s.weight({b.depth, b.columns}) : weights_in_blocks(s, b);
+            const Value product = matmul(rows_for(s, b), weights);
+            s.output(unary(Op::gelu, product) + s.input(product.shape()));
+          },
+          b.large};
+}
+
+/// Three products of one value with biases, and a gated pair of another.
+Case quantized_siblings(const char* name, Blocks b) {
+  return {name,
+          [=](Sample& s) {
+            const Value x = rows_for(s, b);
+            for (const int64_t columns : {b.columns, int64_t{8}, int64_t{24}}) {
+              Blocks own = b;
+              own.columns = columns;
+              const Value product = matmul(x, weights_in_blocks(s, own));
+              s.output(product + s.weight({columns}));
+            }
+            const Value y = rows_for(s, b);
+            const Value gate = matmul(y, weights_in_blocks(s, b));
+            s.output(unary(Op::sigmoid, gate) * matmul(y, weights_in_blocks(s, b)));
           },
           b.large};
 }
@@ -324,6 +350,14 @@ std::vector<Case> make_cases() {
       block_quantized("blocks_many_rows", {70, 64, 40, 32, u8, u8}),
       block_quantized("blocks_many_columns", {16, 2048, 8200, 32, u4, u4, false, true}),
       block_quantized("blocks_many_tiles", {600, 512, 288, 32, u4, {}, false, true}),
+      block_quantized("blocks_deep", {16, 4352, 24, 128, u4, u4}),
+      block_quantized("blocks_deep_tiles", {50, 4128, 136, 32, i4, f16, false, true}),
+      block_quantized("blocks_deep_and_tall", {300, 4096, 72, 128, u4, u4, false, true}),
+      block_quantized("thin_many_strips", {1, 136, 600, 32, f16, {}, true}),
+      block_quantized("thin_deep", {13, 2120, 36, 32, f16}),
+      block_quantized("thin_many_columns", {16, 1024, 4104, 32, f16, {}, false, true}),
+      quantized_siblings("siblings_one_row", {1, 160, 40, 32, u4, u4, true}),
+      quantized_siblings("siblings_many_rows", {200, 256, 136, 32, u4, {}, false, true}),
       update_and_attend("cache_one_token", {200, 150}),
       update_and_attend("cache_grows", {40, 41, 1, 6, 2, 24, 5, f32, true}),
       update_and_attend("cache_few_tokens", {50, 30, 3}),

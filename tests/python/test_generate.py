@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import numpy as np
@@ -100,7 +101,7 @@ def test_a_conversation_keeps_its_cache(tmp_path, device, style):
 @pytest.mark.parametrize(
     ("temperature", "top_k", "top_p"), [(1.5, 0, 1), (3, 4, 1), (2, 0, 0.5), (4, 10, 0.6)]
 )
-def test_tokens_are_drawn_by_their_probability(folder, temperature, top_k, top_p):
+def test_tokens_are_drawn_by_their_probability(folder, device, temperature, top_k, top_p):
     scores = small_decoders.logits([200]) / temperature
     order = np.argsort(-scores)[: top_k or None]
     shares = np.exp(scores[order]) / np.exp(scores[order]).sum()
@@ -109,7 +110,7 @@ def test_tokens_are_drawn_by_their_probability(folder, temperature, top_k, top_p
     expected[order[kept]] = shares[kept] / shares[kept].sum()
 
     count, options = 2000, {"temperature": temperature, "top_k": top_k, "top_p": top_p}
-    drawn = opened(folder).generate_tokens([[200]] * count, max_tokens=1, seed=1, **options)
+    drawn = opened(folder, device).generate_tokens([[200]] * count, max_tokens=1, seed=1, **options)
     found = np.bincount(np.ravel(drawn), minlength=len(WORDS)) / count
     assert (expected > 0).sum() > 1 and not found[expected == 0].any()
     assert np.all(np.abs(found - expected) <= 4 * np.sqrt(expected / count) + 2 / count)
@@ -154,6 +155,15 @@ def test_a_later_call_ends_a_stream(folder):
     assert generator.generate("a < é", max_tokens=9) == reply(CHAT, 9)
     with pytest.raises(tensorkiln.Error, match="a later call"):
         next(stream)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_conversation_goes_on_from_a_stream_that_was_left(tmp_path, device, style):
+    generator = opened(write_folder(tmp_path, style), device)
+    next(generator.stream("Once", raw=True))
+    prompt = generator.encode("Once", raw=True)
+    prompt += [*greedy(prompt, 1), 60, 61]
+    assert generator.generate_tokens([prompt], max_tokens=5) == [greedy(prompt, 5)]
 
 
 @pytest.mark.parametrize(
@@ -206,6 +216,32 @@ def test_the_command_on_the_emulator(kiln, emulator, tmp_path, style):
     flags = ["--prompt", "Once", "--raw", "--max-tokens", 6, "--device", "cuda", "--no-tf32"]
     printed = kiln.succeed("generate", write_folder(tmp_path, style), *flags, encoding="utf-8")
     assert printed and printed == reply("Once", 6)
+
+
+ON_THE_EMULATOR = """
+import json, sys, tensorkiln
+generator = tensorkiln.Generator(sys.argv[1], device="cuda", tf32=False)
+found = []
+for prompts, options in json.loads(sys.argv[2]):
+    found.append([generator.generate_tokens(prompts, **options), generator.reused_tokens()])
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.parametrize("style", ["optimum", "genai"])
+def test_a_step_that_was_queued_past_the_end(emulator, package_for_children, tmp_path, style):
+    first = greedy(PROMPTS[0], 3)
+    ends = [END, first[-1]]
+    longer = [*PROMPTS[0], *greedy(PROMPTS[0], 3, ends), 60]
+    drawing = {"max_tokens": 3, "temperature": 4, "top_k": 30, "top_p": 0.9, "seed": 3}
+    calls = [([PROMPTS[0]], {}), ([longer], {"max_tokens": 2}), ([PROMPTS[2]], drawing)]
+    folder = write_folder(tmp_path, style, ends=ends)
+    command = [sys.executable, "-c", ON_THE_EMULATOR, folder, json.dumps(calls)]
+    assert json.loads(subprocess.check_output(command)) == [
+        [[greedy(PROMPTS[0], 3, ends)], 0],
+        [[greedy(longer, 2, ends)], len(longer) - 2],
+        [opened(folder).generate_tokens([PROMPTS[2]], **drawing), 0],
+    ]
 
 
 def save(text, file):

@@ -6,6 +6,7 @@
 #include "cuda/compile/interleave_gates.h"
 #include "cuda/compile/legalize_attention.h"
 #include "cuda/compile/legalize_conv.h"
+#include "cuda/compile/merge_quantized.h"
 #include "cuda/tactics/contraction.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
@@ -93,10 +94,12 @@ Value matmul_in_parts(const Node& node, const Values& inputs) {
 }  // namespace
 
 std::shared_ptr<Graph> legalize(const Graph& graph, const Gpu& gpu, bool tf32) {
+  const std::shared_ptr<Graph> merged = merge_quantized(graph);
+  const Graph& source = merged ? *merged : graph;
   tf32 = tf32 && gpu.has_mma(DType::f32);
   AttentionLegalizer legalize_attention(gpu, tf32);
-  GateInterleaver interleave_gates(graph);
-  return rewrite(graph, [&](const Node& node, Rewriter& into) {
+  GateInterleaver interleave_gates(source);
+  return rewrite(source, [&](const Node& node, Rewriter& into) {
     switch (node.op) {
       case Op::attention: return legalize_attention(node, into.inputs(node));
       case Op::conv:

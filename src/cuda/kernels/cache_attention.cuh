@@ -1,6 +1,6 @@
 #pragma once
 
-// One query of up to eight heads against keys and values of a half type, on tensor cores. They go
+// One query of up to eight heads against a cache, on tensor cores. Keys and values go
 // from memory straight into the operands of `mma`: the order of the features is free in both
 // products, so a thread takes eight of them as they lie.
 
@@ -12,7 +12,7 @@ namespace kiln {
 /// parts t, t + 4 and so on, and the values 2t, 2t + 1, 2t + 8 and 2t + 9 in the parts g and g + 8.
 template <class K>
 struct CacheTile {
-  using Eight = Packed<typename K::Element, 8>;
+  using Eight = Packed<typename K::Stored, 8>;
   static constexpr int kKeyRuns = (K::kHeadSize + 31) / 32;
   static constexpr int kValueRuns = (K::kValueSize + 63) / 64;
 
@@ -58,19 +58,26 @@ class CacheQuery {
     __shared__ Shared shared;
     const Index guess = guess_end();
     KILN_LANES(K::kHeld) load(lane, first_slot(lane), guess);
+    if constexpr (kCopiesEarly) {
+      KILN_LANES(K::kHeld) copy(tiles_[lane], first_slot(lane), guess);
+    }
+    if (k_.lead_early()) launch_dependents();
     await_inputs();
     end_ = visible();
-    if constexpr (K::kHasEntry) entry_ = find_entry();
+    if constexpr (K::kHasEntry && !K::kAppends) entry_ = find_entry();
+    share_operands(shared);
     if (end_ != guess) {
       KILN_LANES(K::kHeld) load(lane, first_slot(lane), end_);
     }
-    share_operands(shared);
 
     for (Index turn = 0; first_slot(turn) < end_; turn += K::kHeld) {
       KILN_UNROLL for (int held = 0; held < K::kHeld; ++held) {
         const Index first = first_slot(turn + held);
         if (first >= end_) break;
-        if constexpr (K::kHasEntry) complete(tiles_[held], first, shared);
+        if constexpr (K::kHasEntry) {
+          if (!kCopiesEarly || turn > 0) copy(tiles_[held], first, end_);
+          put_entry(tiles_[held], first, shared);
+        }
         add(tiles_[held], first, shared);
         const Index next = first_slot(turn + held + K::kHeld);
         if (next < end_) load(held, next, end_);
@@ -90,13 +97,17 @@ class CacheQuery {
 
  private:
   using T = typename K::Element;
+  using Stored = typename K::Stored;  ///< That, or float32.
   using Tile = CacheTile<K>;
   using Eight = typename Tile::Eight;
   static constexpr int kWarps = K::kThreads / 32;
   static constexpr int kKeyParts = 4 * Tile::kKeyRuns;
 
+  /// The old slots of a longer cache are stored while the prior kernel still runs.
+  static constexpr bool kCopiesEarly = K::kAppends && K::kReadsEarly && !K::kLengths;
+
   struct Shared {
-    Eight queries[K::kHeads][kKeyParts | 4];  // The padding spreads heads over the banks.
+    Packed<T, 8> queries[K::kHeads][kKeyParts | 4];  // The padding spreads heads over the banks.
     Eight key[kKeyParts];
     Eight value[kParts];
     alignas(16) f32 sums[kWarps][K::kHeads][K::kValueSize];
@@ -123,12 +134,8 @@ class CacheQuery {
   }
 
   KILN_INLINE Index find_entry() const {
-    if constexpr (K::kAppends) {
-      return k_.old_keys();
-    } else {
-      const i64 slot = k_.k_start(pair_)[0];
-      return slot >= 0 && slot < k_.k_size() ? Index(slot) : -1;
-    }
+    const i64 slot = k_.k_start(pair_)[0];
+    return slot >= 0 && slot < k_.k_size() ? Index(slot) : -1;
   }
 
   KILN_INLINE Index first_slot(Index turn) const {
@@ -142,13 +149,15 @@ class CacheQuery {
 
   KILN_INLINE void load(int held, Index first, Index end) {
     const Index count = least(end, k_.old_keys()) - first;
+    const Stored* keys = k_.k_row(pair_, first);
+    const Stored* values = k_.v_row(pair_, first);
     tiles_[held] = {};
     tiles_[held].visit(
         [&](Eight& x, int slot, int part) {
-          x = load_once<8>(k_.k_row(pair_, first + slot), 8 * part, slot < count);
+          x = load_once<8>(keys + slot * K::kKeyPitch + 8 * part, slot < count);
         },
         [&](Eight& x, int slot, int part) {
-          x = load_once<8>(k_.v_row(pair_, first + slot), 8 * part, slot < count);
+          x = load_once<8>(values + slot * K::kValuePitch + 8 * part, slot < count);
         });
   }
 
@@ -162,39 +171,42 @@ class CacheQuery {
     }
     if constexpr (K::kHasEntry) {
       const int part = threadIdx.x % 32;
-      const bool stores = split_ == 0 && writes_cache();
-      if (entry_ >= 0 && warp() == kWarps - 1 && part < K::kHeadSize / 8) {
+      const auto stores = [&] { return split_ == 0 && writes_cache() && entry_ >= 0; };
+      if (warp() == kWarps - 1 && part < K::kHeadSize / 8) {
         const Vec<f32, 8> key = k_.new_k(pair_, part);
-        shared.key[part] = packed<T>(key);
-        if (stores) k_.store_k(pair_, entry_, part, key);
+        shared.key[part] = packed<Stored>(key);
+        if (stores()) k_.store_k(pair_, entry_, part, key);
       }
-      if (entry_ >= 0 && warp() == kWarps - 2 && part < kParts) {
+      if (warp() == kWarps - 2 && part < kParts) {
         const Vec<f32, 8> value = k_.new_v(pair_, part);
-        shared.value[part] = packed<T>(value);
-        if (stores) k_.store_v(pair_, entry_, part, value);
+        shared.value[part] = packed<Stored>(value);
+        if (stores()) k_.store_v(pair_, entry_, part, value);
       }
     }
     __syncthreads();
   }
 
-  /// Puts the new entry in, and stores the tile if the cache is being copied.
-  KILN_INLINE void complete(Tile& tile, Index first, const Shared& shared) const {
-    if (entry_ >= first && entry_ < least(first + 16, end_)) {
-      tile.visit(
-          [&](Eight& x, int slot, int part) {
-            if (first + slot == entry_) x = shared.key[part];
-          },
-          [&](Eight& x, int slot, int part) {
-            if (first + slot == entry_) x = shared.value[part];
-          });
-    }
-    if (is_in_place() || !writes_cache()) return;
+  KILN_INLINE void put_entry(Tile& tile, Index first, const Shared& shared) const {
+    if (entry_ < first || entry_ >= least(first + 16, end_)) return;
     tile.visit(
         [&](Eight& x, int slot, int part) {
-          if (first + slot < end_) k_.store_k(pair_, first + slot, part, unpacked(x));
+          if (first + slot == entry_) x = shared.key[part];
         },
         [&](Eight& x, int slot, int part) {
-          if (first + slot < end_) k_.store_v(pair_, first + slot, part, unpacked(x));
+          if (first + slot == entry_) x = shared.value[part];
+        });
+  }
+
+  /// Stores a tile's old slots, unless the cache is updated in place.
+  KILN_INLINE void copy(Tile& tile, Index first, Index end) const {
+    if (is_in_place() || !writes_cache()) return;
+    const auto is_old = [&](int slot) { return first + slot < end && first + slot != entry_; };
+    tile.visit(
+        [&](Eight& x, int slot, int part) {
+          if (is_old(slot)) k_.store_k(pair_, first + slot, part, unpacked(x));
+        },
+        [&](Eight& x, int slot, int part) {
+          if (is_old(slot)) k_.store_v(pair_, first + slot, part, unpacked(x));
         });
   }
 
@@ -204,7 +216,7 @@ class CacheQuery {
     for (Index slot = end_ + (split_ * K::kThreads + threadIdx.x) / 16; slot < k_.k_size();
          slot += k_.splits() * (K::kThreads / 16)) {
       if (slot == entry_) continue;
-      const auto old = [&](const T* row) {
+      const auto old = [&](const Stored* row) {
         return unpacked(load_packed<8>(row, 8 * part, slot < k_.old_keys()));
       };
       if (part < K::kHeadSize / 8) k_.store_k(pair_, slot, part, old(k_.k_row(pair_, slot)));
@@ -212,14 +224,25 @@ class CacheQuery {
     }
   }
 
+  template <bool IsKey>
+  KILN_INLINE Packed<T, 8> operand(const Eight& x) const {
+    if constexpr (is_same<Stored, T>) {
+      return x;
+    } else {
+      return packed<T>(IsKey ? k_.round_any_k(unpacked(x)) : k_.round_any_v(unpacked(x)));
+    }
+  }
+
   /// Of `scored_head`, for the thread's four value slots.
   KILN_INLINE Vec<f32, 4> scores_of(const Tile& tile, Index first, const Shared& shared) const {
     f32 dots[2][4] = {};
     KILN_UNROLL for (int run = 0; run < Tile::kKeyRuns; ++run) {
-      const Eight q = shared.queries[scored_head()][4 * run + threadIdx.x % 4];
+      const Packed<T, 8> key[2] = {operand<true>(tile.keys[0][run]),
+                                   operand<true>(tile.keys[1][run])};
+      const Packed<T, 8> q = shared.queries[scored_head()][4 * run + threadIdx.x % 4];
       KILN_UNROLL for (int i = 0; i < 4; ++i) {
-        const u32* key = tile.keys[i % 2][run].bits.v + i / 2 * 2;
-        mma<T>(dots[i % 2], {q.bits.v[i / 2 * 2], 0, q.bits.v[i / 2 * 2 + 1], 0}, key[0], key[1]);
+        const u32* b = key[i % 2].bits.v + i / 2 * 2;
+        mma<T>(dots[i % 2], {q.bits.v[i / 2 * 2], 0, q.bits.v[i / 2 * 2 + 1], 0}, b[0], b[1]);
       }
     }
     Vec<f32, 4> scores;
@@ -244,8 +267,12 @@ class CacheQuery {
 
     f32 decays[2];
     KILN_LANES(2) decays[lane] = shuffle(decay, threadIdx.x % 4 * 8 + 4 * lane);
+    Packed<T, 8> values[4];
     KILN_UNROLL for (int i = 0; i < 4 * Tile::kValueRuns; ++i) {
-      const auto word = [&](int value) { return tile.values[value][i / 4].bits.v[i % 4]; };
+      if (i % 4 == 0) {
+        KILN_LANES(4) values[lane] = operand<false>(tile.values[lane][i / 4]);
+      }
+      const auto word = [&](int value) { return values[value].bits.v[i % 4]; };
       u32 a[4];
       KILN_LANES(4) {
         a[lane] =
@@ -286,7 +313,7 @@ class CacheQuery {
 
   const K& k_;
   Index pair_, split_, end_;
-  Index entry_ = -1;  ///< The new slot, if the cache has it.
+  Index entry_ = K::kAppends ? k_.old_keys() : -1;  ///< The new slot, if the cache has it.
   Tile tiles_[K::kHeld];
   typename K::Side side_;
   f32 peak_ = lowest<f32>();

@@ -4,38 +4,53 @@
 
 namespace kiln {
 
-/// Awaits the inputs, and leaves in shared memory the one row of `a`, whose prologue starts with a
-/// norm of `x`. Every block does so for itself, which is quicker than a launch.
+/// Calls `await`, and has `put(step, Vec)` leave in shared memory the one row of `a`, whose
+/// prologue starts with a norm of `x`. Every block does so for itself, which is quicker than a
+/// launch.
 template <class K>
-KILN_INLINE const typename K::Element* normalized_row(const K& k) {
+KILN_INLINE void normalize_prologue(const K& k, auto await, auto put) {
   constexpr int kHeld = (K::kSteps + K::kThreads - 1) / K::kThreads;
-  __shared__ __align__(16) typename K::Element row[K::kSteps * K::kWidth];
   const auto step = [](int i) { return Index(i * K::kThreads + threadIdx.x); };
   typename K::PrologueSide sides[kHeld];
   Vec<f32, K::kWidth> x[kHeld];
-  if (!K::kFixedPrologue) await_inputs();
+  if (!K::kFixedPrologue) await();
   KILN_LANES(kHeld) sides[lane] = k.fetch_prologue(least(step(lane), K::kSteps - 1));
-  if (K::kFixedPrologue) await_inputs();
+  if (K::kFixedPrologue) await();
   KILN_LANES(kHeld) x[lane] = k.x(least(step(lane), K::kSteps - 1));
 
-  const auto mean_of = [&](auto term) {
+  // Each sum has memory of its own, so it needs only one barrier.
+  __shared__ __align__(16) f32 partials[2][K::kThreads / 32];
+  const auto mean_of = [&](auto& partial, auto term) {
     f32 sum = 0;
     KILN_UNROLL for (int i = 0; i < kHeld; ++i) {
       if (step(i) >= K::kSteps) continue;
       KILN_LANES(K::kWidth) sum += term(x[i][lane]);
     }
-    return reduce_one_among<Reduction::sum, K::kThreads, K::kThreads>(sum) *
-           (1.f / (K::kSteps * K::kWidth));
+    sum = reduce_one_among<Reduction::sum, K::kThreads, 32>(sum);
+    if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = sum;
+    __syncthreads();
+    sum = 0;
+    KILN_LANES(K::kThreads / 32) sum += partial[lane];
+    return sum * (1.f / (K::kSteps * K::kWidth));
   };
-  const f32 mean = K::kCenter ? mean_of([](f32 each) { return each; }) : 0.f;
-  const f32 variance = mean_of([=](f32 each) { return (each - mean) * (each - mean); });
+  const f32 mean = K::kCenter ? mean_of(partials[0], [](f32 each) { return each; }) : 0.f;
+  const f32 variance =
+      mean_of(partials[1], [=](f32 each) { return (each - mean) * (each - mean); });
   const f32 scale = rsqrtf(variance + f32(K::kEpsilon));
   KILN_UNROLL for (int i = 0; i < kHeld; ++i) {
     if (step(i) >= K::kSteps) continue;
     KILN_LANES(K::kWidth) x[i][lane] = (x[i][lane] - mean) * scale;
-    store<K::kWidth>(row, step(i) * K::kWidth, k.prologue(step(i), x[i], sides[i]));
+    put(step(i), k.prologue(step(i), x[i], sides[i]));
   }
   __syncthreads();
+}
+
+template <class K>
+KILN_INLINE const typename K::Element* normalized_row(const K& k) {
+  __shared__ __align__(16) typename K::Element row[K::kSteps * K::kWidth];
+  normalize_prologue(
+      k, [] { await_inputs(); },
+      [](Index step, const auto& x) { store<K::kWidth>(row, step * K::kWidth, x); });
   return row;
 }
 

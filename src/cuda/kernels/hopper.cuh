@@ -25,6 +25,19 @@ KILN_INLINE void arrive_in_cluster() {
 }
 KILN_INLINE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
+/// The whole barrier, after which a block can read what the others have written to their memory.
+KILN_INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+KILN_INLINE Vec<f32, 4> load_from_block(u32 rank, u32 address) {
+  Vec<f32, 4> x;
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3])
+               : "r"(in_block(address, rank)));
+  return x;
+}
+
 /// An `mbarrier`. A phase ends when its arrivals, and the bytes that they announced, are all in.
 struct Barrier {
   u32 address;
@@ -222,17 +235,23 @@ KILN_INLINE void pin(Sum* sums) {
 #define KILN_AFTER_32 "%19, %20, %21, %22"
 #define KILN_AFTER_48 "%27, %28, %29, %30"
 #define KILN_AFTER_64 "%35, %36, %37, %38"
+#define KILN_AFTER_128 "%67, %68, %69, %70"
+#define KILN_AFTER_256 "%131, %132, %133, %134"
 
-/// `name` starts sums[64 x n] += a b, with `a` in registers as for `mma`, and `b` not transposed: the
-/// first n halves of 16 rows of 64.
-#define KILN_WGMMA_HELD(name, n, types)                                                   \
+#define KILN_WGMMA_FROM_REGISTERS(name, n, types, transposed)                             \
   KILN_INLINE static void name(f32* sums, const u32 (&a)[4], u64 b) {                     \
     u32 unused[2] = {};  /* They keep the sums at the numbers that the list gives them. */ \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." types                  \
-                 " {" KILN_OPERANDS_##n "}, {" KILN_AFTER_##n "}, %0, 1, 1, 1, 1;"        \
+                 " {" KILN_OPERANDS_##n "}, {" KILN_AFTER_##n "}, %0, 1, 1, 1, " transposed ";" \
                  : "+l"(b), "+r"(unused[0]), "+r"(unused[1]), KILN_SUMS_##n("+f")         \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                           \
   }
+
+/// `name` starts sums[64 x n] += a b, with `a` in registers as for `mma`, and `b` not transposed: the
+/// first n halves of 16 rows of 64.
+#define KILN_WGMMA_HELD(name, n, types) KILN_WGMMA_FROM_REGISTERS(name, n, types, "1")
+/// The same as `wgmma`, for a b', where `b` is n rows.
+#define KILN_WGMMA_HELD_BY_ROWS(n, types) KILN_WGMMA_FROM_REGISTERS(wgmma, n, types, "0")
 // clang-format on
 
 }  // namespace kiln

@@ -30,22 +30,26 @@ KILN_INLINE Packed<T, N> load_packed(const T* base, Position position, bool vali
   return packed;
 }
 
-/// The same for 16 bytes that will not be read again before the caches have forgotten them.
-template <int N, class T, class Position>
-KILN_INLINE Packed<T, N> load_once(const T* base, Position position, bool valid = true) {
-  static_assert(Packed<T, N>::kWords == 4);
+/// The same for 16 or 32 bytes that will not be read again before the caches have forgotten them.
+template <int N, class T>
+KILN_INLINE Packed<T, N> load_once(const T* address, bool valid) {
   Packed<T, N> packed = {};
-  if (valid)
-    load_streaming(packed.bits.v, base + position / (bit_width<T> < 8 ? 8 / bit_width<T> : 1));
+  KILN_LANES(int(sizeof packed / 16))
+    load_streaming(packed.bits.v + 4 * lane, reinterpret_cast<const u8*>(address) + 16 * lane,
+                   valid);
   return packed;
 }
 
-/// Rounded to a half type.
+/// For a half type or float32.
 template <class T, int N>
 KILN_INLINE Packed<T, N> packed(const Vec<f32, N>& x) {
-  Packed<T, N> pairs;
-  KILN_LANES(N / 2) pairs.bits.v[lane] = pack<T>(x[2 * lane], x[2 * lane + 1]);
-  return pairs;
+  Packed<T, N> result;
+  if constexpr (is_half<T>) {
+    KILN_LANES(N / 2) result.bits.v[lane] = pack<T>(x[2 * lane], x[2 * lane + 1]);
+  } else {
+    KILN_LANES(N) result.bits.v[lane] = x[lane];
+  }
+  return result;
 }
 
 template <class T, int N>

@@ -57,21 +57,26 @@ __device__ __forceinline__ void prefetch_l2(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
 }
 
-/// Loads 16 aligned bytes, which the L2 cache drops first. So a stream of weights does not push out
-/// the activations and the kernels' own code.
-__device__ __forceinline__ void load_streaming(u32 (&to)[4], const void* global) {
+/// Loads 16 aligned bytes if they are `valid`, which the L2 cache then drops first. So a stream of
+/// weights does not push out the activations and the kernels' own code.
+template <class Word>
+__device__ __forceinline__ void load_streaming(Word* words, const void* global, bool valid) {
+  u32 to[4];
+  memcpy(to, words, sizeof to);
 #if __CUDA_ARCH__ >= 800
+#define KILN_STREAMING "L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4], %6"
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  asm volatile(
-      "ld.global.L1::no_allocate.L2::cache_hint.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
-      : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-      : "l"(__cvta_generic_to_global(global)), "l"(policy));
 #else
-  asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "l"(__cvta_generic_to_global(global)));
+#define KILN_STREAMING "cs.v4.u32 {%0, %1, %2, %3}, [%4]"
+  const u64 policy = 0;
 #endif
+  asm volatile("{\n.reg .pred valid;\nsetp.ne.b32 valid, %5, 0;\n@valid ld.global." KILN_STREAMING
+               ";\n}"
+               : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
+               : "l"(__cvta_generic_to_global(global)), "r"(u32(valid)), "l"(policy));
+#undef KILN_STREAMING
+  memcpy(words, to, sizeof to);
 }
 
 /// Starts copying 16 aligned bytes, or zeros if not `valid`, in which case `global` is not read.

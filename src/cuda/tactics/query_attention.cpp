@@ -63,7 +63,8 @@ class QueryAttention : public AttentionProblem {
     if (!is_half(dtype()) || queries() != 1 || std::max(head_size(), value_size()) > kMostFeatures)
       return false;
     Coordinates at;
-    if (!old_row(1, at) || !old_row(2, at)) return false;
+    if (!old_row(1, at) || !old_row(2, at) || old_cache(1).dtype() != old_cache(2).dtype())
+      return false;
     const Value k = written_cache(1);
     const Value v = written_cache(2);
     if (!k || !v) return !k && !v;
@@ -74,9 +75,18 @@ class QueryAttention : public AttentionProblem {
            slots(v.input(1)) == 1 && (k.is(Op::concat) || are_same(k.input(2), v.input(2)));
   }
 
-  /// Whether what the warps and the blocks of a cluster pass on fits in static shared memory.
+  /// Whether the cache is float32.
+  bool is_rounded() const { return old_cache(1).dtype() != dtype(); }
+  /// That a thread needs for its part of 16 keys and values.
+  int tile_registers() const {
+    return (std::max(head_size(), value_size()) > 64 ? 64 : 32) * (is_rounded() ? 2 : 1);
+  }
+
+  /// Whether what the warps and the blocks of a cluster pass on fits in static shared memory, and a
+  /// tile in registers.
   bool fits(int threads, int heads, int splits) const {
-    return heads * value_size() * (threads / 8 + 6 * (splits - 1)) <= 42 << 10;
+    return heads * value_size() * (threads / 8 + 6 * (splits - 1)) <= 42 << 10 &&
+           (threads <= 256 || tile_registers() <= 64);
   }
 
   /// `splits` blocks of a cluster share the keys.
@@ -121,7 +131,7 @@ class QueryAttention : public AttentionProblem {
     return {.blocks = blocks,
             .threads = threads,
             .cluster = cluster,
-            .blocks_per_sm = on_tensor_cores_ ? 512 / threads : 1};
+            .blocks_per_sm = on_tensor_cores_ && tile_registers() <= 64 ? 512 / threads : 1};
   }
 
   KernelWriter describe_query(int threads, int heads, const Dim& splits) const {
@@ -151,15 +161,24 @@ class QueryAttention : public AttentionProblem {
 
   void describe_tiles(KernelWriter& kernel) const {
     const Value cache = written_cache(1);
-    kernel.integer("kHeld", std::max(head_size(), value_size()) > 64 ? 1 : 2);
+    kernel.integer("kHeld", tile_registers() > 32 ? 1 : 2);
+    kernel.type("Stored", old_cache(1).dtype());
+    kernel.size("lead_early", 1);
     kernel.flag("kHasEntry", bool{cache});
     kernel.flag("kAppends", cache.is(Op::concat));
     kernel.size("old_keys", context_.shape(old_cache(1))[2]);
     for (const size_t operand : {1, 2}) {
       Coordinates at;
-      const Location row = old_row(operand, at).value();
-      kernel.pointer(str("{}_row", kOperands.at(operand)), at, row);
+      const Row row = old_row(operand, at).value();
+      kernel.pointer(str("{}_row", kOperands.at(operand)), at, row.start);
+      kernel.integer(operand == 1 ? "kKeyPitch" : "kValuePitch", row.pitch);
       if (cache) add_entry(kernel, operand);
+      if (!is_rounded()) continue;
+      Coordinates any;
+      Index index = row_index(operand, any);
+      index.push_back(any.add_vector("part", operand == 2 ? v_[3] : q_[3], 8));
+      kernel.unrounded_reader(str("any_{}", kOperands.at(operand)), any, node_.inputs[operand],
+                              {index});
     }
 
     const bool is_early = is_given(old_cache(1)) && is_given(old_cache(2));
@@ -189,7 +208,7 @@ class QueryAttention : public AttentionProblem {
   /// The `update` or the `concat` whose work the kernel does for an operand, if there is one.
   Value written_cache(size_t operand) const {
     const Value updated = updated_cache(node_.inputs[operand]);
-    const Value cache = updated ? updated : node_.inputs[operand];
+    const Value cache = updated ? updated : unrounded(operand);
     const bool is_ours =
         std::ranges::count(context_.group.prologue, cache) > 0 &&
         (updated || (cache.is(Op::concat) && cache.attributes().integer("axis") == 2));
@@ -198,21 +217,33 @@ class QueryAttention : public AttentionProblem {
 
   Value old_cache(size_t operand) const {
     const Value cache = written_cache(operand);
-    return cache ? cache.input(0) : node_.inputs[operand];
+    return cache ? cache.input(0) : unrounded(operand);
   }
 
-  /// Where a slot of that starts, at (pair, position), if it can be read 16 bytes at a time.
-  std::optional<Location> old_row(size_t operand, Coordinates& at) const {
+  struct Row {
+    Location start;
+    int64_t pitch;  ///< To the next.
+  };
+
+  /// A slot of that, at (pair, position), if it can be read 16 bytes at a time.
+  std::optional<Row> old_row(size_t operand, Coordinates& at) const {
     const Value old = old_cache(operand);
-    Index index = pair_index(operand, at);
-    index.insert(index.end(), {at.add("position", context_.shape(old)[2]), 0});
-    auto first = locate(context_.plan, context_.group, context_.indexer(), old, index);
-    index.back() = Dim::index("feature", context_.shape(old)[3]);
-    const auto any = locate(context_.plan, context_.group, context_.indexer(), old, index);
-    const bool is_row = old.dtype() == dtype() && first && any &&
-                        any->position == first->position + index.back() &&
-                        context_.is_aligned(first->buffer, first->position, 8);
-    return is_row ? first : std::nullopt;
+    const Shape shape = context_.shape(old);
+    const Index pair = pair_index(operand, at);
+    const auto place = [&](const Dim& slot, const Dim& feature) {
+      return locate(context_.plan, context_.group, context_.indexer(), old,
+                    {pair[0], pair[1], slot, feature});
+    };
+    const Index loops = {at.add("position", shape[2]), Dim::index("feature", shape[3])};
+    const std::optional<Location> first = place(loops[0], 0);
+    if (old.dtype() != unrounded(operand).dtype() || !first ||
+        !context_.is_aligned(first->buffer, first->position, 8))
+      return std::nullopt;
+    const auto view =
+        as_affine(place(loops[0], loops[1]).value().position - place(0, 0).value().position, loops);
+    if (!view || view->offset != 0 || view->strides[1] != 1 || !view->strides[0].is_constant())
+      return std::nullopt;
+    return Row{*first, view->strides[0].value()};
   }
 
   std::optional<Location> length_place(Coordinates& at) const {
@@ -287,6 +318,38 @@ Candidate by_query(const QueryAttention& attention, int threads, int heads = 1, 
           [=] { return Tactic{attention.by_query(threads, heads, splits)}; }};
 }
 
+Candidates in_teams(const GroupContext& context, int64_t queries) {
+  const QueryAttention attention(context);
+  const int64_t rows = context.estimate(attention.pairs() * queries, 32);
+  const int splits = most_splits(context.gpu(), rows);
+  const bool is_long = known_or(attention.keys(), INT64_MAX) > 64;
+  Candidates list;
+  if (splits > 1 && is_long) {
+    for (const int threads : {256, 512, 128})
+      list.push_back(by_query(attention, threads, 1, splits));
+  }
+  list.push_back(by_query(attention, 512));
+
+  const auto others = std::ssize(list);
+  const int heads = most_heads(context.root(), context.indexer(), kMostHeads, 1);
+  if (heads > 1 && 2 * rows >= int64_t{heads} * context.gpu().multiprocessors)
+    list.push_back(by_query(attention, 256, heads));
+  for (const int blocks_per_sm : {2, kMostBlocksPerMultiprocessor}) {
+    if (!context.group.scratch || !is_long ||
+        context.estimate(attention.shares(heads, blocks_per_sm), 2) == 1)
+      continue;
+    list.push_back(
+        {str("query attention{} in shares, {} blocks each", for_heads(heads), blocks_per_sm),
+         [=] { return attention.in_shares(heads, blocks_per_sm); }});
+  }
+  // Timing always tries the first two.
+  const bool leaves_gpu_idle = 2 * rows * splits < context.gpu().multiprocessors;
+  if (std::ssize(list) > others && (leaves_gpu_idle || heads > 1))
+    std::rotate(list.begin() + (leaves_gpu_idle ? 0 : 1), list.begin() + others,
+                list.begin() + others + 1);
+  return list;
+}
+
 Candidates on_tensor_cores(const GroupContext& context) {
   const QueryAttention attention(context, true);
   const Gpu& gpu = context.gpu();
@@ -297,13 +360,17 @@ Candidates on_tensor_cores(const GroupContext& context) {
   Candidates list;
   const auto add = [&](int threads, int splits) {
     if (!attention.fits(threads, heads, splits)) return;
-    list.push_back({str("{}, {} x {}", name, splits, threads),
+    add_once(list, {str("{}, {} x {}", name, splits, threads),
                     [=] { return Tactic{attention.by_query(threads, heads, splits)}; }});
   };
   // A block of 256 threads takes at least 128 keys at once.
   const int most = std::min(most_splits(gpu, 2 * bundles), power_of_two(keys / 128, 1, 8));
   for (int splits = most; splits >= 1; splits /= 2) add(256, splits);
   add(512, 1);
+  if (gpu.arch().max_cluster > 1) {
+    add(128, std::min(2 * most, 8));
+    add(128, most == 1 ? 4 : most / 2);
+  }
   if (2 * most <= gpu.arch().max_cluster && keys > 256 * most) add(256, 2 * most);
   for (const int blocks_per_sm : {2, 1}) {
     const int64_t shares = context.estimate(attention.shares(heads, blocks_per_sm), 2);
@@ -345,34 +412,10 @@ Dim attention_scratch(const Node& attention, const Gpu& gpu, const Indexer& inde
 
 Candidates query_splittings(const GroupContext& context, int64_t queries) {
   const QueryAttention attention(context);
-  if (attention.suits_tensor_cores()) return on_tensor_cores(context);
-  const int64_t rows = context.estimate(attention.pairs() * queries, 32);
-  const int splits = most_splits(context.gpu(), rows);
-  const bool is_long = known_or(attention.keys(), INT64_MAX) > 64;
-  Candidates list;
-  if (splits > 1 && is_long) {
-    for (const int threads : {256, 512, 128})
-      list.push_back(by_query(attention, threads, 1, splits));
-  }
-  list.push_back(by_query(attention, 512));
-
-  const auto others = std::ssize(list);
-  const int heads = most_heads(context.root(), context.indexer(), kMostHeads, 1);
-  if (heads > 1 && 2 * rows >= int64_t{heads} * context.gpu().multiprocessors)
-    list.push_back(by_query(attention, 256, heads));
-  for (const int blocks_per_sm : {2, kMostBlocksPerMultiprocessor}) {
-    if (!context.group.scratch || !is_long ||
-        context.estimate(attention.shares(heads, blocks_per_sm), 2) == 1)
-      continue;
-    list.push_back(
-        {str("query attention{} in shares, {} blocks each", for_heads(heads), blocks_per_sm),
-         [=] { return attention.in_shares(heads, blocks_per_sm); }});
-  }
-  // Timing always tries the first two.
-  const bool leaves_gpu_idle = 2 * rows * splits < context.gpu().multiprocessors;
-  if (std::ssize(list) > others && (leaves_gpu_idle || heads > 1))
-    std::rotate(list.begin() + (leaves_gpu_idle ? 0 : 1), list.begin() + others,
-                list.begin() + others + 1);
+  if (!attention.suits_tensor_cores()) return in_teams(context, queries);
+  Candidates list = on_tensor_cores(context);
+  // Teams spread the heads of a group over the GPU, which helps where a large cache is copied.
+  if (attention.is_rounded()) list.insert(list.begin() + 1, in_teams(context, queries).front());
   return list;
 }
 

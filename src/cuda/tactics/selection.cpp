@@ -19,7 +19,7 @@ Candidates contraction_candidates(const GroupContext& context) {
   const auto add = [&](auto... families) {
     (std::ranges::move(families(problem), std::back_inserter(all)), ...);
   };
-  add(quantized_candidates, gemv_candidates);
+  add(thin_candidates, quantized_candidates, gemv_candidates);
   if (!context.group.prologue.empty()) return all;
   add(hopper_candidates, pipelined_candidates, tiled_candidates, vendor_candidates);
   // Timing tries only the first few, so those that are not favoured come second.
@@ -149,7 +149,7 @@ Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
     return scratch_size(plan, group, gpu, indexer);
   };
   const auto takes_picks = [](const Node& matmul) {
-    return is_weight(matmul.inputs[1]) && matmul.inputs[1].dim(-1) % 8 == 0;
+    return is_from_weights(matmul.inputs[1]) && matmul.inputs[1].dim(-1) % 8 == 0;
   };
   return {need_in_stored_type, takes_epilogue, takes_picks, takes_prologue, scratch};
 }

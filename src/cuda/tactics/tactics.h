@@ -30,9 +30,14 @@ Candidates depthwise_candidates(const GroupContext& context);
 Candidates gemv_candidates(const Contraction& problem);
 /// Whether `gemv` can take `producer`, which gives the left operand, as its prologue.
 bool gemv_takes_prologue(const Node& matmul, const Group& producer, const Indexer& indexer);
-/// Adds that prologue for `normalized_row`: the norm that gives the one row, and what follows it.
+/// Adds that prologue for `normalize_prologue`: the norm that gives the one row, and what follows
+/// it.
 void add_norm_prologue(KernelWriter& kernel, const Contraction& problem, int width);
+/// Past this many rows the arithmetic outweighs reading the weights, even if they must be decoded.
+constexpr int64_t kMostThinRows = 64;
+Candidates thin_candidates(const Contraction& problem);
 Candidates quantized_candidates(const Contraction& problem);
+Candidates hopper_quantized_candidates(const Contraction& problem);
 /// 1 at the sizes at which a matmul may store its decoded weights before it multiplies.
 Dim may_decode_first(const Node& matmul, const Indexer& indexer);
 Candidates hopper_candidates(const Contraction& problem);

@@ -32,9 +32,11 @@ inline void wait_for_prior_grid() {}
 inline void launch_dependents() {}
 inline void prefetch_l2(const void*) {}
 
-inline void load_streaming(u32 (&to)[4], const void* global) {
-  const auto words = *static_cast<const detail::Packet<u32, 4>*>(global);
-  for (int i = 0; i < 4; ++i) to[i] = words.v[i];
+template <class Word>
+void load_streaming(Word* words, const void* global, bool valid) {
+  if (!valid) return;
+  const auto loaded = *static_cast<const detail::Packet<Word, 4>*>(global);
+  for (int i = 0; i < 4; ++i) words[i] = loaded.v[i];
 }
 
 KILN_UNCHECKED inline void cp_async_commit() { kiln_machine->commit_copies(); }

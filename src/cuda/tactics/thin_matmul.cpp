@@ -1,0 +1,227 @@
+// The product of few rows on tensor cores, whose time goes into reading the weights.
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cuda/driver/gpu.h"
+#include "cuda/tactics/contraction.h"
+#include "cuda/tactics/quantized_weights.h"
+#include "cuda/tactics/tactics.h"
+
+namespace tk::cuda {
+namespace {
+
+using Operand = Contraction::Operand;
+
+/// `kernels/thin_matmul.cuh` has the meanings.
+struct Tiling {
+  int columns;  ///< Of a strip.
+  int tiles = 1;
+  int most_runs = 16;  ///< That a thread holds.
+  int splits = 1;
+  int blocks_per_sm = 1;  ///< Of the grid. With 0, each strip has a block of its own.
+  int warps = 8;
+
+  int team() const { return warps * tiles * 16 / columns; }
+};
+
+class ThinProduct {
+ public:
+  ThinProduct(const Contraction& problem, int64_t rows)
+      : problem_(problem),
+        quantized_(QuantizedWeights::of(problem.context())),
+        run_(quantized_ ? 128 / quantized_->bits() : 8),
+        rows_(power_of_two(rows, 1, 32)) {}
+
+  bool is_quantized() const { return quantized_.has_value(); }
+  int rows() const { return rows_; }
+
+  /// Whether the kernel can read both operands 16 bytes at a time.
+  bool has_runs() const {
+    return problem_.k % run_ == 0 && (quantized_ || has_rows(Operand::b)) &&
+           (normalizes() || has_rows(Operand::a));
+  }
+
+  bool allows(const Tiling& tiling) const {
+    const Gpu& gpu = problem_.context().gpu();
+    if (tiling.team() < 1 || tiling.team() > tiling.warps ||
+        shared_size(tiling) + (tiling.splits > 1 ? 4 * rows_ * tiling.columns : 0) + 2048 >
+            gpu.shared_per_block)
+      return false;
+    if (normalizes()) return tiling.splits == 1 && staged_rounds(tiling) == rounds(tiling);
+    const int owned = rows_ * tiling.columns / 4 / tiling.splits;
+    return tiling.splits == 1 ||
+           (tiling.splits <= gpu.arch().max_cluster && gpu.arch().wgmma && width() == 4 &&
+            owned > 0 && owned <= 32 * tiling.warps && steps(tiling) >= tiling.team());
+  }
+
+  Dim strips(const Tiling& tiling) const { return ceil_div(problem_.columns, tiling.columns); }
+
+  std::string name(const Tiling& tiling) const {
+    const int64_t passes = problem_.context().estimate(ceil_div(strips(tiling), stride(tiling)));
+    return str("thin {}x{} in {} teams of {} x {}{}{}", rows_, tiling.columns,
+               tiling.warps / tiling.team(), tiling.team(), held(tiling),
+               tiling.splits > 1 ? str(", split {}", tiling.splits) : "",
+               passes > 1 ? str(", {} strips", passes) : "");
+  }
+
+  Launch launch(const Tiling& tiling) const {
+    KernelWriter kernel(problem_.context());
+    problem_.describe(kernel, problem_.dtype());
+    kernel.integer("kRows", rows_);
+    kernel.integer("kColumns", tiling.columns);
+    kernel.integer("kTiles", tiling.tiles);
+    kernel.integer("kTeam", tiling.team());
+    kernel.integer("kHeld", held(tiling));
+    kernel.integer("kRounds", rounds(tiling));
+    kernel.integer("kStagedRounds", staged_rounds(tiling));
+    kernel.integer("kSplits", tiling.splits);
+    kernel.integer("kRuns", problem_.k.value() / run_);
+    kernel.size("stride", stride(tiling));
+    kernel.size("prefetched", 1);
+    kernel.size("lead", 1);
+    kernel.size("lead_early", 2);
+    kernel.flag("kQuantized", is_quantized());
+    quantized_ ? quantized_->describe(kernel) : add_rows(kernel, Operand::b);
+    kernel.flag("kNormalizes", normalizes());
+    normalizes() ? add_norm_prologue(kernel, problem_, 8) : add_rows(kernel, Operand::a);
+    kernel.integer("kWidth", 8);
+    problem_.add_epilogue(kernel, width());
+    const std::string entry = tiling.splits > 1 ? "split_thin_matmul" : "thin_matmul";
+    // Half of a multiprocessor's registers are left for the next kernel's weights.
+    return kernel.launch(entry + ".cuh", entry,
+                         {.blocks = ceil_div(problem_.rows, rows_) * stride(tiling) * tiling.splits,
+                          .threads = 32 * tiling.warps,
+                          .shared_size = shared_size(tiling),
+                          .cluster = tiling.splits,
+                          .blocks_per_sm = std::max(16 / tiling.warps, 2)});
+  }
+
+ private:
+  bool normalizes() const { return !problem_.context().group.prologue.empty(); }
+  int width() const { return vector_width(problem_.columns, 4); }
+
+  /// Where a row of a, or a column of b, starts.
+  std::optional<Location> row(Operand operand, Coordinates& at) const {
+    const GroupContext& context = problem_.context();
+    const Dim line = at.add("line", operand == Operand::a ? problem_.rows : problem_.columns);
+    const auto place = [&](const Dim& depth) {
+      return locate(context.plan, context.group, context.indexer(), problem_.value(operand),
+                    problem_.element(operand, 0, line, depth).index);
+    };
+    const Dim depth = Dim::index("depth", problem_.k);
+    const std::optional<Location> first = place(0);
+    const bool is_row = first && place(depth).value().position == first->position + depth &&
+                        context.is_aligned(first->buffer, first->position, 8);
+    return is_row ? first : std::nullopt;
+  }
+
+  bool has_rows(Operand operand) const {
+    Coordinates at;
+    return row(operand, at).has_value();
+  }
+
+  void add_rows(KernelWriter& kernel, Operand operand) const {
+    Coordinates at;
+    const Location start = row(operand, at).value();
+    kernel.pointer(operand == Operand::a ? "a" : "b", at, start);
+  }
+
+  /// Of one block.
+  int64_t steps(const Tiling& tiling) const {
+    return ceil_div(problem_.k, 4 * run_ * tiling.splits).value();
+  }
+
+  /// A round's part of the rows must fit in shared memory.
+  int64_t most_staged_steps() const {
+    const int64_t room = std::min(problem_.context().gpu().shared_per_block / 2, 64 << 10);
+    return std::max<int64_t>(room / (rows_ * 8 * run_), 1);
+  }
+  int64_t rounds(const Tiling& tiling) const {
+    const int64_t most = std::clamp<int64_t>(most_staged_steps() / tiling.team(), 1,
+                                             tiling.most_runs / (2 * tiling.tiles));
+    return ceil_div(steps(tiling), tiling.team() * most).value();
+  }
+  int64_t held(const Tiling& tiling) const {
+    return ceil_div(steps(tiling), tiling.team() * rounds(tiling)).value();
+  }
+  int64_t staged_rounds(const Tiling& tiling) const {
+    return std::clamp<int64_t>(most_staged_steps() / (tiling.team() * held(tiling)), 1,
+                               rounds(tiling));
+  }
+
+  int shared_size(const Tiling& tiling) const {
+    const int64_t eights = staged_rounds(tiling) * tiling.team() * held(tiling) * run_ / 2;
+    return static_cast<int>(
+        rows_ * (16 * (eights | 4) + int64_t{4} * tiling.team() * (tiling.columns + 4)));
+  }
+
+  /// From a block's strip to its next. All blocks get as nearly as many as can be.
+  Dim stride(const Tiling& tiling) const {
+    if (tiling.splits > 1 || tiling.blocks_per_sm == 0) return strips(tiling);
+    const int most = tiling.blocks_per_sm * problem_.context().gpu().multiprocessors;
+    return ceil_div(strips(tiling), ceil_div(strips(tiling), most));
+  }
+
+  Contraction problem_;
+  std::optional<QuantizedWeights> quantized_;
+  int run_;
+  int rows_;  ///< Of a block.
+};
+
+std::vector<Tiling> tilings(const ThinProduct& product, const GroupContext& context) {
+  std::vector<Tiling> list;
+  const int sms = context.gpu().multiprocessors;
+  const bool many = product.rows() > 4;
+  const auto strips = [&](int columns) { return context.estimate(product.strips({columns})); };
+  const int full = product.is_quantized() && many ? 8 : 16;
+  if (strips(16) > 3 * sms) {
+    list = {{32, 2, full},       {16, 1, full},    {128, 1, full},
+            {128, 2, full},      {64, 2, full},    {32, 2, full, 1, 2},
+            {64, 1, full, 1, 2}, {32, 2, 8, 1, 2}, {128, 1, 8, 1, 2}};
+    if (!many)
+      list.insert(
+          list.end(),
+          {{16, 1, 16, 1, 0}, {16, 1, 8, 1, 2, 4}, {32, 1, 8, 1, 1, 16}, {128, 1, 4, 1, 1, 16}});
+    else if (full == 8)
+      list.insert(list.end(), {{128, 2, 16}, {128, 1, 16}});
+  } else {
+    list = {{16, 1, 16},       {16, 1, 8},           {32, 2, full},       {32, 1, 16},
+            {16, 1, 16, 1, 2}, {16, 1, 16, 1, 2, 4}, {16, 1, 8, 1, 1, 16}};
+    if (many)
+      list.insert(list.end(), {{64, 1, 16, 4},
+                               {64, 2, full, 4},
+                               {128, 1, 16, 8},
+                               {64, 1, 8, 8},
+                               {32, 1, 16, 2},
+                               {128, 1, 16, 4}});
+  }
+  return list;
+}
+
+}  // namespace
+
+Candidates thin_candidates(const Contraction& problem) {
+  const GroupContext& context = problem.context();
+  const int64_t rows = context.estimate(problem.rows, INT64_MAX);
+  if (!context.group.root().is(Op::matmul) || problem.batch != 1 || known_or(problem.k, 0) == 0 ||
+      !problem.columns.is_constant() || !is_half(problem.dtype()) ||
+      !context.gpu().has_mma(problem.dtype()) || !context.is_fixed(problem.value(Operand::b)) ||
+      rows > kMostThinRows) {
+    return {};
+  }
+  const ThinProduct product(problem, rows);
+  // Small plain weights stay in the cache, and `gemv` spreads them over more of the GPU.
+  const bool is_worthwhile =
+      product.is_quantized() ||
+      (rows <= 32 && (problem.k * problem.columns).value() >= 8192 * context.gpu().multiprocessors);
+  if (!is_worthwhile || !product.has_runs()) return {};
+  Candidates list;
+  for (const Tiling& tiling : tilings(product, context)) {
+    if (product.allows(tiling))
+      add_once(list, {product.name(tiling), [=] { return Tactic{product.launch(tiling)}; }});
+  }
+  return list;
+}
+
+}  // namespace tk::cuda
