@@ -208,3 +208,62 @@ def test_the_generation_benchmark_runs(package_for_children):
     command = [sys.executable, "-m", "bench.generation", *flags.split()]
     table = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True, check=True)
     assert re.findall(r"4-bit \| +(\w[\w ]+) \|", table.stdout) == ["Tensorkiln", "ONNX Runtime"]
+
+
+def gated_model(path, form, has_zeros, dtype):
+    """Three products of one value, and then a gated pair."""
+    random, node = np.random.default_rng(0), helper.make_node
+    weights = {"table": random.standard_normal((WORDS, WIDTH)).astype(dtype)}
+    nodes = [node("Gather", ["table", "ids"], ["x"])]
+
+    def product(x, name):
+        codes = random.integers(16, size=(WIDTH, WIDTH), dtype=np.uint8)
+        zeros = random.integers(6, 10, size=(WIDTH, WIDTH // BLOCK), dtype=np.uint8)
+        scales = (random.uniform(0.5, 1, zeros.shape) / 64).astype(dtype)
+        real = (codes - zeros.repeat(BLOCK, 1).astype(dtype)) * scales.repeat(BLOCK, 1)
+        if form == "MatMulNBits":
+            codes, zeros = (t[:, ::2] | t[:, 1::2] << 4 for t in (codes, zeros))
+            tables = [codes.reshape(WIDTH, WIDTH // BLOCK, -1), scales, zeros]
+        else:
+            stored = helper.tensor_dtype_to_np_dtype(TensorProto.UINT4)
+            tables = [codes.T.astype(stored), scales.T, zeros.T.astype(stored)]
+        tables = [real.T] if form == "float" else tables[: 2 + has_zeros]
+        names = [f"{name}{i}" for i in range(len(tables))]
+        weights.update(zip(names, tables, strict=True))
+        if form == "MatMulNBits":
+            nodes.append(node(form, [x, *names], [name], K=WIDTH, N=WIDTH, bits=4, **MICROSOFT))
+            return
+        if form != "float":
+            nodes.append(node(form, names, [f"{name}'"], axis=0, block_size=BLOCK))
+        nodes.append(node("MatMul", [x, names[0] if form == "float" else f"{name}'"], [name]))
+
+    for name in "qkv":
+        product("x", name)
+    nodes.append(node("Sum", ["q", "k", "v"], ["sum"]))
+    for name in "gate", "up":
+        product("sum", name)
+    nodes += [node("Sigmoid", ["gate"], ["open"]), node("Mul", ["open", "up"], ["y"])]
+    return write(path, nodes, weights, dtype)
+
+
+@pytest.mark.parametrize(
+    ("form", "has_zeros", "dtype"),
+    [
+        ("MatMulNBits", False, np.float16),
+        ("MatMulNBits", True, np.float32),
+        ("DequantizeLinear", True, np.float16),
+        ("float", False, np.float32),
+    ],
+)
+def test_a_gpu_multiplies_siblings_together(kiln, emulator, tmp_path, form, has_zeros, dtype):
+    model = gated_model(tmp_path / "model.onnx", form, has_zeros, dtype)
+    np.save(tmp_path / "ids.npy", IDS)
+    flags = ["--fp16", *(["--int4"] * (form == "float"))]
+    for device in "cpu", "cuda":
+        more = ["--device", device, "--output-dir", tmp_path / device]
+        kiln.succeed("run", model, f"ids={tmp_path / 'ids.npy'}", *flags, *more)
+    layers = kiln.succeed("inspect", model, *flags, "--device", "cuda")
+    cpu, cuda = (np.load(tmp_path / device / "output_0.npy") for device in ("cpu", "cuda"))
+    assert error(cuda.astype(float), cpu.astype(float)) < 3e-3
+    assert layers.count("matmul") == 2 and "matmul+sigmoid+mul" in layers
+    assert f"[{WIDTH}, {WIDTH}" not in layers

@@ -6,6 +6,7 @@
 
 #include "cuda/compile/folded.h"
 #include "ir/ops.h"
+#include "plan/block_quantized.h"
 
 namespace tk::cuda {
 namespace {
@@ -37,7 +38,9 @@ GateInterleaver::GateInterleaver(const Graph& graph) {
   const Uses uses(graph);
   const auto is_arithmetic = [](const Node* reader) { return is_elementwise(reader->op); };
   for (const Node* node : graph.nodes()) {
-    if (node->op != Op::matmul || !node->inputs[1].is(Op::constant)) continue;
+    if (node->op != Op::matmul) continue;
+    const bool is_plain = node->inputs[1].is(Op::constant);
+    if (!is_plain && !as_block_quantized(node->inputs[1])) continue;
     Values chain = {node->result()};
     auto readers = uses.readers(chain.back());
     while (uses.count(chain.back()) == 1 && readers.size() == 1 && is_arithmetic(readers[0]) &&
@@ -51,7 +54,7 @@ GateInterleaver::GateInterleaver(const Graph& graph) {
              std::ranges::all_of(uses.readers(reader->result()), is_arithmetic);
     };
     // Of two products that are added, the later has the other in its epilogue.
-    if (count >= 2 && count <= kMostGates && !uses.is_output(chain.back()) &&
+    if (count >= 2 && count <= (is_plain ? kMostGates : 2) && !uses.is_output(chain.back()) &&
         std::ranges::all_of(readers, is_gate)) {
       gates_[chain.back().id()] = {chain, count};
     }
@@ -69,8 +72,9 @@ Value GateInterleaver::interleaved_weights(Value weights, int64_t count) {
   shape.push_back(width);
   Dims after(rank + 1, 0);
   after[rank - 1] = pitch_of(count) - count;
-  const Value apart =
-      folded(pad(reshape(weights, shape), scalar_like(weights, 0), Dims(rank + 1, 0), after));
+  Value apart = reshape(weights, shape);
+  if (weights.is(Op::constant))  // Quantized weights stay as they are, and are only two.
+    apart = folded(pad(apart, scalar_like(weights, 0), Dims(rank + 1, 0), after));
   shape.pop_back();
   shape.back() = width * pitch_of(count);
   return known = reshape(move_axis(apart, rank - 1, rank), shape);
