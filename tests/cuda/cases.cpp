@@ -345,6 +345,7 @@ std::vector<Case> make_cases() {
        }},
       block_quantized("blocks_one_row", {1, 608, 35, 32, u4, u4}),
       block_quantized("blocks_normalized", {1, 256, 24, 32, i4, {}, true}),
+      block_quantized("blocks_two_rows", {2, 192, 20, 16, i8, f16}),
       block_quantized("blocks_of_16", {11, 160, 70, 16, u4, f16}),
       block_quantized("blocks_of_bytes", {35, 192, 20, 64, i8}),
       block_quantized("blocks_many_rows", {70, 64, 40, 32, u8, u8}),

@@ -58,6 +58,7 @@ class CacheQuery {
     __shared__ Shared shared;
     const Index guess = guess_end();
     KILN_LANES(K::kHeld) load(lane, first_slot(lane), guess);
+    prefetch(guess);
     if constexpr (kCopiesEarly) {
       KILN_LANES(K::kHeld) copy(tiles_[lane], first_slot(lane), guess);
     }
@@ -159,6 +160,25 @@ class CacheQuery {
         [&](Eight& x, int slot, int part) {
           x = load_once<8>(values + slot * K::kValuePitch + 8 * part, slot < count);
         });
+  }
+
+  /// The next tiles go as far as the L2 cache while the prior kernel runs.
+  KILN_INLINE void prefetch(Index end) {
+#pragma unroll 1
+    for (int turn = K::kHeld; turn < K::kHeld + k_.prefetched(); ++turn) {
+      const Index first = first_slot(turn);
+      const Index count = least(end, k_.old_keys()) - first;
+      if (count <= 0) return;
+      const Stored* keys = k_.k_row(pair_, first);
+      const Stored* values = k_.v_row(pair_, first);
+      tiles_[0].visit(
+          [&](Eight&, int slot, int part) {
+            prefetch_l2(keys + least(slot, count - 1) * K::kKeyPitch + 8 * part);
+          },
+          [&](Eight&, int slot, int part) {
+            prefetch_l2(values + least(slot, count - 1) * K::kValuePitch + 8 * part);
+          });
+    }
   }
 
   /// The queries and the new entry are computed by different warps, so their loads overlap.

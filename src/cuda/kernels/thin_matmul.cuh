@@ -87,7 +87,7 @@ class ThinMatmul {
   static constexpr int kPitch = kStaged | 4;
   static constexpr int kSharePitch = K::kColumns + 4;
   /// One `mma` must wait for the sums of the one before, so a lone tile has two.
-  static constexpr int kChains = K::kTiles * kRowTiles == 1 ? 2 : 1;
+  static constexpr int kChains = K::kTiles * kRowTiles == 1 && !K::kScalesSums ? 2 : 1;
   using Sums = f32[K::kTiles][kRowTiles][kChains][4];
 
   KILN_INLINE static Eight* staged() { return dynamic_shared<Eight>(); }
@@ -171,23 +171,44 @@ class ThinMatmul {
     __syncthreads();
   }
 
-  KILN_INLINE void add_step(Sums& sums, int held, int round) const {
-    const Eight* step =
-        staged() + step_of(round % K::kStagedRounds, held) * 4 * kEights + threadIdx.x % 4;
+  /// `x(which, row_tile)` gives the rows' elements.
+  KILN_INLINE void multiply(Sums& sums, int held, auto x) const {
     KILN_UNROLL for (int which = 0; which < kEights; ++which) {
-      Eight x[kRowTiles];
-      KILN_LANES(kRowTiles) x[lane] = step[(8 * lane + line()) % K::kRows * kPitch + 4 * which];
+      Eight rows[kRowTiles];
+      KILN_LANES(kRowTiles) rows[lane] = x(which, lane);
       KILN_UNROLL for (int tile = 0; tile < K::kTiles; ++tile) {
         Eight w[2];
-        KILN_LANES(2) w[lane] = weights_[held][2 * tile + lane].eight(which);
+        KILN_LANES(2) w[lane] = weights_[held][2 * tile + lane].eight(which, !K::kScalesSums);
         KILN_UNROLL for (int i = 0; i < 2 * kRowTiles; ++i) {
           const int r = i % kRowTiles;
           const int at = i / kRowTiles * 2;
           mma<T>(sums[tile][r][at / 2 % kChains],
                  {w[0].bits.v[at], w[1].bits.v[at], w[0].bits.v[at + 1], w[1].bits.v[at + 1]},
-                 x[r].bits.v[at], x[r].bits.v[at + 1]);
+                 rows[r].bits.v[at], rows[r].bits.v[at + 1]);
         }
       }
+    }
+  }
+
+  /// With `kScalesSums`, one or two rows are spread over the eight that `mma` has, so that the run
+  /// of each thread gives sums of its own. It then scales those, in place of every weight.
+  KILN_INLINE void add_step(Sums& sums, int held, int round) const {
+    const Eight* step =
+        staged() + step_of(round % K::kStagedRounds, held) * 4 * kEights + threadIdx.x % 4;
+    const auto x = [=](int which, int row_tile) {
+      return step[(8 * row_tile + line()) % K::kRows * kPitch + 4 * which];
+    };
+    if constexpr (K::kScalesSums) {
+      const bool is_own = line() / 2 == threadIdx.x % 4;
+      Sums own = {};
+      multiply(own, held, [=](int which, int) { return is_own ? x(which, 0) : Eight{}; });
+      KILN_UNROLL for (int i = 0; i < 4 * K::kTiles; ++i) {
+        if (i % 2 < K::kRows)
+          sums[i / 4][0][0][i % 4] +=
+              own[i / 4][0][0][i % 4] * widen(weights_[held][i / 2].scales[0].bits.v[0]);
+      }
+    } else {
+      multiply(sums, held, x);
     }
   }
 
@@ -207,9 +228,10 @@ class ThinMatmul {
       const auto& chains = sums[i / 4 / kRowTiles][i / 4 % kRowTiles];
       const int row = i / 4 % kRowTiles * 8 + threadIdx.x % 4 * 2 + i % 2;
       const int column = column_in_strip(i / 4 / kRowTiles * 2 + i / 2 % 2);
-      if (row < K::kRows)
-        shares()[(member() * K::kRows + row) * kSharePitch + column] =
-            chains[0][i % 4] + (kChains > 1 ? chains[kChains - 1][i % 4] : 0.f);
+      f32 share = chains[0][i % 4] + (kChains > 1 ? chains[kChains - 1][i % 4] : 0.f);
+      if (K::kScalesSums && i % 2 < K::kRows)
+        share = reduce_one_among<Reduction::sum, K::kThreads, 4>(share);
+      if (row < K::kRows) shares()[(member() * K::kRows + row) * kSharePitch + column] = share;
     }
     __syncthreads();
     const auto sum = [](int result) {

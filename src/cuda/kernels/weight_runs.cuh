@@ -36,7 +36,7 @@ struct PlainRun {
 
   /// Eight elements of the other operand, in the order in which `eight` gives their weights.
   KILN_INLINE static Eight arranged(const Eight& x) { return x; }
-  KILN_INLINE Eight eight(int /*which*/) const { return weights; }
+  KILN_INLINE Eight eight(int /*which*/, bool /*is_scaled*/) const { return weights; }
 };
 
 /// What turns the codes of a block into float16 weights, two at a time.
@@ -55,7 +55,7 @@ struct BlockDecoder {
   /// code in the last places of 1024 counts in ones, and one that lies four places higher counts in
   /// ones once 1024 has become 64.
   template <int Low, int High>
-  KILN_INLINE u32 pair(u32 bits) const {
+  KILN_INLINE u32 pair(u32 bits, bool is_scaled = true) const {
     constexpr u32 kPlaces = 1 << Low | 0x10000 << High;
     const u32 biased =
         ptx::and_xor(bits, ((1 << kBits) - 1) * kPlaces, 0x64006400 | kOffset * kPlaces);
@@ -63,7 +63,7 @@ struct BlockDecoder {
     u32 centered = ptx::fma_f16x2(biased, pack<f16>(1.f / (1 << Low), 1.f / (1 << High)),
                                   pack<f16>(-f32(1024 >> Low) - shift, -f32(1024 >> High) - shift));
     if (!kWholeZeros) centered = ptx::fma_f16x2(centered, pack<f16>(1, 1), pack<f16>(-zero, -zero));
-    return ptx::mul_f16x2(centered, scales);
+    return is_scaled ? ptx::mul_f16x2(centered, scales) : centered;
   }
 };
 
@@ -133,17 +133,17 @@ struct CodeRun {
     return pairs;
   }
 
-  KILN_INLINE Eight eight(int which) const {
+  KILN_INLINE Eight eight(int which, bool is_scaled) const {
     const BlockDecoder<K> block = decoder(8 * which * kBlocks / kLength);
     Eight pairs;
     KILN_LANES(4) {
       if constexpr (kBits == 4) {
         const u32 bits = codes.bits.v[which] >> lane / 2 * 8;
-        pairs.bits.v[lane] =
-            lane % 2 ? block.template pair<4, 4>(bits) : block.template pair<0, 0>(bits);
+        pairs.bits.v[lane] = lane % 2 ? block.template pair<4, 4>(bits, is_scaled)
+                                      : block.template pair<0, 0>(bits, is_scaled);
       } else {
-        pairs.bits.v[lane] =
-            block.template pair<0, 0>(codes.bits.v[2 * which + lane / 2] >> lane % 2 * 8);
+        pairs.bits.v[lane] = block.template pair<0, 0>(
+            codes.bits.v[2 * which + lane / 2] >> lane % 2 * 8, is_scaled);
       }
     }
     return pairs;

@@ -164,6 +164,7 @@ class QueryAttention : public AttentionProblem {
     kernel.integer("kHeld", tile_registers() > 32 ? 1 : 2);
     kernel.type("Stored", old_cache(1).dtype());
     kernel.size("lead_early", 1);
+    kernel.size("prefetched", 3);
     kernel.flag("kHasEntry", bool{cache});
     kernel.flag("kAppends", cache.is(Op::concat));
     kernel.size("old_keys", context_.shape(old_cache(1))[2]);

@@ -81,6 +81,7 @@ class ThinProduct {
     kernel.size("prefetched", 1);
     kernel.size("lead", 1);
     kernel.size("lead_early", 2);
+    kernel.flag("kScalesSums", quantized_ && rows_ <= 2 && quantized_->block() >= run_);
     kernel.flag("kQuantized", is_quantized());
     quantized_ ? quantized_->describe(kernel) : add_rows(kernel, Operand::b);
     kernel.flag("kNormalizes", normalizes());
