@@ -82,6 +82,7 @@ TEST(Candidates, ReachEachKindOfTactic) {
 TEST(Candidates, GatesCropsAndConcatenationsTakeNoKernelOfTheirOwn) {
   for (const auto& [name, count] : {std::pair("gated", 1),
                                     {"gated_few_rows", 1},
+                                    {"gated_cell", 1},
                                     {"cropped", 1},
                                     {"upsampled", 1},
                                     {"concatenated", 6}}) {

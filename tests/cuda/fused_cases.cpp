@@ -34,7 +34,7 @@ Case gated(const char* name, int64_t rows, int64_t depth, int64_t width, bool la
 Case cell(const char* name, int64_t gates, int64_t rows, int64_t width, bool large = false) {
   return {name,
           [=](Sample& s) {
-            const Dim batch = s.size(rows);
+            const Dim batch = gates == 3 ? s.size(rows) : rows;
             const Value hidden = cast(s.input({2, batch, width}, f32), f16);
             const Value product = matmul(hidden, s.weight({2, width, gates * width})) * 0.125;
             const Value sums = s.input({2, batch, gates * width}, f32) + cast(product, f32);

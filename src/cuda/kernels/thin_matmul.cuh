@@ -33,6 +33,10 @@ class ThinMatmul {
   KILN_INLINE explicit ThinMatmul(const K& k) : k_(k), strip_(blockIdx.x) {
     first_step_ = take_digit(strip_, K::kSplits) * K::kRounds * kRoundSteps;
     top_ = take_digit(strip_, ceil_div(k.rows(), K::kRows)) * K::kRows;
+    if (k.batch() > 1) {
+      batch_ = strip_;
+      strip_ = take_digit(batch_, k.stride());
+    }
   }
 
   KILN_INLINE void run() {
@@ -106,7 +110,9 @@ class ThinMatmul {
   KILN_INLINE Sources sources_of(Index strip) const {
     Sources sources;
     KILN_LANES(2 * K::kTiles)
-      sources[lane].find(k_, least(strip * K::kColumns + column_in_strip(lane), k_.columns() - 1));
+      sources[lane].find(k_,
+                         batch_ * k_.columns() +
+                             least(strip * K::kColumns + column_in_strip(lane), k_.columns() - 1));
     return sources;
   }
   KILN_INLINE Index run_of(int round, int held) const {
@@ -148,6 +154,24 @@ class ThinMatmul {
         [](Index eight, const Vec<f32, 8>& x) { put(0, eight, packed<T>(x)); });
   }
 
+  /// Rows that lie in memory as they are multiplied, or else (`kRoundsRows`) in float32.
+  KILN_INLINE auto load_eight(Index row, Index eight) const {
+    const Index line = batch_ * k_.rows() + least(row, k_.rows() - 1);
+    const bool valid = exists(unsigned_div(eight, kEights));
+    if constexpr (K::kRoundsRows) {
+      return k_.a(line, eight, valid);
+    } else {
+      return load_packed<8>(k_.a(line), 8 * eight, valid);
+    }
+  }
+  KILN_INLINE Eight rounded(const auto& x) const {
+    if constexpr (K::kRoundsRows) {
+      return packed<T>(k_.round_a(x));
+    } else {
+      return x;
+    }
+  }
+
   KILN_INLINE void stage_rows(int round) const {
     constexpr int kEach = (K::kRows * kStaged + K::kThreads - 1) / K::kThreads;
     constexpr int kBatch = kEach < 8 ? kEach : 8;
@@ -156,16 +180,12 @@ class ThinMatmul {
 #pragma unroll 1
     for (int done = 0; done < kEach; done += kBatch) {
       const auto place = [&](int i) { return (done + i) * K::kThreads + threadIdx.x; };
-      Eight x[kBatch];
-      KILN_LANES(kBatch) {
-        const Index row = top_ + place(lane) / kStaged;
-        const Index eight = first + place(lane) % kStaged;
-        x[lane] = load_packed<8>(k_.a(least(row, k_.rows() - 1)), 8 * eight,
-                                 exists(unsigned_div(eight, kEights)));
-      }
+      decltype(load_eight(0, 0)) x[kBatch];
+      KILN_LANES(kBatch)
+        x[lane] = load_eight(top_ + place(lane) / kStaged, first + place(lane) % kStaged);
       KILN_LANES(kBatch) {
         if (place(lane) < K::kRows * kStaged)
-          put(place(lane) / kStaged, place(lane) % kStaged, x[lane]);
+          put(place(lane) / kStaged, place(lane) % kStaged, rounded(x[lane]));
       }
     }
     __syncthreads();
@@ -218,7 +238,7 @@ class ThinMatmul {
   KILN_INLINE Index vector_of(int result) const { return strip_ * kVectors + result % kVectors; }
 
   KILN_INLINE typename K::Side fetch(int result) const {
-    return k_.fetch(0, least(row_of(result), k_.rows() - 1),
+    return k_.fetch(batch_, least(row_of(result), k_.rows() - 1),
                     least(vector_of(result), k_.columns() / kWidth - 1));
   }
 
@@ -246,7 +266,7 @@ class ThinMatmul {
     };
     const auto store = [&](int result, const Vec<f32, kWidth>& total, bool is_fetched) {
       if (row_of(result) < k_.rows() && vector_of(result) < k_.columns() / kWidth)
-        k_.finish(0, row_of(result), vector_of(result), total,
+        k_.finish(batch_, row_of(result), vector_of(result), total,
                   is_fetched ? first_side : fetch(result));
     };
     exchange_.complete(sum, store, K::kRows * kVectors);
@@ -254,7 +274,7 @@ class ThinMatmul {
 
   const K& k_;
   Exchange exchange_;
-  Index strip_, top_, first_step_;
+  Index batch_ = 0, strip_, top_, first_step_;
   Sources sources_;  ///< Of the strip that is being loaded.
   Run weights_[K::kHeld][2 * K::kTiles];
 };

@@ -152,6 +152,9 @@ Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
     if (node.op == Op::attention) return attention_need(node, position, indexer);
     if (node.op == Op::conv && position == 0 && is_thin_conv(node, gpu))
       return Need{Need::Kind::repeatedly};
+    if (node.op == Op::matmul && position == 0 && is_weight(node.inputs[1]) &&
+        rounds_as_it_reads(node, indexer))
+      return Need{Need::Kind::repeatedly};
     Need result = need(node, position);
     result.before_cast = (node.op == Op::matmul || node.op == Op::conv) && is_quantized(node);
     if (node.op == Op::matmul && position == 1 && result.kind == Need::Kind::once &&

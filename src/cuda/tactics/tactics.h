@@ -35,6 +35,9 @@ bool gemv_takes_prologue(const Node& matmul, const Group& producer, const Indexe
 void add_norm_prologue(KernelWriter& kernel, const Contraction& problem, int width);
 /// Past this many rows the arithmetic outweighs reading the weights, even if they must be decoded.
 constexpr int64_t kMostThinRows = 64;
+/// Whether a product of weights and few rows should round those from float32 itself, as a recurrent
+/// layer's step then takes one launch.
+bool rounds_as_it_reads(const Node& matmul, const Indexer& indexer);
 Candidates thin_candidates(const Contraction& problem);
 Candidates quantized_candidates(const Contraction& problem);
 Candidates hopper_quantized_candidates(const Contraction& problem);

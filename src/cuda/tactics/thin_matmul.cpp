@@ -25,6 +25,11 @@ struct Tiling {
   int team() const { return warps * tiles * 16 / columns; }
 };
 
+bool is_rounded_input(Value x) {
+  return x.is(Op::cast) && is_half(x.dtype()) && x.input(0).is(Op::input) &&
+         x.input(0).dtype() == DType::f32;
+}
+
 class ThinProduct {
  public:
   ThinProduct(const Contraction& problem, int64_t rows)
@@ -35,11 +40,15 @@ class ThinProduct {
 
   bool is_quantized() const { return quantized_.has_value(); }
   int rows() const { return rows_; }
+  bool rounds_rows() const {
+    const Value a = problem_.value(Operand::a);
+    return is_rounded_input(a) && !problem_.context().plan.buffer_read(problem_.context().group, a);
+  }
 
   /// Whether the kernel can read both operands 16 bytes at a time.
   bool has_runs() const {
     return problem_.k % run_ == 0 && (quantized_ || has_rows(Operand::b)) &&
-           (normalizes() || has_rows(Operand::a));
+           (normalizes() || rounds_rows() || has_rows(Operand::a));
   }
 
   bool allows(const Tiling& tiling) const {
@@ -77,6 +86,7 @@ class ThinProduct {
     kernel.integer("kStagedRounds", staged_rounds(tiling));
     kernel.integer("kSplits", tiling.splits);
     kernel.integer("kRuns", problem_.k.value() / run_);
+    kernel.size("batch", problem_.batch);
     kernel.size("stride", stride(tiling));
     kernel.size("prefetched", 1);
     kernel.size("lead", 1);
@@ -85,30 +95,50 @@ class ThinProduct {
     kernel.flag("kQuantized", is_quantized());
     quantized_ ? quantized_->describe(kernel) : add_rows(kernel, Operand::b);
     kernel.flag("kNormalizes", normalizes());
-    normalizes() ? add_norm_prologue(kernel, problem_, 8) : add_rows(kernel, Operand::a);
+    kernel.flag("kRoundsRows", rounds_rows());
+    if (normalizes()) {
+      add_norm_prologue(kernel, problem_, 8);
+    } else if (rounds_rows()) {
+      Coordinates at;
+      const Dim line = at.add("line", problem_.batch * problem_.rows);
+      kernel.unrounded_reader("a", at, problem_.value(Operand::a),
+                              element(Operand::a, line, at.add_vector("eight", problem_.k, 8)));
+    } else {
+      add_rows(kernel, Operand::a);
+    }
     kernel.integer("kWidth", 8);
     problem_.add_epilogue(kernel, width());
     const std::string entry = tiling.splits > 1 ? "split_thin_matmul" : "thin_matmul";
     // Half of a multiprocessor's registers are left for the next kernel's weights.
-    return kernel.launch(entry + ".cuh", entry,
-                         {.blocks = ceil_div(problem_.rows, rows_) * stride(tiling) * tiling.splits,
-                          .threads = 32 * tiling.warps,
-                          .shared_size = shared_size(tiling),
-                          .cluster = tiling.splits,
-                          .blocks_per_sm = std::max(16 / tiling.warps, 2)});
+    return kernel.launch(
+        entry + ".cuh", entry,
+        {.blocks = problem_.batch * ceil_div(problem_.rows, rows_) * stride(tiling) * tiling.splits,
+         .threads = 32 * tiling.warps,
+         .shared_size = shared_size(tiling),
+         .cluster = tiling.splits,
+         .blocks_per_sm = std::max(16 / tiling.warps, 2)});
   }
 
  private:
   bool normalizes() const { return !problem_.context().group.prologue.empty(); }
   int width() const { return vector_width(problem_.columns, 4); }
 
+  /// Lines are counted through the whole batch.
+  Dim lines(Operand operand) const {
+    return operand == Operand::a ? problem_.rows : problem_.columns;
+  }
+  Element element(Operand operand, const Dim& line, const Dim& depth) const {
+    const Index apart = unflatten(line, {problem_.batch, lines(operand)});
+    return problem_.element(operand, apart[0], apart[1], depth);
+  }
+
   /// Where a row of a, or a column of b, starts.
   std::optional<Location> row(Operand operand, Coordinates& at) const {
     const GroupContext& context = problem_.context();
-    const Dim line = at.add("line", operand == Operand::a ? problem_.rows : problem_.columns);
+    const Dim line = at.add("line", problem_.batch * lines(operand));
     const auto place = [&](const Dim& depth) {
       return locate(context.plan, context.group, context.indexer(), problem_.value(operand),
-                    problem_.element(operand, 0, line, depth).index);
+                    element(operand, line, depth).index);
     };
     const Dim depth = Dim::index("depth", problem_.k);
     const std::optional<Location> first = place(0);
@@ -202,20 +232,31 @@ std::vector<Tiling> tilings(const ThinProduct& product, const GroupContext& cont
 
 }  // namespace
 
+bool rounds_as_it_reads(const Node& matmul, const Indexer& indexer) {
+  // Each block reads all the rows, at twice the size.
+  constexpr int64_t kMostElements = 1 << 15;
+  const Value a = matmul.inputs[0];
+  const Dim rows = is_one_matrix(matmul.inputs[1]) ? indexer.count(a) / indexer.size(a.dim(-1))
+                                                   : indexer.size(a.dim(-2));
+  return is_rounded_input(a) && provably_at_most(rows, 32) &&
+         provably_at_most(rows * a.dim(-1), kMostElements);
+}
+
 Candidates thin_candidates(const Contraction& problem) {
   const GroupContext& context = problem.context();
   const int64_t rows = context.estimate(problem.rows, INT64_MAX);
-  if (!context.group.root().is(Op::matmul) || problem.batch != 1 || known_or(problem.k, 0) == 0 ||
-      !problem.columns.is_constant() || !is_half(problem.dtype()) ||
+  if (!context.group.root().is(Op::matmul) || !problem.batch.is_constant() ||
+      known_or(problem.k, 0) == 0 || !problem.columns.is_constant() || !is_half(problem.dtype()) ||
       !context.gpu().has_mma(problem.dtype()) || !context.is_fixed(problem.value(Operand::b)) ||
       rows > kMostThinRows) {
     return {};
   }
   const ThinProduct product(problem, rows);
   // Small plain weights stay in the cache, and `gemv` spreads them over more of the GPU.
-  const bool is_worthwhile =
-      product.is_quantized() ||
-      (rows <= 32 && (problem.k * problem.columns).value() >= 8192 * context.gpu().multiprocessors);
+  const bool is_worthwhile = product.is_quantized() || (rows > 4 && product.rounds_rows()) ||
+                             (rows <= 32 && (problem.batch * problem.k * problem.columns).value() >=
+                                                8192 * context.gpu().multiprocessors);
+  if (product.is_quantized() && problem.batch != 1) return {};
   if (!is_worthwhile || !product.has_runs()) return {};
   Candidates list;
   for (const Tiling& tiling : tilings(product, context)) {
