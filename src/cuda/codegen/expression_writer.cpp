@@ -135,11 +135,6 @@ std::string Arguments::atom(const Atom& atom) {
              atom.kind == Atom::Kind::div ? "div" : "mod", a, index(max(b, 1)));
 }
 
-std::string Arguments::flag(bool value) {
-  sizes_.emplace_back(value ? -1 : 0);  // Which no fault site or scalar is, and so would share.
-  return str("s{}", sizes_.size() - 1);
-}
-
 std::string Arguments::fault_site(int64_t site) {
   return str("{}, s{}", pointer(Address::kStatus), position_in(sizes_, Dim(site)));
 }

@@ -28,9 +28,6 @@ class Arguments {
   /// becomes an argument, so that layers that differ in nothing else share a kernel.
   std::string scalar(const Tensor& tensor);
 
-  /// An argument that is not 0 if `value` is true, so that both have one text.
-  std::string flag(bool value);
-
   /// The last two arguments of a function of `faults.cuh`. The site is no part of the text.
   std::string fault_site(int64_t site);
 

@@ -73,12 +73,6 @@ void KernelWriter::function(std::string_view name, const Coordinates& coordinate
                        str("    return {};\n", arguments_.index(result)));
 }
 
-void KernelWriter::direction() {
-  functions_ += method("Index in_turn(Index number, Index count)",
-                       str("    return {} ? count - 1 - number : number;\n",
-                           arguments_.flag(context_.runs_backwards())));
-}
-
 void KernelWriter::define_reader(std::string_view name, const Coordinates& coordinates, DType dtype,
                                  ExpressionWriter& body, const Variable& result) {
   body.line(str("return {};", body.spread(dtype, result).name));

@@ -57,10 +57,6 @@ class KernelWriter {
   void size(std::string_view name, const Dim& size);
   void function(std::string_view name, const Coordinates& coordinates, const Dim& result);
 
-  /// `Index in_turn(number, count)`: which of `count` pieces of work, in the order of memory, is
-  /// the one to do as `number`. See `GroupContext::runs_backwards`.
-  void direction();
-
   /// For a template that waits through `await_inputs(kernel)` alone, and starts no successor
   /// before.
   void join_waves() { joins_waves_ = true; }

@@ -109,9 +109,6 @@ struct GroupContext {
   bool is_aligned(int buffer, const Dim& position, int width) const;
   /// Whether `value` depends on weights alone, so that it may be read before the prior kernel ends.
   bool is_fixed(Value value) const;
-  /// Whether to go from the last element to the first. Of a large input, the L2 cache holds only
-  /// what its producer wrote last, so each layer begins where that one ended.
-  bool runs_backwards() const;
 };
 
 /// The ways to run a step: the likeliest to be fastest first, and the libraries' last.

@@ -149,7 +149,6 @@ class HopperMatmul {
 
   /// Neighbouring blocks share the larger operand, so that it comes from memory once.
   KILN_INLINE Tile tile_at(Index number) const {
-    number = k_.in_turn(number, tile_count());
     const bool downwards = k_.rows() <= k_.columns();
     const Index minor = take_digit(number, downwards ? tiles_down() : tiles_across());
     const int down = (downwards ? minor : number) * K::kMulticast + (K::kMulticast > 1 ? rank_ : 0);

@@ -19,10 +19,10 @@ class WarpTile {
   static constexpr int kPitch = K::kTileK + kChunk;  // Spreads rows over the banks.
   static constexpr int kStageSize = (K::kTileM + K::kTileN) * kPitch;
 
-  Index batch;
+  Index batch = blockIdx.x;
   Index left, top;  ///< Of the block's tile.
 
-  KILN_INLINE explicit WarpTile(const K& k) : batch(k.in_turn(blockIdx.x, gridDim.x)) {
+  KILN_INLINE explicit WarpTile(const K& k) {
     left = take_digit(batch, ceil_div(k.columns(), K::kTileN)) * K::kTileN;
     top = take_digit(batch, ceil_div(k.rows(), K::kTileM)) * K::kTileM;
   }

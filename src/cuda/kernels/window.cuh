@@ -12,7 +12,7 @@ template <class K>
 KILN_INLINE void pool(const K& k) {
   using T = Compute<typename K::Element>;
   using Sum = Accumulator<K::kKind, T>;
-  const Index i = k.in_turn(blockIdx.x, gridDim.x) * K::kThreads + threadIdx.x;
+  const Index i = Index(blockIdx.x) * K::kThreads + threadIdx.x;
   const auto side = await_and_fetch(k, least(i, k.count() - 1));
   if (i >= k.count()) return;
 
@@ -60,7 +60,7 @@ KILN_INLINE void add_taps(const K& k, Lanes (&sums)[K::kRun], int r, int first, 
 template <class K>
 KILN_INLINE void depthwise(const K& k) {
   using Lanes = Vec<Compute<typename K::Element>, K::kResultWidth>;
-  Index rest = k.in_turn(blockIdx.x, gridDim.x) * K::kThreads + threadIdx.x;
+  Index rest = Index(blockIdx.x) * K::kThreads + threadIdx.x;
   const Index channel = take_digit(rest, k.vectors());
   const Index column = take_digit(rest, ceil_div(k.columns(), K::kRun)) * K::kRun;
   const Index row = take_digit(rest, k.rows());

@@ -185,7 +185,6 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
               const HopperSchedule& s) {
   KernelWriter kernel(problem.context());
   problem.describe(kernel, problem.dtype());
-  kernel.direction();
   kernel.join_waves();
   kernel.integer("kTileM", s.tile_m);
   kernel.integer("kTileN", s.tile_n);

@@ -191,7 +191,6 @@ class PatchKernel {
              {"kSharedSize", p_.shared_size()}}) {
       kernel.integer(name, value);
     }
-    kernel.direction();
     kernel.join_waves();
     kernel.size("images", images());
     kernel.size("height", result_[3]);

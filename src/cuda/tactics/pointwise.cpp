@@ -28,7 +28,6 @@ Launch loop(const GroupContext& context, Value source, std::optional<int> stored
   Coordinates at;
   const Index index = unflatten(at.add_vector("i", count, width), shape, order);
   KernelWriter kernel(context);
-  kernel.direction();
   kernel.join_waves();
   kernel.integer("kUnroll", unroll);
   kernel.size("count", count / width);

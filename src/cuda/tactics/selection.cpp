@@ -105,28 +105,6 @@ bool GroupContext::is_fixed(Value value) const {
   return std::all_of(inputs.begin(), inputs.end(), [&](Value input) { return is_fixed(input); });
 }
 
-bool GroupContext::runs_backwards() const {
-  constexpr int64_t kLeastBits = int64_t{8} << 23;
-  const auto can_turn = [](const Group& step) {
-    const Value root = step.root();
-    return !step.heavy || root.is(Op::matmul) || root.is(Op::conv) || root.is(Op::pool);
-  };
-  bool backwards = false;
-  for (const Group* step = &group; can_turn(*step); backwards = !backwards) {
-    int producer = -1;
-    for (const int id : step->reads) {
-      const Buffer& buffer = plan.buffers[id];
-      if (buffer.first >= 0 &&
-          estimate(indexer().count(buffer.value)) >= kLeastBits / bit_width(buffer.dtype()))
-        producer =
-            std::max(producer, plan.buffers[buffer.parts.empty() ? id : buffer.parts.back()].first);
-    }
-    if (producer < 0) break;
-    step = &plan.groups[producer];
-  }
-  return backwards;
-}
-
 Candidates candidates(const GroupContext& context) {
   if (!context.group.heavy) {
     const Candidates updates = update_candidates(context);

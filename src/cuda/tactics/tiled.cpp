@@ -26,7 +26,6 @@ Launch launch(KernelWriter& kernel, const std::string& entry, const Contraction&
   const bool tensor_cores = uses_tensor_cores(problem, dtype);
   const int stored_size = is_half(dtype) && !tensor_cores ? 4 : bit_width(dtype) / 8;
   problem.describe(kernel, dtype);
-  kernel.direction();
   kernel.join_waves();
   kernel.flag("kTensorCores", tensor_cores);
   kernel.integer("kTileM", tile.m);

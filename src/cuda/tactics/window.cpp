@@ -35,7 +35,6 @@ Launch pool(const GroupContext& context) {
   kernel.type("Element", x.dtype());
   kernel.reduction("kKind", node.attributes.kind());
   kernel.size("count", count);
-  kernel.direction();
   kernel.join_waves();
   kernel.integer("kRows", product(rows).value());
   kernel.integer("kColumns", filter.back().value());
@@ -93,7 +92,6 @@ Launch depthwise(const GroupContext& context, int width, int run) {
   kernel.size("left", context.indexer().size(window.before.back()));
   kernel.size("height", planar<Dim>(input, 2, 1)[0]);
   kernel.size("width", input.back());
-  kernel.direction();
   kernel.join_waves();
   kernel.size("images", shape[0]);
   kernel.size("vectors", shape[1] / width);
