@@ -64,6 +64,7 @@ TEST(Candidates, ReachEachKindOfTactic) {
                            "split 3",
                            "multicast",
                            "shifted",
+                           "in strips",
                            "in 4 blocks",
                            "gemv 32 of 256",
                            "thin 1x16",

@@ -123,6 +123,17 @@ std::vector<Case> fused_cases() {
          s.output(conv(concat({pooled, both}, 1), s.weight({8, 48, 3, 3}), same()));
          s.tolerance = 4e-3;  // Three products in a row.
        }},
+      {"transposed_in_strips",
+       [](Sample& s) {
+         const auto level = [&](int64_t side) {
+           return reshape(image(s, 2, 44, side, side), {2, 44, side * side});
+         };
+         const Value scores = sigmoid(concat({level(36), level(12)}, 2));
+         s.output(cast(concat({s.input({2, 4, 1440}), scores}, 1), f32));
+       }},
+      {"large_product_of_activations",
+       [](Sample& s) { s.output(matmul(s.input({1024, 512}), -s.input({512, 96})) * 0.125); },
+       true},
       upsampled("upsampled", 3, 1, f16),
       upsampled("upsampled_without_padding", 3, 0, f32),
       upsampled("upsampled_5x5", 5, 2, f16),

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cuda/compile/tactic_timer.h"
 #include "cuda/jit/background.h"
+#include "plan/cost.h"
 #include "runtime/runtime_cache.h"
 
 namespace tk::cuda {
@@ -50,6 +51,15 @@ std::optional<TacticChoice> remembered(const Environment& environment,
   const TacticChoices& built_in = environment.options.tactics;
   if (const auto found = built_in.find(key); found != built_in.end()) return found->second;
   return options.cache ? options.cache->find_choice(key) : std::nullopt;
+}
+
+/// Only to compare layers by.
+double rough_microseconds(const Group& group, const Bindings& sizes) {
+  constexpr double kLaunch = 2;
+  constexpr double kFlops = 5e8;
+  constexpr double kResults = 5e5;
+  const auto results = static_cast<double>(sizes.evaluate(product(group.root().shape())));
+  return kLaunch + count_flops(group.root().node(), sizes) / kFlops + results / kResults;
 }
 
 class Tuner {
@@ -173,14 +183,17 @@ class Tuner {
   }
 
   /// NVRTC parses one kernel at a time however many threads call it, so tuning takes time by the
-  /// kernel. Where there are many families they share an allowance, the larger ones getting more.
+  /// kernel. Where there are many families they share an allowance, those that take longer getting
+  /// more.
   void enter_candidates() {
     constexpr std::array<double, 6> kAllowanceAtLevel = {0, 0, 85, 170, 340, 1e9};
     const DeviceOptions& device = environment_.options;
     const double allowance = kAllowanceAtLevel[std::clamp(device.tuning_level, 0, 5)];
     const size_t most = device.max_tactics > 0 ? device.max_tactics : SIZE_MAX;
-    const auto claim = [](const Family& family) {
-      return static_cast<double>(family.offered) * std::sqrt(family.steps.size());
+    const auto claim = [&](const Family& family) {
+      const double each = rough_microseconds(plan_.groups[family.steps[0]], trial_.sizes);
+      return static_cast<double>(family.offered) *
+             std::sqrt(each * static_cast<double>(family.steps.size()));
     };
     double claims = 0;
     for (const Family& family : families_) claims += claim(family);

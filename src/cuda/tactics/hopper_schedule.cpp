@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 
 #include "base/text.h"
@@ -107,8 +108,9 @@ double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gp
   // Loads that hide behind the products still slow them, and draw power.
   const double loop = steps * (std::max({multiply, load, kLatency / s.stages / together}) +
                                (problem.shifts > 1 ? load / 8 : 0));
-  const double per_element =
-      (problem.epilogue_ops + (problem.ragged ? 8 : 3)) / (s.groups * together > 1 ? 100.0 : 64.0);
+  // An epilogue waits on its own loads and functions, so more warpgroups get more done in a cycle.
+  const double per_element = (problem.epilogue_ops + (problem.ragged ? 8 : 3)) /
+                             (66 * std::pow(s.groups * together, 0.55));
   const double epilogue = 200 + per_element * s.tile_m * s.tile_n / s.split_k +
                           (s.split_k > 1 ? 700 + s.tile_m * s.tile_n / 8.0 : 0);
 

@@ -26,9 +26,14 @@ Layout loaded_layout(const Plan& plan, const Group& group, const Indexer& indexe
   if (const auto buffer = plan.buffer_read(group, value))
     return exactly(shape, plan.buffers[*buffer].order);
   const Node& node = value.node();
-  const auto source = std::ranges::find_if(node.inputs, [&](Value input) {
+  auto source = std::ranges::find_if(node.inputs, [&](Value input) {
     return is_movement(node.op) || indexer.shape(input) == shape;
   });
+  if (node.op == Op::concat) {
+    const int64_t axis = node.attributes.integer("axis");
+    source = std::ranges::max_element(node.inputs, {},
+                                      [=](Value part) { return known_or(part.dim(axis), 0); });
+  }
   if (source == node.inputs.end() || node.op == Op::gather)
     return exactly(shape, row_major(value.rank()));
   Layout layout = loaded_layout(plan, group, indexer, *source);
@@ -89,6 +94,10 @@ Lines plain_rows(const Shape& shape, DType dtype) {
             index.push_back(step);
             return index;
           }};
+}
+
+AxisOrder loaded_order(const GroupContext& context, Value value) {
+  return loaded_layout(context.plan, context.group, context.indexer(), value).order;
 }
 
 Lines loaded_rows(const Plan& plan, const Group& group, const Indexer& indexer, bool in_any_order) {

@@ -31,6 +31,8 @@ struct Lines {
 
 /// Rows along the last axis of `shape`, each taken to be contiguous.
 Lines plain_rows(const Shape& shape, DType dtype);
+/// The order in which most of `value` lies in the memory that `group` loads it from.
+AxisOrder loaded_order(const GroupContext& context, Value value);
 /// The rows of the root's first input, as the group loads them. Unless `in_any_order`, a row is
 /// one line.
 Lines loaded_rows(const Plan& plan, const Group& group, const Indexer& indexer, bool in_any_order);

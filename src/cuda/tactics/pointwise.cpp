@@ -2,6 +2,7 @@
 
 #include "cuda/codegen/kernel_writer.h"
 #include "cuda/driver/gpu.h"
+#include "cuda/tactics/lines.h"
 #include "cuda/tactics/tactics.h"
 
 namespace tk::cuda {
@@ -9,14 +10,48 @@ namespace {
 
 constexpr int kThreads = 256;
 
-/// Takes the root's elements from `source`, or from the buffer `stored` if there is one.
-Launch loop(const GroupContext& context, Value source, std::optional<int> stored = {}) {
-  const AxisOrder& order = context.group.order;
-  const Shape shape = context.shape(context.group.root());
-  const Dim count = product(shape);
+/// The vectors of the innermost axis that neighbouring threads of a loop in strips take.
+constexpr int kStrip = 4;
+
+int widest_store(const GroupContext& context) {
   int limit = 1;
   for (const int buffer : context.group.writes)
     limit = std::max(limit, vector_limit(context.plan.buffers[buffer].value.dtype()));
+  return limit;
+}
+
+/// The axis along which a large loop's loads lie, if that is not the one along which it stores.
+std::optional<int64_t> transposed_axis(const GroupContext& context) {
+  constexpr int64_t kLeastCount = 1 << 17;
+  const Shape shape = context.shape(context.group.root());
+  if (context.estimate(product(shape)) < kLeastCount) return std::nullopt;
+  const int64_t stored = context.group.order.back();
+  const int64_t loaded = loaded_order(context, context.group.root()).back();
+  const bool has_strips = shape[stored] % (kStrip * widest_store(context)) == 0;
+  return loaded != stored && has_strips && context.estimate(shape[loaded]) >= 8
+             ? std::optional(loaded)
+             : std::nullopt;
+}
+
+/// The element at `position` of a loop that takes `strip` elements of the innermost axis at a time,
+/// and goes along `axis` with those. A warp then loads and stores whole sectors.
+Index in_strips(const Dim& position, Shape shape, AxisOrder order, int64_t axis, int strip) {
+  const int64_t inner = order.back();
+  shape[inner] = shape[inner] / strip;
+  std::erase(order, axis);
+  order.push_back(axis);
+  Index index = unflatten(position / strip, shape, order);
+  index[inner] = index[inner] * strip + position % strip;
+  return index;
+}
+
+/// Takes the root's elements from `source`, or from the buffer `stored` if there is one.
+Launch loop(const GroupContext& context, Value source, std::optional<int> stored = {},
+            std::optional<int64_t> across = {}) {
+  const AxisOrder& order = context.group.order;
+  const Shape shape = context.shape(context.group.root());
+  const Dim count = product(shape);
+  const int limit = widest_store(context);
   // Vectors stay within a row if they can, so that an operand that broadcasts is loaded whole too.
   const int in_row = shape.empty() ? 1 : vector_width(shape[order.back()], limit);
   const int width =
@@ -26,7 +61,9 @@ Launch loop(const GroupContext& context, Value source, std::optional<int> stored
   const int unroll = context.estimate(count) / width > full_wave ? 2 : 1;
 
   Coordinates at;
-  const Index index = unflatten(at.add_vector("i", count, width), shape, order);
+  const Dim position = at.add_vector("i", count, width);
+  const Index index = across ? in_strips(position, shape, order, *across, kStrip * width)
+                             : unflatten(position, shape, order);
   KernelWriter kernel(context);
   kernel.join_waves();
   kernel.integer("kUnroll", unroll);
@@ -44,7 +81,13 @@ Launch loop(const GroupContext& context, Value source, std::optional<int> stored
 }  // namespace
 
 Candidates pointwise_candidates(const GroupContext& context) {
-  return {{"pointwise", [&context] { return Tactic{loop(context, context.group.root())}; }}};
+  const Value root = context.group.root();
+  Candidates list;
+  if (const auto axis = transposed_axis(context))
+    list.push_back(
+        {"pointwise in strips", [=, &context] { return Tactic{loop(context, root, {}, axis)}; }});
+  list.push_back({"pointwise", [=, &context] { return Tactic{loop(context, root)}; }});
+  return list;
 }
 
 Launch copy_launch(const GroupContext& context, Value value) { return loop(context, value); }

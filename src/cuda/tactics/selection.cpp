@@ -48,6 +48,15 @@ bool is_from_weights(Value value, int depth = 12) {
                      [&](Value input) { return is_from_weights(input, depth - 1); });
 }
 
+/// Whether a product of two activations is so large that the fast kernels gain more than it costs
+/// to store its right operand for them.
+bool repays_transposing(const Node& matmul) {
+  const Shape& shape = matmul.types[0].shape;
+  const Dim& depth = matmul.inputs[0].dim(-1);
+  return is_half(matmul.types[0].dtype) && depth % 8 == 0 && depth.range().low >= 512 &&
+         shape[shape.size() - 2].range().low >= 1024;
+}
+
 /// Every contraction wants both operands contiguous along k.
 Need need(const Node& node, size_t position) {
   using enum Need::Kind;
@@ -59,7 +68,8 @@ Need need(const Node& node, size_t position) {
       if (is_weight(is_quantized(node) ? input.input(0) : input))
         return {dense, swap_last_two(rank)};
       // Narrow weights are unpacked as they are read, so that they stay narrow in memory.
-      return is_from_weights(input) ? Need{once, swap_last_two(rank)} : Need{repeatedly};
+      if (is_from_weights(input)) return {once, swap_last_two(rank)};
+      return repays_transposing(node) ? Need{strided, swap_last_two(rank)} : Need{repeatedly};
     case Op::conv:
       if (position == 0) return {strided, channels_last(rank)};
       if (!is_depthwise(node)) return {dense, channels_last(rank)};
