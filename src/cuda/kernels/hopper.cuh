@@ -11,6 +11,15 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+/// True in one thread of a whole warp. The compiler then keeps that thread's values in the uniform
+/// registers that TMA reads, which a test of the thread's number does not let it do.
+KILN_INLINE bool elect_one() {
+  u32 is_elected;
+  asm volatile("{\n.reg .pred one;\nelect.sync _|one, 0xffffffff;\nselp.u32 %0, 1, 0, one;\n}"
+               : "=r"(is_elected));
+  return is_elected != 0;
+}
+
 /// The same place in block `rank` of this cluster.
 KILN_INLINE u32 in_block(u32 address, u32 rank) {
   u32 mapped;

@@ -29,8 +29,7 @@ class HopperMatmul {
         rank_(blockIdx.x % kCluster) {}
 
   KILN_INLINE void run() const {
-    const bool is_producer = threadIdx.x == kConsumers;
-    if (is_producer) {
+    if (warp_ == kConsumers / 32 && elect_one()) {
       prefetch_map(k_.b_map);
       prefetch_map(k_.a_map);
       KILN_UNROLL for (int stage = 0; stage < K::kStages; ++stage) {
@@ -50,7 +49,7 @@ class HopperMatmul {
 
     if (warp_ >= kConsumers / 32) {
       if constexpr (kRationsRegisters) lower_registers<K::kGroups == 2 ? 40 : 32>();
-      if (is_producer) produce();
+      if (warp_ == kConsumers / 32 && elect_one()) produce();
       if (K::kSplitK > 1) {
         __syncwarp();
         if (K::kSumsInRing) meet_cluster();
@@ -155,65 +154,82 @@ class HopperMatmul {
     return {down * K::kTileM, int(downwards ? number : minor) * K::kTileN};
   }
 
-  /// Each tap of a filter starts a new step. Those that share a tile of `a` follow one another.
-  KILN_INLINE static int tap_at(int step) {
-    return step / (K::kShifts * K::kStepsPerTap) * K::kShifts + step % K::kShifts;
-  }
-  KILN_INLINE static int channel_at(int step) {
-    return step / K::kShifts % K::kStepsPerTap * K::kTileK;
-  }
-  /// Where a step begins in a row of `b`.
-  KILN_INLINE static int depth_at(int step) {
-    return tap_at(step) * K::kChannels + channel_at(step);
-  }
+  /// Where a tile of `a` lies along the depth. Each tap of a filter starts a new one, unless it
+  /// shares that of the tap before. One thread feeds the whole block, so this is counted, not
+  /// divided out.
+  struct Depth {
+    int tap, channel;
 
-  KILN_INLINE void load_a(Cursor cursor, Tile tile, int step) const {
+    KILN_INLINE explicit Depth(int step)
+        : tap(step / K::kShifts / K::kStepsPerTap * K::kShifts),
+          channel(step / K::kShifts % K::kStepsPerTap * K::kTileK) {}
+    KILN_INLINE int in_b(int shift) const { return (tap + shift) * K::kChannels + channel; }
+    KILN_INLINE void advance() {
+      channel += K::kTileK;
+      if (K::kWindowAxes > 0 && channel == K::kStepsPerTap * K::kTileK) {
+        channel = 0;
+        tap += K::kShifts;
+      }
+    }
+  };
+
+  KILN_INLINE void load_a(Cursor cursor, Tile tile, Depth depth) const {
     const u32 to = slot_a(cursor.slot());
-    const int tap = tap_at(step);
     if constexpr (K::kWindowAxes == 3) {
-      copy_voxels(to, full(cursor.stage), k_.a_map, channel_at(step), k_.corner_x(tile.top),
-                  k_.corner_y(tile.top), k_.corner_z(tile.top), k_.image(tile.top), k_.tap_x(tap),
-                  k_.tap_y(tap), k_.tap_z(tap));
+      copy_voxels(to, full(cursor.stage), k_.a_map, depth.channel, k_.corner_x(tile.top),
+                  k_.corner_y(tile.top), k_.corner_z(tile.top), k_.image(tile.top),
+                  k_.tap_x(depth.tap), k_.tap_y(depth.tap), k_.tap_z(depth.tap));
     } else if constexpr (K::kWindowAxes == 2) {
-      copy_pixels(to, full(cursor.stage), k_.a_map, channel_at(step), k_.corner_x(tile.top),
-                  k_.corner_y(tile.top), k_.image(tile.top), k_.tap_x(tap), k_.tap_y(tap));
+      copy_pixels(to, full(cursor.stage), k_.a_map, depth.channel, k_.corner_x(tile.top),
+                  k_.corner_y(tile.top), k_.image(tile.top), k_.tap_x(depth.tap),
+                  k_.tap_y(depth.tap));
     } else {
-      copy_tile(to, full(cursor.stage), k_.a_map, step * K::kTileK, tile.top);
+      copy_tile(to, full(cursor.stage), k_.a_map, depth.channel, tile.top);
     }
   }
 
-  KILN_INLINE void load_b(int stage, Tile tile, int step) const {
+  KILN_INLINE void load_b(int stage, Tile tile, Depth depth, int shift) const {
     const int share = K::kMulticast > 1 ? rank_ : 0;
-    full(stage).arrive_expecting((step % K::kShifts == 0 ? kBytesA : 0) + kBytesB);
+    full(stage).arrive_expecting((shift == 0 ? kBytesA : 0) + kBytesB);
     copy_outer_tile<K::kMulticast>(stage_b(stage) + share * (kBytesB / K::kMulticast), full(stage),
-                                   k_.b_map, depth_at(step),
+                                   k_.b_map, depth.in_b(shift),
                                    (tile.left + share * (K::kTileN / K::kMulticast)) / 32);
   }
 
+  /// Weights do not wait for the prior kernel: the first fill the ring, and the next the L2 cache.
+  /// The blocks that need the same ones take turns at those, since they hold up the loads of `a`.
+  KILN_INLINE void load_early(int count) const {
+    constexpr int kMostPrefetched = 16;
+    const Tile tile = tile_at(blockIdx.x / kCluster);
+    for (int i = 0; i < count; ++i) load_b(i, tile, Depth(first_step() + i), i % K::kShifts);
+    if (K::kMulticast > 1) return;
+    const int sharers = least(tiles_down(), ceil_div(gridDim.x / kCluster, tiles_across()));
+    const int end = least(step_count(), count + kMostPrefetched * sharers);
+#pragma unroll 1
+    for (int i = count + unsigned_mod(tile.top / K::kTileM, sharers); i < end; i += sharers)
+      prefetch_outer_tile(k_.b_map, Depth(first_step() + i).in_b(i % K::kShifts), tile.left / 32);
+  }
+
   KILN_INLINE void produce() const {
-    // Weights do not wait for the prior kernel: the first fill the ring, and the rest the L2 cache.
     int early = K::kFixedB ? least(K::kStages, step_count()) : 0;
-    if constexpr (K::kFixedB) {
-      const Tile tile = tile_at(blockIdx.x / kCluster);
-      for (int i = 0; i < early; ++i) load_b(i, tile, first_step() + i);
-      if (K::kMulticast == 1 && tile.top == 0) {
-        for (int i = early; i < step_count(); ++i)
-          prefetch_outer_tile(k_.b_map, depth_at(first_step() + i), tile.left / 32);
-      }
-    }
+    if constexpr (K::kFixedB) load_early(early);
     if (!k_.is_beside_prior) wait_for_prior_grid();
 
     Cursor cursor;
     for (int number = blockIdx.x / kCluster; number < tile_count();
          number += gridDim.x / kCluster) {
       const Tile tile = tile_at(number);
+      Depth depth(first_step());
 #pragma unroll 1
-      for (int i = 0; i < step_count(); ++i, cursor.advance()) {
-        if (i >= early) {
-          empty(cursor.stage).wait(cursor.parity ^ 1);
-          load_b(cursor.stage, tile, first_step() + i);
+      for (int i = 0; i < step_count(); i += K::kShifts, depth.advance()) {
+        cursor.shift = 0;  // As it is anyway, which the compiler cannot see.
+        KILN_UNROLL for (int shift = 0; shift < K::kShifts; ++shift, cursor.advance()) {
+          if (i + shift >= early) {
+            empty(cursor.stage).wait(cursor.parity ^ 1);
+            load_b(cursor.stage, tile, depth, shift);
+          }
+          if (shift == 0) load_a(cursor, tile, depth);
         }
-        if (cursor.shift == 0) load_a(cursor, tile, first_step() + i);
       }
       early = 0;
     }
