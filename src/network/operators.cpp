@@ -118,9 +118,8 @@ that hold a whole search, such as `BeamSearch`, are left to ONNX Runtime.
 ONNX 1.24 has 2,132 node tests in the default domain with numeric inputs and outputs, less image
 decoding and NumPy's random numbers. 2,129 pass on the CPU device. Two inverse DFTs give 0 where the
 tests expect NumPy's rounding error of 2e-7. One dilated `AveragePool` expects what hangs over the
-end under `ceil_mode` to count as padding, and ONNX Runtime gives our result. An H200 gave the
-same verdicts for all but the two `GeGLU` tests in half precision, which have not run on a GPU since
-their kernel was mended.
+end under `ceil_mode` to count as padding, and ONNX Runtime gives our result. A Hopper GPU gives
+the same verdicts.
 
 Every attribute of every version of an operator is obeyed or refused, but for the few that change no
 result; `WITHOUT_EFFECT` in `test_conformance.py` lists those.
