@@ -70,7 +70,7 @@ TEST(Candidates, ReachEachKindOfTactic) {
                            ", split 4",
                            "strips",
                            "wgmma decoding 256x128",
-                           "wgmma decoding 64x128 split 4",
+                           "wgmma decoding 64x128 split 2",
                            "decode, then wgmma",
                            "update",
                            "query tiles for 8 heads, 2 x 256",

@@ -4,6 +4,7 @@
 // from memory straight into the operands of `mma`: the order of the features is free in both
 // products, so a thread takes eight of them as they lie.
 
+#include "prefetch.cuh"
 #include "query_attention.cuh"
 
 namespace kiln {
@@ -58,11 +59,11 @@ class CacheQuery {
     __shared__ Shared shared;
     const Index guess = guess_end();
     KILN_LANES(K::kHeld) load(lane, first_slot(lane), guess);
-    prefetch(guess);
+    for (int i = 0; i < k_.prefetched(); ++i) prefetch(K::kHeld + i, guess);
+    k_.prefetch_next_weights();
     if constexpr (kCopiesEarly) {
       KILN_LANES(K::kHeld) copy(tiles_[lane], first_slot(lane), guess);
     }
-    if (k_.lead_early()) launch_dependents();
     await_inputs();
     end_ = visible();
     if constexpr (K::kHasEntry && !K::kAppends) entry_ = find_entry();
@@ -81,7 +82,9 @@ class CacheQuery {
         }
         add(tiles_[held], first, shared);
         const Index next = first_slot(turn + held + K::kHeld);
-        if (next < end_) load(held, next, end_);
+        if (next >= end_) continue;
+        load(held, next, end_);
+        if (k_.prefetched() > 0) prefetch(turn + held + K::kHeld + k_.prefetched(), end_);
       }
     }
     if constexpr (K::kHasEntry) copy_unseen_slots();
@@ -162,23 +165,15 @@ class CacheQuery {
         });
   }
 
-  /// The next tiles go as far as the L2 cache while the prior kernel runs.
-  KILN_INLINE void prefetch(Index end) {
-#pragma unroll 1
-    for (int turn = K::kHeld; turn < K::kHeld + k_.prefetched(); ++turn) {
-      const Index first = first_slot(turn);
-      const Index count = least(end, k_.old_keys()) - first;
-      if (count <= 0) return;
-      const Stored* keys = k_.k_row(pair_, first);
-      const Stored* values = k_.v_row(pair_, first);
-      tiles_[0].visit(
-          [&](Eight&, int slot, int part) {
-            prefetch_l2(keys + least(slot, count - 1) * K::kKeyPitch + 8 * part);
-          },
-          [&](Eight&, int slot, int part) {
-            prefetch_l2(values + least(slot, count - 1) * K::kValuePitch + 8 * part);
-          });
-    }
+  /// Has the L2 cache fetch a tile whose slots lie side by side.
+  KILN_INLINE void prefetch(Index turn, Index end) const {
+    const Index first = first_slot(turn);
+    const Index count = least(least(end, k_.old_keys()) - first, 16);
+    if (K::kKeyPitch != K::kHeadSize || K::kValuePitch != K::kValueSize || count <= 0 ||
+        threadIdx.x % 32 != 0)
+      return;
+    prefetch_range(k_.k_row(pair_, first), count * K::kHeadSize * sizeof(Stored));
+    prefetch_range(k_.v_row(pair_, first), count * K::kValueSize * sizeof(Stored));
   }
 
   /// The queries and the new entry are computed by different warps, so their loads overlap.

@@ -62,6 +62,15 @@ __device__ __forceinline__ void prefetch_l2(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
 }
 
+/// One request for many bytes, where `prefetch_l2` takes one for each lane. The address and the
+/// size are multiples of 16. Below sm_90 it does nothing.
+__device__ __forceinline__ void prefetch_range(const void* global, u32 size) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(global)),
+               "r"(size));
+#endif
+}
+
 /// Loads 16 aligned bytes if they are `valid`, which the L2 cache then drops first. So a stream of
 /// weights does not push out the activations and the kernels' own code.
 template <class Word>

@@ -11,6 +11,7 @@
 // `kTeam` warps share the depth, and a block makes `kRounds` rounds for each of its *strips*.
 
 #include "gemv.cuh"
+#include "prefetch.cuh"
 #include "weight_runs.cuh"
 
 namespace kiln {
@@ -45,8 +46,8 @@ class ThinMatmul {
     // The next kernel starts as this one's last weights are asked for, so memory never falls idle.
     Index rounds_left =
         (has_one_strip() ? 1 : ceil_div(strips() - strip_, k_.stride())) * K::kRounds;
-    prefetch(least(k_.prefetched(), rounds_left - 1));
-    if (rounds_left <= k_.lead_early()) launch_dependents();
+    const bool is_early = k_.starts_next_early() && rounds_left == 1;
+    if (is_early) start_next();
     if constexpr (K::kNormalizes) {
       normalize_row();
     } else {
@@ -58,7 +59,7 @@ class ThinMatmul {
       Sums sums = {};
 #pragma unroll 1
       for (int round = 0; round < K::kRounds; ++round) {
-        if (rounds_left-- <= k_.lead()) launch_dependents();
+        if (--rounds_left == 0 && !is_early) start_next();
         if constexpr (!K::kNormalizes) {
           if (round % K::kStagedRounds == 0 && (is_first || K::kStagedRounds < K::kRounds))
             stage_rows(round);
@@ -127,17 +128,9 @@ class ThinMatmul {
     KILN_LANES(2 * K::kTiles) weights_[held][lane].load(sources_[lane], run, exists(run));
   }
 
-  /// So many rounds after the first go as far as the L2 cache while the prior kernel runs.
-  KILN_INLINE void prefetch(int count) const {
-#pragma unroll 1
-    for (int i = 1; i <= count; ++i) {
-      const Sources sources = sources_of(strip_ + i / K::kRounds * k_.stride());
-      KILN_UNROLL for (int held = 0; held < K::kHeld; ++held) {
-        const Index run = run_of(i % K::kRounds, held);
-        if (!exists(run)) break;
-        KILN_LANES(2 * K::kTiles) sources[lane].prefetch(run);
-      }
-    }
+  KILN_INLINE void start_next() const {
+    launch_dependents();
+    k_.prefetch_next_weights();
   }
 
   /// A quad finds the eights that its four runs need next side by side.

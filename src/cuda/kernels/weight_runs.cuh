@@ -25,7 +25,6 @@ struct PlainRun {
     const typename K::Element* weights;
 
     KILN_INLINE void find(const K& k, Index column) { weights = k.b(column); }
-    KILN_INLINE void prefetch(Index run) const { prefetch_l2(weights + 8 * run); }
   };
 
   Eight weights;
@@ -85,10 +84,6 @@ struct CodeRun {
       codes = k.codes(column).base + unsigned_div(k.codes(column).start, 8 / kBits);
       scales = k.scales(column).base + k.scales(column).start;
       if constexpr (K::kHasZeros) zeros = k.zeros(column);
-    }
-    KILN_INLINE void prefetch(Index run) const {
-      prefetch_l2(codes + 16 * run);
-      prefetch_l2(scales + first_block(run) * K::kScalePitch);
     }
   };
 

@@ -78,7 +78,7 @@ Candidates hopper_quantized_candidates(const Contraction& problem) {
 
   std::vector<Tiling> tilings;
   for (const int tile_rows : {256, 128, 64}) {
-    for (const int splits : {1, 2, 4}) {
+    for (const int splits : {1, 2}) {
       const Tiling tiling = {tile_rows, splits};
       if (tiling.shared_size() <= context.gpu().shared_per_block &&
           problem.k.value() >= kStepDepth * splits / 2)

@@ -4,6 +4,7 @@
 
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/attention_problem.h"
+#include "cuda/tactics/next_weights.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/update.h"
 
@@ -75,6 +76,7 @@ class QueryAttention : public AttentionProblem {
            slots(v.input(1)) == 1 && (k.is(Op::concat) || are_same(k.input(2), v.input(2)));
   }
 
+  bool copies_cache() const { return written_cache(1).is(Op::concat); }
   /// Whether the cache is float32.
   bool is_rounded() const { return old_cache(1).dtype() != dtype(); }
   /// That a thread needs for its part of 16 keys and values.
@@ -163,8 +165,11 @@ class QueryAttention : public AttentionProblem {
     const Value cache = written_cache(1);
     kernel.integer("kHeld", tile_registers() > 32 ? 1 : 2);
     kernel.type("Stored", old_cache(1).dtype());
-    kernel.size("lead_early", 1);
-    kernel.size("prefetched", 3);
+    kernel.size("prefetched", 2);
+    // Few blocks leave the memory idle for about as long as this takes to read.
+    const int multiprocessors = context_.gpu().multiprocessors;
+    const bool is_idle = context_.estimate(q_[0] * v_[1], INT64_MAX) * 4 <= multiprocessors;
+    add_next_weights(kernel, context_, 2, is_idle ? int64_t{multiprocessors} * (96 << 10) : 0);
     kernel.flag("kHasEntry", bool{cache});
     kernel.flag("kAppends", cache.is(Op::concat));
     kernel.size("old_keys", context_.shape(old_cache(1))[2]);
@@ -355,7 +360,7 @@ Candidates on_tensor_cores(const GroupContext& context) {
   const QueryAttention attention(context, true);
   const Gpu& gpu = context.gpu();
   const int heads = most_heads(context.root(), context.indexer(), kMostHeadsInTile, 1);
-  const int64_t bundles = context.estimate(attention.bundles(heads), 8);
+  const int64_t bundles = std::max<int64_t>(context.estimate(attention.bundles(heads), 8), 1);
   const int64_t keys = context.estimate(attention.keys(), 1024);
   const std::string name = "query tiles" + for_heads(heads);
   Candidates list;
@@ -364,19 +369,19 @@ Candidates on_tensor_cores(const GroupContext& context) {
     add_once(list, {str("{}, {} x {}", name, splits, threads),
                     [=] { return Tactic{attention.by_query(threads, heads, splits)}; }});
   };
-  // A block of 256 threads takes at least 128 keys at once.
-  const int most = std::min(most_splits(gpu, 2 * bundles), power_of_two(keys / 128, 1, 8));
-  for (int splits = most; splits >= 1; splits /= 2) add(256, splits);
-  add(512, 1);
-  if (gpu.arch().max_cluster > 1) {
-    add(128, std::min(2 * most, 8));
-    add(128, most == 1 ? 4 : most / 2);
-  }
-  if (2 * most <= gpu.arch().max_cluster && keys > 256 * most) add(256, 2 * most);
+  // Two blocks fit a multiprocessor, and each takes at least 128 keys at once.
+  const int splits = power_of_two(std::min(gpu.multiprocessors / bundles + 1, keys / 128), 1,
+                                  gpu.arch().max_cluster);
+  for (int each = splits; each >= 1 && list.size() < 2; each /= 2) add(256, each);
+  if (splits <= 2) add(512, 1);
+  if (2 * splits <= gpu.arch().max_cluster && keys > 128 * splits) add(256, 2 * splits);
+  // A second launch costs every token, however few slots are in use. So it competes only where
+  // clusters leave most of the GPU idle, or the cache is copied whole.
+  if (5 * bundles * splits >= 2 * gpu.multiprocessors && !attention.copies_cache()) return list;
   for (const int blocks_per_sm : {2, 1}) {
     const int64_t shares = context.estimate(attention.shares(heads, blocks_per_sm), 2);
-    if (!context.group.scratch || shares <= most) continue;
-    const bool is_needed = keys > 1024 * most || (most == 1 && shares > 2 && keys > 512);
+    if (!context.group.scratch || shares <= splits) continue;
+    const bool is_needed = keys > (splits == 1 ? 512 : 1024 * splits);
     list.insert(is_needed ? list.begin() : list.end(),
                 {str("{} in shares, {} blocks each", name, blocks_per_sm),
                  [=] { return attention.in_shares(heads, blocks_per_sm); }});

@@ -1,10 +1,10 @@
 // The product of few rows on tensor cores, whose time goes into reading the weights.
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/contraction.h"
+#include "cuda/tactics/next_weights.h"
 #include "cuda/tactics/quantized_weights.h"
 #include "cuda/tactics/tactics.h"
 
@@ -13,16 +13,19 @@ namespace {
 
 using Operand = Contraction::Operand;
 
+constexpr int kWarps = 8;
+/// The registers of a multiprocessor hold two blocks, whether of one kernel or of two in a row.
+constexpr int kBlocksPerMultiprocessor = 2;
+
 /// `kernels/thin_matmul.cuh` has the meanings.
 struct Tiling {
   int columns;  ///< Of a strip.
   int tiles = 1;
   int most_runs = 16;  ///< That a thread holds.
   int splits = 1;
-  int blocks_per_sm = 1;  ///< Of the grid. With 0, each strip has a block of its own.
-  int warps = 8;
+  bool is_persistent = false;  ///< Otherwise each strip has a block of its own.
 
-  int team() const { return warps * tiles * 16 / columns; }
+  int team() const { return kWarps * tiles * 16 / columns; }
 };
 
 bool is_rounded_input(Value x) {
@@ -53,7 +56,7 @@ class ThinProduct {
 
   bool allows(const Tiling& tiling) const {
     const Gpu& gpu = problem_.context().gpu();
-    if (tiling.team() < 1 || tiling.team() > tiling.warps ||
+    if (tiling.team() < 1 || tiling.team() > kWarps ||
         shared_size(tiling) + (tiling.splits > 1 ? 4 * rows_ * tiling.columns : 0) + 2048 >
             gpu.shared_per_block)
       return false;
@@ -61,15 +64,19 @@ class ThinProduct {
     const int owned = rows_ * tiling.columns / 4 / tiling.splits;
     return tiling.splits == 1 ||
            (tiling.splits <= gpu.arch().max_cluster && gpu.arch().wgmma && width() == 4 &&
-            owned > 0 && owned <= 32 * tiling.warps && steps(tiling) >= tiling.team());
+            owned > 0 && owned <= 32 * kWarps && steps(tiling) >= tiling.team());
   }
 
   Dim strips(const Tiling& tiling) const { return ceil_div(problem_.columns, tiling.columns); }
 
+  Dim blocks(const Tiling& tiling) const {
+    return problem_.batch * ceil_div(problem_.rows, rows_) * stride(tiling) * tiling.splits;
+  }
+
   std::string name(const Tiling& tiling) const {
     const int64_t passes = problem_.context().estimate(ceil_div(strips(tiling), stride(tiling)));
     return str("thin {}x{} in {} teams of {} x {}{}{}", rows_, tiling.columns,
-               tiling.warps / tiling.team(), tiling.team(), held(tiling),
+               kWarps / tiling.team(), tiling.team(), held(tiling),
                tiling.splits > 1 ? str(", split {}", tiling.splits) : "",
                passes > 1 ? str(", {} strips", passes) : "");
   }
@@ -88,9 +95,13 @@ class ThinProduct {
     kernel.integer("kRuns", problem_.k.value() / run_);
     kernel.size("batch", problem_.batch);
     kernel.size("stride", stride(tiling));
-    kernel.size("prefetched", 1);
-    kernel.size("lead", 1);
-    kernel.size("lead_early", 2);
+    kernel.size("starts_next_early", starts_next_early(tiling));
+    // The next kernel has no room to load its weights beside this one's.
+    const int64_t sms = problem_.context().gpu().multiprocessors;
+    const bool is_one_wave =
+        problem_.context().estimate(blocks(tiling)) <= kBlocksPerMultiprocessor * sms;
+    add_next_weights(kernel, problem_.context(), 1,
+                     fills_gpu(tiling) && is_one_wave ? sms * (64 << 10) : 0);
     kernel.flag("kScalesSums", quantized_ && rows_ <= 2 && quantized_->block() >= run_);
     kernel.flag("kQuantized", is_quantized());
     quantized_ ? quantized_->describe(kernel) : add_rows(kernel, Operand::b);
@@ -109,19 +120,32 @@ class ThinProduct {
     kernel.integer("kWidth", 8);
     problem_.add_epilogue(kernel, width());
     const std::string entry = tiling.splits > 1 ? "split_thin_matmul" : "thin_matmul";
-    // Half of a multiprocessor's registers are left for the next kernel's weights.
-    return kernel.launch(
-        entry + ".cuh", entry,
-        {.blocks = problem_.batch * ceil_div(problem_.rows, rows_) * stride(tiling) * tiling.splits,
-         .threads = 32 * tiling.warps,
-         .shared_size = shared_size(tiling),
-         .cluster = tiling.splits,
-         .blocks_per_sm = std::max(16 / tiling.warps, 2)});
+    return kernel.launch(entry + ".cuh", entry,
+                         {.blocks = blocks(tiling),
+                          .threads = 32 * kWarps,
+                          .shared_size = shared_size(tiling),
+                          .cluster = tiling.splits,
+                          .blocks_per_sm = kBlocksPerMultiprocessor});
   }
 
  private:
   bool normalizes() const { return !problem_.context().group.prologue.empty(); }
   int width() const { return vector_width(problem_.columns, 4); }
+
+  bool fills_gpu(const Tiling& tiling) const {
+    const GroupContext& context = problem_.context();
+    return 8 * context.estimate(blocks(tiling)) >=
+           int64_t{7} * kBlocksPerMultiprocessor * context.gpu().multiprocessors;
+  }
+
+  /// Whether the next kernel may start even before this one has waited. That pays behind attention,
+  /// which leaves the memory idle. Behind a product of one row it takes bandwidth from that one.
+  bool starts_next_early(const Tiling& tiling) const {
+    const GroupContext& context = problem_.context();
+    const std::vector<int> producers = context.plan.producers_of(context.group);
+    return rows_ > 1 || fills_gpu(tiling) ||
+           (!producers.empty() && context.plan.groups[producers[0]].root().is(Op::attention));
+  }
 
   /// Lines are counted through the whole batch.
   Dim lines(Operand operand) const {
@@ -189,8 +213,8 @@ class ThinProduct {
 
   /// From a block's strip to its next. All blocks get as nearly as many as can be.
   Dim stride(const Tiling& tiling) const {
-    if (tiling.splits > 1 || tiling.blocks_per_sm == 0) return strips(tiling);
-    const int most = tiling.blocks_per_sm * problem_.context().gpu().multiprocessors;
+    if (tiling.splits > 1 || !tiling.is_persistent) return strips(tiling);
+    const int most = kBlocksPerMultiprocessor * problem_.context().gpu().multiprocessors;
     return ceil_div(strips(tiling), ceil_div(strips(tiling), most));
   }
 
@@ -200,33 +224,30 @@ class ThinProduct {
   int rows_;  ///< Of a block.
 };
 
+/// The likeliest to be fastest first. Weights stream best where each multiprocessor has two blocks.
 std::vector<Tiling> tilings(const ThinProduct& product, const GroupContext& context) {
+  const int64_t sms = context.gpu().multiprocessors;
+  const auto blocks = [&](const Tiling& tiling) {
+    return context.estimate(product.blocks(tiling));
+  };
+  const bool is_wide = blocks({16}) > 3 * sms;
+  const int runs = product.is_quantized() ? 8 : 16;  // Beside the sums of many rows.
   std::vector<Tiling> list;
-  const int sms = context.gpu().multiprocessors;
-  const bool many = product.rows() > 4;
-  const auto strips = [&](int columns) { return context.estimate(product.strips({columns})); };
-  const int full = product.is_quantized() && many ? 8 : 16;
-  if (strips(16) > 3 * sms) {
-    list = {{32, 2, full},       {16, 1, full},    {128, 1, full},
-            {128, 2, full},      {64, 2, full},    {32, 2, full, 1, 2},
-            {64, 1, full, 1, 2}, {32, 2, 8, 1, 2}, {128, 1, 8, 1, 2}};
-    if (!many)
-      list.insert(
-          list.end(),
-          {{16, 1, 16, 1, 0}, {16, 1, 8, 1, 2, 4}, {32, 1, 8, 1, 1, 16}, {128, 1, 4, 1, 1, 16}});
-    else if (full == 8)
-      list.insert(list.end(), {{128, 2, 16}, {128, 1, 16}});
+  if (product.rows() <= 4) {
+    list = {{16}, {32, 2}, {16, 1, 8}};
+    if (is_wide) list = {{16}, {64, 1, 16, 1, true}, {32, 2, 16, 1, true}, {128, 1, 8, 1, true}};
+    // Wider strips pay where they make one wave of blocks.
+    const bool fits_one_wave =
+        is_wide ? blocks({64}) <= 2 * sms : product.is_quantized() && blocks({16}) > sms;
+    if (fits_one_wave) std::swap(list[0], list[1]);
+  } else if (is_wide) {
+    list = {{64, 1, runs, 1, true}, {32, 2, 8, 1, true}, {128, 1, 8, 1, true}};
   } else {
-    list = {{16, 1, 16},       {16, 1, 8},           {32, 2, full},       {32, 1, 16},
-            {16, 1, 16, 1, 2}, {16, 1, 16, 1, 2, 4}, {16, 1, 8, 1, 1, 16}};
-    if (many)
-      list.insert(list.end(), {{64, 1, 16, 4},
-                               {64, 2, full, 4},
-                               {128, 1, 16, 8},
-                               {64, 1, 8, 8},
-                               {32, 1, 16, 2},
-                               {128, 1, 16, 4}});
+    // Every block reads its part of all the rows, so wide strips and a split depth move least.
+    list = {{128, 1, 16, 8}, {64, 1, 16, 4}, {64, 1, 8, 8}, {32, 1, 16, 2}, {16}, {32}};
   }
+  std::erase_if(
+      list, [&](const Tiling& tiling) { return tiling.columns > 32 && 2 * blocks(tiling) < sms; });
   return list;
 }
 

@@ -32,6 +32,7 @@ inline void wait_for_prior_grid() {}
 inline void acquire_memory() {}
 inline void launch_dependents() {}
 inline void prefetch_l2(const void*) {}
+inline void prefetch_range(const void*, u32) {}
 
 template <class Word>
 void load_streaming(Word* words, const void* global, bool valid) {
