@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 
-_is_marked = torch._C._is_cow_tensor
+from tensorkiln._torch.marks import Marks, is_marked
+
 address_of = torch._C._data_address  # Of the storage. `data_ptr` would clear the mark.
 
 _digests: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()  # By storage.
@@ -22,7 +23,7 @@ _epoch = 0  # Counts new digests, since one watcher's new mark hides a change fr
 
 def can_watch(tensor: Any) -> bool:
     """Not if the memory is someone else's, as NumPy's, a mapped file's and shared memory are."""
-    if not _is_marked(tensor):
+    if not is_marked(tensor):
         try:
             torch._lazy_clone(tensor.detach())
         except RuntimeError:
@@ -34,7 +35,7 @@ def can_watch(tensor: Any) -> bool:
 def _fingerprint(tensor: Any) -> tuple[bytes, int] | None:
     global _epoch
     storage = tensor.untyped_storage()
-    if not _is_marked(tensor) or storage not in _digests:
+    if not is_marked(tensor) or storage not in _digests:
         if not can_watch(tensor):
             return None
         whole = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
@@ -56,11 +57,10 @@ class Snapshot:
         self._locate(tensors)
 
     def changed(self, tensors: Sequence[Any]) -> list[int]:
-        """The positions of those that now hold other values."""
+        """The positions of those that now hold other values. They are the same objects."""
         if (
             self._epoch == _epoch
-            and all(map(_is_marked, tensors))
-            and list(map(address_of, tensors)) == self._addresses
+            and self._marks.are_intact()
             and all(tensors[i].storage_offset() == offset for i, offset in self._parts)
         ):
             return []
@@ -72,7 +72,7 @@ class Snapshot:
 
     def _locate(self, tensors: Sequence[Any]) -> None:
         self._epoch = _epoch
-        self._addresses = list(map(address_of, tensors))
+        self._marks = Marks(tensors)
         self._parts = [
             (i, tensor.storage_offset())
             for i, tensor in enumerate(tensors)
