@@ -220,7 +220,7 @@ def test_the_command_on_the_emulator(kiln, emulator, tmp_path, style):
 
 ON_THE_EMULATOR = """
 import json, sys, tensorkiln
-generator = tensorkiln.Generator(sys.argv[1], device="cuda", tf32=False)
+generator = tensorkiln.Generator(sys.argv[1], device="cuda", tf32=False, fp16=len(sys.argv) > 3)
 found = []
 for prompts, options in json.loads(sys.argv[2]):
     found.append([generator.generate_tokens(prompts, **options), generator.reused_tokens()])
@@ -242,6 +242,17 @@ def test_a_step_that_was_queued_past_the_end(emulator, package_for_children, tmp
         [[greedy(longer, 2, ends)], len(longer) - 2],
         [opened(folder).generate_tokens([PROMPTS[2]], **drawing), 0],
     ]
+
+
+def test_a_step_that_overflows_is_run_again(emulator, package_for_children, tmp_path, monkeypatch):
+    head = small_decoders.WEIGHTS["head"]
+    monkeypatch.setitem(small_decoders.WEIGHTS, "head", head * np.float32(6e4 / np.abs(head).max()))
+    assert small_decoders.logits(PROMPTS[1]).max() > 7e4
+    calls = json.dumps([([PROMPTS[1]], {"max_tokens": 2})])
+    command = [sys.executable, "-c", ON_THE_EMULATOR, write_folder(tmp_path, "genai"), calls, "16"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)[0][0] == [greedy(PROMPTS[1], 2)]
+    assert "overflowed float16" in done.stderr
 
 
 def save(text, file):

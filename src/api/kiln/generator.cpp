@@ -21,6 +21,8 @@ struct GeneratorState {
   void check_prompt(const Tokens& prompt, const std::string& name) const;
   void start(const std::vector<Tokens>& prompts, const GenerationOptions& options);
   std::vector<NewToken> next();
+  /// Has the decoder choose the next tokens. False if no sequence is left.
+  bool complete_step();
   /// Sees that the decoder has a step in flight. False if no sequence is left.
   bool run();
   /// Whether a step can follow the latest, for a row that has room for so many tokens.
@@ -91,11 +93,24 @@ bool GeneratorState::run() {
   return !batch.empty();
 }
 
+bool GeneratorState::complete_step() {
+  while (true) {
+    const void* precision = decoder.precision();
+    try {
+      if (!run()) return false;
+      if (goes_on(2)) decoder.step_ahead(batch);
+      decoder.collect();
+      return true;
+    } catch (const tk::Error&) {
+      if (decoder.precision() == precision) throw;
+      batch.clear();  // The step overflowed, so the open rows begin again.
+    }
+  }
+}
+
 std::vector<NewToken> GeneratorState::next() {
   std::vector<NewToken> chosen;
-  if (!run()) return chosen;
-  if (goes_on(2)) decoder.step_ahead(batch);
-  decoder.collect();
+  if (!complete_step()) return chosen;
   for (size_t row = 0; row < batch.size(); ++row) {
     Sequence& sequence = *batch[row];
     if (sequence.room == 0) continue;

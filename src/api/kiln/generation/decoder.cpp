@@ -23,6 +23,10 @@ Decoder::Decoder(DecoderModel model)
       cache_(model_, device_, stream_.get()),
       lanes_{{{model_.session, stream_.get()}, {model_.session, stream_.get()}}} {}
 
+const void* Decoder::precision() const {
+  return &kiln::SessionState::of(model_.session).loaded.engine->schedule();
+}
+
 int64_t Decoder::begin(const Batch& batch, const kiln::GenerationOptions& options) {
   cancel();
   lengths_.clear();

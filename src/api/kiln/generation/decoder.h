@@ -22,6 +22,8 @@ class Decoder {
   ~Decoder() { cancel(); }
 
   const kiln::Session& session() const { return model_.session; }
+  /// It changes when an overflow has the engine compute a part in float32.
+  const void* precision() const;
   bool takes_batches() const { return model_.padding != Padding::none; }
   /// The width of the cache after the steps so far, padding included.
   int64_t slots() const { return cache_.slots(); }
