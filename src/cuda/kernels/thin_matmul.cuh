@@ -16,7 +16,8 @@
 
 namespace kiln {
 
-/// The sums of a block that has the whole depth.
+/// How a block that has the whole depth ends. `sum(result)` is the block's own, and `finish(result,
+/// total, is_first)` stores one, where `is_first` says that it is the thread's `first_result`.
 template <class K>
 struct WholeDepth {
   KILN_INLINE void complete(auto sum, auto finish, int count) const {
@@ -43,9 +44,9 @@ class ThinMatmul {
   KILN_INLINE void run() {
     sources_ = sources_of(strip_);
     KILN_LANES(K::kHeld) load(lane, 0);
-    // The next kernel starts as this one's last weights are asked for, so memory never falls idle.
     Index rounds_left =
         (has_one_strip() ? 1 : ceil_div(strips() - strip_, k_.stride())) * K::kRounds;
+    // The next kernel starts once this one's last weights are asked for, to keep the memory busy.
     const bool is_early = k_.starts_next_early() && rounds_left == 1;
     if (is_early) start_next();
     if constexpr (K::kNormalizes) {
