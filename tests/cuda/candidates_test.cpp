@@ -86,6 +86,7 @@ TEST(Candidates, GatesCropsAndConcatenationsTakeNoKernelOfTheirOwn) {
                                     {"gated_cell", 1},
                                     {"cropped", 1},
                                     {"upsampled", 1},
+                                    {"upsampled_1x1", 2},
                                     {"concatenated", 6}}) {
     int kernels = 0;
     for_each_step(*std::ranges::find(cases(), std::string_view(name), &Case::name), 90,

@@ -100,6 +100,11 @@ std::vector<Case> fused_cases() {
          const Value both = matmul(normalize(s.input({1, 64}), 1e-5), s.weight({64, 80})) * 0.25;
          s.output(sigmoid(slice_axis(both, 1, 0, 40, 2)) * slice_axis(both, 1, 1, 40, 2));
        }},
+      {"gated_beside_an_open_size_of_1",
+       [](Sample& s) {
+         const Value both = matmul(s.input({3, 16}), s.weight({16, 32})) + s.input({3, s.size(1)});
+         s.output(slice_axis(both, 1, 0, 16) * sigmoid(slice_axis(both, 1, 16, 16)));
+       }},
       {"cropped",
        [](Sample& s) {
          const Dim batch = s.size(2);
@@ -136,6 +141,7 @@ std::vector<Case> fused_cases() {
        true},
       upsampled("upsampled", 3, 1, f16),
       upsampled("upsampled_without_padding", 3, 0, f32),
+      upsampled("upsampled_1x1", 1, 0, f16),
       upsampled("upsampled_5x5", 5, 2, f16),
       narrow_groups("groups_of_4", 4, 1),
       narrow_groups("groups_of_16_keep_a_nan", 16, 2, NAN),

@@ -93,16 +93,20 @@ Value GateInterleaver::operator()(const Node& slice, const Rewriter& into) {
   }
   const Dim& start = slice.attributes.dims("starts").back();
   const Dim& width = slice.types[0].shape.back();
+  const auto part_of = [&](Value side) {
+    if (side.dim(-1) == 1) return side;
+    // An open size may turn out to be 1.
+    Shape whole = side.shape();
+    whole.back() = slice.inputs[0].dim(-1);
+    return slice_axis(expand(side, whole), -1, start, width);
+  };
   Value gate = slice_axis(product, -1, start / width, width, pitch_of(count));
   for (size_t i = 1; i < chain.size(); ++i) {
     const Node& step = chain[i].node();
     graph.set_origin(step.origin);
     Values inputs;
-    for (const Value input : step.inputs) {
-      inputs.push_back(input == chain[i - 1] ? gate
-                       : input.dim(-1) == 1  ? into[input]
-                                             : slice_axis(into[input], -1, start, width));
-    }
+    for (const Value input : step.inputs)
+      inputs.push_back(input == chain[i - 1] ? gate : part_of(into[input]));
     gate = graph.add(step.op, inputs, step.attributes).result();
   }
   return gate;

@@ -97,7 +97,8 @@ class Phases {
 
   Value build() const {
     Values parts;
-    for (int64_t phase = 0; phase < count(); ++phase) parts.push_back(weights_of(phase));
+    const Value by_filter = folded(move_axis(c_.weights, 1, 0));
+    for (int64_t phase = 0; phase < count(); ++phase) parts.push_back(taps_of(by_filter, phase));
     if (are_alike()) parts = {concat(parts, 0)};
     for (Value& part : parts) part = convolve(folded(part));
     return spread(concat(parts, 1));
@@ -118,8 +119,7 @@ class Phases {
     return ceil_div(c_.result[axis + 2] + c_.window.before[axis], strides_[axis]) - first(axis);
   }
 
-  Value weights_of(int64_t phase) const {
-    Value weights = move_axis(c_.weights, 1, 0);
+  Value taps_of(Value weights, int64_t phase) const {
     const Index offsets = unflatten(phase, strides_);
     for (int i = 0; i < c_.axes(); ++i) {
       const Dim taps = ceil_div(c_.taps(i) - offsets[i], strides_[i]);
@@ -196,7 +196,8 @@ std::optional<Conv> as_transposed(const Conv& c) {
   Value weights = cast(c.weights, is_half(image.dtype()) ? DType::f32 : image.dtype());
   for (int i = 0; i < c.axes(); ++i) {
     const int64_t stride = (c.x.dim(i + 2) / image.dim(i + 2)).value();
-    if (c.window.strides[i] != 1 || c.window.dilations[i] != 1 || (c.taps(i) - 1) % stride != 0)
+    if (c.window.strides[i] != 1 || c.window.dilations[i] != 1 || c.taps(i) < stride ||
+        (c.taps(i) - 1) % stride != 0)
       return std::nullopt;
     transposed.window.strides[i] = stride;
     transposed.window.before[i] = c.taps(i) - 1 - c.window.before[i];
