@@ -4,7 +4,6 @@
 // from memory straight into the operands of `mma`: the order of the features is free in both
 // products, so a thread takes eight of them as they lie.
 
-#include "prefetch.cuh"
 #include "query_attention.cuh"
 
 namespace kiln {
@@ -59,8 +58,7 @@ class CacheQuery {
     __shared__ Shared shared;
     const Index guess = guess_end();
     KILN_LANES(K::kHeld) load(lane, first_slot(lane), guess);
-    for (int i = 0; i < k_.prefetched(); ++i) prefetch(K::kHeld + i, guess);
-    k_.prefetch_next_weights();
+    for (int i = 0; i < K::kPrefetched; ++i) prefetch(K::kHeld + i, guess);
     if constexpr (kCopiesEarly) {
       KILN_LANES(K::kHeld) copy(tiles_[lane], first_slot(lane), guess);
     }
@@ -84,7 +82,7 @@ class CacheQuery {
         const Index next = first_slot(turn + held + K::kHeld);
         if (next >= end_) continue;
         load(held, next, end_);
-        if (k_.prefetched() > 0) prefetch(turn + held + K::kHeld + k_.prefetched(), end_);
+        if (K::kPrefetched > 0) prefetch(turn + held + K::kHeld + K::kPrefetched, end_);
       }
     }
     if constexpr (K::kHasEntry) copy_unseen_slots();
@@ -165,7 +163,8 @@ class CacheQuery {
         });
   }
 
-  /// Has the L2 cache fetch a tile whose slots lie side by side.
+  /// Has the L2 cache fetch a tile whose slots lie side by side, `kPrefetched` turns before its
+  /// load.
   KILN_INLINE void prefetch(Index turn, Index end) const {
     const Index first = first_slot(turn);
     const Index count = least(least(end, k_.old_keys()) - first, 16);

@@ -11,7 +11,6 @@
 // `kTeam` warps share the depth, and a block makes `kRounds` rounds for each of its *strips*.
 
 #include "gemv.cuh"
-#include "prefetch.cuh"
 #include "weight_runs.cuh"
 
 namespace kiln {
@@ -47,8 +46,8 @@ class ThinMatmul {
     Index rounds_left =
         (has_one_strip() ? 1 : ceil_div(strips() - strip_, k_.stride())) * K::kRounds;
     // The next kernel starts once this one's last weights are asked for, to keep the memory busy.
-    const bool is_early = k_.starts_next_early() && rounds_left == 1;
-    if (is_early) start_next();
+    const bool is_early = rounds_left == 1;
+    if (is_early) launch_dependents();
     if constexpr (K::kNormalizes) {
       normalize_row();
     } else {
@@ -60,7 +59,7 @@ class ThinMatmul {
       Sums sums = {};
 #pragma unroll 1
       for (int round = 0; round < K::kRounds; ++round) {
-        if (--rounds_left == 0 && !is_early) start_next();
+        if (--rounds_left == 0 && !is_early) launch_dependents();
         if constexpr (!K::kNormalizes) {
           if (round % K::kStagedRounds == 0 && (is_first || K::kStagedRounds < K::kRounds))
             stage_rows(round);
@@ -127,11 +126,6 @@ class ThinMatmul {
   KILN_INLINE void load(int held, int round) {
     const Index run = run_of(round, held);
     KILN_LANES(2 * K::kTiles) weights_[held][lane].load(sources_[lane], run, exists(run));
-  }
-
-  KILN_INLINE void start_next() const {
-    launch_dependents();
-    k_.prefetch_next_weights();
   }
 
   /// A quad finds the eights that its four runs need next side by side.

@@ -4,7 +4,6 @@
 
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/attention_problem.h"
-#include "cuda/tactics/next_weights.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/update.h"
 
@@ -165,11 +164,8 @@ class QueryAttention : public AttentionProblem {
     const Value cache = written_cache(1);
     kernel.integer("kHeld", tile_registers() > 32 ? 1 : 2);
     kernel.type("Stored", old_cache(1).dtype());
-    kernel.size("prefetched", 2);
-    // Few blocks leave the memory idle for about as long as this takes to read.
-    const int multiprocessors = context_.gpu().multiprocessors;
-    const bool is_idle = context_.estimate(q_[0] * v_[1], INT64_MAX) * 4 <= multiprocessors;
-    add_next_weights(kernel, context_, 2, is_idle ? int64_t{multiprocessors} * (96 << 10) : 0);
+    // Prefetching pays only where a warp takes many tiles.
+    kernel.integer("kPrefetched", context_.estimate(keys()) > 8192 ? 2 : 0);
     kernel.flag("kHasEntry", bool{cache});
     kernel.flag("kAppends", cache.is(Op::concat));
     kernel.size("old_keys", context_.shape(old_cache(1))[2]);

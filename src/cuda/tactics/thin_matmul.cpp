@@ -4,7 +4,6 @@
 
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/contraction.h"
-#include "cuda/tactics/next_weights.h"
 #include "cuda/tactics/quantized_weights.h"
 #include "cuda/tactics/tactics.h"
 
@@ -95,13 +94,6 @@ class ThinProduct {
     kernel.integer("kRuns", problem_.k.value() / run_);
     kernel.size("batch", problem_.batch);
     kernel.size("stride", stride(tiling));
-    kernel.size("starts_next_early", starts_next_early(tiling));
-    // The next kernel has no room to load its weights beside this one's.
-    const int64_t sms = problem_.context().gpu().multiprocessors;
-    const bool is_one_wave =
-        problem_.context().estimate(blocks(tiling)) <= kBlocksPerMultiprocessor * sms;
-    add_next_weights(kernel, problem_.context(), 1,
-                     fills_gpu(tiling) && is_one_wave ? sms * (64 << 10) : 0);
     kernel.flag("kScalesSums", quantized_ && rows_ <= 2 && quantized_->block() >= run_);
     kernel.flag("kQuantized", is_quantized());
     quantized_ ? quantized_->describe(kernel) : add_rows(kernel, Operand::b);
@@ -131,21 +123,6 @@ class ThinProduct {
  private:
   bool normalizes() const { return !problem_.context().group.prologue.empty(); }
   int width() const { return vector_width(problem_.columns, 4); }
-
-  bool fills_gpu(const Tiling& tiling) const {
-    const GroupContext& context = problem_.context();
-    return 8 * context.estimate(blocks(tiling)) >=
-           int64_t{7} * kBlocksPerMultiprocessor * context.gpu().multiprocessors;
-  }
-
-  /// Whether the next kernel may start even before this one has waited. That pays behind attention,
-  /// which leaves the memory idle. Behind a product of one row it takes bandwidth from that one.
-  bool starts_next_early(const Tiling& tiling) const {
-    const GroupContext& context = problem_.context();
-    const std::vector<int> producers = context.plan.producers_of(context.group);
-    return rows_ > 1 || fills_gpu(tiling) ||
-           (!producers.empty() && context.plan.groups[producers[0]].root().is(Op::attention));
-  }
 
   /// Lines are counted through the whole batch.
   Dim lines(Operand operand) const {
