@@ -374,6 +374,32 @@ def test_an_overflow_starts_where_float16_rounds_to_infinity(device, width, valu
     assert len(half.said) == overflows
 
 
+# The node, and the shapes of its operands.
+TILED = {
+    "product": ("Gemm<transB = 1>", [200, 64], [136, 64]),
+    "ragged product": ("Gemm<transB = 1>", [70, 64], [33, 64]),
+    "convolution": ("Conv", [2, 64, 12, 12], [64, 64, 3, 3]),
+    "few channels": ("Conv", [1, 3, 20, 20], [40, 3, 3, 3]),
+    "depthwise": ("Conv<group = 16>", [1, 16, 9, 13], [16, 1, 3, 3]),
+}
+
+
+@pytest.mark.parametrize("case", TILED)
+@pytest.mark.parametrize(("place", "value", "overflows"), [(0, 1e4, 1), (-1, 1e4, 1), (-1, 6e3, 0)])
+def test_a_tile_tells_one_overflow_from_an_infinity(device, case, place, value, overflows):
+    node, shape, filters = TILED[case]
+    x, w = np.zeros(shape, F32), np.zeros(filters, F32)
+    w[place] = 10
+    width = filters[0] if len(shape) == 2 else shape[-1] - 2
+    graph = f"(float{shape} x) => (y) {{ h = {node}(x, w) g = Abs(h) y = MatMul(g, v) }}"
+    half = Half(model(graph, w=w, v=normal(width, 8) / 100), device)
+    half.session.tune({"x": x})
+    x.flat[x.size // 2] = np.inf
+    x.flat[place] = value  # Only the first or the last element of `h` sees it.
+    half.run({"x": x})
+    assert len(half.said) == overflows
+
+
 def test_infinities_that_are_given_or_declared_stay(device):
     graph = """(float[2, 8] x, float[2] big) => (y, z) { h = MatMul(x, w) g = Abs(h)
         y = MatMul(g, w) z = Cast<to = 10>(big) }"""

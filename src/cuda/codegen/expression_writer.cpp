@@ -214,9 +214,17 @@ Variable ExpressionWriter::load(const Location& location, const Variable& guard)
                 str("load_one({}, {}{})", pointer, arguments_.index(location.position), condition));
 }
 
+std::string ExpressionWriter::exists(const Variable& guard) const {
+  if (guard.name.empty()) return has_deferral_ ? "deferral.exists" : "true";
+  return str("{}{}", guard.at_lane(), has_deferral_ ? " && deferral.exists" : "");
+}
+
 void ExpressionWriter::check_f16(int site, const Variable& value) {
-  const std::string lanes = value.varying ? value.name : str("Vec<f32, 1>{{{}}}", value.name);
-  line(str("check_f16({}, {});", lanes, arguments_.fault_site(site)));
+  std::string lanes = value.varying ? value.name : str("Vec<f32, 1>{{{}}}", value.name);
+  if (const auto pairs = rounded_.find(value.name); pairs != rounded_.end())
+    lanes += ", " + pairs->second;
+  line(str("check_f16({}, {}{});", lanes, arguments_.fault_site(site),
+           has_deferral_ ? ", deferral" : ""));
 }
 
 void ExpressionWriter::check_store(Value value, const Variable& lanes) {
@@ -225,15 +233,22 @@ void ExpressionWriter::check_store(Value value, const Variable& lanes) {
     check_f16(site, lanes);
 }
 
+std::string ExpressionWriter::packed_form(DType dtype, const Variable& value) {
+  if (!value.packed.empty() || dtype != DType::f16 || width_ == 1 || !value.varying)
+    return value.packed;
+  const auto [pairs, is_new] = rounded_.emplace(value.name, str("{}_pairs", value.name));
+  if (is_new) line(str("const auto {} = packed<f16>({});", pairs->second, value.name));
+  return pairs->second;
+}
+
 Variable ExpressionWriter::check_index(const Node& node, const std::vector<Variable>& inputs,
                                        const Variable& guard) {
   // A graph that no engine has loaded has no status either.
   if (node.attributes.find("site") == nullptr) return inputs[0];
-  return define(
-      node.types[0].dtype, inputs[0].varying || inputs[1].varying || guard.varying,
-      str("check_index<{}>({}, {}, {}, {})", node.attributes.flag("from_end"), inputs[0].at_lane(),
-          inputs[1].at_lane(), guard.name.empty() ? "true" : guard.at_lane(),
-          arguments_.fault_site(node.attributes.integer("site"))));
+  return define(node.types[0].dtype, inputs[0].varying || inputs[1].varying || guard.varying,
+                str("check_index<{}>({}, {}, {}, {})", node.attributes.flag("from_end"),
+                    inputs[0].at_lane(), inputs[1].at_lane(), exists(guard),
+                    arguments_.fault_site(node.attributes.integer("site"))));
 }
 
 void ExpressionWriter::store(int buffer, const Index& index, const Variable& value,
@@ -242,11 +257,10 @@ void ExpressionWriter::store(int buffer, const Index& index, const Variable& val
   const std::string pointer = arguments_.pointer(location.buffer);
   const Value stored = context_.plan.buffers[buffer].value;
   const DType dtype = stored.dtype();
-  const std::string only = guard.name.empty() ? "" : str("if ({}) ", guard.at_lane());
+  const std::string only = exists(guard) == "true" ? "" : str("if ({}) ", exists(guard));
   const auto first = bit_width(dtype) >= 8 && !guard.varying ? contiguous(location) : std::nullopt;
-  if (first && !value.packed.empty()) {
-    line(str("{}store_packed({} + ({}), {});", only, pointer, arguments_.index(*first),
-             value.packed));
+  if (const std::string packed = first ? packed_form(dtype, value) : ""; !packed.empty()) {
+    line(str("{}store_packed({} + ({}), {});", only, pointer, arguments_.index(*first), packed));
   } else if (first) {
     const Variable lanes = spread(dtype, value);
     line(str("{}store<{}>({}, {}, {});", only, width_, pointer, arguments_.index(*first),

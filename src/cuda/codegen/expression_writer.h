@@ -63,6 +63,8 @@ class ExpressionWriter {
   int width() const { return width_; }
   /// For the code that follows.
   void set_width(int width) { width_ = width; }
+  /// The function has a parameter `Deferral deferral`, which its stores and checks obey.
+  void take_deferral() { has_deferral_ = true; }
 
   /// The condition `guard` and `holds`. A guard without a name is true.
   Variable restrict(const Variable& guard, const Dim& holds);
@@ -92,6 +94,11 @@ class ExpressionWriter {
   Variable check_index(const Node& node, const std::vector<Variable>& inputs,
                        const Variable& guard);
   void check_f16(int site, const Variable& value);
+  /// The variable that holds `value` as it is stored, if there is one. Float16 gets one, which its
+  /// check shares.
+  std::string packed_form(DType dtype, const Variable& value);
+  /// The condition under which a lane has any effect.
+  std::string exists(const Variable& guard) const;
   Variable compute(Value value, const Index& index, const Variable& guard);
   Variable sizes(const Node& node, const Index& index);
   Variable concat(const Node& node, const Index& index, const Variable& guard);
@@ -104,9 +111,11 @@ class ExpressionWriter {
   const GroupContext& context_;
   Arguments& arguments_;
   int width_;
+  bool has_deferral_ = false;
   int count_ = 0;
   std::string code_;
   std::map<std::string, Variable> known_;
+  std::map<std::string, std::string> rounded_;  ///< What `packed_form` has made, by its source.
 };
 
 /// Zero in the type that `dtype` is computed in.

@@ -167,6 +167,7 @@ struct KernelWriter::Halves {
         elements(member_elements(group, context.indexer(), index)),
         fetch(context, kernel.arguments_, width),
         finish(context, kernel.arguments_, width) {
+    finish.take_deferral();
     for (size_t i = 1; i < group.members.size(); ++i) {
       const Node& node = group.members[i].node();
       const Index at = turn_to(i);
@@ -256,9 +257,10 @@ void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) 
   flag("kFixedSide", code.is_fixed);
   functions_ += str("\n  struct Side {{{} }};\n", code.fields);
   functions_ += method(str("Side fetch({})", coordinates.declaration()), code.fetch.code());
-  functions_ += method(str("void finish({}, const {}& root, const Side& side)",
-                           coordinates.declaration(), vector_type(group.root().dtype(), width)),
-                       code.finish.code());
+  functions_ +=
+      method(str("void finish({}, const {}& root, const Side& side, Deferral deferral = {{}})",
+                 coordinates.declaration(), vector_type(group.root().dtype(), width)),
+             code.finish.code());
 }
 
 void KernelWriter::prologue(const Coordinates& coordinates, const Index& index) {
@@ -271,9 +273,10 @@ void KernelWriter::prologue(const Coordinates& coordinates, const Index& index) 
   functions_ += str("\n  struct PrologueSide {{{} }};\n", code.fields);
   functions_ +=
       method(str("PrologueSide fetch_prologue({})", coordinates.declaration()), code.fetch.code());
-  functions_ += method(str("auto prologue({}, const {}& root, const PrologueSide& side)",
-                           coordinates.declaration(), vector_type(group.root().dtype(), width)),
-                       code.finish.code());
+  functions_ += method(
+      str("auto prologue({}, const {}& root, const PrologueSide& side, Deferral deferral = {{}})",
+          coordinates.declaration(), vector_type(group.root().dtype(), width)),
+      code.finish.code());
 }
 
 Launch KernelWriter::launch(std::string_view header, std::string_view entry,

@@ -86,7 +86,8 @@ class KernelWriter {
 
   /// The epilogue, for the root's element at `index`, in two halves so that a template can hide the
   /// latency of the first: `Side fetch(coordinates)` loads what it needs beside the root, and
-  /// `finish(coordinates, Vec root, Side)` computes the members and stores them.
+  /// `finish(coordinates, Vec root, Side)` computes the members and stores them. It also
+  /// takes a `Deferral`.
   void epilogue(const Coordinates& coordinates, const Index& index);
 
   /// The same for the group's prologue: `PrologueSide fetch_prologue(coordinates)`, and

@@ -284,12 +284,13 @@ class HopperMatmul {
   }
 
   KILN_INLINE void finish(int position, int column, const Vec<f32, kWidth>& values,
-                          const Side& side) const {
+                          const Side& side, Suspicion* suspicion = nullptr) const {
     const int row = row_at(position);
     const bool has_whole_tiles = K::kShifts == 1 && k_.rows() % (K::kTileM * K::kMulticast) == 0;
     const bool inside = (has_whole_tiles || row < k_.rows()) &&
                         (k_.columns() % K::kTileN == 0 || column < k_.columns());
-    if (inside) k_.finish(0, row, unsigned_div(column, kWidth), values, side);
+    if (inside || suspicion != nullptr)
+      k_.finish(0, row, unsigned_div(column, kWidth), values, side, {suspicion, inside});
   }
 
   // Runs go down a tile first, so that neighbours share their bias.
@@ -347,14 +348,21 @@ class HopperMatmul {
     Side sides[kRuns];
     KILN_UNROLL for (int run = 0; run < kAhead; ++run) sides[run] = fetch_run(run);
     compute();
+    Suspicion suspicion;
     KILN_UNROLL for (int first = 0; first < kRuns; first += kBatch) {
       KILN_UNROLL for (int run = first; run < first + kBatch; ++run) {
-        finish(tile.top + run_row(run), tile.left + run_column(run), run_of(sums, run), sides[run]);
+        finish(tile.top + run_row(run), tile.left + run_column(run), run_of(sums, run), sides[run],
+               &suspicion);
       }
       KILN_UNROLL for (int run = first + kAhead; run < first + kAhead + kBatch; ++run) {
         if (run < kRuns) sides[run] = fetch_run(run);
       }
     }
+    settle<kRuns>(
+        suspicion, [&](int run) { return run_of(sums, run); },
+        [&](int run, const Vec<f32, 8>& values) {
+          finish(tile.top + run_row(run), tile.left + run_column(run), values, fetch_run(run));
+        });
   }
 
   /// Rows that are not whole runs go through shared memory, so that a warp still stores along one.

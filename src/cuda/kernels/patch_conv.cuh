@@ -258,26 +258,40 @@ class PatchConv {
 
   KILN_INLINE void finish(const Sums& sums, Index image, Index top, Index start, Index left) const {
     constexpr int kWidth = K::kResultWidth;
-    KILN_UNROLL for (int first = 0; first < K::kTileN / 4; first += kWidth) {
-      const Index filter = left + first / 8 * 32 + threadIdx.x % 4 * 8 + first % 8;
-      if (filter >= K::kFilters) continue;
+    constexpr int kCount = K::kTileN / kWidth;
+    // Four results in a row are the thread's pixels, for one vector of filters.
+    const auto first = [](int i) { return i / 4 * kWidth; };
+    const auto filter = [&](int i) {
+      return left + Index(first(i) / 8 * 32 + threadIdx.x % 4 * 8 + first(i) % 8);
+    };
+    const auto y = [&](int i) { return top + slab_y(i / 2 % 2); };
+    const auto x = [&](int i) {
+      return start + slab_x(i / 2 % 2) + i % 2 * 8 + threadIdx.x % 32 / 4;
+    };
+    const auto result = [&](int i) {
+      Vec<f32, kWidth> values;
+      KILN_LANES(kWidth)
+        values[lane] = sums[i / 2 % 2][(first(i) + lane) / 2][i % 2 * 2 + (first(i) + lane) % 2];
+      return values;
+    };
+    const auto fetch = [&](int i) {
+      return k_.fetch(image, least(y(i), k_.height() - 1), least(x(i), k_.width() - 1),
+                      unsigned_div(filter(i), kWidth));
+    };
+    const auto store = [&](int i, const auto& values, const auto& side, Suspicion* suspicion) {
+      k_.finish(image, y(i), x(i), unsigned_div(filter(i), kWidth), values, side,
+                {suspicion, y(i) < k_.height() && x(i) < k_.width()});
+    };
+    Suspicion suspicion;
+    KILN_UNROLL for (int i = 0; i < kCount; i += 4) {
+      if (filter(i) >= K::kFilters) continue;
       typename K::Side sides[4];
-      const auto y = [&](int i) { return top + slab_y(i / 2); };
-      const auto x = [&](int i) {
-        return start + slab_x(i / 2) + i % 2 * 8 + threadIdx.x % 32 / 4;
-      };
-      KILN_UNROLL for (int i = 0; i < 4; ++i) {
-        sides[i] = k_.fetch(image, least(y(i), k_.height() - 1), least(x(i), k_.width() - 1),
-                            unsigned_div(filter, kWidth));
-      }
-      KILN_UNROLL for (int i = 0; i < 4; ++i) {
-        Vec<f32, kWidth> values;
-        KILN_LANES(kWidth)
-          values[lane] = sums[i / 2][(first + lane) / 2][i % 2 * 2 + (first + lane) % 2];
-        if (y(i) < k_.height() && x(i) < k_.width())
-          k_.finish(image, y(i), x(i), unsigned_div(filter, kWidth), values, sides[i]);
-      }
+      KILN_LANES(4) sides[lane] = fetch(i + lane);
+      KILN_LANES(4) store(i + lane, result(i + lane), sides[lane], &suspicion);
     }
+    settle<kCount>(suspicion, result, [&](int i, const Vec<f32, kWidth>& values) {
+      if (filter(i) < K::kFilters) store(i, values, fetch(i), nullptr);
+    });
   }
 
   const K& k_;

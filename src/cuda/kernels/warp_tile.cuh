@@ -74,18 +74,25 @@ class WarpTile {
 
   KILN_INLINE void finish(const K& k) const {
     constexpr int kWidth = K::kResultWidth;
-    KILN_UNROLL for (int i = 0; i < 2 * kSlabs; ++i) {
-      const Index row = top + warp_top() + i * 8 + threadIdx.x % 32 / 4;
-      KILN_UNROLL for (int first = 0; first < 8; first += kWidth) {
-        const Index column = left + warp_left() + threadIdx.x % 4 * 8 + first;
-        Vec<T, kWidth> values;
-        KILN_LANES(kWidth)
-          values[lane] = sums_[i / 2][(first + lane) / 2][i % 2 * 2 + (first + lane) % 2];
-        if (row < k.rows() && column < k.columns()) {
-          k.finish(batch, row, column / kWidth, values, k.fetch(batch, row, column / kWidth));
-        }
+    constexpr int kInRow = 8 / kWidth;
+    const auto result = [&](int i) {
+      Vec<T, kWidth> values;
+      KILN_LANES(kWidth) {
+        const int row = i / kInRow, column = i % kInRow * kWidth + lane;
+        values[lane] = sums_[row / 2][column / 2][row % 2 * 2 + column % 2];
       }
-    }
+      return values;
+    };
+    const auto store = [&](int i, const Vec<T, kWidth>& values, Suspicion* suspicion = nullptr) {
+      const Index row = top + warp_top() + i / kInRow * 8 + threadIdx.x % 32 / 4;
+      const Index column = left + warp_left() + threadIdx.x % 4 * 8 + i % kInRow * kWidth;
+      if (row < k.rows() && column < k.columns())
+        k.finish(batch, row, column / kWidth, values, k.fetch(batch, row, column / kWidth),
+                 {suspicion});
+    };
+    Suspicion suspicion;
+    KILN_LANES(2 * kSlabs * kInRow) store(lane, result(lane), &suspicion);
+    settle<2 * kSlabs * kInRow>(suspicion, result, store);
   }
 
  private:

@@ -74,10 +74,12 @@ KILN_INLINE void depthwise(const K& k) {
   }
   await_inputs(k);
   if (rest >= k.images()) return;
+  const auto fetch = [&](int i) {
+    return k.fetch(image, row, least(column + i, k.columns() - 1), channel);
+  };
   typename K::Side sides[K::kRun];
   const auto fetch_sides = [&] {
-    KILN_LANES(K::kRun)
-      sides[lane] = k.fetch(image, row, least(column + lane, k.columns() - 1), channel);
+    KILN_LANES(K::kRun) sides[lane] = fetch(lane);
   };
   const auto pixels_of = [&](int r) {
     const Index y = row * K::kStrideY + r * K::kDilationY - k.top();
@@ -104,9 +106,14 @@ KILN_INLINE void depthwise(const K& k) {
     }
     fetch_sides();
   }
-  KILN_UNROLL for (int i = 0; i < K::kRun; ++i) {
-    if (column + i < k.columns()) k.finish(image, row, column + i, channel, sums[i], sides[i]);
-  }
+  const auto finish = [&](int i, const Lanes& values, const auto& side, Suspicion* suspicion) {
+    k.finish(image, row, column + i, channel, values, side, {suspicion, column + i < k.columns()});
+  };
+  Suspicion suspicion;
+  KILN_LANES(K::kRun) finish(lane, sums[lane], sides[lane], &suspicion);
+  settle<K::kRun>(
+      suspicion, [&](int i) { return sums[i]; },
+      [&](int i, const Lanes& values) { finish(i, values, fetch(i), nullptr); });
 }
 
 }  // namespace kiln
