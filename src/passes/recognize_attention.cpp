@@ -1,4 +1,5 @@
-// matmul(softmax(f(matmul(q, k'))), v), where f scales and masks, becomes attention. The mask is
+// matmul(softmax(f(matmul(q, k'))), v), where f scales and masks, becomes attention. So does
+// its transpose, matmul(v', softmax(...)'), which models with channels first write. The mask is
 // left as it is spelled; `simplify/attention.cpp` makes it small.
 
 #include <algorithm>
@@ -38,6 +39,15 @@ bool only_recasts(Value x) {
          source.dim(-2) == x.dim(-2);
 }
 
+Value swap_last_axes(Value x) { return move_axis(x, -1, -2); }
+
+bool swaps_last_axes(Value x) {
+  if (!x.is(Op::transpose)) return false;
+  Ints order = x.attributes().ints("order");
+  std::swap(order[x.rank() - 1], order[x.rank() - 2]);
+  return std::ranges::is_sorted(order);
+}
+
 /// A node between the two matmuls, and which of its inputs carries the scores.
 struct Step {
   Value value;
@@ -49,6 +59,7 @@ struct Match {
   std::vector<Step> steps;  ///< From the softmax back to it.
   Values parts;             ///< From the second matmul back to the softmax.
   bool zero_masked = false;
+  bool is_transposed = false;
 };
 
 class Matcher {
@@ -58,11 +69,17 @@ class Matcher {
   /// Nothing if anything else reads the scores or the weights, which would be computed twice.
   std::optional<Match> match(Value root) const {
     if (!root.is(Op::matmul) || !is_attention_type(root.dtype())) return std::nullopt;
-    Match found;
-    Value x = root.input(0);
-    if (leading_axes(x) != leading_axes(root) || x.dim(-1) != root.input(1).dim(-2)) {
-      return std::nullopt;
-    }
+    if (root.input(0).dim(-1) != root.input(1).dim(-2)) return std::nullopt;
+    if (auto found = match(root, root.input(0), {})) return found;
+    const Value turned = root.input(1);
+    if (!swaps_last_axes(turned) || uses_.count(turned) != 1) return std::nullopt;
+    return match(root, turned.input(0), {.parts = {turned}, .is_transposed = true});
+  }
+
+ private:
+  /// From the weights `x`.
+  std::optional<Match> match(Value root, Value x, Match found) const {
+    if (leading_axes(x) != leading_axes(root)) return std::nullopt;
     for (size_t readers = 1; uses_.count(x) == readers && found.parts.size() < kMaxSteps;) {
       found.parts.push_back(x);
       if (x.is(Op::softmax))
@@ -76,7 +93,6 @@ class Matcher {
     return std::nullopt;
   }
 
- private:
   /// select(is_nan(p), 0, p)
   bool zeroes_nan(Value x) const {
     return x.is(Op::select) && x.input(0).is(Op::is_nan) && uses_.count(x.input(0)) == 1 &&
@@ -180,11 +196,12 @@ Value build(Value root, const Match& found, Rewriter& into) {
     return regroup(cast(into[product.input(side)], dtype), leading_axes(product), heads);
   };
   const Value q = operand(found.scores, 0);
-  const Value k = transpose(operand(found.scores, 1), {0, 1, 3, 2});
-  const Value v = operand(root, 1);
+  const Value k = swap_last_axes(operand(found.scores, 1));
+  const Value v = found.is_transposed ? swap_last_axes(operand(root, 0)) : operand(root, 1);
   AttentionOptions options = scale_and_mask(found, into);
   if (options.mask) options.mask = regroup(options.mask, leading_axes(found.parts.back()), heads);
-  return reshape(cast(attention(q, k, v, options), root.dtype()), root.shape());
+  const Value mixed = cast(attention(q, k, v, options), root.dtype());
+  return reshape(found.is_transposed ? swap_last_axes(mixed) : mixed, root.shape());
 }
 
 }  // namespace

@@ -51,6 +51,17 @@ TEST_F(Attention, TakesMergedHeadsWithAMaskBetweenReshapes) {
   EXPECT_EQ(mask_shape(), (Shape{batch, 1, 1, length}));
 }
 
+TEST_F(Attention, TakesATransposedResult) {
+  const Value channels_first = input({batch, 4, 3, length});
+  run({matmul(channels_first, swapped(softmax(scores() + additive(padding(), kLowest))))});
+  EXPECT_EQ(ops(), "select transpose attention transpose");
+}
+
+TEST_F(Attention, LeavesWeightsThatAreSummedOverTheQueries) {
+  run({matmul(swapped(v), softmax(scores())), matmul(swapped(softmax(scores() * 2)), v)});
+  EXPECT_TRUE(all(Op::attention).empty());
+}
+
 TEST_F(Attention, TakesOtherRanks) {
   const auto attend = [&](const Shape& shape) {
     const Value x = input(shape);
