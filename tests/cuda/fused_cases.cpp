@@ -128,6 +128,17 @@ std::vector<Case> fused_cases() {
          s.output(conv(concat({pooled, both}, 1), s.weight({8, 48, 3, 3}), same()));
          s.tolerance = 4e-3;  // Three products in a row.
        }},
+      {"shortcut_and_branches",
+       [](Sample& s) {
+         const Value x =
+             pool(Reduction::max, image(s, s.size(2), 16, s.size(9), 7), {3, 3}, same());
+         const Window wide = {{2, 2}, {1, 1}, {1, 1}, {1, 1}};
+         const Window narrow = {{2, 2}, {1, 1}, {0, 0}, {0, 0}};
+         const Value inner = sigmoid(conv(x, s.weight({8, 16, 3, 3}), wide) +
+                                     conv(x, s.weight({8, 16, 1, 1}), narrow));
+         const Value last = conv(inner, s.weight({32, 8, 1, 1}), same(0)) + s.weight({32, 1, 1});
+         s.output(last + (conv(x, s.weight({32, 16, 1, 1}), narrow) + s.weight({32, 1, 1})));
+       }},
       {"transposed_in_strips",
        [](Sample& s) {
          const auto level = [&](int64_t side) {

@@ -31,10 +31,14 @@ class PassTest : public testing::Test {
     return weights({columns}) + matmul(x, weights({x.dim(-1).value(), columns}));
   }
 
+  virtual std::shared_ptr<Graph> transform(const OptimizeOptions& options) const {
+    return optimize(graph, options);
+  }
+
   /// Returns the first output of the optimized graph, after comparing runs at several sizes.
   Value run(const Values& outputs, const OptimizeOptions& options = {}, double tolerance = 1e-5) {
     for (const Value output : outputs) graph.add_output(str("y{}", graph.outputs().size()), output);
-    optimized = optimize(graph, options);
+    optimized = transform(options);
     for (int seed = 0; seed < 8; ++seed) {
       const std::vector<Tensor> inputs = random_inputs(graph, seed);
       EXPECT_EQ(mismatch(evaluate(graph, inputs), evaluate(*optimized, inputs), tolerance), "");

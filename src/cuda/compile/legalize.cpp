@@ -6,6 +6,7 @@
 #include "cuda/compile/interleave_gates.h"
 #include "cuda/compile/legalize_attention.h"
 #include "cuda/compile/legalize_conv.h"
+#include "cuda/compile/merge_convs.h"
 #include "cuda/compile/merge_quantized.h"
 #include "cuda/tactics/contraction.h"
 #include "ir/ops.h"
@@ -94,7 +95,8 @@ Value matmul_in_parts(const Node& node, const Values& inputs) {
 }  // namespace
 
 std::shared_ptr<Graph> legalize(const Graph& graph, const Gpu& gpu, bool tf32) {
-  const std::shared_ptr<Graph> merged = merge_quantized(graph);
+  std::shared_ptr<Graph> merged = merge_quantized(graph);
+  if (auto further = merge_convs(merged ? *merged : graph)) merged = std::move(further);
   const Graph& source = merged ? *merged : graph;
   tf32 = tf32 && gpu.has_mma(DType::f32);
   AttentionLegalizer legalize_attention(gpu, tf32);
