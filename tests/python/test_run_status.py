@@ -378,6 +378,7 @@ def test_an_overflow_starts_where_float16_rounds_to_infinity(device, width, valu
 TILED = {
     "product": ("Gemm<transB = 1>", [200, 64], [136, 64]),
     "ragged product": ("Gemm<transB = 1>", [70, 64], [33, 64]),
+    "deep product": ("Gemm<transB = 1>", [70, 4096], [128, 4096]),
     "convolution": ("Conv", [2, 64, 12, 12], [64, 64, 3, 3]),
     "few channels": ("Conv", [1, 3, 20, 20], [40, 3, 3, 3]),
     "depthwise": ("Conv<group = 16>", [1, 16, 9, 13], [16, 1, 3, 3]),
@@ -398,6 +399,18 @@ def test_a_tile_tells_one_overflow_from_an_infinity(device, case, place, value, 
     x.flat[place] = value  # Only the first or the last element of `h` sees it.
     half.run({"x": x})
     assert len(half.said) == overflows
+
+
+@pytest.mark.parametrize("gain", [1e3, 1e4])
+def test_a_norm_tells_an_overflow_from_a_nan(device, gain):
+    graph = """(float[4, 768] x) => (y) { h = MatMul(x, same) n = LayerNormalization(h, gains)
+        y = MatMul(n, w) }"""
+    gains, x = np.ones(768, F32), normal(4, 768)
+    gains[-1], x[3, -1], x[0, 0] = gain, 20, np.nan  # Normalized, that 20 is 16.
+    source = model(graph, same=np.eye(768, dtype=F32), gains=gains, w=normal(768, 8) / 100)
+    half = Half(source, device)
+    assert relative_error(half.run({"x": x})[1:], expected(source, {"x": x})[1:]) < 5e-3
+    assert gain == 1e4 or half.said == []
 
 
 def test_infinities_that_are_given_or_declared_stay(device):

@@ -46,7 +46,7 @@ class Suspicion {
 };
 
 /// Takes the branches out of an epilogue, so that a thread can work on several results at once.
-/// Checks of float16 go to a `suspicion`, which the caller must `settle`. A result that does not
+/// Checks of float16 go to a `suspicion`, which the caller must settle. A result that does not
 /// exist is then computed like any other, and not stored.
 struct Deferral {
   Suspicion* suspicion = nullptr;
@@ -86,9 +86,17 @@ KILN_INLINE void check_f16(const Vec<f32, N>& x, FaultRecord* status, i64 site,
   }
 }
 
-/// If the suspicion is raised, calls `finish(i, result(i))` for each of a thread's `Count` results.
-/// That must run their epilogue again without it, which tells an overflow from an infinity that is
-/// meant.
+/// Calls `store` with a suspicion. If that is raised, it calls it again with none, which tells an
+/// overflow from an infinity that is meant.
+template <class Store>
+KILN_INLINE void store_and_settle(Store store) {
+  Suspicion suspicion;
+  store(&suspicion);
+  if (suspicion.is_raised()) store(nullptr);
+}
+
+/// That second round for `Count` results, too many to unroll twice: `finish(i, result(i))` in a
+/// loop.
 template <int Count, class Result, class Finish>
 KILN_INLINE void settle(const Suspicion& suspicion, Result result, Finish finish) {
   if (!suspicion.is_raised()) return;

@@ -405,9 +405,10 @@ class HopperMatmul {
       return kScratch +
              16 * (((owned * K::kSplitK + sender) * 2 + half) * kConsumers + threadIdx.x);
     };
+    const auto owned_run = [&](int i) { return i * K::kSplitK + rank_; };
     Side sides[kOwned];
     KILN_UNROLL for (int i = 0; i < kOwned; ++i) {
-      const int run = i * K::kSplitK + rank_;
+      const int run = owned_run(i);
       sides[i] = fetch(tile.top + run_row(run), tile.left + run_column(run));
     }
     compute();
@@ -422,17 +423,24 @@ class HopperMatmul {
     received().wait(0);
     arrive_in_cluster();
 
+    Vec<f32, 8> totals[kOwned] = {};
     KILN_UNROLL for (int i = 0; i < kOwned; ++i) {
-      const int run = i * K::kSplitK + rank_;
-      if (run >= kRuns) break;
-      Vec<f32, 8> total = {};
+      if (owned_run(i) >= kRuns) break;
       KILN_UNROLL for (int part = 0; part < 2 * K::kSplitK; ++part) {
         const auto x = load<4>(
             reinterpret_cast<const f32*>(dynamic_shared() + slot(i, part / 2, part % 2)), 0);
-        KILN_LANES(4) total[part % 2 * 4 + lane] += x[lane];
+        KILN_LANES(4) totals[i][part % 2 * 4 + lane] += x[lane];
       }
-      finish(tile.top + run_row(run), tile.left + run_column(run), total, sides[i]);
     }
+    const auto store = [&](Suspicion* suspicion) {
+      KILN_UNROLL for (int i = 0; i < kOwned; ++i) {
+        const int run = owned_run(i);
+        if (run < kRuns)
+          finish(tile.top + run_row(run), tile.left + run_column(run), totals[i], sides[i],
+                 suspicion);
+      }
+    };
+    store_and_settle(store);
     wait_for_cluster();  // No block exits while its sums are on their way.
   }
 

@@ -46,10 +46,13 @@ class Row {
   template <class Map>
   KILN_INLINE void finish(Map map) const {
     if (!exists_) return;
-    visit([&](Index at, Lanes x, int slot) {
-      KILN_LANES(K::kResultWidth) x[lane] = map(x[lane]);
-      k_.finish(row_, at, x, K::kHeld > 0 ? sides_[slot] : k_.fetch(row_, at));
-    });
+    const auto store = [&](Suspicion* suspicion) {
+      visit([&](Index at, Lanes x, int slot) {
+        KILN_LANES(K::kResultWidth) x[lane] = map(x[lane]);
+        k_.finish(row_, at, x, K::kHeld > 0 ? sides_[slot] : k_.fetch(row_, at), {suspicion});
+      });
+    };
+    store_and_settle(store);
   }
 
  private:
