@@ -35,5 +35,6 @@ NB_MODULE(_native, module) {
   bind_session(module);
   bind_analysis(module);
   bind_generator(module);
+  bind_watches(module);
   trt::bind_all(module.def_submodule("trt"));
 }

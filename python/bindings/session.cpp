@@ -178,6 +178,8 @@ void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def_static("open", open, nb::sig("def open(model: object, options: Options, /) -> Session"))
       .def("inputs", [](const Session& session) { return describe(session.inputs()); })
+      .def("optional_inputs",
+           [](const Session& session) { return describe(session.optional_inputs()); })
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("device_name", &Session::device_name)
       .def("metadata", metadata_dict)

@@ -10,12 +10,14 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import fx
 
 from tensorkiln._error import Error
+from tensorkiln._native import identities
 from tensorkiln._options import Options, native_options
 from tensorkiln._torch import export, split
 from tensorkiln._torch.boundary import (
@@ -105,18 +107,18 @@ class _Graph:
         self._module, self._options, self._report = module, options, report
         self._in_pytorch: Runner = module.forward
         self._nodes = module.graph.find_nodes(op="placeholder")
-        self._frozen = [i for i, node in enumerate(self._nodes) if node.meta.get("is_weight")]
+        self._freeze([i for i, node in enumerate(self._nodes) if node.meta.get("is_weight")])
         self._written: list[int] = []
         self._changes: Counter[int] = Counter()
-        self._instances: dict[tuple[int, ...], _Instance] = {}  # By their weights' identities.
+        self._instances: dict[bytes, _Instance] = {}  # By their weights' identities.
         self._boundary: Boundary | None = None
         self._substitute: Runner | None = None
 
     def run(self, *arguments: Any) -> Any:
         if self._substitute:
             return self._substitute(*arguments)
-        weights = [arguments[position] for position in self._frozen]
-        instance = self._instances.get(tuple(map(id, weights)))
+        weights = self._weights(arguments)
+        instance = self._instances.get(identities(weights))
         if (
             instance
             and self._boundary
@@ -179,8 +181,8 @@ class _Graph:
 
     def _instance(self, arguments: Sequence[Any]) -> _Instance:
         """The one whose engines hold the weights as they are now."""
-        weights = [arguments[position] for position in self._frozen]
-        key, frozen = tuple(map(id, weights)), self._frozen
+        weights = self._weights(arguments)
+        key, frozen = identities(weights), self._frozen
         if instance := self._instances.get(key):
             if not (changed := instance.snapshot.changed(weights)):
                 return instance
@@ -198,10 +200,19 @@ class _Graph:
         instance = self._instances[key] = _Instance(weights, on_loss)
         return instance
 
+    def _freeze(self, positions: list[int]) -> None:
+        """These arguments are the weights."""
+        self._frozen = positions
+        self._weights: Callable[[Sequence[Any]], tuple[Any, ...]] = (
+            itemgetter(*positions)
+            if len(positions) > 1
+            else lambda arguments: tuple(arguments[position] for position in positions)
+        )
+
     def _thaw(self, positions: set[int]) -> None:
         """From now on these arguments are inputs."""
         self._instances.clear()
-        self._frozen = [position for position in self._frozen if position not in positions]
+        self._freeze([position for position in self._frozen if position not in positions])
         self._boundary = None
 
     def _retreat(self, arguments: Sequence[Any], error: Error) -> Any:
