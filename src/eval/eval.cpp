@@ -1,5 +1,7 @@
 #include "eval/eval.h"
 
+#include <cmath>
+
 #include "base/error.h"
 #include "eval/kernel.h"
 #include "ir/derivation.h"
@@ -64,6 +66,13 @@ Tensor evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings
   Tensor result(type.dtype, std::move(shape));
   evaluate(node, inputs, bindings, result);
   return derived(std::move(result), node, inputs);
+}
+
+bool is_finite(const Tensor& tensor) {
+  for (int64_t i = 0; is_float(tensor.dtype()) && i < tensor.size(); ++i) {
+    if (!std::isfinite(tensor.real(i))) return false;
+  }
+  return true;
 }
 
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs) {

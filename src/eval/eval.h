@@ -15,6 +15,9 @@ void evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings& 
 /// derivation if an input has one.
 Tensor evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings& bindings = {});
 
+/// Whether it holds neither an infinity nor a NaN.
+bool is_finite(const Tensor& tensor);
+
 /// Runs a graph without host steps node by node, with its symbols bound from the inputs' shapes.
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs);
 

@@ -105,13 +105,6 @@ Tensor follow_recipe(const RefitTable& table, size_t derived, const GivenWeights
   return result.with_derivation(table.derived[derived].derivation());
 }
 
-bool is_finite(const Tensor& tensor) {
-  for (int64_t i = 0; is_float(tensor.dtype()) && i < tensor.size(); ++i) {
-    if (!std::isfinite(tensor.real(i))) return false;
-  }
-  return true;
-}
-
 /// Weights that hold an infinity themselves may mean it. Finite ones never do.
 void check_range(const RefitTable& table, size_t derived, const Tensor& value,
                  const GivenWeights& given, const Log& log) {

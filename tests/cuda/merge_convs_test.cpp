@@ -38,14 +38,14 @@ TEST_F(ConvSums, ACrossGetsNoCornersThatCouldMeetANan) {
 
 TEST_F(ConvSums, SmallerFiltersGoIntoALargerOne) {
   run({layer(x, 8, {}) + x + layer(x, 8, {{5, 3}, {2, 1}}) + layer(x, 8, {{3, 1}, {1, 0}})});
-  EXPECT_EQ(ops(), "conv add add");
+  EXPECT_EQ(ops(), "conv add add add add");
   EXPECT_EQ(only(Op::conv).input(1).shape(), (Shape{8, 8, 5, 3}));
 }
 
 TEST_F(ConvSums, StridesDilationsAndGroupsCarryOver) {
   const Filter wide{.taps = {3, 3}, .padding = {2, 2}, .stride = 2, .dilation = 2, .groups = 8};
   run({layer(x, 8, wide) + layer(x, 8, {.stride = 2, .groups = 8})});
-  EXPECT_EQ(ops(), "conv add");
+  EXPECT_EQ(ops(), "conv add add");
 }
 
 TEST_F(ConvSums, FiltersThatMeetOtherPixelsStayApart) {
@@ -59,7 +59,7 @@ TEST_F(ConvSums, FiltersThatMeetOtherPixelsStayApart) {
 TEST_F(ConvSums, AShortcutJoinsTheLastFilters) {
   const Value inner = unary(Op::tanh, layer(x, 8, {{3, 3}, {1, 1}, 2}));
   run({layer(inner, 16, {}) + layer(x, 16, {.stride = 2})});
-  EXPECT_EQ(ops(), "conv add tanh slice concat conv add");
+  EXPECT_EQ(ops(), "conv add tanh slice concat conv add add");
 }
 
 TEST_F(ConvSums, InputsWiderThanTheResultAreNotJoined) {

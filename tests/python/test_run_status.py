@@ -413,6 +413,45 @@ def test_a_norm_tells_an_overflow_from_a_nan(device, gain):
     assert gain == 1e4 or half.said == []
 
 
+# The GPU adds up the taps of these that meet one pixel.
+TAPS = {
+    "branches": "a = Conv<pads = [1, 1, 1, 1]>(h, w) b = Conv(h, v) y = Add(a, b)",
+    "upsampled": 'u = Resize(h, "", twice) y = Conv<pads = [1, 1, 1, 1]>(u, w)',
+}
+
+
+def filters_of(value):
+    w = np.zeros((8, 8, 3, 3), F32)
+    w[0, 0] = value
+    return w
+
+
+def summed_taps(case, value):
+    graph = f"(float[1, 8, 8, 8] x) => (y) {{ h = Conv(x, same) {TAPS[case]} }}"
+    same = np.eye(8, dtype=F32).reshape(8, 8, 1, 1)
+    w = filters_of(value)
+    return model(graph, same=same, w=w, v=w[..., :1, :1], twice=F32([1, 1, 2, 2]))
+
+
+@pytest.mark.parametrize("case", TAPS)
+def test_filters_whose_sum_float16_cannot_hold_give_the_right_result(device, case):
+    source, inputs = summed_taps(case, 4e4), {"x": np.full((1, 8, 8, 8), 0.01, F32)}
+    assert relative_error(Half(source, device).run(inputs), expected(source, inputs)) < 5e-3
+
+
+@pytest.mark.parametrize("case", TAPS)
+def test_a_refit_to_such_filters_is_right_or_changes_nothing(device, case):
+    half = Half(summed_taps(case, 1), device, refit=True)
+    inputs, value = {"x": np.full((1, 8, 8, 8), 0.01, F32)}, 4e4
+    half.run(inputs)
+    try:
+        half.session.refit(summed_taps(case, value))
+    except Error as error:
+        assert "overflow float16" in str(error)
+        value = 1
+    assert relative_error(half.run(inputs), expected(summed_taps(case, value), inputs)) < 5e-3
+
+
 def test_infinities_that_are_given_or_declared_stay(device):
     graph = """(float[2, 8] x, float[2] big) => (y, z) { h = MatMul(x, w) g = Abs(h)
         y = MatMul(g, w) z = Cast<to = 10>(big) }"""

@@ -13,4 +13,11 @@ inline Value folded(Value value) {
   return constant(value.graph(), evaluate(value.node(), inputs));
 }
 
+/// The same for a sum of weights. None if it is not finite, since the run would take an infinity
+/// among its weights as one that the model means.
+inline Value folded_sum(Value value) {
+  const Value sum = folded(value);
+  return is_finite(*sum.constant()) ? sum : Value();
+}
+
 }  // namespace tk::cuda

@@ -210,8 +210,8 @@ std::optional<Conv> as_transposed(const Conv& c) {
       weights = shift == 0 ? shifted : weights + shifted;
     }
   }
-  transposed.weights = folded(move_axis(cast(weights, image.dtype()), 1, 0));
-  return transposed;
+  transposed.weights = folded_sum(move_axis(cast(weights, image.dtype()), 1, 0));
+  return transposed.weights ? std::optional(transposed) : std::nullopt;
 }
 
 }  // namespace

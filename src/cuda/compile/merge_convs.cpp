@@ -65,8 +65,9 @@ Value add_filters(const Values& convs, const Rewriter& into) {
       after.push_back(total.dim(i) - weights.dim(i) - before[i]);
     total = total + pad(weights, scalar_like(weights, 0), before, after);
   }
-  return conv(into[outer.input(0)], folded(total), Window::of(outer.attributes()),
-              groups_of(outer));
+  total = folded_sum(total);
+  if (!total) return {};
+  return conv(into[outer.input(0)], total, Window::of(outer.attributes()), groups_of(outer));
 }
 
 /// Only if copying the inputs, which is seldom needed, would cost no more than a term's result
@@ -136,17 +137,8 @@ class ConvMerger {
     for (const Value conv : convs) into.absorb(conv.node());
     into.absorb(x.node());
     Value result = can_add_filters(convs) ? add_filters(convs, into) : join_inputs(convs, into);
-    Value bias;
-    Values rest;
-    for (const Value term : others) {
-      if (term.is(Op::constant) && (!bias || bias.shape() == term.shape())) {
-        bias = bias ? bias + into[term] : into[term];
-      } else {
-        rest.push_back(into[term]);
-      }
-    }
-    if (bias) result = result + folded(bias);
-    for (const Value term : rest) result = result + term;
+    if (!result) return {};
+    for (const Value term : others) result = result + into[term];
     return result;
   }
 
