@@ -6,6 +6,7 @@
 #include "network/layers/domain.h"
 #include "network/lower.h"
 #include "network/model_limits.h"
+#include "network/onnx/tensor_proto.h"
 
 namespace tk {
 namespace {
@@ -84,7 +85,7 @@ std::string advice_for(const NetworkNode& node) {
   const bool is_text = node.domain.empty() ? type.starts_with("String") || type == "RegexFullMatch"
                                            : is_microsoft && type == "Tokenizer";
   if (!is_search && !is_text && node.domain != "ai.onnx.ml") return "";
-  return " (run this model with ONNX Runtime)";
+  return std::string(kProviderAdvice);
 }
 
 Operands to_operands(Value value) { return {value}; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "network/onnx/tensor_proto.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -23,8 +24,7 @@ Tensor constant_value(const Call& c) {
     return Tensor::of_reals(DType::f32, {std::ssize(values)}, values);
   }
   if (c.has_attribute("value_string") || c.has_attribute("value_strings")) {
-    fail(Fault::unsupported,
-         "element type string is not supported; run this model with ONNX Runtime");
+    fail(Fault::unsupported, "element type string is not supported{}", kProviderAdvice);
   }
   return c.tensor(c.has_attribute("sparse_value") ? "sparse_value" : "value");
 }

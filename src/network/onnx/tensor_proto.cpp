@@ -124,7 +124,7 @@ DType dtype_from_onnx(int64_t data_type) {
   }
   const std::string name = unsupported_onnx_type(data_type);
   fail(Fault::unsupported, "element type {} is not supported{}", name,
-       name == "string" ? "; run this model with ONNX Runtime" : "");
+       name == "string" ? kProviderAdvice : "");
 }
 
 NamedTensor read_tensor_proto(const Bytes& message, ExternalData& external) {

@@ -21,6 +21,10 @@ NamedTensor read_tensor_proto(const Bytes& message, ExternalData& external);
 NamedTensor read_sparse_tensor_proto(const Bytes& message, ExternalData& external);
 std::string write_tensor_proto(std::string_view name, const Tensor& tensor);
 
+/// Ends the refusal of what stays out on purpose, such as strings.
+constexpr std::string_view kProviderAdvice =
+    "; tensorkiln.ort.session runs such a model, and leaves that part to ONNX Runtime";
+
 /// The element type for a value of ONNX's `TensorProto.DataType`. Fails on one that has none.
 DType dtype_from_onnx(int64_t data_type);
 /// The name of a data type that has no element type, such as "string"; empty for the rest.
