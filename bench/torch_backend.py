@@ -17,11 +17,10 @@ def sides(module: Any, inputs: list[Any], options: Any) -> Iterator[Run]:
     import torch
 
     import tensorkiln
-    from tensorkiln._torch.backend import compile_graph  # A checkout has no entry points.
 
     module.to(options["device"])
     inputs = [tensor.to(options["device"]) for tensor in inputs]
-    compiled = torch.compile(module, backend=compile_graph, options=options)
+    compiled = torch.compile(module, backend="tensorkiln", options=options)
     yield lambda: compiled(*inputs)
 
     session = tensorkiln.Session(module, inputs, **options)

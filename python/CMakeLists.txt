@@ -32,6 +32,11 @@ foreach(module ${modules})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+# PyTorch finds the backend by an entry point, which pyproject.toml gives only an installed package.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/tensorkiln_checkout.dist-info)
+file(WRITE ${metadata}/METADATA "Name: tensorkiln-checkout\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt
+     "[torch_dynamo_backends]\ntensorkiln = tensorkiln._torch.backend:compile_graph\n")
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS bindings/*.cpp)
 # nanobind uses the stable ABI from Python 3.12 on, if it sees this target. CMake defines it only
@@ -46,8 +51,8 @@ endif()
 target_link_libraries(kiln_native PRIVATE tensorkiln)
 set_target_properties(kiln_native PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}
                                              INSTALL_RPATH $ORIGIN/lib)
-# Bindings take long to optimize, and only a session's are on a path where microseconds count.
-list(FILTER sources EXCLUDE REGEX /session.cpp$)
+# Bindings take long to optimize, and only these are on a path where microseconds count.
+list(FILTER sources EXCLUDE REGEX "/(session|watches).cpp$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
 
 nanobind_add_stub(kiln_python MODULE tensorkiln._native RECURSIVE DEPENDS kiln_native

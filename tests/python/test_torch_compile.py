@@ -14,7 +14,6 @@ from conftest import ROOT
 from torch import nn
 
 import tensorkiln
-from tensorkiln._torch.backend import compile_graph
 
 
 class Backend:
@@ -26,7 +25,7 @@ class Backend:
 
     def __call__(self, model, **settings):
         options = {"log": self._log}
-        return torch.compile(model, backend=compile_graph, options=options, **settings)
+        return torch.compile(model, backend="tensorkiln", options=options, **settings)
 
     def _log(self, severity, message):
         if "PyTorch" in message:

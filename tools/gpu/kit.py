@@ -35,7 +35,7 @@ def assemble(build: Path, kit: Path) -> None:
         shutil.copy(path, kit / "lib" / name)
 
     # The values that ONNX's tests expect depend on the version of ml_dtypes, so it goes along.
-    for package in build / "python/tensorkiln", Path(ml_dtypes.__file__).parent:
+    for package in *build.glob("python/tensorkiln*"), Path(ml_dtypes.__file__).parent:
         left_out = shutil.ignore_patterns("bin", "__pycache__")
         shutil.copytree(package, kit / "python" / package.name, ignore=left_out)
     (kit / "python/tensorkiln/bin").symlink_to("../../bin")
