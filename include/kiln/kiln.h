@@ -128,6 +128,8 @@ class KILN_API Session {
   Session& operator=(const Session&) = default;
 
   const std::vector<TensorInfo>& inputs() const;
+  /// The initializers that a run may give too, each with the shape of its default.
+  const std::vector<TensorInfo>& optional_inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   /// For people, as in "NVIDIA H100 80GB HBM3".
   const std::string& device_name() const;

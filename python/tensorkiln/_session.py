@@ -57,6 +57,7 @@ class Session:
         self._gpu = HOST if gpu is None else gpu
         self._allocators: dict[Library, list[Callable[[Sequence[int]], Any]]] = {}
         self.inputs = _infos(self._native.inputs())
+        self.optional_inputs = _infos(self._native.optional_inputs())
         self.outputs = _infos(self._native.outputs())
         self._output_names = [output.name for output in self.outputs]
         self.device_name: str = self._native.device_name()
@@ -184,7 +185,8 @@ class Session:
 
     def _from_python(self, name: str, values: object) -> NDArray[Any]:
         # The library has the message for an unknown name.
-        dtype = next((each.dtype for each in self.inputs if each.name == name), np.dtype(float))
+        known = self.inputs + self.optional_inputs
+        dtype = next((each.dtype for each in known if each.name == name), np.dtype(float))
         return _arrays.from_python(values, dtype)
 
     def _export(self, inputs: Mapping[str, Any]) -> tuple[dict[str, object], Library, bool]:

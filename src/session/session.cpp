@@ -41,14 +41,25 @@ EngineFile read_built_engine(ModelSource& source, const kiln::Options& options) 
   });
 }
 
+kiln::TensorInfo info_of(const std::string& name, const Type& type) {
+  kiln::TensorInfo info{name, to_public(type.dtype), static_sizes(type.shape)};
+  for (const Dim& dim : type.shape) info.dimensions.push_back(to_string(dim));
+  return info;
+}
+
 /// A refittable session has none, since a second engine would miss its refits.
 OptionalInputs optional_inputs_of(const ModelSource& source, const Network& network,
                                   const kiln::Options& options) {
   OptionalInputs found = {.path = source.path()};
   if (options.refit || options.strip) return found;
-  for (const NetworkTensor& input : optional_inputs(source.bytes(), network))
-    found.names.insert(input.name);
-  if (found.names.empty()) return found;
+  for (const NetworkTensor& input : optional_inputs(source.bytes(), network)) {
+    const auto tensor = std::ranges::find(network.tensors(), input.name, &NetworkTensor::name);
+    if (tensor == network.tensors().end() || !tensor->weights) continue;
+    const Ints& sizes = tensor->weights->shape();
+    found.infos.push_back(
+        info_of(input.name, {tensor->weights->dtype(), {sizes.begin(), sizes.end()}}));
+  }
+  if (found.infos.empty()) return found;
   const std::string_view bytes = source.bytes().view();
   found.checksum = digest(bytes);
   if (!source.is_file()) found.bytes = Bytes::copy(bytes.data(), bytes.size());
@@ -103,10 +114,7 @@ ContextOptions with_log(ContextOptions options, Log log) {
 std::vector<kiln::TensorInfo> infos_of(const Engine& engine, bool inputs) {
   std::vector<kiln::TensorInfo> infos;
   for (const Port& port : engine.ports()) {
-    if (port.is_input != inputs) continue;
-    kiln::TensorInfo info{port.name, to_public(port.type.dtype), static_sizes(port.type.shape)};
-    for (const Dim& dim : port.type.shape) info.dimensions.push_back(to_string(dim));
-    infos.push_back(std::move(info));
+    if (port.is_input == inputs) infos.push_back(info_of(port.name, port.type));
   }
   return infos;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -19,7 +20,7 @@ using InputNames = std::set<std::string>;
 
 /// What it takes to build a model again, with some of its defaults as inputs.
 struct OptionalInputs {
-  InputNames names;
+  std::vector<kiln::TensorInfo> infos;
   std::string path;
   std::optional<Bytes> bytes;  ///< If they cannot be read from the path again.
   Digest checksum;
@@ -54,7 +55,8 @@ struct SessionState {
   tk::api::HostRunner& runner_for(const Inputs& given) {
     tk::api::InputNames names;
     for (const auto& input : given) {
-      if (loaded.optional_inputs.names.contains(input.name)) names.insert(input.name);
+      if (std::ranges::count(loaded.optional_inputs.infos, input.name, &TensorInfo::name) > 0)
+        names.insert(input.name);
     }
     return names.empty() ? runner : runner_taking(names);
   }

@@ -28,6 +28,13 @@ def test_a_run_may_give_it_or_leave_it(model, device, as_bytes):
         assert np.array_equal(session.run(feed)["y"], runtime(onnx.load(model))(feed)[0])
 
 
+def test_it_is_listed_and_takes_a_list(model):
+    session = tensorkiln.Session(model)
+    listed = [(port.name, port.dtype, port.shape) for port in session.optional_inputs]
+    assert listed == [("w", np.float32, (1,)), ("shape", np.int64, (2,))]
+    assert session.run({"x": X, "w": [3], "shape": [1, 4]})["y"].tolist() == [[3, 6, 9, 12]]
+
+
 def test_the_command_takes_it(kiln, model):
     assert kiln.run(model, {"x": X, "w": X})[0].tolist() == [[1, 4], [9, 16]]
 

@@ -47,6 +47,9 @@ Result<Session> Session::open(const Model& model, const Options& options) {
 }
 
 const std::vector<TensorInfo>& Session::inputs() const { return state_->inputs; }
+const std::vector<TensorInfo>& Session::optional_inputs() const {
+  return state_->loaded.optional_inputs.infos;
+}
 const std::vector<TensorInfo>& Session::outputs() const { return state_->outputs; }
 const std::string& Session::device_name() const { return state_->device_name; }
 bool Session::on_gpu() const { return !state_->loaded.engine->device().is_host(); }
