@@ -93,7 +93,8 @@ class Bench {
     executable.bind(bindings, placement);
     return check([&] {
       for (int run = 0; run < runs; ++run)
-        executable.visit(false, [&](const auto& call, const LaunchShape& shape) {
+        executable.visit(false, [&](const auto& call, LaunchShape shape) {
+          if (call.launch->takes_spare_blocks) shape.grid[0] += 2 * shape.cluster;
           call.enqueue(shape, stream.get());
         });
     });

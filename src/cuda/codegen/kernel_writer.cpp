@@ -291,30 +291,37 @@ namespace kiln {{
 struct Kernel {{
 {arguments}
   static constexpr int kThreads = {threads};
+  KILN_INLINE u32 grid_size() const {{ return {grid_size}; }}
 {members}}};
 
 }}  // namespace kiln
 
 extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm})
     kiln_{entry}(const __grid_constant__ kiln::Kernel kernel) {{
-  kiln::{entry}(kernel);
+{opening}  kiln::{entry}(kernel);
 {ending}}}
 )";
-  const std::string text =
-      fmt::format(kFrame, fmt::arg("index", context_.options.index64 ? "long long" : "int"),
-                  fmt::arg("header", header),
-                  fmt::arg("arguments", map_members_ + arguments_.declarations() +
-                                            (joins_waves_ ? "  i64 is_beside_prior;\n" : "")),
-                  fmt::arg("ending", joins_waves_ ? "  kiln::end_after_prior(kernel);\n" : ""),
-                  fmt::arg("threads", grid.threads), fmt::arg("members", constants_ + functions_),
-                  fmt::arg("blocks_per_sm", grid.blocks_per_sm), fmt::arg("entry", entry));
+  Arguments arguments = arguments_;
+  const bool is_open = !grid.blocks.is_constant();
+  const std::string grid_size = is_open ? arguments.size(grid.blocks) : "gridDim.x";
+  const std::string text = fmt::format(
+      kFrame, fmt::arg("index", context_.options.index64 ? "long long" : "int"),
+      fmt::arg("header", header),
+      fmt::arg("arguments", map_members_ + arguments.declarations() +
+                                (joins_waves_ ? "  i64 is_beside_prior;\n" : "")),
+      fmt::arg("grid_size", grid_size),
+      fmt::arg("opening", is_open ? "  if (blockIdx.x >= kernel.grid_size()) return;\n" : ""),
+      fmt::arg("ending", joins_waves_ ? "  kiln::end_after_prior(kernel);\n" : ""),
+      fmt::arg("threads", grid.threads), fmt::arg("members", constants_ + functions_),
+      fmt::arg("blocks_per_sm", grid.blocks_per_sm), fmt::arg("entry", entry));
   Launch launch{.source = {str("kiln_{}", entry), text},
                 .maps = maps_,
                 .blocks = grid.blocks,
+                .takes_spare_blocks = is_open,
                 .threads = grid.threads,
                 .shared_size = grid.shared_size,
                 .cluster = grid.cluster};
-  arguments_.describe(launch);
+  arguments.describe(launch);
   if (joins_waves_ && context_.group.wave)
     launch.in_wave = {*context_.group.wave, context_.group.root()};
   return launch;

@@ -50,6 +50,7 @@ struct Launch {
   Dims positive;  ///< It serves only the sizes at which these and its maps' extents are above 0.
 
   Dim blocks;
+  bool takes_spare_blocks = false;  ///< Any that it is launched with beyond those end at once.
   int threads = 0;
   int shared_size = 0;
   int cluster = 1;

@@ -203,7 +203,7 @@ class HopperMatmul {
     const Tile tile = tile_at(blockIdx.x / kCluster);
     for (int i = 0; i < count; ++i) load_b(i, tile, Depth(first_step() + i), i % K::kShifts);
     if (K::kMulticast > 1) return;
-    const int sharers = least(tiles_down(), ceil_div(gridDim.x / kCluster, tiles_across()));
+    const int sharers = least(tiles_down(), ceil_div(k_.grid_size() / kCluster, tiles_across()));
     const int end = least(step_count(), count + kMostPrefetched * sharers);
 #pragma unroll 1
     for (int i = count + unsigned_mod(tile.top / K::kTileM, sharers); i < end; i += sharers)
@@ -217,7 +217,7 @@ class HopperMatmul {
 
     Cursor cursor;
     for (int number = blockIdx.x / kCluster; number < tile_count();
-         number += gridDim.x / kCluster) {
+         number += k_.grid_size() / kCluster) {
       const Tile tile = tile_at(number);
       Depth depth(first_step());
 #pragma unroll 1
@@ -308,7 +308,7 @@ class HopperMatmul {
 
   KILN_INLINE void consume() const {
     const int team = warp_ / kTeamWarps;
-    const int stride = gridDim.x / kCluster;
+    const int stride = k_.grid_size() / kCluster;
     Cursor cursor;
     cursor.skip(team * K::kSteps);
     u32 turn_parity = team == 0 ? 1 : 0;

@@ -35,7 +35,7 @@ class PatchConv {
     const Index across = ceil_div(k_.width(), K::kTileWidth);
     const Index down = ceil_div(k_.height(), kTileHeight);
     for (Index number = blockIdx.x / K::kColumnTiles; number < k_.images() * down * across;
-         number += gridDim.x / K::kColumnTiles) {
+         number += k_.grid_size() / K::kColumnTiles) {
       Index image = number;
       const Index x = take_digit(image, across) * K::kTileWidth;
       const Index y = take_digit(image, down) * kTileHeight;

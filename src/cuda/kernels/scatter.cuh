@@ -84,7 +84,7 @@ KILN_INLINE void scatter(const K& k) {
 
   const Index count = least(k.targets(), k.length()) * k.columns();
   for (Index i = Index(blockIdx.x) * K::kThreads + threadIdx.x; i < count;
-       i += Index(gridDim.x) * K::kThreads) {
+       i += Index(k.grid_size()) * K::kThreads) {
     Index target = i;
     const Index column = take_digit(target, k.columns());
     Index first = target;

@@ -43,6 +43,14 @@ void encode(const TensorMap& map, const Ints& extents, int64_t element_size, voi
   }
 }
 
+/// The driver takes four times as long to patch a node of a graph if its grid changes, so one that
+/// is a little too large stays.
+unsigned grid_for(const Launch& launch, int64_t blocks, unsigned present) {
+  constexpr int64_t kMostSpare = 256;
+  const int64_t spare = present - blocks;
+  return launch.takes_spare_blocks && spare >= 0 && spare <= kMostSpare ? present : blocks;
+}
+
 /// Writes `value` to `to`, and tells whether that changed it.
 template <class T>
 bool update(T& to, T value) {
@@ -106,9 +114,10 @@ Executable::Slot Executable::slot_of(const Dim& size) {
 void Executable::add_call(size_t step, const Dim& count, const Launch& launch,
                           const Kernel& kernel) {
   Call call{&launch, step, slot_of(count), slot_of(launch.vendor ? 1 : launch.blocks)};
+  for (const Address& address : launch.pointers) call.pointers.push_back(pointer_to(address));
   for (const Dim& size : launch.sizes) call.sizes.push_back(slot_of(size));
   for (const TensorMap& map : launch.maps) {
-    Map& added = call.maps.emplace_back();
+    Map& added = call.maps.emplace_back(Map{pointer_to(map.base)});
     for (const Dim& size : map.sizes) added.slots.push_back(slot_of(size));
     for (const Dim& stride : map.strides) added.slots.push_back(slot_of(stride));
     added.extents.resize(added.slots.size());
@@ -122,11 +131,14 @@ void Executable::add_call(size_t step, const Dim& count, const Launch& launch,
   calls_.push_back(std::move(call));
 }
 
-void* Executable::resolve(const Address& address, const Placement& placement) const {
-  if (address.buffer == Address::kStatus) return placement.status;
-  if (address.buffer < 0) return nullptr;
-  return static_cast<std::byte*>(placement.buffers[address.buffer]) +
-         byte_size(plan_.buffers[address.buffer].dtype(), address.position);
+Executable::Pointer Executable::pointer_to(const Address& address) const {
+  if (address.buffer < 0) return {address.buffer, 0};
+  return {address.buffer, byte_size(plan_.buffers[address.buffer].dtype(), address.position)};
+}
+
+void* Executable::Pointer::resolve(const Placement& placement) const {
+  if (buffer == Address::kStatus) return placement.status;
+  return buffer < 0 ? nullptr : static_cast<std::byte*>(placement.buffers[buffer]) + offset;
 }
 
 bool Executable::runs_beside(const Call& call, const Call& previous) const {
@@ -141,11 +153,12 @@ bool Executable::runs_beside(const Call& call, const Call& previous) const {
 
 bool Executable::write_arguments(Call& call, const Placement& placement, bool is_beside) const {
   const Launch& launch = *call.launch;
-  bool changed = update(call.shape.grid[0], static_cast<unsigned>(values_[call.blocks]));
+  bool changed =
+      update(call.shape.grid[0], grid_for(launch, values_[call.blocks], call.shape.grid[0]));
   auto* maps = reinterpret_cast<CUtensorMap*>(call.arguments.data());
   for (size_t i = 0; i < call.maps.size(); ++i) {
     Map& map = call.maps[i];
-    void* address = resolve(launch.maps[i].base, placement);
+    void* address = map.base.resolve(placement);
     bool differs = std::exchange(map.address, nullptr) != address;
     for (size_t j = 0; j < map.slots.size(); ++j)
       differs |= update(map.extents[j], values_[map.slots[j]]);
@@ -157,8 +170,7 @@ bool Executable::write_arguments(Call& call, const Placement& placement, bool is
     changed |= differs;
   }
   auto* pointer = reinterpret_cast<void**>(maps + call.maps.size());
-  for (const Address& address : launch.pointers)
-    changed |= update(*pointer++, resolve(address, placement));
+  for (const Pointer& each : call.pointers) changed |= update(*pointer++, each.resolve(placement));
   if (launch.vendor) changed |= update(*pointer++, placement.workspace);
   auto* size = reinterpret_cast<int64_t*>(pointer);
   for (const Slot slot : call.sizes) changed |= update(*size++, values_[slot]);

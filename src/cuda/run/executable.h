@@ -45,7 +45,15 @@ class Executable {
   struct alignas(64) Line {
     std::array<std::byte, 64> bytes;
   };
+  /// An `Address` in bytes.
+  struct Pointer {
+    int buffer;
+    int64_t offset;
+
+    void* resolve(const Placement& placement) const;
+  };
   struct Map {
+    Pointer base;
     std::vector<Slot> slots;  ///< Its sizes and then its strides.
     Ints extents;
     void* address = nullptr;
@@ -56,6 +64,7 @@ class Executable {
     const Launch* launch;
     size_t step;
     Slot count, blocks;
+    std::vector<Pointer> pointers;
     std::vector<Slot> sizes;
     std::vector<Map> maps;
 
@@ -95,7 +104,7 @@ class Executable {
   bool runs_beside(const Call& call, const Call& previous) const;
   /// Whether any of them changed.
   bool write_arguments(Call& call, const Placement& placement, bool is_beside) const;
-  void* resolve(const Address& address, const Placement& placement) const;
+  Pointer pointer_to(const Address& address) const;
 
   const Plan& plan_;
   CompiledTactics tactics_;
