@@ -49,7 +49,7 @@ class IStreamReader : public IVersionedInterface {
 class IStreamReaderV2 : public IVersionedInterface {
  public:
   InterfaceInfo getInterfaceInfo() const noexcept override { return {"IStreamReaderV2", 1, 0}; }
-  /// As `IStreamReader::read`. `destination` is always host memory.
+  /// As `IStreamReader::read`. `destination` is host memory, but in `loadWeightsAsync` on a GPU.
   virtual int64_t read(void* destination, int64_t nbBytes, cudaStream_t stream) noexcept = 0;
   virtual bool seek(int64_t offset, SeekPosition where) noexcept = 0;
 };
