@@ -44,4 +44,5 @@ class Model:
     trace_inputs: Callable[[int], Inputs] | None = None
     # The peer's `max-autotune` mode pays for a prompt's logits, but on a CNN takes minutes.
     autotune: bool = False
+    eager_peer: bool = False  # Whether eager PyTorch competes too, as a CUDA graph.
     checked_outputs: int | None = None  # How many of the first outputs have a meaningful error.

@@ -128,7 +128,7 @@ class CudaPeer:
 
 
 def compile_peers(model: Model, device: str, case: Case, float32: bool) -> list[CpuPeer | CudaPeer]:
-    """Compiled PyTorch, and for the models of `bench.zoo` also eager PyTorch."""
+    """Compiled PyTorch, and eager PyTorch if the model asks for that."""
     architectures.specialize_for_compiling(model)
     inputs = [torch.from_numpy(array).to(device) for array in case.inputs().values()]
     if device == "cuda" and not float32:
@@ -137,9 +137,9 @@ def compile_peers(model: Model, device: str, case: Case, float32: bool) -> list[
     inputs = to_channels_last(model.module, inputs)
     torch._inductor.config.freezing = True
     mode = "max-autotune-no-cudagraphs" if model.autotune and device == "cuda" else None
-    modules = [] if model.dynamic_axes else [model.module]
-    modules.append(torch.compile(model.module, dynamic=False, mode=mode))
     kind = CudaPeer if device == "cuda" else CpuPeer
+    compiled = torch.compile(model.module, dynamic=False, mode=mode)
+    modules = [model.module, compiled] if model.eager_peer else [compiled]
     return [kind(partial(module, *inputs)) for module in modules]
 
 

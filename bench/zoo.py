@@ -4,6 +4,7 @@ They are exported with static shapes, at the batch size of a workload, and have 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,7 +32,13 @@ def _model(
     call: Call = lambda body, *inputs: body(*inputs),
     outputs: int = 1,
 ) -> Model:
-    return Model(_Called(body, call), inputs, {}, [f"output{i}" for i in range(outputs)])
+    names = [f"output{i}" for i in range(outputs)]
+    return Model(_Called(body, call), inputs, {}, names, eager_peer=True)
+
+
+def _uncapturable(model: Model) -> Model:
+    """Run eagerly, it copies indices from the host, which no CUDA graph can hold."""
+    return replace(model, eager_peer=False)
 
 
 def _noise(*shape: int) -> Callable[[int], Inputs]:
@@ -99,14 +106,14 @@ def _rt_detr() -> Model:
     body = RTDetrForObjectDetection(RTDetrConfig(num_labels=80))
     model = _model(body, _noise(3, 640, 640), call, outputs=3)
     # Among seeded scores any rounding makes top-k pick other queries, so the scores are checked.
-    return Model(model.module, model.inputs, {}, model.outputs, checked_outputs=1)
+    return _uncapturable(replace(model, checked_outputs=1))
 
 
 def _sam_encoder() -> Model:
     from transformers import SamVisionConfig, SamVisionModel
 
     body = SamVisionModel(SamVisionConfig(initializer_range=0.02))
-    return _model(body, _noise(3, 1024, 1024), _hidden_state)
+    return _uncapturable(_model(body, _noise(3, 1024, 1024), _hidden_state))
 
 
 def _hifigan() -> Model:
