@@ -57,8 +57,8 @@ bool DevicePlan::holds_for(const Bindings& sizes) const {
 bool DevicePlan::needs_index64(const Bindings& sizes) const {
   // Half of what 32 bits hold, since an index may run past its tensor by a tile or a padding.
   constexpr int64_t kLimit = int64_t{1} << 30;
-  return std::ranges::any_of(extents_,
-                             [&](const Dim& extent) { return sizes.evaluate(extent) >= kLimit; });
+  return std::ranges::any_of(sizes.evaluate(extents_),
+                             [](int64_t extent) { return extent >= kLimit; });
 }
 
 TacticOptions DevicePlan::generic_options() const {

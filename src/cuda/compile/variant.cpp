@@ -23,11 +23,12 @@ double Guard::distance_to(const Request& request) const {
 
 bool Guard::holds(const Request& request) const {
   constexpr double kFarthestNeighbour = 2;
-  const auto is_positive = [&](const Dim& size) { return request.sizes.evaluate(size) > 0; };
+  const auto is_positive = [](int64_t size) { return size > 0; };
   return plan == request.plan && index64 == request.index64 &&
          (scope != Scope::point || sizes == request.sizes) &&
          std::ranges::includes(unaligned, request.unaligned) &&
-         distance_to(request) <= kFarthestNeighbour && std::ranges::all_of(positive, is_positive);
+         distance_to(request) <= kFarthestNeighbour &&
+         std::ranges::all_of(request.sizes.evaluate(positive), is_positive);
 }
 
 bool Variant::is_better_than(const Variant& other, const Request& request) const {

@@ -57,8 +57,8 @@ SharedVariant Variants::best(const Request& request, Scope narrowest, SharedVari
   const std::scoped_lock lock(mutex_);
   for (const auto& order : orders_) {
     const SharedVariant& variant = order->variant;
-    if (variant && variant->guard.scope <= narrowest && variant->guard.holds(request) &&
-        (!current || variant->is_better_than(*current, request))) {
+    if (variant && variant->guard.scope <= narrowest && variant->guard.plan == request.plan &&
+        (!current || variant->is_better_than(*current, request)) && variant->guard.holds(request)) {
       current = variant;
     }
   }

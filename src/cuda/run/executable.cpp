@@ -103,11 +103,12 @@ Executable::Executable(const Environment& environment, const Plan& plan, Compile
       add_call(step, step < counts.size() ? counts[step] : 1, tactic->launches[i],
                tactic->kernels[i]);
   }
+  values_.resize(sizes_.size());
 }
 
 Executable::Slot Executable::slot_of(const Dim& size) {
-  const auto [found, is_new] = slots_.emplace(size, values_.size());
-  if (is_new) values_.push_back(0);
+  const auto [found, is_new] = slots_.emplace(size, sizes_.size());
+  if (is_new) sizes_.push_back(size);
   return found->second;
 }
 
@@ -179,7 +180,7 @@ bool Executable::write_arguments(Call& call, const Placement& placement, bool is
 }
 
 void Executable::bind(const Bindings& sizes, const Placement& placement) {
-  for (const auto& [size, slot] : slots_) values_[slot] = sizes.evaluate(size);
+  sizes.evaluate(sizes_, values_);
   const Call* previous = nullptr;
   for (Call& call : calls_) {
     const int64_t blocks = values_[call.count] == 0 ? 0 : values_[call.blocks];

@@ -39,7 +39,7 @@ struct Placement {
 /// The launches of some tactics with their arguments, which follow the sizes and addresses that
 /// they are bound to. The GPU's context must be current.
 class Executable {
-  /// A position in `values_`.
+  /// A position in `sizes_` and `values_`.
   using Slot = uint32_t;
 
   struct alignas(64) Line {
@@ -114,6 +114,7 @@ class Executable {
 
   // Layers repeat their sizes, so each is evaluated once.
   std::unordered_map<Dim, Slot, DimHash> slots_;
+  Dims sizes_;
   Ints values_;
 };
 
