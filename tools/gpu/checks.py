@@ -35,6 +35,7 @@ PYTHON_TESTS = [
     "operators",
     "optimized_models",
     "optional_inputs",
+    "overflow",
     "plugin_operators",
     "plugins",
     "precision",
