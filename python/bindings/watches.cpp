@@ -1,5 +1,5 @@
-// What the torch.compile backend asks about hundreds of weights at each call. In Python that takes
-// longer than a small model runs on a GPU.
+// What the torch.compile backend asks about hundreds of weights at each call. The host must keep
+// ahead of a GPU that runs a small model in a fraction of a millisecond.
 
 #include <nanobind/stl/vector.h>
 

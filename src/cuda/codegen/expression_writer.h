@@ -57,14 +57,14 @@ struct Variable {
 /// The body of one device function. The index "lane" counts its `width` neighbouring elements.
 class ExpressionWriter {
  public:
-  ExpressionWriter(const GroupContext& context, Arguments& arguments, int width)
-      : context_(context), arguments_(arguments), width_(width) {}
+  /// With `has_deferral` it has a parameter `Deferral deferral`, which its stores and checks obey.
+  ExpressionWriter(const GroupContext& context, Arguments& arguments, int width,
+                   bool has_deferral = false)
+      : context_(context), arguments_(arguments), width_(width), has_deferral_(has_deferral) {}
 
   int width() const { return width_; }
   /// For the code that follows.
   void set_width(int width) { width_ = width; }
-  /// The function has a parameter `Deferral deferral`, which its stores and checks obey.
-  void take_deferral() { has_deferral_ = true; }
 
   /// The condition `guard` and `holds`. A guard without a name is true.
   Variable restrict(const Variable& guard, const Dim& holds);
@@ -111,7 +111,7 @@ class ExpressionWriter {
   const GroupContext& context_;
   Arguments& arguments_;
   int width_;
-  bool has_deferral_ = false;
+  bool has_deferral_;
   int count_ = 0;
   std::string code_;
   std::map<std::string, Variable> known_;

@@ -161,13 +161,12 @@ void KernelWriter::tensor_map(std::string_view name, TensorMap map) {
 /// Code for the members of a group, from the variables `root` and `side`. `fetch` only loads, so
 /// that it need not wait for the data, which stays packed until `finish`.
 struct KernelWriter::Halves {
-  Halves(KernelWriter& kernel, const Group& group, int lanes, const Index& index)
+  Halves(KernelWriter& kernel, const Group& group, int lanes, const Index& index, bool has_deferral)
       : context(kernel.context_),
         width(lanes),
         elements(member_elements(group, context.indexer(), index)),
         fetch(context, kernel.arguments_, width),
-        finish(context, kernel.arguments_, width) {
-    finish.take_deferral();
+        finish(context, kernel.arguments_, width, has_deferral) {
     for (size_t i = 1; i < group.members.size(); ++i) {
       const Node& node = group.members[i].node();
       const Index at = turn_to(i);
@@ -245,7 +244,7 @@ struct KernelWriter::Halves {
 void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) {
   const Group& group = context_.group;
   const int width = coordinates.width();
-  Halves code(*this, group, width, index);
+  Halves code(*this, group, width, index, /*has_deferral=*/true);
   for (const int id : group.writes) {
     const Buffer& buffer = context_.plan.buffers[id];
     if (!group.has(buffer.value)) continue;
@@ -266,17 +265,16 @@ void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) 
 void KernelWriter::prologue(const Coordinates& coordinates, const Index& index) {
   const Group group{.members = context_.group.prologue};
   const int width = coordinates.width();
-  Halves code(*this, group, width, index);
+  Halves code(*this, group, width, index, /*has_deferral=*/false);
   code.finish.check_store(group.members.back(), code.members.back());
   code.finish.line(str("return {};", code.members.back().name));
   flag("kFixedPrologue", code.is_fixed);
   functions_ += str("\n  struct PrologueSide {{{} }};\n", code.fields);
   functions_ +=
       method(str("PrologueSide fetch_prologue({})", coordinates.declaration()), code.fetch.code());
-  functions_ += method(
-      str("auto prologue({}, const {}& root, const PrologueSide& side, Deferral deferral = {{}})",
-          coordinates.declaration(), vector_type(group.root().dtype(), width)),
-      code.finish.code());
+  functions_ += method(str("auto prologue({}, const {}& root, const PrologueSide& side)",
+                           coordinates.declaration(), vector_type(group.root().dtype(), width)),
+                       code.finish.code());
 }
 
 Launch KernelWriter::launch(std::string_view header, std::string_view entry,

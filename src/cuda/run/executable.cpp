@@ -43,8 +43,8 @@ void encode(const TensorMap& map, const Ints& extents, int64_t element_size, voi
   }
 }
 
-/// The driver takes four times as long to patch a node of a graph if its grid changes, so one that
-/// is a little too large stays.
+/// The driver takes over three times as long to patch a node of a graph if its grid changes, so one
+/// that is a little too large stays.
 unsigned grid_for(const Launch& launch, int64_t blocks, unsigned present) {
   constexpr int64_t kMostSpare = 256;
   const int64_t spare = present - blocks;
