@@ -17,7 +17,12 @@ struct Total {
   static KILN_INLINE Total empty() { return {identity<K::kKind, Sum>()}; }
   KILN_INLINE void add(T x, Index) { merge({Sum(x)}); }
   KILN_INLINE void merge(Total other) { sum = combine<K::kKind>(sum, other.sum); }
-  KILN_INLINE T result(Index count) const { return conclude<K::kKind, T>(sum, count); }
+  KILN_INLINE T result(Index count) const {
+    // A half type has no digits for what an exact division adds.
+    if constexpr (K::kKind == Reduction::mean && is_half<typename K::Element>)
+      return sum * (1.f / f32(count));
+    return conclude<K::kKind, T>(sum, count);
+  }
 };
 
 /// Of `arg_reduce`.

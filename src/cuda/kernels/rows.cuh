@@ -30,16 +30,19 @@ class Row {
 
   KILN_INLINE Index size() const { return k_.vectors() * K::kResultWidth; }
 
-  /// Combines `term(element, position)` over the row, for every thread of the team.
-  template <Reduction Kind, class Term>
-  KILN_INLINE auto reduce(Term term) const {
-    using Total = decltype(term(T(), Index()));
-    Total total = identity<Kind, Total>();
-    visit([&](Index at, const Lanes& x, int) {
+  /// Combines `term(element)` over the row, for every thread of the team.
+  template <Reduction Kind>
+  KILN_INLINE T reduce(auto term) const {
+    // Each step of a chain waits for the one before, and few other warps fill that time.
+    constexpr int kChains = K::kResultWidth < 4 ? K::kResultWidth : 4;
+    Vec<T, kChains> totals;
+    KILN_LANES(kChains) totals[lane] = identity<Kind, T>();
+    visit([&](Index, const Lanes& x, int) {
       KILN_LANES(K::kResultWidth)
-        total = combine<Kind>(total, term(x[lane], at * K::kResultWidth + lane));
+        totals[lane % kChains] = combine<Kind>(totals[lane % kChains], term(x[lane]));
     });
-    return reduce_among<Kind, K::kThreads, K::kTeam, kStride>(Vec<Total, 1>{total})[0];
+    KILN_LANES(kChains - 1) totals[0] = combine<Kind>(totals[0], totals[lane + 1]);
+    return reduce_among<Kind, K::kThreads, K::kTeam, kStride>(Vec<T, 1>{totals[0]})[0];
   }
 
   /// Hands `map(element)` to the epilogue.
@@ -87,10 +90,15 @@ KILN_INLINE void normalize(const K& k) {
   const Row<K> row(k);
   const T share = T(1) / T(row.size());
   T mean = 0;
-  if (K::kCenter) mean = share * row.template reduce<Reduction::sum>([](T x, Index) { return x; });
-  const T variance = share * row.template reduce<Reduction::sum>(
-                                 [=](T x, Index) { return (x - mean) * (x - mean); });
-  const T scale = T(1) / op::sqrt(variance + T(K::kEpsilon));
+  if (K::kCenter) mean = share * row.template reduce<Reduction::sum>([](T x) { return x; });
+  const T variance =
+      share * row.template reduce<Reduction::sum>([=](T x) { return (x - mean) * (x - mean); });
+  T scale;
+  if constexpr (is_half<typename K::Element>) {
+    scale = rsqrtf(variance + T(K::kEpsilon));
+  } else {
+    scale = T(1) / op::sqrt(variance + T(K::kEpsilon));
+  }
   row.finish([=](T x) { return (x - mean) * scale; });
 }
 
@@ -98,7 +106,7 @@ template <class K>
 KILN_INLINE void softmax(const K& k) {
   using T = typename Row<K>::T;
   const Row<K> row(k);
-  const T peak = row.template reduce<Reduction::max>([](T x, Index) { return x; });
+  const T peak = row.template reduce<Reduction::max>([](T x) { return x; });
   const auto weight = [=](T x) {
     if constexpr (is_half<typename K::Element>) {
       return fast::exp(x - peak);
@@ -106,7 +114,7 @@ KILN_INLINE void softmax(const K& k) {
       return op::exp(x - peak);
     }
   };
-  const T scale = T(1) / row.template reduce<Reduction::sum>([=](T x, Index) { return weight(x); });
+  const T scale = T(1) / row.template reduce<Reduction::sum>(weight);
   row.finish([=](T x) { return weight(x) * scale; });
 }
 

@@ -188,6 +188,14 @@ std::vector<Teams> teams_for(const GroupContext& context, const Lines& lines, DT
     const int64_t threads = team.value() * side_by_side(512);
     all.push_back({power_of_two(threads, team == 1 ? 256 : 128, across ? 512 : 1024), team});
   }
+  // With only a sector of each row, a block has few warps to merge. That counts most where there is
+  // little to read.
+  const Dim team = team_of(fitting, 512 / side_by_side(32));
+  if (across && team.value() >= 8) {
+    const bool is_little = likely_parts == 1 && (count * steps).value() <= 256 * multiprocessors;
+    all.insert(all.begin() + (is_little ? 0 : 1),
+               {power_of_two(team.value() * side_by_side(32), 32, 512), team});
+  }
   return all;
 }
 
