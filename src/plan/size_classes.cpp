@@ -7,6 +7,14 @@
 #include "ir/rewrite.h"
 
 namespace tk {
+namespace {
+
+/// A symbol need not be: the bounds of a slice may be negative, or the largest integer.
+bool is_size(int64_t value) { return value > 0 && value <= INT32_MAX; }
+
+int64_t next_power_of_two(int64_t size) { return std::bit_ceil(static_cast<uint32_t>(size)); }
+
+}  // namespace
 
 SizeClasses::SizeClasses(const Graph& graph) {
   for (const Node* node : graph.nodes()) {
@@ -19,12 +27,17 @@ SizeClasses::SizeClasses(const Graph& graph) {
 Bindings SizeClasses::typical(const Bindings& bindings) const {
   Bindings rounded;
   for (const auto& [symbol, highest] : highest_) {
-    // A symbol need not be a size: the bounds of a slice may be negative, or the largest integer.
     const int64_t value = bindings.find(symbol).value_or(0);
-    const bool is_size = value > 0 && value <= INT32_MAX;
-    rounded.bind(
-        symbol,
-        is_size ? std::min<int64_t>(std::bit_ceil(static_cast<uint32_t>(value)), highest) : value);
+    rounded.bind(symbol, is_size(value) ? std::min(next_power_of_two(value), highest) : value);
+  }
+  return rounded;
+}
+
+Bindings SizeClasses::lowest(const Bindings& bindings) const {
+  Bindings rounded;
+  for (const auto& [symbol, highest] : highest_) {
+    const int64_t value = bindings.find(symbol).value_or(0);
+    rounded.bind(symbol, is_size(value) ? next_power_of_two(value) / 2 + 1 : value);
   }
   return rounded;
 }

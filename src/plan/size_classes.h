@@ -14,6 +14,8 @@ class SizeClasses {
 
   /// The largest sizes in the class of `bindings`. Only the graph's own symbols are bound.
   Bindings typical(const Bindings& bindings) const;
+  /// The smallest.
+  Bindings lowest(const Bindings& bindings) const;
   /// `bindings` with only those symbols.
   Bindings exact(const Bindings& bindings) const;
   /// How many doublings and halvings lie between two classes.

@@ -56,7 +56,7 @@ struct Launch {
   int cluster = 1;
 
   /// Set if the kernel can run beside those of the wave's other groups. One more word at the end of
-  /// its argument says whether it does.
+  /// its argument says how it overlaps with its neighbours.
   struct InWave {
     int wave;
     Value root;
@@ -83,8 +83,9 @@ struct TacticOptions {
   bool specialized = false;  ///< The sizes are those of one program, so all of them are constants.
   /// Or else, sizes for which the kernels should be fast. They must be right for all.
   std::optional<Bindings> typical;
-  bool index64 = false;        ///< Some tensor is too large for 32-bit indices.
-  std::vector<int> unaligned;  ///< The buffers whose addresses may be no multiples of 16.
+  std::optional<Bindings> lowest;  ///< If that holds for all from these up to those.
+  bool index64 = false;            ///< Some tensor is too large for 32-bit indices.
+  std::vector<int> unaligned;      ///< The buffers whose addresses may be no multiples of 16.
   bool tf32 = false;
   bool cublas = false;
   bool cudnn = false;

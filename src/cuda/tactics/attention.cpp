@@ -183,6 +183,8 @@ Candidates hopper_tilings(const Attention& attention, const GroupContext& contex
   const auto slabs = static_cast<int>(context.estimate(min(ceil_div(attention.queries(), 64), 5)));
   // A mask that differs between queries takes as many registers as the scores.
   const bool reads_mask = attention.is_masked() && !attention.has_spans() && steps > 16;
+  // Where lengths vary and are short, much of a large tile would be padding.
+  const bool are_small = few || slabs <= 4 || (!attention.queries().is_constant() && steps <= 32);
   Candidates list;
   int previous = 0;
   for (const int most : reads_mask ? std::array{64, 128, 256} : std::array{128, 256, 64}) {
@@ -203,12 +205,12 @@ Candidates hopper_tilings(const Attention& attention, const GroupContext& contex
     const bool holds_all =
         known_or(attention.keys(), INT64_MAX) <= tile_keys * attention.most_stages(tile_keys);
     if (!few && slabs > 1 && holds_all) add(1, std::min(slabs, 4));
-    if (few || slabs <= 4) add(1, 1);
+    if (are_small) add(1, 1);
     if (!few && slabs > 2) add(2, 1);
     if (slabs > 4 && context.estimate(attention.pairs() * attention.queries()) >
                          96 * context.gpu().multiprocessors)
       add(3, 1);
-    if (!few && slabs > 4) add(1, 1);
+    if (!are_small) add(1, 1);
   }
   return list;
 }

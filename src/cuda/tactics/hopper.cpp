@@ -267,7 +267,10 @@ Candidates hopper_candidates(const Contraction& general) {
       .reach = feed->shifts() > 1 ? static_cast<int>(feed->axes[0].reach()) : 0,
       .shifted_rows = context.estimate(shifted_rows(problem, *feed)),
       .ragged = problem.columns % 8 != 0,
-      .epilogue_ops = epilogue_ops(context.group)};
+      .epilogue_ops = epilogue_ops(context.group),
+      .fewest_rows = context.options.lowest
+                         ? context.options.lowest->try_evaluate(problem.rows).value_or(0)
+                         : 0};
   Candidates list;
   for (const HopperSchedule& schedule : hopper_schedules(sizes, context.gpu())) {
     list.push_back({to_string(schedule),

@@ -122,6 +122,23 @@ double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gp
   return kLatency + body + (s.blocks_per_sm == 1 ? 300 : 0) + (s.multicast > 1 ? 600 : 0);
 }
 
+/// The geometric mean over the problem's range of rows. Large tiles that fill their last wave at
+/// one size leave most of it empty at another.
+double mean_cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
+  constexpr int kSamples = 8;
+  if (problem.fewest_rows <= 0 || problem.fewest_rows >= problem.rows) return cost(s, problem, gpu);
+  const double range = static_cast<double>(problem.fewest_rows) / static_cast<double>(problem.rows);
+  double mean = 1;
+  for (int i = 0; i < kSamples; ++i) {
+    const double share = std::pow(range, static_cast<double>(i) / kSamples);
+    HopperProblem fewer = problem;
+    for (int64_t* rows : {&fewer.rows, &fewer.shifted_rows})
+      *rows = std::llround(share * static_cast<double>(*rows));
+    mean *= std::pow(cost(s, fewer, gpu), 1.0 / kSamples);
+  }
+  return mean;
+}
+
 }  // namespace
 
 int64_t HopperSchedule::most_blocks(const Gpu& gpu) const {
@@ -143,7 +160,7 @@ std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const
   };
   std::vector<std::pair<double, HopperSchedule>> ranked;
   const auto consider = [&](HopperSchedule s) {
-    if (complete(s, problem, gpu)) ranked.emplace_back(cost(s, problem, gpu), s);
+    if (complete(s, problem, gpu)) ranked.emplace_back(mean_cost(s, problem, gpu), s);
   };
   for (const auto [tile_m, groups, ping_pong] :
        {Crew{64, 1, 1}, {128, 2, 1}, {192, 3, 1}, {256, 2, 1}, {64, 2, 2}, {128, 2, 2}}) {

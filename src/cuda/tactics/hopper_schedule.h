@@ -20,6 +20,7 @@ struct HopperProblem {
   int64_t shifted_rows;  ///< and the rows of the product then.
   bool ragged;           ///< The rows of the result are not whole runs of eight.
   int epilogue_ops;      ///< For each element.
+  int64_t fewest_rows;   ///< A schedule should be fast for all from these to `rows`.
 };
 
 struct HopperSchedule {
