@@ -1,5 +1,5 @@
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
-find_package(CudaHeaders 12.3 REQUIRED)
+find_package(CudaHeaders 12.4 REQUIRED)
 string(REGEX MATCH "^[0-9]+" major ${CudaHeaders_VERSION})
 set(KILN_CUDA_MAJOR ${major} CACHE INTERNAL "The major version of the CUDA headers")
 

@@ -39,20 +39,4 @@ std::unique_ptr<Program> CudaModule::program(const Bindings& bindings,
   return std::make_unique<CudaProgram>(*this, request, options);
 }
 
-std::shared_ptr<Launcher> CudaModule::launcher(const Variant& variant,
-                                               const LaunchOptions* context) const {
-  const std::scoped_lock lock(mutex_);
-  if (const auto found = launchers_.find({&variant, context}); found != launchers_.end()) {
-    if (auto shared = found->second.lock()) return shared;
-  }
-  const DevicePlan& plan = *variant.guard.plan;
-  Executable executable(plan.environment(), plan.plan(), variant.tactics, plan.result_counts(),
-                        plan.streams().count == 1);
-  auto made = std::make_shared<Launcher>(plan.environment(), std::move(executable), plan.streams(),
-                                         variant.guard.scope != Scope::point);
-  std::erase_if(launchers_, [](const auto& entry) { return entry.second.expired(); });
-  if (context != nullptr) launchers_[{&variant, context}] = made;
-  return made;
-}
-
 }  // namespace tk::cuda

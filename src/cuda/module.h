@@ -1,10 +1,8 @@
 #pragma once
 
 #include <deque>
-#include <map>
 
 #include "cuda/compile/strategy.h"
-#include "cuda/run/launcher.h"
 #include "plan/abbreviate.h"
 
 namespace tk::cuda {
@@ -28,18 +26,11 @@ class CudaModule final : public Module {
 
   Variants& variants() const { return variants_; }
   Strategy& strategy() const { return strategy_; }
-  /// The programs of one context share a variant's launcher, and with it a CUDA graph. A context is
-  /// known by its launch options; without any, the launcher is the caller's alone.
-  std::shared_ptr<Launcher> launcher(const Variant& variant, const LaunchOptions* context) const;
 
  private:
   Weights& weights_;
   Abbreviated legalized_;
   std::deque<DevicePlan> plans_;  ///< The general one, and then others from the narrowest on.
-
-  mutable std::mutex mutex_;
-  mutable std::map<std::pair<const Variant*, const LaunchOptions*>, std::weak_ptr<Launcher>>
-      launchers_;
 
   mutable Variants variants_;  ///< After the plans, which its threads read.
   mutable Strategy strategy_{variants_, plans_};

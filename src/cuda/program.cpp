@@ -79,7 +79,7 @@ Launcher& CudaProgram::ready_for(const Frame& frame, bool is_captured) {
 
   if (is_captured && std::ranges::count(captured_, current_.variant) == 0)
     captured_.push_back(current_.variant);
-  if (!current_.launcher) current_.launcher = module_.launcher(*current_.variant, frame.launch);
+  if (!current_.launcher) current_.launcher = current_.variant->launchers->lend(frame.launch);
   Launcher& launcher = *current_.launcher;
   if (launcher.stamp() != stamp_) launcher.bind(request_.sizes, placement_, arena_.size, stamp_);
   return launcher;
@@ -91,8 +91,9 @@ void CudaProgram::run(const Frame& frame) {
   const bool is_captured = is_capturing(stream);
   Launcher& launcher = ready_for(frame, is_captured);
   if (is_captured) return enqueue(launcher, frame, false);
-  plan_.environment().turns->run(
-      stream, [&] { enqueue(launcher, frame, options_.cuda_graphs && launcher.has_run()); });
+  plan_.environment().turns->run(stream, [&] {
+    enqueue(launcher, frame, options_.cuda_graphs && launcher.is_worth_replaying());
+  });
 }
 
 void CudaProgram::enqueue(Launcher& launcher, const Frame& frame, bool as_graph) {

@@ -162,9 +162,11 @@ TEST_P(CudaVariants, OneGraphServesAClassOfSizes) {
   };
   for (const int64_t rows : {33, 34, 35, 36}) run(rows);
   wait_for_tasks();
-  for (const int64_t rows : {37, 38}) run(rows);
+  // The graph was built with the kernels, and outlasts the programs that have used it.
   const emulator::Counters before = emulator::counters();
-  for (const int64_t rows : {64, 39, 50}) run(rows);
+  for (const int64_t rows : {64, 39}) run(rows);
+  programs.clear();
+  run(50);
   if (GetParam() == Target::emulator) {
     EXPECT_EQ(emulator::counters().graphs_instantiated, before.graphs_instantiated);
     EXPECT_EQ(emulator::counters().graphs_launched, before.graphs_launched + 3);
@@ -176,6 +178,47 @@ TEST_P(CudaVariants, OneGraphServesAClassOfSizes) {
   EXPECT_EQ(best_for(bench, two_layers(1000).bindings)->guard.scope, Scope::all);
   run(0);
   run(40);
+}
+
+/// Runs `count` layers at sizes of one class, and gives how many nodes the host has patched.
+size_t patches_for_unseen_sizes(const Gpu& gpu, int count) {
+  const auto layers = [=](int64_t rows) {
+    Sample s;
+    Value x = s.input({s.size(rows), 32});
+    for (int layer = 0; layer < count; ++layer) {
+      // On Hopper the products take tensor maps.
+      x = layer % 16 == 1 ? matmul(x, s.weight({32, 32})) : normalize(x + s.weight({1, 32}), 1e-5);
+    }
+    s.output(x);
+    s.tolerance = 2e-2;  // Each layer rounds.
+    return s;
+  };
+  const Sample first = layers(65);
+  Bench bench(gpu, first);
+  const LaunchOptions context;
+  const auto run = [&](int64_t rows) {
+    const Sample sample = layers(rows);
+    Bench data(gpu, sample);
+    data.launch = &context;
+    const auto program = bench.module.program(sample.bindings, {.cuda_graphs = true});
+    EXPECT_EQ(data.check(*program), "") << rows;
+  };
+  for (const int64_t rows : {65, 66}) run(rows);
+  wait_for_tasks();
+  const size_t before = emulator::counters().nodes_patched;
+  for (const int64_t rows : {128, 67, 100}) run(rows);
+  EXPECT_EQ(best_for(bench, layers(90).bindings)->guard.scope, Scope::size_class);
+  return emulator::counters().nodes_patched - before;
+}
+
+TEST_P(CudaVariants, TheGraphsOfAClassPatchThemselves) {
+  EXPECT_EQ(patches_for_unseen_sizes(*gpu, PatchTable::kMostNodes + 3), 0U);
+}
+
+TEST_P(CudaVariants, TheHostPatchesGraphsForAnOlderDriver) {
+  if (GetParam() != Target::emulator) GTEST_SKIP() << "needs a driver for CUDA 12.3";
+  emulator::install({.kernels_patch_graphs = false});
+  EXPECT_EQ(patches_for_unseen_sizes(*gpu, 30), 90U);
 }
 
 TEST_P(CudaVariants, AnUnalignedPortChangesOnlyTheKernelsThatTouchIt) {

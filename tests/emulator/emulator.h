@@ -22,6 +22,7 @@ struct Options {
   int capability = 80;  ///< Or 75.
   int multiprocessors = 4;
   ThreadOrder order = ThreadOrder::alternating;
+  bool kernels_patch_graphs = true;  ///< As from CUDA 12.4 on.
 };
 
 /// Puts the emulator in place of the CUDA driver and NVRTC. May be called again with other options.

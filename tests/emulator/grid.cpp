@@ -139,6 +139,8 @@ Grid::Grid(const KernelModule& kernel, const GridShape& shape, const void* param
               [](int pending) {
                 running->finish_copies(running->current_->committed_groups - pending);
               },
+          .set_parameter = set_node_parameter,
+          .set_grid = set_node_grid,
           .from_f16 = from_f16,
           .to_f16 = [](float x) { return encode_float(DType::f16, x); },
           .to_bf16 = [](float x) { return encode_float(DType::bf16, x); },

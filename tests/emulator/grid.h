@@ -15,4 +15,8 @@ struct GridShape {
 void run_grid(const KernelModule& kernel, const GridShape& shape, const void* parameter,
               const MemoryMap& memory, ThreadOrder order);
 
+/// What a kernel asks of the driver; see `Machine`.
+bool set_node_parameter(void* node, size_t offset, const void* value, size_t size);
+bool set_node_grid(void* node, kiln_emulator::Dim3 grid);
+
 }  // namespace tk::emulator

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <optional>
 #include <set>
@@ -16,6 +17,7 @@ struct KernelLaunch {
   GridShape shape;
   std::vector<std::byte> parameter;
   bool persists = false;
+  const void* device_name = nullptr;  ///< By which kernels may patch it.
 };
 
 /// One thing that a stream does.
@@ -349,6 +351,13 @@ void add_edges(CUgraph /*graph*/, const CUgraphNode* from, const CUgraphNode* to
 
 void set_node_attribute(CUgraphNode node, CUkernelNodeAttrID id,
                         const CUkernelNodeAttrValue* value) {
+  if (id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE) {
+    if (!state().options.kernels_patch_graphs) refuse(CUDA_ERROR_INVALID_VALUE, "needs CUDA 12.4");
+    node->work.launch.device_name = node;
+    const_cast<CUkernelNodeAttrValue*>(value)->deviceUpdatableKernelNode.devNode =
+        reinterpret_cast<CUgraphDeviceNode>(node);
+    return;
+  }
   if (id != CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW)
     refuse(CUDA_ERROR_NOT_SUPPORTED, "clusters need compute capability 9.0");
   node->work.launch.persists = value->accessPolicyWindow.num_bytes > 0;
@@ -381,10 +390,33 @@ void instantiate(CUgraphExec* executable, CUgraph graph, unsigned long long /*fl
   ++state().counters.graphs_instantiated;
 }
 
+void upload_graph(CUgraphExec /*executable*/, CUstream stream) {
+  forbid_in(capture_of(stream), "uploading a graph");
+}
+
+/// The part of a graph's launch that is yet to run. No driver promises that what kernels patch
+/// there lasts for the next launch, so here it does not.
+std::deque<Work> pending;
+
+/// As on a GPU, for a parameter that holds a tensor map.
+constexpr size_t kParameterOffset = 48;
+
+void get_parameter(CUfunction function, size_t /*index*/, size_t* offset, size_t* size) {
+  *offset = kParameterOffset;
+  *size = module_of(function)->parameter_size;
+}
+
+KernelLaunch* find_pending(const void* name) {
+  const auto found =
+      std::ranges::find(pending, name, [](const Work& work) { return work.launch.device_name; });
+  return name == nullptr || found == pending.end() ? nullptr : &found->launch;
+}
+
 void launch_graph(CUgraphExec executable, CUstream stream) {
   forbid_in(capture_of(stream), "launching a graph");
   ++state().counters.graphs_launched;
-  for (const Work& work : executable->works) perform(work);
+  pending.assign(executable->works.begin(), executable->works.end());
+  for (; !pending.empty(); pending.pop_front()) perform(pending.front());
 }
 
 void patch_kernel(CUgraphExec executable, CUgraphNode node,
@@ -402,6 +434,21 @@ void patch_kernel(CUgraphExec executable, CUgraphNode node,
 }
 
 }  // namespace
+
+bool set_node_parameter(void* node, size_t offset, const void* value, size_t size) {
+  KernelLaunch* launch = find_pending(node);
+  if (launch == nullptr || offset < kParameterOffset) return false;
+  offset -= kParameterOffset;
+  if (offset + size > launch->parameter.size()) return false;
+  std::memcpy(launch->parameter.data() + offset, value, size);
+  return true;
+}
+
+bool set_node_grid(void* node, kiln_emulator::Dim3 grid) {
+  KernelLaunch* launch = find_pending(node);
+  if (launch != nullptr) launch->shape.grid = grid;
+  return launch != nullptr;
+}
 
 void require_no_strict_capture(const char* call) {
   if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
@@ -437,6 +484,7 @@ void add_stream_calls(cuda::Driver& table) {
   table.cuStreamEndCapture = call<end_capture>;
   table.cuStreamIsCapturing = call<get_capture_status>;
   table.cuThreadExchangeStreamCaptureMode = call<exchange_capture_mode>;
+  table.cuFuncGetParamInfo = call<get_parameter>;
   table.cuGraphCreate = call<create_graph>;
   table.cuGraphAddKernelNode = call<add_kernel>;
   table.cuGraphAddDependencies_v2 = call<add_edges>;
@@ -444,6 +492,7 @@ void add_stream_calls(cuda::Driver& table) {
   table.cuGraphDestroy = call<destroy<CUgraph_st>>;
   table.cuGraphGetNodes = call<get_nodes>;
   table.cuGraphInstantiate = call<instantiate>;
+  table.cuGraphUpload = call<upload_graph>;
   table.cuGraphLaunch = call<launch_graph>;
   table.cuGraphExecKernelNodeSetParams = call<patch_kernel>;
   table.cuGraphExecDestroy = call<destroy<CUgraphExec_st>>;

@@ -306,7 +306,7 @@ extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm})
       kFrame, fmt::arg("index", context_.options.index64 ? "long long" : "int"),
       fmt::arg("header", header),
       fmt::arg("arguments", map_members_ + arguments.declarations() +
-                                (joins_waves_ ? "  i64 is_beside_prior;\n" : "")),
+                                (joins_waves_ ? "  Overlap overlap;\n" : "")),
       fmt::arg("grid_size", grid_size),
       fmt::arg("opening", is_open ? "  if (blockIdx.x >= kernel.grid_size()) return;\n" : ""),
       fmt::arg("ending", joins_waves_ ? "  kiln::end_after_prior(kernel);\n" : ""),

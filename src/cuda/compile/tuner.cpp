@@ -34,9 +34,7 @@ Digest signature(const Environment& environment, const GroupContext& context,
 }
 
 SharedTactic start_compiling(const Choosing& choosing, const Candidate& candidate) {
-  const Environment& environment = choosing.plan.environment();
-  return compile_tactic(environment, candidate,
-                        {choosing.urgency, choosing.program.cache, environment.options.threads});
+  return compile_tactic(choosing.plan.environment(), candidate, choosing.jit());
 }
 
 const Candidate* find_tactic(const Candidates& list, uint64_t hash) {

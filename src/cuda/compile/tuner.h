@@ -11,6 +11,8 @@ struct Choosing {
   TacticOptions tactics;  ///< Without the libraries.
   const ProgramOptions& program;
   Urgency urgency;
+
+  JitOptions jit() const { return {urgency, program.cache, plan.environment().options.threads}; }
 };
 
 /// By what the cache remembers, or else by the cost model. Launches nothing and does not wait.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/compile/device_plan.h"
+#include "cuda/compile/launchers.h"
 
 namespace tk::cuda {
 
@@ -51,6 +51,7 @@ struct Variant {
   TacticChoices choices;  ///< What timing found.
   /// The cache that it was made with, which has its kernels and choices.
   std::weak_ptr<RuntimeCache> cache;
+  std::shared_ptr<Launchers> launchers;
 
   /// For a request that both serve.
   bool is_better_than(const Variant& other, const Request& request) const;

@@ -16,7 +16,10 @@ using Clock = std::chrono::steady_clock;
 TacticOptions options_for(const Guard& guard) {
   TacticOptions options = guard.scope == Scope::point ? guard.plan->specialized_options(guard.sizes)
                                                       : guard.plan->generic_options();
-  if (guard.scope == Scope::size_class) options.typical = guard.sizes;
+  if (guard.scope == Scope::size_class) {
+    options.typical = guard.sizes;
+    options.lowest = guard.plan->size_classes().lowest(guard.sizes);
+  }
   options.index64 = guard.index64;
   options.unaligned = guard.unaligned;
   return options;
@@ -41,7 +44,9 @@ bool is_same_kind(const Guard& a, const Guard& b) {
 
 /// A variant that has been asked for.
 struct Variants::Order {
-  Request request;  ///< The first, at whose sizes a class is timed.
+  /// Guarded by the mutex of all. A class is timed at the largest that has asked for it, since
+  /// tiles that suit a size also suit those a little below, but often not those above.
+  Request request;
   Guard guard;
   Effort effort;
 
@@ -73,7 +78,14 @@ std::shared_ptr<Variants::Order> Variants::find_or_add(const Request& request, S
   const auto found = std::ranges::find_if(orders_, [&](const auto& order) {
     return order->effort == effort && is_same_kind(order->guard, guard);
   });
-  if (found != orders_.end()) return *found;
+  if (found != orders_.end()) {
+    const auto room = [&](const Request& in) {
+      return in.plan->size_classes().distance(in.sizes, in.size_class);
+    };
+    if (scope == Scope::size_class && room(request) < room((*found)->request))
+      (*found)->request = request;
+    return *found;
+  }
 
   // The oldest goes. A program that uses its variant keeps it.
   const auto is_spare = [](const auto& order) {
@@ -110,23 +122,31 @@ void Variants::build(Order& order, Urgency urgency, const ProgramOptions& option
   const ContextScope scope(*plan.environment().gpu);
   const RelaxedCapture relaxed;
 
+  const Request request = [&] {
+    const std::scoped_lock of_all(mutex_);
+    return order.request;
+  }();
   const Choosing choosing{plan, options_for(order.guard), options, urgency};
   Variant variant{.guard = order.guard, .effort = order.effort, .cache = options.cache};
   if (order.effort == Effort::timed) {
     const auto generic = [&] {
-      improve(order.request, Scope::all, Effort::modelled, Urgency::urgent, options);
-      return best(order.request, Scope::all)->tactics;
+      improve(request, Scope::all, Effort::modelled, Urgency::urgent, options);
+      return best(request, Scope::all)->tactics;
     };
     const auto checkpoint = [&] {
       if (urgency == Urgency::background) background_.checkpoint();
     };
     std::tie(variant.tactics, variant.choices) =
-        timed_tactics(choosing, {order.request.sizes, generic, checkpoint});
+        timed_tactics(choosing, {request.sizes, generic, checkpoint});
   } else {
     variant.tactics = modelled_tactics(choosing);
   }
   await_tactics(variant.tactics, options.progress);
   variant.guard.positive = open_extents(variant.tactics);
+  const bool is_point = order.guard.scope == Scope::point;
+  variant.launchers = std::make_shared<Launchers>(plan, variant.tactics, !is_point);
+  if (urgency == Urgency::background && options.cuda_graphs && variant.guard.holds(request))
+    variant.launchers->record(request.sizes, order.guard.sizes, choosing.jit());
   publish(order, std::move(variant));
 }
 

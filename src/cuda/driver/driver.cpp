@@ -41,6 +41,7 @@ Driver load_system_driver() {
   };
   // The renamed version is recent, and the first has the same signature.
   library->find("cuEventElapsedTime", table.cuEventElapsedTime);
+  library->find("cuFuncGetParamInfo", table.cuFuncGetParamInfo);
 #define KILN_LOAD(name) require(KILN_SYMBOL_NAME(name), table.name);
   KILN_DRIVER_FUNCTIONS(KILN_LOAD)
 #undef KILN_LOAD

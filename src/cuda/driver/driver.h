@@ -60,6 +60,7 @@ namespace tk::cuda {
   X(cuGraphDestroy)                              \
   X(cuGraphGetNodes)                             \
   X(cuGraphInstantiate)                          \
+  X(cuGraphUpload)                               \
   X(cuGraphLaunch)                               \
   X(cuGraphExecKernelNodeSetParams)              \
   X(cuGraphExecDestroy)                          \
@@ -71,6 +72,7 @@ namespace tk::cuda {
 /// The CUDA driver API, as a table so that the library starts where there is no driver.
 struct Driver {
   KILN_DRIVER_FUNCTIONS(KILN_FUNCTION_POINTER)
+  KILN_FUNCTION_POINTER(cuFuncGetParamInfo)  ///< Null before CUDA 12.4.
 };
 
 /// The installed table, or else the system's driver, loaded and initialized on first use. Fails

@@ -57,6 +57,14 @@ int resident_blocks(CUfunction function, const LaunchShape& shape) {
   return blocks;
 }
 
+size_t parameter_offset(CUfunction function) {
+  if (driver().cuFuncGetParamInfo == nullptr) fail(Fault::device, "the driver is before CUDA 12.4");
+  size_t offset = 0;
+  size_t size = 0;
+  KILN_CUDA(cuFuncGetParamInfo, function, 0, &offset, &size);
+  return offset;
+}
+
 bool is_capturing(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   KILN_CUDA(cuStreamIsCapturing, stream, &status);
@@ -100,6 +108,16 @@ CUgraphNode LaunchGraph::append(CUfunction function, const LaunchShape& shape,
   return add(function, shape, arguments, {&prior, prior == nullptr ? 0U : 1U});
 }
 
+CUgraphDeviceNode LaunchGraph::let_kernels_patch(CUgraphNode node) {
+  KILN_ASSERT(!executable_);
+  CUkernelNodeAttrValue value{.deviceUpdatableKernelNode = {.deviceUpdatable = 1}};
+  KILN_CUDA(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE,
+            &value);
+  if (value.deviceUpdatableKernelNode.devNode == nullptr)
+    fail(Fault::device, "the driver does not let kernels patch a graph");
+  return value.deviceUpdatableKernelNode.devNode;
+}
+
 CUgraphExec LaunchGraph::executable() {
   if (!executable_) {
     const RelaxedCapture relaxed;
@@ -109,6 +127,8 @@ CUgraphExec LaunchGraph::executable() {
   }
   return executable_.get();
 }
+
+void LaunchGraph::upload(CUstream stream) { KILN_CUDA(cuGraphUpload, executable(), stream); }
 
 void LaunchGraph::launch(CUstream stream) { KILN_CUDA(cuGraphLaunch, executable(), stream); }
 

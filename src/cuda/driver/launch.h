@@ -26,6 +26,10 @@ void launch(CUfunction function, const LaunchShape& shape, const void* arguments
 /// How many blocks of this shape one multiprocessor holds at once.
 int resident_blocks(CUfunction function, const LaunchShape& shape);
 
+/// Where a kernel's one parameter starts among its parameters. That is not at 0 if it is aligned as
+/// a tensor map is. Needs CUDA 12.4.
+size_t parameter_offset(CUfunction function);
+
 bool is_capturing(CUstream stream);
 
 /// A CUDA graph of kernels. It is built node by node: a stream capture would fail, and take the
@@ -42,7 +46,11 @@ class LaunchGraph {
   /// Adds one that follows the latest.
   CUgraphNode append(CUfunction function, const LaunchShape& shape, const void* arguments);
 
-  /// From here on, nothing can be added.
+  /// Gives the name by which the graph's earlier kernels can patch a node. Needs CUDA 12.4.
+  CUgraphDeviceNode let_kernels_patch(CUgraphNode node);
+
+  /// After either of these, nothing can be added.
+  void upload(CUstream stream);
   void launch(CUstream stream);
   /// Gives a node new arguments and a new grid for the launches to come.
   void patch(CUgraphNode node, CUfunction function, const LaunchShape& shape,

@@ -49,7 +49,7 @@ template <class K>
 KILN_INLINE const typename K::Element* normalized_row(const K& k) {
   __shared__ __align__(16) typename K::Element row[K::kSteps * K::kWidth];
   normalize_prologue(
-      k, [] { await_inputs(); },
+      k, [&] { await_inputs(k); },
       [](Index step, const auto& x) { store<K::kWidth>(row, step * K::kWidth, x); });
   return row;
 }
@@ -88,7 +88,7 @@ KILN_INLINE void gemv(const K& k) {
         return unpacked(load_packed<K::kWidth>(a, step * K::kWidth, step < K::kSteps));
       };
     } else {
-      await_inputs();
+      await_inputs(k);
       return [&](int r, Index step) { return k.a(batch, row(r), step, step < k.steps()); };
     }
   }();

@@ -173,18 +173,32 @@ class HopperMatmul {
     }
   };
 
-  KILN_INLINE void load_a(Cursor cursor, Tile tile, Depth depth) const {
+  /// A tile, and where the window of its first row begins.
+  struct Source : Tile {
+    int x = 0, y = 0, z = 0, image = 0;
+  };
+
+  KILN_INLINE Source source_at(Index number) const {
+    Source source{tile_at(number)};
+    if constexpr (K::kWindowAxes > 0) {
+      source.x = k_.corner_x(source.top);
+      source.y = k_.corner_y(source.top);
+      source.image = k_.image(source.top);
+    }
+    if constexpr (K::kWindowAxes > 2) source.z = k_.corner_z(source.top);
+    return source;
+  }
+
+  KILN_INLINE void load_a(Cursor cursor, const Source& from, Depth depth) const {
     const u32 to = slot_a(cursor.slot());
     if constexpr (K::kWindowAxes == 3) {
-      copy_voxels(to, full(cursor.stage), k_.a_map, depth.channel, k_.corner_x(tile.top),
-                  k_.corner_y(tile.top), k_.corner_z(tile.top), k_.image(tile.top),
-                  k_.tap_x(depth.tap), k_.tap_y(depth.tap), k_.tap_z(depth.tap));
+      copy_voxels(to, full(cursor.stage), k_.a_map, depth.channel, from.x, from.y, from.z,
+                  from.image, k_.tap_x(depth.tap), k_.tap_y(depth.tap), k_.tap_z(depth.tap));
     } else if constexpr (K::kWindowAxes == 2) {
-      copy_pixels(to, full(cursor.stage), k_.a_map, depth.channel, k_.corner_x(tile.top),
-                  k_.corner_y(tile.top), k_.image(tile.top), k_.tap_x(depth.tap),
-                  k_.tap_y(depth.tap));
+      copy_pixels(to, full(cursor.stage), k_.a_map, depth.channel, from.x, from.y, from.image,
+                  k_.tap_x(depth.tap), k_.tap_y(depth.tap));
     } else {
-      copy_tile(to, full(cursor.stage), k_.a_map, depth.channel, tile.top);
+      copy_tile(to, full(cursor.stage), k_.a_map, depth.channel, from.top);
     }
   }
 
@@ -198,9 +212,8 @@ class HopperMatmul {
 
   /// Weights do not wait for the prior kernel: the first fill the ring, and the next the L2 cache.
   /// The blocks that need the same ones take turns at those, since they hold up the loads of `a`.
-  KILN_INLINE void load_early(int count) const {
+  KILN_INLINE void load_early(Tile tile, int count) const {
     constexpr int kMostPrefetched = 16;
-    const Tile tile = tile_at(blockIdx.x / kCluster);
     for (int i = 0; i < count; ++i) load_b(i, tile, Depth(first_step() + i), i % K::kShifts);
     if (K::kMulticast > 1) return;
     const int sharers = least(tiles_down(), ceil_div(k_.grid_size() / kCluster, tiles_across()));
@@ -212,13 +225,13 @@ class HopperMatmul {
 
   KILN_INLINE void produce() const {
     int early = K::kFixedB ? least(K::kStages, step_count()) : 0;
-    if constexpr (K::kFixedB) load_early(early);
-    if (!k_.is_beside_prior) wait_for_prior_grid();
+    int number = blockIdx.x / kCluster;
+    Source tile = source_at(number);  // Its divisions need not follow the wait.
+    if constexpr (K::kFixedB) load_early(tile, early);
+    if (k_.overlap != Overlap::beside_prior) wait_for_prior_grid();
 
     Cursor cursor;
-    for (int number = blockIdx.x / kCluster; number < tile_count();
-         number += k_.grid_size() / kCluster) {
-      const Tile tile = tile_at(number);
+    for (;; tile = source_at(number)) {
       Depth depth(first_step());
 #pragma unroll 1
       for (int i = 0; i < step_count(); i += K::kShifts, depth.advance()) {
@@ -232,6 +245,8 @@ class HopperMatmul {
         }
       }
       early = 0;
+      number += k_.grid_size() / kCluster;
+      if (number >= tile_count()) break;
     }
     // A signal to a block that has exited is a fault, so this one stays until the last has come.
     if constexpr (K::kMulticast > 1) {

@@ -68,18 +68,28 @@ KILN_INLINE void await_inputs() {
   launch_dependents();
 }
 
-/// The same for a kernel that may run beside its predecessor, in one wave. That one has then waited
-/// for all that either reads, before it let this one start.
+/// What `Executable` allows a kernel that joins waves.
+enum class Overlap : i64 {
+  usual,
+  /// It is in one wave with its predecessor, which has waited for all that either reads before it
+  /// let this one start.
+  beside_prior,
+  /// It is over too soon to hide its successor's launch, so that one starts before the wait.
+  hastens_next,
+};
+
 template <class K>
 KILN_INLINE void await_inputs(const K& kernel) {
-  kernel.is_beside_prior ? acquire_memory() : wait_for_prior_grid();
+  if (kernel.overlap == Overlap::hastens_next) launch_dependents();
+  kernel.overlap == Overlap::beside_prior ? acquire_memory() : wait_for_prior_grid();
   launch_dependents();
 }
 
-/// So that whoever waits for such a kernel has waited for the whole wave.
+/// So that whoever waits for the last kernel of a wave has waited for all.
 template <class K>
 KILN_INLINE void end_after_prior(const K& kernel) {
-  if (kernel.is_beside_prior && blockIdx.x == 0 && threadIdx.x == 0) wait_for_prior_grid();
+  if (kernel.overlap == Overlap::beside_prior && blockIdx.x == 0 && threadIdx.x == 0)
+    wait_for_prior_grid();
 }
 
 /// `await_inputs` and `kernel.fetch`, with the fetch first if it reads only weights.

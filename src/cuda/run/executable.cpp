@@ -1,11 +1,13 @@
 #include "cuda/run/executable.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/error.h"
 #include "cuda/driver/resources.h"
 #include "cuda/vendor/vendor_tactic.h"
+#include "plan/arena.h"
 
 namespace tk::cuda {
 namespace {
@@ -49,6 +51,12 @@ unsigned grid_for(const Launch& launch, int64_t blocks, unsigned present) {
   constexpr int64_t kMostSpare = 256;
   const int64_t spare = present - blocks;
   return launch.takes_spare_blocks && spare >= 0 && spare <= kMostSpare ? present : blocks;
+}
+
+/// Not if they are of one group, which timing repeats as several steps.
+bool are_neighbours_in_wave(const Launch& a, const Launch& b) {
+  return a.in_wave && b.in_wave && a.in_wave->wave == b.in_wave->wave &&
+         a.in_wave->root != b.in_wave->root;
 }
 
 /// Writes `value` to `to`, and tells whether that changed it.
@@ -104,6 +112,14 @@ Executable::Executable(const Environment& environment, const Plan& plan, Compile
                tactic->kernels[i]);
   }
   values_.resize(sizes_.size());
+  const Call* last_of_wave = nullptr;
+  for (Call& call : calls_ | std::views::reverse) {
+    const std::optional<Launch::InWave>& own = call.launch->in_wave;
+    if (!own) continue;
+    if (last_of_wave == nullptr || last_of_wave->launch->in_wave->wave != own->wave)
+      last_of_wave = &call;
+    call.leads_others = are_neighbours_in_wave(*call.launch, *last_of_wave->launch);
+  }
 }
 
 Executable::Slot Executable::slot_of(const Dim& size) {
@@ -123,8 +139,7 @@ void Executable::add_call(size_t step, const Dim& count, const Launch& launch,
     for (const Dim& stride : map.strides) added.slots.push_back(slot_of(stride));
     added.extents.resize(added.slots.size());
   }
-  const size_t words = launch.pointers.size() + launch.sizes.size() + 1;
-  call.arguments.resize((launch.maps.size() * sizeof(CUtensorMap) + 8 * words) / sizeof(Line) + 1);
+  call.arguments.resize((call.argument_size() + sizeof(void*)) / sizeof(Line) + 1);
   if (!launch.vendor) call.function = kernel.get();
   call.shape = {.block = {static_cast<unsigned>(launch.threads), 1, 1},
                 .shared_size = static_cast<unsigned>(launch.shared_size),
@@ -142,17 +157,18 @@ void* Executable::Pointer::resolve(const Placement& placement) const {
   return buffer < 0 ? nullptr : static_cast<std::byte*>(placement.buffers[buffer]) + offset;
 }
 
-bool Executable::runs_beside(const Call& call, const Call& previous) const {
+Executable::Overlap Executable::overlap_of(const Call& call, const Call* previous) const {
   // In a larger grid, what each block does in place of waiting costs more than the overlap gains.
   constexpr int64_t kMostBlocks = 1024;
-  const auto& own = call.launch->in_wave;
-  const auto& other = previous.launch->in_wave;
-  // Timing repeats one group as several steps.
-  return own && other && own->wave == other->wave && call.step != previous.step &&
-         own->root != other->root && values_[call.blocks] <= kMostBlocks;
+  if (!pdl_ || !call.launch->in_wave || values_[call.blocks] > kMostBlocks) return Overlap::usual;
+  if (call.shape.pdl && are_neighbours_in_wave(*previous->launch, *call.launch))
+    return Overlap::beside_prior;
+  // Kernels with tiles last long enough, and their successors' blocks would take their room.
+  const bool is_brief = call.launch->shared_size == 0;
+  return is_brief && !call.leads_others ? Overlap::hastens_next : Overlap::usual;
 }
 
-bool Executable::write_arguments(Call& call, const Placement& placement, bool is_beside) const {
+bool Executable::write_arguments(Call& call, const Placement& placement) const {
   const Launch& launch = *call.launch;
   bool changed =
       update(call.shape.grid[0], grid_for(launch, values_[call.blocks], call.shape.grid[0]));
@@ -175,7 +191,7 @@ bool Executable::write_arguments(Call& call, const Placement& placement, bool is
   if (launch.vendor) changed |= update(*pointer++, placement.workspace);
   auto* size = reinterpret_cast<int64_t*>(pointer);
   for (const Slot slot : call.sizes) changed |= update(*size++, values_[slot]);
-  if (launch.in_wave) changed |= update(*size, int64_t{is_beside});
+  if (launch.in_wave) changed |= update(*size, static_cast<int64_t>(call.overlap));
   return changed;
 }
 
@@ -189,10 +205,22 @@ void Executable::bind(const Bindings& sizes, const Placement& placement) {
     if (update(call.is_active, blocks > 0)) ++layout_;
     if (!call.is_active) continue;
     call.shape.pdl = pdl_ && previous != nullptr && !previous->launch->vendor;
-    if (write_arguments(call, placement, call.shape.pdl && runs_beside(call, *previous)))
-      ++call.revision;
+    call.overlap = overlap_of(call, previous);
+    if (write_arguments(call, placement)) ++call.revision;
     previous = &call;
   }
+}
+
+void Executable::rehearse(const Bindings& sizes, const Bindings& largest) {
+  alignas(kArenaAlignment) static std::byte stand_in;
+  for (Call& call : calls_)
+    call.shape.grid[0] = largest.try_evaluate(sizes_[call.blocks]).value_or(0);
+  bind(sizes, {std::vector<void*>(plan_.buffers.size(), &stand_in)});
+}
+
+size_t Executable::Call::argument_size() const {
+  return maps.size() * sizeof(CUtensorMap) +
+         8 * (pointers.size() + sizes.size() + (launch->in_wave ? 1 : 0));
 }
 
 void Executable::Call::enqueue(const LaunchShape& as, CUstream stream) const {

@@ -42,6 +42,9 @@ class Executable {
   /// A position in `sizes_` and `values_`.
   using Slot = uint32_t;
 
+  /// Mirrors the one in `kernels/kernel.cuh`.
+  enum class Overlap : uint8_t { usual, beside_prior, hastens_next };
+
   struct alignas(64) Line {
     std::array<std::byte, 64> bytes;
   };
@@ -71,9 +74,12 @@ class Executable {
     CUfunction function = nullptr;  ///< Null for a library's.
     LaunchShape shape;
     std::vector<Line> arguments;  ///< A library's are its four operands and the workspace.
+    bool leads_others = false;    ///< A later group of its wave may run beside it.
     bool is_active = false;
+    Overlap overlap = Overlap::usual;
     uint64_t revision = 0;  ///< Counts the changes to its arguments and its grid.
 
+    size_t argument_size() const;
     void enqueue(const LaunchShape& as, CUstream stream) const;
   };
 
@@ -88,6 +94,8 @@ class Executable {
 
   /// Comes before any launch. Allocates nothing.
   void bind(const Bindings& sizes, const Placement& placement);
+  /// Binds it to no real memory, so that graphs can be built. Grids suffice for `largest` too.
+  void rehearse(const Bindings& sizes, const Bindings& largest);
   std::span<const Call> calls() const { return calls_; }
   /// Counts the changes to which calls are active.
   uint64_t layout() const { return layout_; }
@@ -100,10 +108,9 @@ class Executable {
  private:
   Slot slot_of(const Dim& size);
   void add_call(size_t step, const Dim& count, const Launch& launch, const Kernel& kernel);
-  /// Whether `call` need not wait for the one before it.
-  bool runs_beside(const Call& call, const Call& previous) const;
+  Overlap overlap_of(const Call& call, const Call* previous) const;
   /// Whether any of them changed.
-  bool write_arguments(Call& call, const Placement& placement, bool is_beside) const;
+  bool write_arguments(Call& call, const Placement& placement) const;
   Pointer pointer_to(const Address& address) const;
 
   const Plan& plan_;

@@ -123,18 +123,27 @@ void Launcher::enqueue(const Frame& frame, std::span<const std::string> range_na
   join(main, aux_streams);
 }
 
-void Launcher::replay(const Frame& frame) {
-  constexpr size_t kShortGraph = 16;
-  const CUaccessPolicyWindow window = window_for(frame);
+Replay& Launcher::replay_for(const CUaccessPolicyWindow& window, CUstream stream) {
   const std::tuple wanted(executable_.layout(), window.base_ptr, window.num_bytes, window.hitRatio);
   if (!replay_ || wanted != built_for_) {
-    replay_.emplace(environment_.gpu, executable_, streams_, window,
-                    sizes_vary_ ? kShortGraph : SIZE_MAX);
+    replay_.emplace(environment_.gpu, executable_, streams_, window, patching_);
+    replay_->upload(stream);
     built_for_ = wanted;
   }
+  return *replay_;
+}
+
+void Launcher::record(const Bindings& sizes, const Bindings& largest) {
+  executable_.rehearse(sizes, largest);
+  replay_for({}, create_stream(environment_.gpu).get());
+}
+
+void Launcher::replay(const Frame& frame) {
+  auto* const stream = static_cast<CUstream>(frame.stream);
+  const CUaccessPolicyWindow window = window_for(frame);
   WindowScope windows;
-  windows.apply(frame.stream, window);
-  replay_->launch(static_cast<CUstream>(frame.stream));
+  windows.apply(stream, window);
+  replay_for(window, stream).launch(stream);
 }
 
 }  // namespace tk::cuda

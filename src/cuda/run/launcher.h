@@ -9,13 +9,12 @@ namespace tk::cuda {
 /// frame asks for that. Used by one thread at a time. The GPU's context must be current.
 class Launcher {
  public:
-  /// Where `sizes_vary` the graphs are short, so that the GPU need not wait until all is patched.
   Launcher(const Environment& environment, Executable executable, const StreamAssignment& streams,
-           bool sizes_vary = false)
+           Patching patching = {})
       : environment_(environment),
         executable_(std::move(executable)),
         streams_(streams),
-        sizes_vary_(sizes_vary) {}
+        patching_(std::move(patching)) {}
 
   const Executable& executable() const { return executable_; }
 
@@ -23,22 +22,27 @@ class Launcher {
   /// for these sizes and addresses.
   void bind(const Bindings& sizes, const Placement& placement, size_t arena_size, uint64_t stamp);
   uint64_t stamp() const { return stamp_; }
-  bool has_run() const { return has_run_; }
+  /// A run that may stay the only one does not repay building graphs.
+  bool is_worth_replaying() const { return has_run_ || replay_; }
+
+  /// Builds the graphs ahead of any run, for `sizes` and with grids that suffice for `largest`.
+  void record(const Bindings& sizes, const Bindings& largest);
 
   /// With `range_names`, each step is an NVTX range.
   void enqueue(const Frame& frame, std::span<const std::string> range_names = {});
-  /// The graphs are built on first use, and patched from then on.
+  /// The graphs are built unless they are there, and patched from then on.
   void replay(const Frame& frame);
 
  private:
   CUaccessPolicyWindow window_for(const Frame& frame) const;
+  Replay& replay_for(const CUaccessPolicyWindow& window, CUstream stream);
   void fork(CUstream stream, std::span<const Stream> aux_streams);
   void join(CUstream stream, std::span<const Stream> aux_streams) const;
 
   const Environment& environment_;
   Executable executable_;
   const StreamAssignment& streams_;
-  bool sizes_vary_;
+  Patching patching_;
   size_t arena_size_ = 0;
   uint64_t stamp_ = 0;
   bool has_run_ = false;

@@ -45,40 +45,68 @@ class Dependencies {
 
 }  // namespace
 
-Replay::Replay(const std::shared_ptr<const Gpu>& gpu, const Executable& executable,
-               const StreamAssignment& streams, const CUaccessPolicyWindow& window,
-               size_t longest) {
-  Dependencies dependencies(streams);
+void Replay::cut(const Executable& executable, const Patching& patching) {
+  constexpr size_t kShortGraph = 8;
+  size_t longest = patching.on_device    ? PatchTable::kMostNodes
+                   : patching.sizes_vary ? kShortGraph
+                                         : SIZE_MAX;
+  bool is_open = false;
   for (const Executable::Call& call : executable.calls()) {
     if (!call.is_active) continue;
-    if (call.function == nullptr) {
-      pieces_.push_back({.nodes = {{&call}}});
-      continue;
-    }
-    if (pieces_.empty() || !pieces_.back().graph || pieces_.back().nodes.size() == longest) {
-      pieces_.push_back({LaunchGraph(gpu, window)});
-      dependencies.forget();
-    }
-    auto& [graph, nodes] = pieces_.back();
-    std::vector<CUgraphNode>& after = dependencies.advance(call.step);
-    after = {graph->add(call.function, call.shape, call.arguments.data(), after)};
-    nodes.push_back({&call, after[0], call.revision});
+    if (!is_open || call.function == nullptr) pieces_.emplace_back();
+    pieces_.back().calls.push_back(&call);
+    const bool is_full = pieces_.back().calls.size() == longest;
+    if (is_full && !patching.on_device) longest *= 2;
+    is_open = !is_full && call.function != nullptr;
   }
 }
 
-void Replay::launch(CUstream stream) {
-  for (auto& [graph, nodes] : pieces_) {
-    if (!graph) {
-      nodes[0].call->enqueue(nodes[0].call->shape, stream);
-      continue;
+Replay::Replay(const std::shared_ptr<const Gpu>& gpu, const Executable& executable,
+               const StreamAssignment& streams, const CUaccessPolicyWindow& window,
+               const Patching& patching) {
+  cut(executable, patching);
+  Dependencies dependencies(streams);
+  for (auto& [calls, graph, table, nodes, revisions] : pieces_) {
+    if (calls[0]->function == nullptr) continue;
+    graph.emplace(gpu, window);
+    if (patching.on_device) table.emplace(gpu, patching.on_device, *graph, calls);
+    dependencies.forget();
+    for (const Executable::Call* call : calls) {
+      std::vector<CUgraphNode>& after = dependencies.advance(call->step);
+      LaunchShape shape = call->shape;
+      if (table && after.empty()) {
+        after = {table->node()};
+        shape.pdl = false;
+      }
+      after = {graph->add(call->function, shape, call->arguments.data(), after)};
+      if (table) table->name(nodes.size(), graph->let_kernels_patch(after[0]));
+      nodes.push_back(after[0]);
+      revisions.push_back(call->revision);
     }
-    for (auto& [call, handle, revision] : nodes) {
-      if (revision == call->revision) continue;
-      graph->patch(handle, call->function, call->shape, call->arguments.data());
-      revision = call->revision;
-    }
-    graph->launch(stream);
   }
+}
+
+void Replay::upload(CUstream stream) {
+  for (Piece& piece : pieces_) {
+    if (piece.graph) piece.graph->upload(stream);
+  }
+}
+
+void Replay::Piece::launch(CUstream stream) {
+  if (!graph) return calls[0]->enqueue(calls[0]->shape, stream);
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const Executable::Call& call = *calls[i];
+    if (revisions[i] == call.revision) continue;
+    table ? table->patch(i, call)
+          : graph->patch(nodes[i], call.function, call.shape, call.arguments.data());
+    revisions[i] = call.revision;
+  }
+  if (table) table->send(stream);
+  graph->launch(stream);
+}
+
+void Replay::launch(CUstream stream) {
+  for (Piece& piece : pieces_) piece.launch(stream);
 }
 
 }  // namespace tk::cuda

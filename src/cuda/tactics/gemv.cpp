@@ -17,6 +17,7 @@ Launch gemv(const Contraction& problem, int width, int team, int rows, int least
   const int64_t steps = problem.k.value() / width;
   KernelWriter kernel(problem.context());
   problem.describe(kernel, problem.dtype());
+  kernel.join_waves();
   kernel.integer("kWidth", width);
   kernel.integer("kTeam", team);
   kernel.integer("kRows", rows);

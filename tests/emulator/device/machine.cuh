@@ -59,6 +59,10 @@ struct Machine {
   void (*commit_copies)();
   void (*wait_for_copies)(int pending_groups);
 
+  /// Of a node of the graph that is running. False if it is none that kernels may patch.
+  bool (*set_parameter)(void* node, unsigned long offset, const void* value, unsigned long size);
+  bool (*set_grid)(void* node, Dim3 grid);
+
   float (*from_f16)(unsigned short bits);
   unsigned short (*to_f16)(float x);
   unsigned short (*to_bf16)(float x);
