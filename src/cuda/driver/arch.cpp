@@ -36,7 +36,7 @@ constexpr auto kArchitectures = std::to_array<Arch>({
   {86,  "Ampere",        "",   99 * kKiB,  100 * kKiB,    1536,    true,  false, true,  false, false, 1, kShallowTiles},
   {87,  "Orin",          "",   163 * kKiB, 164 * kKiB,    1536,    true,  false, true,  false, false, 1, kDeepTiles},
   {89,  "Ada",           "",   99 * kKiB,  100 * kKiB,    1536,    true,  true,  true,  false, false, 1, kShallowTiles},
-  {90,  "Hopper",        "a",  227 * kKiB, 228 * kKiB,    2048,    true,  true,  true,  true,  true,  16, kDeepTiles},
+  {90,  "Hopper",        "a",  227 * kKiB, 228 * kKiB,    2048,    true,  true,  true,  true,  true,  8, kDeepTiles},
   {100, "Blackwell",     "",   227 * kKiB, 228 * kKiB,    2048,    true,  true,  true,  false, true,  8, kDeepTiles},
   {120, "Blackwell RTX", "",   99 * kKiB,  100 * kKiB,    1536,    true,  true,  true,  false, true,  8, kShallowTiles},
 });

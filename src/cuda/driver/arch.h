@@ -3,7 +3,6 @@
 // What is known of each generation of GPU. Everything else asks a row for a feature, and never
 // compares a compute capability.
 
-#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -23,8 +22,6 @@ struct MmaTile {
   int shared_size() const { return stages * (m + n) * (row_size + 16); }
 };
 
-constexpr int kPortableCluster = 8;
-
 struct Arch {
   int capability;  ///< 90 for 9.0. A row serves the GPUs from this one up to the next row.
   std::string_view name;
@@ -37,17 +34,14 @@ struct Arch {
   bool mma_bf16_and_tf32;  ///< Every row has float16 and 8-bit integers.
   bool mma_float8;
   bool cp_async;
-  bool wgmma;  ///< With TMA to feed it.
-  bool pdl;    ///< Programmatic dependent launch.
-  /// Blocks that can share their shared memory. A part of a GPU may have room for only
-  /// `kPortableCluster`, so a tactic with more must be timed before it is used.
-  int max_cluster;
+  bool wgmma;       ///< With TMA to feed it.
+  bool pdl;         ///< Programmatic dependent launch.
+  int max_cluster;  ///< Blocks that can share their shared memory.
 
   std::span<const MmaTile> tiles;  ///< From the smallest up.
 
   /// Whether `mma.sync` multiplies this type, float32 as TF32.
   bool has_mma(DType dtype) const;
-  int portable_cluster() const { return std::min(max_cluster, kPortableCluster); }
 };
 
 /// From the oldest on.

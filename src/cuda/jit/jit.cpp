@@ -97,10 +97,6 @@ class KernelJob final : public Task {
     KILN_CUDA(cuFuncGetAttribute, &static_size, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_);
     KILN_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
               gpu_->shared_per_block - static_size);
-    if (gpu_->arch().max_cluster > kPortableCluster) {
-      KILN_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
-                1);
-    }
   }
 
   void publish(RuntimeCache& cache) const {

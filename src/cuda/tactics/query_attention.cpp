@@ -22,7 +22,7 @@ bool narrows_float32(Value value) {
 /// The blocks of a cluster that should share the keys of one query.
 int most_splits(const Gpu& gpu, int64_t queries) {
   return power_of_two(gpu.multiprocessors / std::max<int64_t>(queries, 1), 1,
-                      gpu.arch().portable_cluster());
+                      gpu.arch().max_cluster);
 }
 
 /// The most heads of a group that a block takes together, and so reads their keys once for.
@@ -367,12 +367,10 @@ Candidates on_tensor_cores(const GroupContext& context) {
   };
   // Two blocks fit a multiprocessor, and each takes at least 128 keys at once.
   const int splits = power_of_two(std::min(gpu.multiprocessors / bundles + 1, keys / 128), 1,
-                                  gpu.arch().portable_cluster());
-  add(256, splits);
-  if (!list.empty() && 2 * splits <= gpu.arch().max_cluster && keys > 128 * splits)
-    add(256, 2 * splits);
-  for (int each = splits / 2; each >= 1 && list.size() < 3; each /= 2) add(256, each);
+                                  gpu.arch().max_cluster);
+  for (int each = splits; each >= 1 && list.size() < 2; each /= 2) add(256, each);
   if (splits <= 2) add(512, 1);
+  if (2 * splits <= gpu.arch().max_cluster && keys > 128 * splits) add(256, 2 * splits);
   // A second launch costs every token, however few slots are in use. So it competes only where
   // clusters leave most of the GPU idle, or the cache is copied whole.
   if (5 * bundles * splits >= 2 * gpu.multiprocessors && !attention.copies_cache()) return list;

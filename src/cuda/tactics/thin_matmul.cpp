@@ -62,7 +62,7 @@ class ThinProduct {
     if (normalizes()) return tiling.splits == 1 && staged_rounds(tiling) == rounds(tiling);
     const int owned = rows_ * tiling.columns / 4 / tiling.splits;
     return tiling.splits == 1 ||
-           (tiling.splits <= gpu.arch().portable_cluster() && gpu.arch().wgmma && width() == 4 &&
+           (tiling.splits <= gpu.arch().max_cluster && gpu.arch().wgmma && width() == 4 &&
             owned > 0 && owned <= 32 * kWarps && steps(tiling) >= tiling.team());
   }
 
