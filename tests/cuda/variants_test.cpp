@@ -190,6 +190,9 @@ size_t patches_for_unseen_sizes(const Gpu& gpu, int count) {
       x = layer % 16 == 1 ? matmul(x, s.weight({32, 32})) : normalize(x + s.weight({1, 32}), 1e-5);
     }
     s.output(x);
+    // And this takes clusters, in a grid that is constant.
+    const Value keys = s.input({1, 2, 512, 64});
+    s.output(attention(s.input({1, 2, 1, 64}), keys, keys, {.scale = 0.125}));
     s.tolerance = 2e-2;  // Each layer rounds.
     return s;
   };
@@ -218,7 +221,7 @@ TEST_P(CudaVariants, TheGraphsOfAClassPatchThemselves) {
 TEST_P(CudaVariants, TheHostPatchesGraphsForAnOlderDriver) {
   if (GetParam() != Target::emulator) GTEST_SKIP() << "needs a driver for CUDA 12.3";
   emulator::install({.kernels_patch_graphs = false});
-  EXPECT_EQ(patches_for_unseen_sizes(*gpu, 30), 90U);
+  EXPECT_EQ(patches_for_unseen_sizes(*gpu, 30), 3 * 31U);
 }
 
 TEST_P(CudaVariants, AnUnalignedPortChangesOnlyTheKernelsThatTouchIt) {

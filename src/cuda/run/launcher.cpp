@@ -125,7 +125,7 @@ void Launcher::enqueue(const Frame& frame, std::span<const std::string> range_na
 
 Replay& Launcher::replay_for(const CUaccessPolicyWindow& window, CUstream stream) {
   const std::tuple wanted(executable_.layout(), window.base_ptr, window.num_bytes, window.hitRatio);
-  if (!replay_ || wanted != built_for_) {
+  if (!replay_ || wanted != built_for_ || !replay_->has_room()) {
     replay_.emplace(environment_.gpu, executable_, streams_, window, patching_);
     replay_->upload(stream);
     built_for_ = wanted;
@@ -135,7 +135,9 @@ Replay& Launcher::replay_for(const CUaccessPolicyWindow& window, CUstream stream
 
 void Launcher::record(const Bindings& sizes, const Bindings& largest) {
   executable_.rehearse(sizes, largest);
-  replay_for({}, create_stream(environment_.gpu).get());
+  const SharedStream stream = create_stream(environment_.gpu);
+  replay_for({}, stream.get());
+  KILN_CUDA(cuStreamSynchronize, stream.get());
 }
 
 void Launcher::replay(const Frame& frame) {

@@ -16,6 +16,10 @@ extern "C" __global__ void kiln_patch_nodes(const kiln::NodePatch* table) {
   return compile(environment.gpu, {"kiln_patch_nodes", kSource}, options);
 }
 
+bool PatchTable::sets_grid(const Executable::Call& call) {
+  return call.launch->takes_spare_blocks && call.shape.cluster == 1;
+}
+
 PatchTable::PatchTable(const std::shared_ptr<const Gpu>& gpu, const Kernel& kernel,
                        LaunchGraph& graph, std::span<const Executable::Call* const> calls)
     : words_(calls.size() * sizeof(Entry) / 8) {
@@ -36,7 +40,7 @@ void PatchTable::name(size_t position, CUgraphDeviceNode node) { entries_[positi
 
 void PatchTable::patch(size_t position, const Executable::Call& call) {
   Entry& entry = entries_[position];
-  entry.blocks = call.shape.grid[0];
+  entry.blocks = sets_grid(call) ? call.shape.grid[0] : 0;
   std::memcpy(words_.data() + entry.first, call.arguments.data(), call.argument_size());
   is_sent_ = false;
 }

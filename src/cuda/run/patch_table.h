@@ -15,6 +15,10 @@ class PatchTable {
   /// It fails to compile or to load before CUDA 12.4.
   static Kernel kernel(const Environment& environment, const JitOptions& options);
 
+  /// Not that of a kernel with clusters, which then reads out of bounds as if it had more blocks.
+  /// Nor one that is constant.
+  static bool sets_grid(const Executable::Call& call);
+
   /// Adds the patching node to an empty graph. The nodes of `calls` must not overlap with it.
   PatchTable(const std::shared_ptr<const Gpu>& gpu, const Kernel& kernel, LaunchGraph& graph,
              std::span<const Executable::Call* const> calls);

@@ -80,10 +80,16 @@ Replay::Replay(const std::shared_ptr<const Gpu>& gpu, const Executable& executab
       }
       after = {graph->add(call->function, shape, call->arguments.data(), after)};
       if (table) table->name(nodes.size(), graph->let_kernels_patch(after[0]));
+      if (table && !PatchTable::sets_grid(*call)) fixed_grids_.emplace_back(call, shape.grid[0]);
       nodes.push_back(after[0]);
       revisions.push_back(call->revision);
     }
   }
+}
+
+bool Replay::has_room() const {
+  return std::ranges::all_of(
+      fixed_grids_, [](const auto& fixed) { return fixed.first->shape.grid[0] <= fixed.second; });
 }
 
 void Replay::upload(CUstream stream) {

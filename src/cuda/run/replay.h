@@ -22,6 +22,8 @@ class Replay {
          const StreamAssignment& streams, const CUaccessPolicyWindow& window,
          const Patching& patching);
 
+  /// Whether the grids that cannot be patched suffice for the executable's present sizes.
+  bool has_room() const;
   /// Comes before the first launch, which it spares some work.
   void upload(CUstream stream);
   /// Each graph is patched to the executable's arguments while those before it run.
@@ -43,6 +45,7 @@ class Replay {
   void cut(const Executable& executable, const Patching& patching);
 
   std::vector<Piece> pieces_;
+  std::vector<std::pair<const Executable::Call*, unsigned>> fixed_grids_;
 };
 
 }  // namespace tk::cuda
