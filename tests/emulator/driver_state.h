@@ -1,7 +1,7 @@
 #pragma once
 
-// What the two halves of the emulated driver share: `device_calls.cpp` has contexts, memory and
-// modules, and `stream_calls.cpp` everything that is enqueued.
+// What the parts of the emulated driver share: `device_calls.cpp` has contexts, memory and modules,
+// `stream_calls.cpp` what is enqueued or captured, and `graph_calls.cpp` graphs.
 
 #include <mutex>
 
@@ -26,6 +26,7 @@ DriverState& state();
 
 void add_device_calls(cuda::Driver& table);
 void add_stream_calls(cuda::Driver& table);
+void add_graph_calls(cuda::Driver& table);
 
 void require_context();
 const std::shared_ptr<KernelModule>& module_of(const void* handle);

@@ -22,6 +22,7 @@ cuda::Driver make_table() {
   cuda::Driver table;
   add_device_calls(table);
   add_stream_calls(table);
+  add_graph_calls(table);
 #define KILN_CHECK_PRESENT(name) KILN_ASSERT(table.name != nullptr);
   KILN_DRIVER_FUNCTIONS(KILN_CHECK_PRESENT)
 #undef KILN_CHECK_PRESENT
