@@ -15,6 +15,6 @@ if(NOT CMAKE_BUILD_TYPE)
   # These two hold the header-only libraries, which take long to optimize and run once.
   set_source_files_properties(main.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
   # The same goes for these, which only set things up.
-  set_source_files_properties(exec.cpp trtexec/engine.cpp trtexec/flags.cpp trtexec/trtexec.cpp
-                              trtexec/values.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  set_source_files_properties(exec.cpp trtexec/draft.cpp trtexec/engine.cpp trtexec/flags.cpp
+                              trtexec/trtexec.cpp trtexec/values.cpp PROPERTIES COMPILE_OPTIONS -O0)
 endif()
