@@ -548,5 +548,40 @@ TEST_F(Context, RunsInTheCallersCudaGraph) {
   cuda("cuStreamDestroy_v2", stream);
 }
 
+TEST_F(Engine, NamesTheInputThatAnOutputUpdates) {
+  ITensor* const cache = network->addInput("cache", DataType::kFLOAT, Dims4(1, 1, 4, 1));
+  ITensor* const update = network->addInput("update", DataType::kFLOAT, Dims4(1, 1, 1, 1));
+  ITensor* const place = network->addInput("place", DataType::kINT32, Dims{1, {1}});
+  ITensor* const updated =
+      network->addKVCacheUpdate(*cache, *update, *place, KVCacheMode::kLINEAR)->getOutput(0);
+  updated->setName("updated");
+  network->markOutput(*updated);
+  load();
+  EXPECT_STREQ(engine->getAliasedInputTensor("updated"), "cache");
+  EXPECT_EQ(engine->getAliasedInputTensor("cache"), nullptr);
+
+  const Buffer both(Floats{1, 2, 3, 4}), row(Floats{9}), index(std::vector<int32_t>{2});
+  for (const char* name : {"cache", "updated"}) context->setTensorAddress(name, both.get());
+  context->setTensorAddress("update", row.get());
+  context->setTensorAddress("place", index.get());
+  ASSERT_TRUE(context->enqueueV3(nullptr));
+  EXPECT_EQ(both.read(4), (Floats{1, 2, 9, 4}));
+}
+
+TEST_F(Engine, GivesShapeValuesIn32BitsWhereTheyFit) {
+  const Ints least = {1, 2}, most = {3, int64_t{1} << 31};
+  IOptimizationProfile* const profile = builder->createOptimizationProfile();
+  profile->setShapeValuesV2("size", OptProfileSelector::kMIN, least.data(), 2);
+  profile->setShapeValuesV2("size", OptProfileSelector::kOPT, least.data(), 2);
+  profile->setShapeValuesV2("size", OptProfileSelector::kMAX, most.data(), 2);
+  config->addOptimizationProfile(profile);
+  ASSERT_TRUE(parse(expand_model()));
+  engine = own(builder->buildEngineWithConfig(*network, *config));
+  const int32_t* const values = engine->getProfileTensorValues("size", 0, OptProfileSelector::kMIN);
+  EXPECT_EQ(Ints(values, values + 2), least);
+  EXPECT_EQ(engine->getProfileTensorValues("size", 0, OptProfileSelector::kMAX), nullptr);
+  EXPECT_TRUE(logged({"do not fit 32 bits"}));
+}
+
 }  // namespace
 }  // namespace api_test

@@ -1,20 +1,17 @@
-// Refitting, stripping and weight streaming. Expected values are worked out by hand, or come from
+// Refitting and stripping. Expected values are worked out by hand, or come from
 // an ordinary build of a model that has the new weights.
 
 #include <cmath>
 #include <map>
 #include <utility>
 
-#include "api/tensorrt_fixture.h"
+#include "api/refit_fixture.h"
 #include "kiln/build.h"
 
 namespace api_test {
 namespace {
 
 constexpr int kFloat = OnnxModel::kFloat;
-const Floats kNewW = {0, 1, 2, 1, 0, 3};
-const Floats kNewB = {0, 10, -10};
-const Floats kNewOutput = {2, 11, 0, 3, 15, 9};  // relu(q, p + 10, 2p + 3q - 10)
 
 Weights weights_of(const Floats& values) {
   return {DataType::kFLOAT, values.data(), static_cast<int64_t>(values.size())};
@@ -61,61 +58,12 @@ std::string folded_model(int seed) {
       .bytes();
 }
 
-/// Eight products, each with a matrix that adds `step` times the first column to the second.
-std::string chain_model(float step = 1) {
-  OnnxModel model;
-  model.input("h0", kFloat, {"2", "2"});
-  for (int i = 0; i < 8; ++i) {
-    const std::string number = std::to_string(i);
-    model.weights("W" + number, {2, 2}, {1, step * static_cast<float>(i + 1), 0, 1})
-        .node("MatMul", {"h" + number, "W" + number}, "h" + std::to_string(i + 1));
-  }
-  return model.output("h8").bytes();
+Floats run_folded(IExecutionContext& context) {
+  const Buffer x(noise(81, 99)), y(64 * sizeof(float));
+  context.setTensorAddress("x", x.get());
+  context.setTensorAddress("y", y.get());
+  return context.enqueueV3(nullptr) ? y.read(64) : Floats();
 }
-const Floats kChainOutput = {1, 38, 5, 183};  // The steps add up to 36.
-
-class Refit : public TensorRt {
- protected:
-  /// From a network of its own, so that a test can build several models.
-  std::string plan_of(const std::string& model, uint32_t flags) {
-    parser.reset();
-    network = own(builder->createNetworkV2(0));
-    parser = own(nvonnxparser::createParser(*network, logger));
-    config->setFlags(flags);
-    return parse(model) ? build() : "";
-  }
-
-  void open(const std::string& plan) {
-    engine = own(runtime->deserializeCudaEngine(plan.data(), plan.size()));
-    if (!engine) throw std::runtime_error(logger.errors);
-    context = own(engine->createExecutionContext());
-    refitter = own(engine->isRefittable() ? createInferRefitter(*engine, logger) : nullptr);
-    from_onnx = own(refitter ? nvonnxparser::createParserRefitter(*refitter, logger) : nullptr);
-  }
-
-  bool refit_from(const std::string& model) {
-    return from_onnx->refitFromBytes(model.data(), model.size());
-  }
-
-  Names list(int32_t (IRefitter::*method)(int32_t, const char**) noexcept) const {
-    std::vector<const char*> names((*refitter.*method)(0, nullptr));
-    (*refitter.*method)(static_cast<int32_t>(names.size()), names.data());
-    return {names.begin(), names.end()};
-  }
-
-  Floats run_folded() const {
-    const Buffer x(noise(81, 99)), y(64 * sizeof(float));
-    context->setTensorAddress("x", x.get());
-    context->setTensorAddress("y", y.get());
-    return context->enqueueV3(nullptr) ? y.read(64) : Floats();
-  }
-
-  static inline const uint32_t kRefit = bit(BuilderFlag::kREFIT);
-  static inline const uint32_t kStrip = bit(BuilderFlag::kSTRIP_PLAN);
-
-  std::unique_ptr<IRefitter> refitter;
-  std::unique_ptr<nvonnxparser::IParserRefitter> from_onnx;
-};
 
 TEST_F(Refit, AnObserverLearnsEnoughToRefitWithoutTheParser) {
   struct Observer : nvonnxparser::IRefitterObserver {
@@ -136,89 +84,6 @@ TEST_F(Refit, AnObserverLearnsEnoughToRefitWithoutTheParser) {
     ASSERT_TRUE(refitter->setNamedWeights(name.c_str(), {DataType::kFLOAT, values->data(), count}));
   }
   ASSERT_TRUE(refitter->refitCudaEngine());
-  EXPECT_EQ(run(*context, kDenseInput), kNewOutput);
-}
-
-using DeferredWeights = Refit;
-
-TEST_F(DeferredWeights, RunsWaitForThePlanThatWasDeserialized) {
-  const std::string plan = plan_of(dense_model(), 0), other = plan_of(chain_model(), 0);
-  runtime->setDeferredWeightsLoading(true);
-  open(plan);
-  EXPECT_FALSE(engine->areWeightsLoaded());
-  EXPECT_EQ(run(*context, kDenseInput), Floats());
-  EXPECT_TRUE(logged({"call loadWeights first"}));
-  EXPECT_FALSE(engine->loadWeights(other.data(), static_cast<int64_t>(other.size())));
-  EXPECT_TRUE(logged({"not the plan"}));
-
-  ASSERT_TRUE(engine->loadWeights(plan.data(), static_cast<int64_t>(plan.size())));
-  EXPECT_TRUE(engine->areWeightsLoaded());
-  EXPECT_EQ(run(*context, kDenseInput), kDenseOutput);
-  EXPECT_FALSE(engine->loadWeights(plan.data(), static_cast<int64_t>(plan.size())));
-  EXPECT_TRUE(logged({"loaded already"}));
-}
-
-/// A file in which a plan may come after something else. It takes either kind of memory.
-struct PlanReader : IStreamReaderV2 {
-  explicit PlanReader(const std::string& plan, const std::string& before = "")
-      : file(before + plan), position(before.size()) {}
-
-  int64_t read(void* to, int64_t size, cudaStream_t stream) noexcept override {
-    const std::string part = file.substr(std::min(position, file.size()), size);
-    if (is_past_header && kOnGpu) {
-      cuda("cuMemcpyHtoDAsync_v2", to, part.data(), part.size(), stream);
-      cuda("cuStreamSynchronize", stream);
-    } else {
-      part.copy(static_cast<char*>(to), size);
-    }
-    position += part.size();
-    return static_cast<int64_t>(part.size());
-  }
-  bool seek(int64_t offset, SeekPosition where) noexcept override {
-    if (where == SeekPosition::kCUR && !can_skip) return false;
-    is_past_header = where == SeekPosition::kCUR;
-    position = is_past_header ? position + offset : offset;
-    return true;
-  }
-
-  std::string file;
-  size_t position;
-  bool can_skip = true;
-  bool is_past_header = false;
-};
-
-TEST_F(DeferredWeights, ComeFromTheStreamThatTheEngineCameFrom) {
-  for (const bool can_skip : {true, false}) {
-    PlanReader reader(plan_of(dense_model(), 0));
-    reader.can_skip = can_skip;
-    runtime->setDeferredWeightsLoading(true);
-    engine = own(runtime->deserializeCudaEngine(reader));
-    context = own(engine->createExecutionContext());
-    ASSERT_TRUE(engine->loadWeightsAsync(reader, nullptr));
-    EXPECT_EQ(run(*context, kDenseInput), kDenseOutput);
-  }
-}
-
-TEST_F(DeferredWeights, GoFromTheStreamStraightToTheGpu) {
-  if (!kOnGpu) GTEST_SKIP() << "the CPU device uses the engine's copy in place";
-  const std::string plan = plan_of(dense_model("2"), 0);
-  runtime->setDeferredWeightsLoading(true);
-  open(plan);
-  PlanReader cut_short(plan.substr(0, 100));
-  EXPECT_FALSE(engine->loadWeightsAsync(cut_short, nullptr));
-  EXPECT_TRUE(logged({"ends before"}));
-  EXPECT_FALSE(engine->areWeightsLoaded());
-
-  // Only the stream has these values.
-  PlanReader reader(plan, "other");
-  const auto bytes_of = [](const Floats& values) {
-    return std::string(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
-  };
-  for (const auto& [old, values] :
-       {std::pair{Floats{1, 0, -1, 0, 2, 1}, kNewW}, {{1, 0, 0}, kNewB}}) {
-    reader.file.replace(reader.file.rfind(bytes_of(old)), bytes_of(old).size(), bytes_of(values));
-  }
-  ASSERT_TRUE(engine->loadWeightsAsync(reader, nullptr));
   EXPECT_EQ(run(*context, kDenseInput), kNewOutput);
 }
 
@@ -260,16 +125,16 @@ TEST_F(Refit, TakesDeviceMemoryInAStream) {
 TEST_F(Refit, EqualsAFreshBuildThroughFoldedAndPackedWeights) {
   for (const uint32_t precision : {0U, bit(BuilderFlag::kFP16)}) {
     open(plan_of(folded_model(1), precision));
-    const Floats expected = run_folded();
+    const Floats expected = run_folded(*context);
     const int32_t layers = engine->getNbLayers();
 
     open(plan_of(folded_model(0), precision | kRefit));
     EXPECT_EQ(engine->getNbLayers(), layers);
     EXPECT_EQ(refitter->getAllWeights(0, nullptr), 10);
-    EXPECT_NE(run_folded(), expected);
+    EXPECT_NE(run_folded(*context), expected);
     ASSERT_TRUE(refitter->setMaxThreads(3));
     ASSERT_TRUE(refit_from(folded_model(1)));
-    EXPECT_EQ(run_folded(), expected);
+    EXPECT_EQ(run_folded(*context), expected);
     EXPECT_EQ(text_of(engine->serialize()), plan_of(folded_model(1), precision | kRefit));
     // No pass has read a value, or these would differ.
     EXPECT_EQ(plan_of(folded_model(0), precision | kRefit | kStrip),
@@ -279,7 +144,7 @@ TEST_F(Refit, EqualsAFreshBuildThroughFoldedAndPackedWeights) {
 
 TEST_F(Refit, NamesWhatIsMissingAndKeepsTheOldWeights) {
   open(plan_of(folded_model(1), kRefit));
-  const Floats before = run_folded();
+  const Floats before = run_folded(*context);
   const Floats kernel = noise(48, 50), matrix = noise(64, 51);
   ASSERT_TRUE(refitter->setWeights("conv_node", WeightsRole::kKERNEL, weights_of(kernel)));
   EXPECT_EQ(list(&IRefitter::getMissingWeights),
@@ -290,7 +155,7 @@ TEST_F(Refit, NamesWhatIsMissingAndKeepsTheOldWeights) {
   EXPECT_TRUE(layer == std::string("conv_node") && role == WeightsRole::kBIAS);
   EXPECT_FALSE(refitter->refitCudaEngine());
   EXPECT_TRUE(logged({"missing", "'gamma'"}));
-  EXPECT_EQ(run_folded(), before);
+  EXPECT_EQ(run_folded(*context), before);
 
   EXPECT_TRUE(refitter->unsetNamedWeights("kernel"));
   EXPECT_FALSE(refitter->unsetNamedWeights("kernel"));
@@ -486,153 +351,6 @@ TEST_F(Refit, WorksThroughASession) {
                        {"'W' are float32[2, 3]"}));
   session.refit({{"W", kiln::Tensor({2, 3}, kNewW)}, {"b", kiln::Tensor({3}, kNewB)}}).value();
   EXPECT_EQ(result(), kNewOutput);
-}
-
-using EngineQueries = TensorRt;
-
-TEST_F(EngineQueries, NameTheInputThatAnOutputUpdates) {
-  ITensor* const cache = network->addInput("cache", DataType::kFLOAT, Dims4(1, 1, 4, 1));
-  ITensor* const update = network->addInput("update", DataType::kFLOAT, Dims4(1, 1, 1, 1));
-  ITensor* const place = network->addInput("place", DataType::kINT32, Dims{1, {1}});
-  ITensor* const updated =
-      network->addKVCacheUpdate(*cache, *update, *place, KVCacheMode::kLINEAR)->getOutput(0);
-  updated->setName("updated");
-  network->markOutput(*updated);
-  load();
-  EXPECT_STREQ(engine->getAliasedInputTensor("updated"), "cache");
-  EXPECT_EQ(engine->getAliasedInputTensor("cache"), nullptr);
-
-  const Buffer both(Floats{1, 2, 3, 4}), row(Floats{9}), index(std::vector<int32_t>{2});
-  for (const char* name : {"cache", "updated"}) context->setTensorAddress(name, both.get());
-  context->setTensorAddress("update", row.get());
-  context->setTensorAddress("place", index.get());
-  ASSERT_TRUE(context->enqueueV3(nullptr));
-  EXPECT_EQ(both.read(4), (Floats{1, 2, 9, 4}));
-}
-
-TEST_F(EngineQueries, GiveShapeValuesIn32BitsWhereTheyFit) {
-  const Ints least = {1, 2}, most = {3, int64_t{1} << 31};
-  IOptimizationProfile* const profile = builder->createOptimizationProfile();
-  profile->setShapeValuesV2("size", OptProfileSelector::kMIN, least.data(), 2);
-  profile->setShapeValuesV2("size", OptProfileSelector::kOPT, least.data(), 2);
-  profile->setShapeValuesV2("size", OptProfileSelector::kMAX, most.data(), 2);
-  config->addOptimizationProfile(profile);
-  ASSERT_TRUE(parse(expand_model()));
-  engine = own(builder->buildEngineWithConfig(*network, *config));
-  const int32_t* const values = engine->getProfileTensorValues("size", 0, OptProfileSelector::kMIN);
-  EXPECT_EQ(Ints(values, values + 2), least);
-  EXPECT_EQ(engine->getProfileTensorValues("size", 0, OptProfileSelector::kMAX), nullptr);
-  EXPECT_TRUE(logged({"do not fit 32 bits"}));
-}
-
-class Streaming : public Refit {
- protected:
-  static inline const uint32_t kStream = bit(BuilderFlag::kWEIGHT_STREAMING);
-
-  bool set_budget(int64_t bytes) {
-    context.reset();
-    const bool accepted = engine->setWeightStreamingBudgetV2(bytes);
-    context = own(engine->createExecutionContext());
-    return accepted;
-  }
-};
-
-TEST_F(Streaming, NeedsTheFlagAndNoContext) {
-  open(plan_of(chain_model(), 0));
-  EXPECT_EQ(engine->getStreamableWeightsSize(), 0);
-  EXPECT_FALSE(set_budget(0));
-  EXPECT_TRUE(logged({"kWEIGHT_STREAMING"}));
-
-  open(plan_of(chain_model(), kStream));
-  EXPECT_FALSE(engine->setWeightStreamingBudgetV2(0));
-  EXPECT_FALSE(set_budget(-1));
-  EXPECT_TRUE(logged({"execution context", "negative"}));
-  EXPECT_EQ(engine->getWeightStreamingBudgetV2(), engine->getStreamableWeightsSize());
-  EXPECT_EQ(engine->getWeightStreamingAutomaticBudget(), engine->getStreamableWeightsSize());
-  EXPECT_EQ(run(*context, kDenseInput), kChainOutput);
-  EXPECT_TRUE(set_budget(0));
-  EXPECT_EQ(run(*context, kDenseInput), kChainOutput);
-}
-
-TEST_F(Streaming, KeepsWithinEachBudget) {
-  if (!kOnGpu) GTEST_SKIP() << "needs KILN_DEVICE=cuda";
-  struct Counting : IGpuAllocator {
-    void* allocate(uint64_t size, uint64_t, AllocatorFlags) noexcept override {
-      void* const memory = device_allocate(size);
-      held += sizes[memory] = static_cast<int64_t>(size);
-      return memory;
-    }
-    bool deallocate(void* memory) noexcept override {
-      held -= sizes[memory];
-      return device_free(memory), true;
-    }
-    std::map<void*, int64_t> sizes;
-    int64_t held = 0;
-  };
-  static Counting allocator;
-  runtime->setGpuAllocator(&allocator);
-  const std::string plan = plan_of(chain_model(), kStream | kRefit);
-  engine = own(runtime->deserializeCudaEngine(plan.data(), plan.size()));
-  EXPECT_EQ(allocator.held, 0);
-  const int64_t all = engine->getStreamableWeightsSize();
-  const int64_t arena = engine->getDeviceMemorySizeV2();
-  EXPECT_EQ(all, 8 * 16);
-  for (const int64_t budget : {all / 4, all, int64_t{0}, all / 2}) {
-    ASSERT_TRUE(set_budget(budget));
-    for (int turn = 0; turn < 2; ++turn) EXPECT_EQ(run(*context, kDenseInput), kChainOutput);
-    const int64_t scratch = engine->getWeightStreamingScratchMemorySize();
-    EXPECT_EQ(scratch, budget == all ? 0 : 2 * 256);  // Two matrices, each aligned.
-    EXPECT_EQ(engine->getWeightStreamingBudgetV2(), budget);
-    EXPECT_EQ(engine->getDeviceMemorySizeV2(), arena + scratch);
-    EXPECT_EQ(allocator.held, budget + arena + scratch);
-  }
-
-  refitter = own(createInferRefitter(*engine, logger));
-  from_onnx = own(nvonnxparser::createParserRefitter(*refitter, logger));
-  ASSERT_TRUE(refit_from(chain_model(2)));
-  EXPECT_EQ(run(*context, kDenseInput), (Floats{1, 74, 5, 363}));
-  ASSERT_TRUE(set_budget(0));
-  EXPECT_EQ(run(*context, kDenseInput), (Floats{1, 74, 5, 363}));
-
-  context.reset();
-  const int64_t least = engine->getMinimumWeightStreamingBudget();
-  EXPECT_FALSE(engine->setWeightStreamingBudget(least - 1));
-  EXPECT_TRUE(logged({"at least 512 bytes"}));
-  ASSERT_TRUE(engine->setWeightStreamingBudget(least + 16));
-  EXPECT_EQ(engine->getWeightStreamingBudgetV2(), 16);
-  EXPECT_EQ(engine->getWeightStreamingBudget(), least + 16);
-  ASSERT_TRUE(engine->setWeightStreamingBudget(0));
-  EXPECT_EQ(engine->getWeightStreamingScratchMemorySize(), 0);
-}
-
-TEST_F(Streaming, ACapturedRunStreamsAndSeesARefit) {
-  if (!kOnGpu) GTEST_SKIP() << "needs KILN_DEVICE=cuda";
-  open(plan_of(chain_model(), kStream | kRefit));
-  ASSERT_TRUE(set_budget(engine->getStreamableWeightsSize() / 4));
-  const Buffer x(kDenseInput), y(4 * sizeof(float));
-  context->setTensorAddress("h0", x.get());
-  context->setTensorAddress("h8", y.get());
-  cudaStream_t stream = nullptr;
-  void* graph = nullptr;
-  void* executable = nullptr;
-  cuda("cuStreamCreate", &stream, 1U);
-  cuda("cuStreamBeginCapture_v2", stream, 0);
-  EXPECT_TRUE(context->enqueueV3(stream));
-  EXPECT_FALSE(refitter->refitCudaEngineAsync(stream));
-  EXPECT_TRUE(logged({"cannot be captured"}));
-  cuda("cuStreamEndCapture", stream, &graph);
-  cuda("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
-  const auto replay = [&] {
-    cuda("cuGraphLaunch", executable, stream);
-    cuda("cuStreamSynchronize", stream);
-    return y.read(4);
-  };
-  EXPECT_EQ(replay(), kChainOutput);
-  ASSERT_TRUE(refit_from(chain_model(2)));
-  EXPECT_EQ(replay(), (Floats{1, 74, 5, 363}));
-  cuda("cuGraphExecDestroy", executable);
-  cuda("cuGraphDestroy", graph);
-  cuda("cuStreamDestroy_v2", stream);
 }
 
 }  // namespace
