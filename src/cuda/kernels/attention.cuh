@@ -122,6 +122,7 @@ class QuerySlab {
  public:
   using Scores = f32[K::kTileKeys / 8][4];
   static constexpr int kValueSteps = (K::kValueSize + 15) / 16;
+  static constexpr int kFours = 2 * kValueSteps + 1;
 
   f32 results[2 * kValueSteps][4] = {};
 
@@ -202,6 +203,33 @@ class QuerySlab {
       if (span.is_flat) peaks_[i % 2] = 0;
       totals_[i % 2] += left + right;
       weights[i] = pack<typename K::Element>(left, right);
+    }
+  }
+
+  /// Leaves what the queries have drawn from some keys as `kFours` runs of four, `pitch` apart.
+  KILN_INLINE void save(f32* to, int pitch) const {
+    store<4>(to, 0, Vec<f32, 4>{peaks_[0], peaks_[1], totals_[0], totals_[1]});
+    KILN_UNROLL for (int j = 0; j + 1 < kFours; ++j) {
+      const f32(&x)[4] = results[j];
+      store<4>(to, (j + 1) * pitch, Vec<f32, 4>{x[0], x[1], x[2], x[3]});
+    }
+  }
+
+  /// Adds what the same queries have drawn from other keys, and saved.
+  KILN_INLINE void merge(const f32* from, int pitch) {
+    const Vec<f32, 4> other = load<4>(from, 0);
+    f32 own_decay[2], other_decay[2];
+    KILN_UNROLL for (int r = 0; r < 2; ++r) {
+      const f32 peak = fmaxf(peaks_[r], other[r]);
+      own_decay[r] = fast::exp2((peaks_[r] - finite_or_zero(peak)) * kExponent);
+      other_decay[r] = fast::exp2((other[r] - finite_or_zero(peak)) * kExponent);
+      totals_[r] = totals_[r] * own_decay[r] + other[2 + r] * other_decay[r];
+      peaks_[r] = peak;
+    }
+    KILN_UNROLL for (int j = 0; j + 1 < kFours; ++j) {
+      const Vec<f32, 4> x = load<4>(from, (j + 1) * pitch);
+      KILN_LANES(4)
+        results[j][lane] = results[j][lane] * own_decay[lane / 2] + x[lane] * other_decay[lane / 2];
     }
   }
 

@@ -8,7 +8,8 @@ namespace kiln {
 /// Attention on Hopper. Features lie in panels of 64, the last of which TMA fills up with zeros.
 /// Each warpgroup takes 64 queries, and tiles of keys and values stream through `kStages` stages.
 /// Where those hold the whole sequence, a block may make `kPasses` passes over them, each with
-/// other queries.
+/// other queries. Where queries are few, `kTeams` warpgroups have the same ones, and take the tiles
+/// in turn.
 ///
 /// Whichever warp is the last to leave a stage refills it. So warpgroups drift apart, and one's
 /// softmax overlaps with the others' products, without a producer that would take registers.
@@ -57,7 +58,8 @@ class HopperAttention {
 
  private:
   using Weights = u32[K::kTileKeys / 16][4];
-  static constexpr int kPassQueries = K::kThreads / 2;
+  static constexpr int kTeamThreads = K::kThreads / K::kTeams;
+  static constexpr int kPassQueries = kTeamThreads / 2;
   static constexpr int kBlockQueries = K::kPasses * kPassQueries;
   static constexpr int kPanels = (K::kHeadSize + 63) / 64;
   static constexpr int kValuePanels = (K::kValueSize + 63) / 64;
@@ -68,6 +70,7 @@ class HopperAttention {
   static constexpr int kTilesEnd =
       kQuerySlots * kPanels * kQueryPanelSize + K::kStages * kStageSize;
   static constexpr int kBarriers = 2 * K::kStages + kQuerySlots;
+  static_assert(K::kStages % K::kTeams == 0 && (K::kTeams == 1 || K::kPasses == 1));
 
   KILN_INLINE static u32 queries(int slot) {
     return shared_address(dynamic_shared()) + slot * kPanels * kQueryPanelSize;
@@ -83,6 +86,8 @@ class HopperAttention {
     return reinterpret_cast<u32*>(dynamic_shared() + kTilesEnd + 8 * kBarriers);
   }
 
+  KILN_INLINE int team() const { return K::kTeams > 1 ? warp_ / (kTeamThreads / 32) : 0; }
+  KILN_INLINE int group_in_team() const { return warp_ / 4 - team() * (kTeamThreads / 128); }
   KILN_INLINE Index first_key(Index tile) const { return begin_ + tile * K::kTileKeys; }
 
   KILN_INLINE void load_queries(int pass) const {
@@ -108,7 +113,7 @@ class HopperAttention {
   }
 
   KILN_INLINE void leave(Index tile) const {
-    constexpr u32 kWarps = K::kThreads / 32;
+    constexpr u32 kWarps = kTeamThreads / 32;
     if (tile + K::kStages >= tiles_) return;
     if (threadIdx.x % 32 == 0 &&
         atomicAdd(departures() + unsigned_mod(tile, K::kStages), 1) % kWarps == kWarps - 1) {
@@ -119,12 +124,12 @@ class HopperAttention {
 
   template <bool Masked>
   KILN_INLINE void attend(int pass) const {
-    const Index group_top = top_ + pass * kPassQueries + warp_ / 4 * 64;
+    const Index group_top = top_ + pass * kPassQueries + group_in_team() * 64;
     const Reach group = reach_of<64>(k_, pair_, group_top);
     QuerySlab<K, Masked> slab;
     slab.start(k_, pair_, group_top + warp_ % 4 * 16);
     queries_full(pass % 2).wait(pass / 2 % 2);
-    for (Index tile = 0; tile < tiles_; ++tile) {
+    for (Index tile = team(); tile < tiles_; tile += K::kTeams) {
       const Index first = first_key(tile);
       if (group.covers(first, first + K::kTileKeys)) {
         add_tile(slab, pass, tile, false);
@@ -142,7 +147,23 @@ class HopperAttention {
       if (threadIdx.x == 0) load_queries(pass + 2);
       __syncwarp();
     }
-    slab.finish(k_);
+    if constexpr (K::kTeams > 1) merge_teams(slab);
+    if (team() == 0) slab.finish(k_);
+  }
+
+  /// The others leave what they have to the first team, in the place of the tiles.
+  template <class Slab>
+  KILN_INLINE void merge_teams(Slab& slab) const {
+    static_assert(16 * Slab::kFours * (K::kThreads - kTeamThreads) <= kTilesEnd);
+    const auto place_of = [](int other) {
+      return dynamic_shared<f32>() +
+             4 * ((other - 1) * Slab::kFours * kTeamThreads + threadIdx.x % kTeamThreads);
+    };
+    __syncthreads();
+    if (team() > 0) slab.save(place_of(team()), 4 * kTeamThreads);
+    __syncthreads();
+    if (team() > 0) return;
+    KILN_LANES(K::kTeams - 1) slab.merge(place_of(lane + 1), 4 * kTeamThreads);
   }
 
   /// `edge` says that some of the tile's keys may be hidden.
@@ -154,7 +175,7 @@ class HopperAttention {
     // With spans the mask is seldom read, and so gets no registers to arrive in early.
     if (!K::kSpans) slab.fetch_mask(k_, first_key(tile), edge, mask);
     keys_full(stage).wait(parity);
-    const u64 a = describe_rows<128>(queries(pass % 2) + warp_ / 4 * 64 * 128);
+    const u64 a = describe_rows<128>(queries(pass % 2) + group_in_team() * 64 * 128);
     const u64 b = describe_rows<128>(keys(stage));
     wgmma_begin();
     KILN_UNROLL for (int d = 0; d < (K::kHeadSize + 15) / 16; ++d) {

@@ -88,20 +88,44 @@ class Attention : public AttentionProblem {
   }
   int most_stages(int tile_keys) const { return stage_size(tile_keys) > (32 << 10) ? 2 : 3; }
 
-  int stages(int tile_keys) const {
-    return static_cast<int>(
-        context_.estimate(min(ceil_div(keys(), tile_keys), most_stages(tile_keys))));
+  /// `kernels/hopper_attention.cuh` has the meanings.
+  struct Crew {
+    int groups, tile_keys;
+    int passes = 1;
+    int teams = 1;
+
+    std::string name() const {
+      return str("wgmma attention {}x{}{}{}", 64 * groups, tile_keys,
+                 passes > 1 ? str(" in {} passes", passes) : "",
+                 teams > 1 ? str(" in {} teams", teams) : "");
+    }
+  };
+
+  int stages(const Crew& crew) const {
+    const int most = crew.teams == 1 ? most_stages(crew.tile_keys)
+                     : crew.teams == 2 && stage_size(crew.tile_keys) <= (32 << 10) ? 2
+                                                                                   : 1;
+    const Dim each = min(ceil_div(keys(), crew.tile_keys * crew.teams), most);
+    return crew.teams * static_cast<int>(context_.estimate(each));
   }
-  int shared_size(int groups, int tile_keys, int passes) const {
-    return 128 * 64 * groups * panels(head_size()) * std::min(passes, 2) +
-           stages(tile_keys) * stage_size(tile_keys) + 128;
+  int shared_size(const Crew& crew) const {
+    return 128 * 64 * crew.groups * panels(head_size()) * std::min(crew.passes, 2) +
+           stages(crew) * stage_size(crew.tile_keys) + 128;
+  }
+  bool fits(const Crew& crew) const {
+    const int merged = (crew.teams - 1) * crew.groups * 128 * ((value_size() + 15) / 16 * 32 + 16);
+    return registers(crew.tile_keys) <= std::min(512 / (crew.groups * crew.teams), 208) &&
+           shared_size(crew) <= context_.gpu().shared_per_block &&
+           merged <= shared_size(crew) - 128;
   }
 
-  Launch on_hopper(int groups, int tile_keys, int passes) const {
+  Launch on_hopper(const Crew& crew) const {
+    const auto [groups, tile_keys, passes, teams] = crew;
     const std::string types = wgmma_types(dtype(), dtype());
     KernelWriter kernel = describe_tiled(tile_keys);
-    kernel.integer("kStages", stages(tile_keys));
+    kernel.integer("kStages", stages(crew));
     kernel.integer("kPasses", passes);
+    kernel.integer("kTeams", teams);
     kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, types));
     kernel.member(str("KILN_WGMMA_HELD(wgmma_panel, 64, {})", types));
     kernel.member(str("KILN_WGMMA_HELD(wgmma_last_panel, {}, {})",
@@ -117,11 +141,12 @@ class Attention : public AttentionProblem {
       maps[operand].box = {64, operand == 0 ? 64 * groups : tile_keys, 1, 1};
       kernel.tensor_map(str("{}_map", kOperands.at(operand)), maps[operand]);
     }
-    return kernel.launch("hopper_attention.cuh", "hopper_attention",
-                         {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
-                          .threads = 128 * groups,
-                          .shared_size = shared_size(groups, tile_keys, passes),
-                          .blocks_per_sm = std::max(512 / registers(tile_keys) / groups, 1)});
+    return kernel.launch(
+        "hopper_attention.cuh", "hopper_attention",
+        {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
+         .threads = 128 * groups * teams,
+         .shared_size = shared_size(crew),
+         .blocks_per_sm = std::max(512 / registers(tile_keys) / (groups * teams), 1)});
   }
 
   /// About how many a thread of Hopper's kernel needs.
@@ -174,33 +199,53 @@ class Attention : public AttentionProblem {
   }
 };
 
+void offer(Candidates& list, const Attention& attention, const Attention::Crew& crew) {
+  if (attention.fits(crew))
+    list.push_back({crew.name(), [=] { return Tactic{attention.on_hopper(crew)}; }});
+}
+
+/// The keys of a tile, so that each of `teams` has as many, and a short sequence is padded least.
+int even_tiles(int64_t steps, int most_keys, int teams = 1) {
+  return static_cast<int>(16 *
+                          ceil_div(steps, teams * ceil_div(steps, teams * most_keys / 16)).value());
+}
+
+/// A warpgroup alone leaves most of a multiprocessor idle, since its products and its softmax wait
+/// for each other. So where there are queries for only one or two, more of them share the keys.
+Candidates hopper_teams(const Attention& attention, const GroupContext& context) {
+  const int64_t steps = context.estimate(ceil_div(attention.keys(), 16));
+  Candidates list;
+  for (const int groups : {1, 2}) {
+    const Dim blocks = attention.pairs() * ceil_div(attention.queries(), 64 * groups);
+    if (context.estimate(blocks) > context.gpu().multiprocessors) continue;
+    for (int teams = 2; teams * groups <= 4 && steps >= 3 * teams * groups; teams *= 2) {
+      const bool has_room = attention.fits({groups, 128, 1, teams});
+      offer(list, attention, {groups, even_tiles(steps, has_room ? 128 : 64, teams), 1, teams});
+    }
+    break;
+  }
+  return list;
+}
+
 /// The first is the likeliest to be fastest. TMA takes as long over a tile of keys as a warpgroup's
 /// arithmetic does, so as many groups share one as leaves work for all multiprocessors.
 Candidates hopper_tilings(const Attention& attention, const GroupContext& context, bool few) {
   if (attention.tensor_maps().empty()) return {};
-  // Tiles of equal size, so that a short sequence is padded least.
   const int64_t steps = context.estimate(ceil_div(attention.keys(), 16));
   const auto slabs = static_cast<int>(context.estimate(min(ceil_div(attention.queries(), 64), 5)));
   // A mask that differs between queries takes as many registers as the scores.
   const bool reads_mask = attention.is_masked() && !attention.has_spans() && steps > 16;
   // Where lengths vary and are short, much of a large tile would be padding.
   const bool are_small = few || slabs <= 4 || (!attention.queries().is_constant() && steps <= 32);
-  Candidates list;
+  Candidates list = hopper_teams(attention, context);
   int previous = 0;
   for (const int most : reads_mask ? std::array{64, 128, 256} : std::array{128, 256, 64}) {
-    const auto tile_keys =
-        static_cast<int>(16 * ceil_div(steps, ceil_div(steps, most / 16)).value());
+    const int tile_keys = even_tiles(steps, most);
     if (tile_keys == std::exchange(previous, tile_keys) ||
         (most == 256 && (tile_keys <= 128 || steps > 32)))
       continue;
     const auto add = [&](int groups, int passes) {
-      if (groups > slabs || attention.registers(tile_keys) > std::min(512 / groups, 208) ||
-          attention.shared_size(groups, tile_keys, passes) > context.gpu().shared_per_block) {
-        return;
-      }
-      list.push_back({str("wgmma attention {}x{}{}", 64 * groups, tile_keys,
-                          passes > 1 ? str(" in {} passes", passes) : ""),
-                      [=] { return Tactic{attention.on_hopper(groups, tile_keys, passes)}; }});
+      if (groups <= slabs) offer(list, attention, {groups, tile_keys, passes});
     };
     const bool holds_all =
         known_or(attention.keys(), INT64_MAX) <= tile_keys * attention.most_stages(tile_keys);
