@@ -211,16 +211,22 @@ std::vector<float> TacticTimer::time(const std::vector<CompiledTactics>& rivals,
   for (const CompiledTactics& tactics : rivals)
     launchers.emplace_back(bound(tactics)).replay(frame);
 
-  Laps laps(environment_.gpu, count * static_cast<int>(rivals.size()));
-  environment_.turns->trial(stream_.get(), [&] {
-    size_t turn = 0;
-    laps.enqueue(stream_.get(), [&] { launchers[turn++ % rivals.size()].replay(frame); });
-  });
-  const std::vector<float> times = laps.wait();
-  // Runs keep at least three quarters of the GPU's time.
-  if (is_in_the_way()) {
-    const float taken = std::accumulate(times.begin(), times.end(), 0.0F);
-    std::this_thread::sleep_for(std::chrono::duration<float, std::milli>(3 * taken));
+  // Rivals are whole programs, so a run waits for only one of them.
+  const int all = count * static_cast<int>(rivals.size());
+  const int at_once = rivals.size() > 1 && is_in_the_way() ? 1 : all;
+  std::vector<float> times;
+  for (size_t turn = 0; std::ssize(times) < all;) {
+    Laps laps(environment_.gpu, at_once);
+    environment_.turns->trial(stream_.get(), [&] {
+      laps.enqueue(stream_.get(), [&] { launchers[turn++ % rivals.size()].replay(frame); });
+    });
+    const std::vector<float> latest = laps.wait();
+    times.insert(times.end(), latest.begin(), latest.end());
+    // Runs keep at least three quarters of the GPU's time.
+    if (is_in_the_way()) {
+      const float taken = std::accumulate(latest.begin(), latest.end(), 0.0F);
+      std::this_thread::sleep_for(std::chrono::duration<float, std::milli>(3 * taken));
+    }
   }
 
   const auto median_of = [&](const std::function<float(const float* round)>& measure) {

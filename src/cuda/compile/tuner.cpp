@@ -51,7 +51,7 @@ std::optional<TacticChoice> remembered(const Environment& environment,
   return options.cache ? options.cache->find_choice(key) : std::nullopt;
 }
 
-/// Only to compare layers by.
+/// Only to weigh layers and programs by.
 double rough_microseconds(const Group& group, const Bindings& sizes) {
   constexpr double kLaunch = 2;
   constexpr double kFlops = 5e8;
@@ -292,11 +292,13 @@ class Tuner {
     constexpr int kReplays = 9;
     constexpr float kNoise = 0.9985F;
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+    double microseconds = 0;
+    for (const Group& group : plan_.groups) microseconds += rough_microseconds(group, trial_.sizes);
+    const bool is_too_long_to_wait_for = microseconds > 3000;
     for (const Family& family : families_) {
       trial_.checkpoint();
-      // These trials are too long to hold up runs with.
       if (family.entries.size() < 2 || std::chrono::steady_clock::now() > deadline ||
-          timer.is_in_the_way())
+          (is_too_long_to_wait_for && timer.is_in_the_way()))
         continue;
       std::vector<CompiledTactics> rivals(family.entries.size(), chosen_);
       for (size_t i = 1; i < rivals.size(); ++i) adopt(family, family.entries[i].tactic, rivals[i]);
