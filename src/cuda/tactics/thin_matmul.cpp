@@ -25,6 +25,7 @@ struct Tiling {
   bool is_persistent = false;  ///< Otherwise each strip has a block of its own.
 
   int team() const { return kWarps * tiles * 16 / columns; }
+  int blocks_per_sm() const { return most_runs > 16 ? 1 : kBlocksPerMultiprocessor; }
 };
 
 bool is_rounded_input(Value x) {
@@ -117,7 +118,7 @@ class ThinProduct {
                           .threads = 32 * kWarps,
                           .shared_size = shared_size(tiling),
                           .cluster = tiling.splits,
-                          .blocks_per_sm = kBlocksPerMultiprocessor});
+                          .blocks_per_sm = tiling.blocks_per_sm()});
   }
 
  private:
@@ -191,7 +192,7 @@ class ThinProduct {
   /// From a block's strip to its next. All blocks get as nearly as many as can be.
   Dim stride(const Tiling& tiling) const {
     if (tiling.splits > 1 || !tiling.is_persistent) return strips(tiling);
-    const int most = kBlocksPerMultiprocessor * problem_.context().gpu().multiprocessors;
+    const int most = tiling.blocks_per_sm() * problem_.context().gpu().multiprocessors;
     return ceil_div(strips(tiling), ceil_div(strips(tiling), most));
   }
 
@@ -217,8 +218,12 @@ std::vector<Tiling> tilings(const ThinProduct& product, const GroupContext& cont
     const bool fits_one_wave =
         is_wide ? blocks({64}) <= 2 * sms : product.is_quantized() && blocks({16}) > sms;
     if (fits_one_wave) std::swap(list[0], list[1]);
+    // Decoding keeps more warps busy than a block for each multiprocessor has.
+    if (product.is_quantized() && blocks({16}) <= sms) list.push_back({16, 1, 8, 2});
   } else if (is_wide) {
     list = {{64, 1, runs, 1, true}, {32, 2, 8, 1, true}, {128, 1, 8, 1, true}};
+    // One block for a multiprocessor reads the rows half as often as two.
+    if (product.is_quantized()) list.insert(list.begin() + 1, {128, 2, 32, 1, true});
   } else {
     // Every block reads its part of all the rows, so wide strips and a split depth move least.
     list = {{128, 1, 16, 8}, {64, 1, 16, 4}, {64, 1, 8, 8}, {32, 1, 16, 2}, {16}, {32}};
