@@ -114,7 +114,7 @@ class Fuser {
     for (const Value input : node.inputs) own.ready = std::max(own.ready, facts(input).ready);
     if (node.op == Op::input || node.op == Op::constant) return;
     if (is_heavy(node.op)) {
-      start_group(value, {++heavy_count_, 0});
+      if (!join_as_totals(node)) start_group(value, {++heavy_count_, 0});
       return;
     }
     for (const Value input : node.inputs) own.growth = std::max(own.growth, facts(input).growth);
@@ -176,6 +176,18 @@ class Fuser {
     };
     const Dim first = 8 * Dim::index("vector", ceil_div(shape[axis], 8));
     return bounds_at(first) == bounds_at(first + 7);
+  }
+
+  bool join_as_totals(const Node& node) {
+    if (node.op != Op::reduce || !demands_.takes_totals) return false;
+    const Facts& source = facts(node.inputs[0]);
+    if (!source.member || source.crop) return false;
+    Group& group = groups_.at(source.ready);
+    if (!group.heavy || group.totals || source.index != facts(group.root()).index ||
+        !demands_.takes_totals(group.root().node(), node))
+      return false;
+    group.totals = node.result();
+    return true;
   }
 
   /// A node joins the last group that it depends on, if it needs only that group's current element.

@@ -89,6 +89,7 @@ Origin origin_of(const Plan& plan, const Group& group) {
     }
   };
   for (const Value member : group.members) visit(member);
+  if (group.totals) visit(group.totals);
   return origin;
 }
 
@@ -101,6 +102,7 @@ std::string name_of(const Group& group) {
   for (const Value member : group.members) {
     if (member != group.root() && !is_view(member.op())) ops.push_back(member.op());
   }
+  if (group.totals) ops.push_back(group.totals.op());
   return join(ops, "+");
 }
 

@@ -43,9 +43,11 @@ struct Group {
   bool heavy = false;
   /// The buffers at which the group's expressions end. Other values are computed in place.
   std::vector<int> reads;
-  std::vector<int> writes;  ///< Each holds a member, or an output of the prologue.
+  std::vector<int> writes;  ///< Each holds a member, the totals, or an output of the prologue.
   /// The members of earlier groups that this one does the work of, as it reads its inputs.
   Values prologue;
+  /// A reduction of one of its members, which it makes on the way. Others read that from memory.
+  Value totals;
   AxisOrder order;  ///< In which the root's elements are best visited.
   /// A buffer in which its kernels pass partial results, or a staged input, on. It starts with any
   /// contents.
@@ -76,6 +78,13 @@ struct Need {
   Dim is_staged = 0;
 };
 
+/// A group whose results reach one operand of a heavy primitive, and no other group.
+struct Prologue {
+  const Group& group;
+  Values path;     ///< What lies between them, which would be computed where it is read.
+  bool is_output;  ///< Its root is one, which the kernel would have to store too.
+};
+
 struct Plan;
 
 /// What a device's kernels ask of a plan.
@@ -86,11 +95,10 @@ struct Demands {
   /// Whether all its kernels give the epilogue four neighbouring columns at once if asked.
   /// Optional.
   std::function<bool(const Node& matmul)> takes_picks;
-  /// Whether the kernel can do the work of `producer`, whose last member is the input at `position`
-  /// and which nothing else reads. Slices and casts may lie between an `update` and that input. If
-  /// the producer's root `is_output`, the kernel must store that too. Optional.
-  std::function<bool(const Node& heavy, size_t position, const Group& producer, bool is_output)>
-      takes_prologue;
+  /// Whether all its kernels can `reduce` a member whose elements lie as the root's do. Optional.
+  std::function<bool(const Node& heavy, const Node& reduce)> takes_totals;
+  /// Whether the kernel can do that work as it reads the input at `position`. Optional.
+  std::function<bool(const Node& heavy, size_t position, const Prologue& prologue)> takes_prologue;
   /// The most bytes of scratch memory that any of the group's tactics takes. The arena is sized
   /// before they are chosen. Optional.
   std::function<Dim(const Plan& plan, const Group& heavy)> scratch_size;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "ir/rewrite.h"
 #include "plan/fusion.h"
+#include "plan/prologues.h"
 
 namespace tk {
 namespace {
@@ -37,13 +38,8 @@ class Storer {
     }
     const Uses uses(graph);
     find_wholes(graph, uses);
-    for (Group& group : fusion_.groups) {
-      if (const Value operand = as_prologue(group, uses)) {
-        prologues_[operand.id()] = std::move(group.members);
-      } else {
-        schedule(std::move(group));
-      }
-    }
+    prologues_ = take_prologues(fusion_.groups, graph, uses, demands);
+    for (Group& group : fusion_.groups) schedule(std::move(group));
     for (Group& group : plan_.groups) follow_store(group);
     for (int position = 0; position < std::ssize(plan_.groups); ++position) add_scratch(position);
   }
@@ -182,40 +178,13 @@ class Storer {
                               : value.is(Op::constant);
   }
 
-  /// The operand by which a later group does this one's work, if one does.
-  Value as_prologue(const Group& group, const Uses& uses) const {
-    const Value last = group.members.back();
-    // Absorbed members are followed like any expression, once for each path to them.
-    constexpr size_t kMostMembers = 8;
-    if (!demands_.takes_prologue || group.members.size() > kMostMembers ||
-        uses.readers(last).size() != 1)
-      return {};
-    const auto is_seen_outside = [&](Value member) {
-      const auto is_outside = [&](const Node* node) { return !group.has(node->result()); };
-      return (member != group.root() && uses.is_output(member)) ||
-             (member != last && std::ranges::any_of(uses.readers(member), is_outside));
-    };
-    if (std::ranges::any_of(group.members, is_seen_outside)) return {};
-    Value operand = last;
-    const Node* reader = uses.readers(last).front();
-    while (group.root().is(Op::update) && (reader->op == Op::slice || reader->op == Op::cast)) {
-      operand = reader->result();
-      if (uses.count(operand) != 1 || uses.is_output(operand)) return {};
-      reader = uses.readers(operand).front();
-    }
-    const auto position = std::ranges::find(reader->inputs, operand) - reader->inputs.begin();
-    const bool is_taken =
-        demands_.takes_prologue(*reader, position, group, uses.is_output(group.root()));
-    return is_taken ? operand : Value();
-  }
-
   void schedule(Group group) {
     const Node& root = group.root().node();
     if (group.heavy) {
       // The strictest first, since a group reads each value from one buffer.
       std::vector<std::pair<Need, Value>> needs;
       for (size_t i = 0; i < root.inputs.size(); ++i) {
-        const auto prologue = prologues_.extract(root.inputs[i].id());
+        const auto prologue = prologues_.extract({&root, i});
         if (prologue) std::ranges::copy(prologue.mapped(), std::back_inserter(group.prologue));
         needs.emplace_back(prologue ? Need() : demands_.need(root, i), root.inputs[i]);
       }
@@ -246,6 +215,10 @@ class Storer {
       store_outputs(member, position);
     }
     for (const Value value : plan_.groups.back().prologue) store_outputs(value, position);
+    if (const Value totals = plan_.groups.back().totals) {
+      producers_[totals.id()] = position;
+      store_outputs(totals, position);
+    }
   }
 
   void store_outputs(Value value, int position) {
@@ -344,7 +317,7 @@ class Storer {
   std::vector<std::vector<int>> buffers_;
   std::vector<int> producers_;
   std::vector<std::vector<int>> ports_;  ///< The outputs that are yet to be written.
-  std::map<int, Values> prologues_;  ///< Groups that wait for their reader, by their last member.
+  Prologues prologues_;                  ///< Those that wait for their reader.
   std::map<int, Whole> wholes_;
   std::map<int, std::vector<Part>> parts_;  ///< Those that are yet to be stored.
 };

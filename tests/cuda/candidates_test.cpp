@@ -57,6 +57,8 @@ TEST(Candidates, ReachEachKindOfTactic) {
                            "query attention",
                            "wgmma attention",
                            "passes",
+                           "in 2 teams",
+                           "in 4 teams",
                            "alternating",
                            "joint",
                            "wgmma 192x",
@@ -80,14 +82,17 @@ TEST(Candidates, ReachEachKindOfTactic) {
   }
 }
 
-TEST(Candidates, GatesCropsAndConcatenationsTakeNoKernelOfTheirOwn) {
+TEST(Candidates, FusedLayersTakeNoStepOfTheirOwn) {
   for (const auto& [name, count] : {std::pair("gated", 1),
                                     {"gated_few_rows", 1},
                                     {"gated_cell", 1},
                                     {"cropped", 1},
                                     {"upsampled", 1},
                                     {"upsampled_1x1", 2},
-                                    {"concatenated", 6}}) {
+                                    {"concatenated", 6},
+                                    {"squeezed", 4},
+                                    {"cache_of_normalized_heads", 1},
+                                    {"decode_normalized", 1}}) {
     int kernels = 0;
     for_each_step(*std::ranges::find(cases(), std::string_view(name), &Case::name), 90,
                   [&](const Candidates&, const Gpu&) { ++kernels; });

@@ -42,6 +42,21 @@ Case convolution(const char* name, const Ints& image, const Ints& filter, const 
       large};
 }
 
+/// A depthwise convolution, each of whose channels is scaled by what they reduce to.
+Case squeezed(const char* name, const Ints& image, const Window& how, Reduction kind,
+              DType dtype = f16, bool large = false) {
+  return {name,
+          [=](Sample& s) {
+            const Value x = s.input({s.size(image[0]), image[1], image[2], image[3]}, dtype);
+            const Value y =
+                relu(conv(x, s.weight({image[1], 1, 3, 3}, dtype), how, image[1]) + 0.5) - 1.0;
+            const Value totals = reduce(kind, y, {2, 3});
+            s.output(totals);
+            s.output(y * unary(Op::sigmoid, totals));
+          },
+          large};
+}
+
 /// A convolution of an image whose height and width are open too.
 Case open_image(const char* name, const Ints& filter, const Window& how) {
   return {name, [=](Sample& s) {
@@ -150,15 +165,27 @@ struct Cache {
   int64_t past, depth = 64, heads = 8, groups = 8;
   DType dtype = f32;
   bool masked = false;
+  bool normalized = false;
 };
+
+/// New heads as a decoder makes them: normalized, scaled, and with their halves rotated.
+Value new_heads(Sample& s, const Ints& shape, bool center) {
+  const int64_t half = shape[3] / 2;
+  const Value rows = s.input({shape[0], shape[2], shape[1], shape[3]}) + 0.25;
+  const Value x = transpose(normalize(rows, 1e-3, center) * s.weight({shape[3]}), {0, 2, 1, 3});
+  const Value turned = concat({-slice_axis(x, 3, half, half), slice_axis(x, 3, 0, half)}, 3);
+  return x * s.input({shape[3]}) + turned * s.input({shape[3]});
+}
 
 /// One token, whose key and value are appended to a cache.
 Case decode(const char* name, Cache c) {
   return {name, [=](Sample& s) {
             const Dim past = s.size(c.past);
             const auto extended = [&] {
-              const Value entry = cast(-s.input({1, c.groups, 1, c.depth}), c.dtype);
-              const Value all = concat({s.input({1, c.groups, past, c.depth}, c.dtype), entry}, 2);
+              const Value entry = c.normalized ? new_heads(s, {1, c.groups, 1, c.depth}, true)
+                                               : -s.input({1, c.groups, 1, c.depth});
+              const Value all =
+                  concat({s.input({1, c.groups, past, c.depth}, c.dtype), cast(entry, c.dtype)}, 2);
               s.output(all);
               return cast(all, f16);
             };
@@ -176,6 +203,7 @@ struct Slots {
   int64_t growth = 0;
   DType dtype = f16;
   bool masked = false;
+  bool normalized = false;
 };
 
 /// Two sequences write into a cache and attend to what they use of it, the second 9 slots less than
@@ -186,6 +214,10 @@ Case update_and_attend(const char* name, Slots c) {
             const Value starts = s.input({2}, i64);
             const auto start_of = [&](int64_t entry) { return c.used - c.queries - 9 * entry; };
             for (const int entry : {0, 1}) s.inputs.back().set_integer(entry, start_of(entry));
+            const auto heads = [&](int64_t count) {
+              return c.normalized ? new_heads(s, {2, count, c.queries, c.depth}, false)
+                                  : -s.input({2, count, c.queries, c.depth});
+            };
             const auto updated = [&] {
               const Value cache = s.input({2, c.groups, capacity, c.depth}, c.dtype);
               Tensor& data = s.inputs.back();
@@ -193,12 +225,12 @@ Case update_and_attend(const char* name, Slots c) {
                 if (i / c.depth % c.capacity >= start_of(2 * i / data.size()))
                   data.set_real(i, NAN);
               }
-              const Value entries = cast(-s.input({2, c.groups, c.queries, c.depth}), c.dtype);
-              const Value all = update(cache, entries, starts, 2, capacity + c.growth);
+              const Value all =
+                  update(cache, cast(heads(c.groups), c.dtype), starts, 2, capacity + c.growth);
               s.output(all);
               return cast(all, f16);
             };
-            const Value q = s.input({2, c.heads, c.queries, c.depth});
+            const Value q = heads(c.heads);
             const Value k = updated();
             const Value v = updated();
             AttentionOptions options{.scale = 0.5, .zero_masked = true};
@@ -365,6 +397,10 @@ std::vector<Case> make_cases() {
       update_and_attend("cache_prompt", {150, 100, 70, 2, 1, 32}),
       update_and_attend("cache_of_wide_heads", {20, 15, 2, 2, 1, 264}),
       update_and_attend("cache_of_eight_heads", {700, 690, 1, 16, 2, 128, 0, f16, true}),
+      update_and_attend(
+          "cache_of_normalized_heads",
+          {.capacity = 90, .used = 70, .groups = 2, .depth = 128, .normalized = true}),
+      update_and_attend("cache_of_many_turns", {4500, 4400}),
       update_and_attend("cache_grows_in_tiles", {40, 41, 1, 7, 1, 40, 5}),
       attend_to_first_slots("cache_sliced", 1, f32),
       attend_to_first_slots("cache_sliced_in_tiles", 1, f16),
@@ -393,6 +429,15 @@ std::vector<Case> make_cases() {
       convolution("conv_many_tiles", {5, 64, 19, 17}, {128, 64, 3, 3}, window(1, 1), 1, true),
       convolution("conv_deep", {1, 256, 7, 7}, {64, 256, 3, 3}, window(1, 1), 1, true),
       convolution("depthwise", {2, 16, 9, 11}, {16, 1, 5, 5}, window(2, 2), 16),
+      squeezed("squeezed", {2, 24, 7, 7}, window(1, 1), Reduction::mean),
+      {"cropped_and_reduced",
+       [](Sample& s) {
+         const Value y = conv(s.input({2, 8, 7, 7}), s.weight({8, 1, 3, 3}), window(1, 1), 8);
+         s.output(reduce(Reduction::mean, slice_axis(relu(y), 2, 0, 3), {2, 3}));
+       }},
+      squeezed("squeezed_in_parts", {2, 20, 45, 37}, window(2, 1), Reduction::mean),
+      squeezed("squeezed_to_least", {1, 3, 19, 23}, window(1, 1), Reduction::min, f32),
+      squeezed("squeezed_large", {9, 144, 28, 30}, window(1, 1), Reduction::mean, f16, true),
       convolution("depthwise_large", {3, 48, 29, 30}, {48, 1, 3, 3}, window(1, 1), 48, true),
       {"conv_1d_and_3d",
        [](Sample& s) {
@@ -567,6 +612,7 @@ std::vector<Case> make_cases() {
              {.past = 300, .depth = 40, .groups = 2, .dtype = f16, .masked = true}),
       decode("decode_few_heads", {.past = 700, .heads = 2, .groups = 1, .masked = true}),
       decode("decode_in_tiles", {.past = 600, .depth = 80, .groups = 2, .dtype = f16}),
+      decode("decode_normalized", {.past = 40, .depth = 48, .groups = 2, .normalized = true}),
       decode("decode_first_in_tiles", {.past = 0, .dtype = f16}),
       decode("decode_few_keys", {.past = 1, .depth = 256, .heads = 1, .groups = 1}),
       {"decode_across", attend_to_inputs},

@@ -253,3 +253,14 @@ def test_compare_still_finds_the_overflow():
     source, x = large_image()
     found = tensorkiln.compare(source, {"x": x}, fp16=True, device="cpu")
     assert not found.passed and found.suspects[0].kind == "overflow"
+
+
+def test_one_query_that_overflows_as_attention_rotates_it(device):
+    graph = """(float[1, 2, 1, 16] x, float[1, 2, 9, 16] k, float[1, 2, 9, 16] v) => (y) {
+        q = RotaryEmbedding(x, cos, sin) y = Attention<scale = 1e-5>(q, k, v) }"""
+    turn = np.full((1, 1, 8), 0.5**0.5, F32)
+    source = model(graph, cos=turn, sin=turn)
+    inputs = {name: normal(1, 2, 9, 16, seed=seed) for seed, name in enumerate("kv")}
+    inputs["x"] = np.full((1, 2, 1, 16), 6e4, F32)
+    found = Half(source, device, tf32=False).run(inputs)
+    assert relative_error(found, expected(source, inputs)) < 2e-3

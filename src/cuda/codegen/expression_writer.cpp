@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "base/error.h"
 #include "runtime/fault_sites.h"
@@ -327,9 +328,15 @@ Variable ExpressionWriter::apply(const Node& node, const std::vector<Variable>& 
   return result;
 }
 
-Variable ExpressionWriter::read(Value value, const Index& index, const Variable& guard) {
-  std::string key = str("{} {} {}", value.id(), guard.name, width_);
+std::string ExpressionWriter::key_of(Value value, const Index& index,
+                                     const std::string& guard) const {
+  std::string key = str("{} {} {}", value.id(), guard, width_);
   for (const Dim& dim : index) key += str(" {}", dim.hash());
+  return key;
+}
+
+Variable ExpressionWriter::read(Value value, const Index& index, const Variable& guard) {
+  std::string key = key_of(value, index, guard.name);
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   const Variable variable = compute(value, index, guard);
   known_.emplace(std::move(key), variable);
@@ -353,6 +360,7 @@ Variable ExpressionWriter::compute(Value value, const Index& index, const Variab
     case Op::pad: return pad(node, index, guard);
     case Op::gather: return gather(node, index, guard);
     case Op::update: return update(node, index, guard);
+    case Op::normalize: return normalize(node, index, guard);
     default: break;
   }
   KILN_ASSERT(is_view(node.op) || is_elementwise(node.op));
@@ -382,7 +390,8 @@ Variable ExpressionWriter::concat(const Node& node, const Index& index, const Va
     const Dim after_start = less_equal(0, inside[axis]);
     const Dim before_end = less(inside[axis], size);
     if (size != 0 && after_start != 0 && before_end != 0) {
-      const Variable here = restrict(restrict(guard, after_start), before_end);
+      Variable here = restrict(restrict(guard, after_start), before_end);
+      if (axis + 1 == std::ssize(index)) here.for_row = guard.for_row.value_or(guard.name);
       const Variable value = read(part, inside, here);
       result = result ? choose(part.dtype(), here, value, *result) : value;
     }
@@ -452,6 +461,29 @@ Variable ExpressionWriter::update(const Node& node, const Index& index, const Va
   source[axis] = Dim::index(offset.at_lane(), count);
   const Variable old = choose(dtype, is_old, read(node.inputs[0], index, is_old), zero(dtype));
   return choose(dtype, is_new, read(node.inputs[1], source, is_new), old);
+}
+
+/// Of a short row in a prologue, which all lanes share. The template's header has `norm_of_row`.
+Variable ExpressionWriter::normalize(const Node& node, const Index& index, const Variable& guard) {
+  const Value x = node.inputs[0];
+  const Variable element = read(x, index, guard);
+  Index row(index.begin(), index.end() - 1);
+  KILN_ASSERT(!guard.varying && std::ranges::none_of(row, varies));
+  const std::string has_row = guard.for_row.value_or(guard.name);
+  Variable& norm = known_[key_of(node.result(), row, has_row)];
+  if (norm.name.empty()) {
+    norm.name = str("v{}", count_++);
+    const int64_t length = x.dim(-1).value();
+    ExpressionWriter runs(context_, arguments_, std::gcd(static_cast<int>(length), 8));
+    runs.count_ = count_;
+    row.push_back(Dim::index("run", length / runs.width_) * runs.width_ +
+                  Dim::index("lane", runs.width_));
+    runs.line(str("return {};", runs.spread(x.dtype(), runs.read(x, row)).name));
+    line(str("const auto {} = norm_of_row<{}, {}, {}>({}, {:.17e}, [&](Index run) {{\n{}    }});",
+             norm.name, length / runs.width_, runs.width_, node.attributes.flag("center"),
+             has_row.empty() ? "true" : has_row, node.attributes.real("epsilon"), runs.code_));
+  }
+  return define(x.dtype(), element.varying, str("{}({})", norm.name, element.at_lane()));
 }
 
 }  // namespace tk::cuda

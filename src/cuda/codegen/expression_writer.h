@@ -49,6 +49,8 @@ struct Variable {
   bool literal = false;
   std::string packed;     ///< The variable that holds it as it lies in memory, if there is one.
   std::string unrounded;  ///< Of a `round`, the variable that it rounds.
+  /// Of a guard that picks a part of a row, the one under which the row exists.
+  std::optional<std::string> for_row;
 
   /// Its value inside a loop over `lane`.
   std::string at_lane() const { return varying ? name + "[lane]" : name; }
@@ -105,6 +107,9 @@ class ExpressionWriter {
   Variable pad(const Node& node, const Index& index, const Variable& guard);
   Variable gather(const Node& node, const Index& index, const Variable& guard);
   Variable update(const Node& node, const Index& index, const Variable& guard);
+  Variable normalize(const Node& node, const Index& index, const Variable& guard);
+  /// What `known_` has an element under.
+  std::string key_of(Value value, const Index& index, const std::string& guard) const;
   /// The position of the first lane, if one aligned access covers all of them.
   std::optional<Dim> contiguous(const Location& location) const;
 

@@ -132,6 +132,18 @@ void KernelWriter::writer(std::string_view name, const Coordinates& coordinates,
                        body.code());
 }
 
+void KernelWriter::checker(std::string_view name, int width, Value value) {
+  ExpressionWriter body(context_, arguments_, width);
+  const Variable lanes{"lanes", true};
+  if (value.is(Op::cast) && !context_.plan.buffer_read(context_.group, value)) {
+    body.apply(value.node(), {lanes});
+  } else {
+    body.check_store(value, lanes);
+  }
+  functions_ +=
+      method(str("void {}(const {}& lanes)", name, vector_type(value.dtype(), width)), body.code());
+}
+
 void KernelWriter::pointer(std::string_view name, const Coordinates& coordinates,
                            const Location& location) {
   const DType dtype = context_.plan.buffers[location.buffer].value.dtype();
@@ -252,13 +264,16 @@ void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) 
     const Index at = code.turn_to(member);
     code.finish.store(id, at, code.members[member], code.finish_guard);
   }
+  if (group.totals)
+    code.finish.line(str("return {};", code.members[place_in(group, group.totals.input(0))].name));
   integer("kResultWidth", width);
   flag("kFixedSide", code.is_fixed);
   functions_ += str("\n  struct Side {{{} }};\n", code.fields);
   functions_ += method(str("Side fetch({})", coordinates.declaration()), code.fetch.code());
   functions_ +=
-      method(str("void finish({}, const {}& root, const Side& side, Deferral deferral = {{}})",
-                 coordinates.declaration(), vector_type(group.root().dtype(), width)),
+      method(str("{} finish({}, const {}& root, const Side& side, Deferral deferral = {{}})",
+                 group.totals ? "auto" : "void", coordinates.declaration(),
+                 vector_type(group.root().dtype(), width)),
              code.finish.code());
 }
 
@@ -294,7 +309,7 @@ struct Kernel {{
 
 }}  // namespace kiln
 
-extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm})
+extern "C" __global__ void __launch_bounds__({bound}, {blocks_per_sm})
     kiln_{entry}(const __grid_constant__ kiln::Kernel kernel) {{
 {opening}  kiln::{entry}(kernel);
 {ending}}}
@@ -311,6 +326,7 @@ extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm})
       fmt::arg("opening", is_open ? "  if (blockIdx.x >= kernel.grid_size()) return;\n" : ""),
       fmt::arg("ending", joins_waves_ ? "  kiln::end_after_prior(kernel);\n" : ""),
       fmt::arg("threads", grid.threads), fmt::arg("members", constants_ + functions_),
+      fmt::arg("bound", grid.most_registers > 0 ? (64 << 10) / grid.most_registers : grid.threads),
       fmt::arg("blocks_per_sm", grid.blocks_per_sm), fmt::arg("entry", entry));
   Launch launch{.source = {str("kiln_{}", entry), text},
                 .maps = maps_,

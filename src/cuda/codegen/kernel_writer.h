@@ -35,8 +35,9 @@ struct Grid {
   int threads = 0;
   int shared_size = 0;
   int cluster = 1;
-  int blocks_per_sm =
-      1;  ///< Registers are rationed so that a multiprocessor holds this many blocks.
+  /// Registers are rationed so that a multiprocessor holds this many blocks.
+  int blocks_per_sm = 1;
+  int most_registers = 0;  ///< Or else to this many for a thread.
 };
 
 class KernelWriter {
@@ -75,6 +76,8 @@ class KernelWriter {
   /// it.
   void writer(std::string_view name, const Coordinates& coordinates, Value value,
               const Index& index);
+  /// `name(Vec)`, which checks lanes of `value` that the template is about to round to its type.
+  void checker(std::string_view name, int width, Value value);
   /// `T* name(coordinates)`.
   void pointer(std::string_view name, const Coordinates& coordinates, const Location& location);
   /// `bool name()`: whether two buffers start at one address.
@@ -87,7 +90,7 @@ class KernelWriter {
   /// The epilogue, for the root's element at `index`, in two halves so that a template can hide the
   /// latency of the first: `Side fetch(coordinates)` loads what it needs beside the root, and
   /// `finish(coordinates, Vec root, Side)` computes the members and stores them. It also
-  /// takes a `Deferral`.
+  /// takes a `Deferral`, and gives the lanes of the member that the group has totals of, if any.
   void epilogue(const Coordinates& coordinates, const Index& index);
 
   /// The same for the group's prologue: `PrologueSide fetch_prologue(coordinates)`, and

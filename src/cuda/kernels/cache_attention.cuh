@@ -8,39 +8,46 @@
 
 namespace kiln {
 
-/// 16 slots in a warp. With g = lane / 4 and t = lane % 4, a thread has the keys g and g + 8 in the
-/// parts t, t + 4 and so on, and the values 2t, 2t + 1, 2t + 8 and 2t + 9 in the parts g and g + 8.
+/// `kSlots` slots in a warp, 16 or 32. With g = lane / 4 and t = lane % 4, a thread has of every
+/// eight the key g in the parts t, t + 4 and so on, and the values 2t and 2t + 1 in the parts g and
+/// g + 8.
 template <class K>
 struct CacheTile {
   using Eight = Packed<typename K::Stored, 8>;
+  static constexpr int kKeys = K::kSlots / 8;
+  static constexpr int kValues = K::kSlots / 4;
   static constexpr int kKeyRuns = (K::kHeadSize + 31) / 32;
   static constexpr int kValueRuns = (K::kValueSize + 63) / 64;
 
-  Eight keys[2][kKeyRuns];
-  Eight values[4][kValueRuns];
+  Eight keys[kKeys][kKeyRuns];
+  Eight values[kValues][kValueRuns];
 
   /// Which slot a thread's i-th value is, and so its i-th score.
   KILN_INLINE static int value_slot(int i) { return i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
-  /// Calls `on_key` and `on_value` with (Eight&, slot, part) for the parts that there are.
-  KILN_INLINE void visit(auto on_key, auto on_value) {
-    const int g = threadIdx.x % 32 / 4;
-    KILN_UNROLL for (int i = 0; i < 2 * kKeyRuns; ++i) {
+  /// Calls `action(Eight&, slot, part)` for the parts that there are.
+  KILN_INLINE void visit_keys(auto action) {
+    KILN_UNROLL for (int i = 0; i < kKeys * kKeyRuns; ++i) {
       const int part = i % kKeyRuns * 4 + threadIdx.x % 4;
       if (K::kHeadSize % 32 == 0 || part < K::kHeadSize / 8)
-        on_key(keys[i / kKeyRuns][i % kKeyRuns], i / kKeyRuns * 8 + g, part);
+        action(keys[i / kKeyRuns][i % kKeyRuns], i / kKeyRuns * 8 + threadIdx.x % 32 / 4, part);
     }
-    KILN_UNROLL for (int i = 0; i < 4 * kValueRuns; ++i) {
-      const int part = i % kValueRuns * 8 + g;
+  }
+  KILN_INLINE void visit_values(auto action) {
+    KILN_UNROLL for (int i = 0; i < kValues * kValueRuns; ++i) {
+      const int part = i % kValueRuns * 8 + threadIdx.x % 32 / 4;
       if (K::kValueSize % 64 == 0 || part < K::kValueSize / 8)
-        on_value(values[i / kValueRuns][i % kValueRuns], value_slot(i / kValueRuns), part);
+        action(values[i / kValueRuns][i % kValueRuns], value_slot(i / kValueRuns), part);
     }
   }
 };
 
-/// A block's share of the keys. The warps of all shares take tiles in turn, `kHeld` at a time, so
-/// the work is even at any length. With `kHasEntry`, one slot of the cache is new: that of an
-/// `update`, or with `kAppends` the last.
+/// A block's share of the keys. The warps of all shares take tiles in turn, so the work is even at
+/// any length. With `kHasEntry`, one slot of the cache is new: that of an `update`, or with
+/// `kAppends` the last.
+///
+/// Tiles stay out of shared memory: a kernel that needs much of it starts only on an idle
+/// multiprocessor, and so could not load its first while the prior one runs.
 template <class K>
 class CacheQuery {
  public:
@@ -57,33 +64,33 @@ class CacheQuery {
   KILN_INLINE Vec<Attended, 1> attend() {
     __shared__ Shared shared;
     const Index guess = guess_end();
-    KILN_LANES(K::kHeld) load(lane, first_slot(lane), guess);
-    for (int i = 0; i < K::kPrefetched; ++i) prefetch(K::kHeld + i, guess);
-    if constexpr (kCopiesEarly) {
-      KILN_LANES(K::kHeld) copy(tiles_[lane], first_slot(lane), guess);
-    }
-    await_inputs();
+    // The next kernels ask for their weights at once, which holds up a long cache's later tiles. So
+    // there they start only when the last is on its way.
+    if (guess <= 2 * kWarps * k_.splits() * K::kSlots) launch_dependents();
+    load(first_slot(0), guess);
+    prefetch(1, K::kPrefetched, guess);
+    if constexpr (kCopiesEarly) copy(first_slot(0), guess);
+    wait_for_prior_grid();
     end_ = visible();
     if constexpr (K::kHasEntry && !K::kAppends) entry_ = find_entry();
     share_operands(shared);
-    if (end_ != guess) {
-      KILN_LANES(K::kHeld) load(lane, first_slot(lane), end_);
-    }
+    if (end_ != guess) load(first_slot(0), end_);
 
-    for (Index turn = 0; first_slot(turn) < end_; turn += K::kHeld) {
-      KILN_UNROLL for (int held = 0; held < K::kHeld; ++held) {
-        const Index first = first_slot(turn + held);
-        if (first >= end_) break;
-        if constexpr (K::kHasEntry) {
-          if (!kCopiesEarly || turn > 0) copy(tiles_[held], first, end_);
-          put_entry(tiles_[held], first, shared);
-        }
-        add(tiles_[held], first, shared);
-        const Index next = first_slot(turn + held + K::kHeld);
-        if (next >= end_) continue;
-        load(held, next, end_);
-        if (K::kPrefetched > 0) prefetch(turn + held + K::kHeld + K::kPrefetched, end_);
+#pragma unroll 1
+    for (Index turn = 0; first_slot(turn) < end_; ++turn) {
+      const Index first = first_slot(turn);
+      const Index next = first_slot(turn + 1);
+      if (next >= end_) launch_dependents();
+      if constexpr (K::kHasEntry) {
+        if (!kCopiesEarly || turn > 0) copy(first, end_);
+        put_entry(first, shared);
       }
+      const Scores scores = scores_of(first, shared);
+      if (next < end_) load_keys(next, end_);
+      add(scores);
+      if (next >= end_) break;
+      load_values(next, end_);
+      if (K::kPrefetched > 0) prefetch(turn + 1 + K::kPrefetched, 1, end_);
     }
     if constexpr (K::kHasEntry) copy_unseen_slots();
     return {merge_warps(shared)};
@@ -102,6 +109,7 @@ class CacheQuery {
   using Stored = typename K::Stored;  ///< That, or float32.
   using Tile = CacheTile<K>;
   using Eight = typename Tile::Eight;
+  using Scores = Vec<f32, Tile::kValues>;
   static constexpr int kWarps = K::kThreads / 32;
   static constexpr int kKeyParts = 4 * Tile::kKeyRuns;
 
@@ -141,7 +149,7 @@ class CacheQuery {
   }
 
   KILN_INLINE Index first_slot(Index turn) const {
-    return ((turn * kWarps + warp()) * k_.splits() + split_) * 16;
+    return ((turn * kWarps + warp()) * k_.splits() + split_) * K::kSlots;
   }
   KILN_INLINE bool writes_cache() const { return k_.place_in_group(pair_) == 0; }
   KILN_INLINE bool is_in_place() const {
@@ -149,27 +157,30 @@ class CacheQuery {
     return false;
   }
 
-  KILN_INLINE void load(int held, Index first, Index end) {
-    const Index count = least(end, k_.old_keys()) - first;
-    const Stored* keys = k_.k_row(pair_, first);
-    const Stored* values = k_.v_row(pair_, first);
-    tiles_[held] = {};
-    tiles_[held].visit(
-        [&](Eight& x, int slot, int part) {
-          x = load_once<8>(keys + slot * K::kKeyPitch + 8 * part, slot < count);
-        },
-        [&](Eight& x, int slot, int part) {
-          x = load_once<8>(values + slot * K::kValuePitch + 8 * part, slot < count);
-        });
+  /// Gives zeros from slot `end` on.
+  KILN_INLINE auto loader(const Stored* rows, int pitch, Index first, Index end) const {
+    return [=, count = least(end, k_.old_keys()) - first](Eight& x, int slot, int part) {
+      x = load_once<8>(rows + slot * pitch + 8 * part, slot < count);
+    };
+  }
+  KILN_INLINE void load_keys(Index first, Index end) {
+    tile_.visit_keys(loader(k_.k_row(pair_, first), K::kKeyPitch, first, end));
+  }
+  KILN_INLINE void load_values(Index first, Index end) {
+    tile_.visit_values(loader(k_.v_row(pair_, first), K::kValuePitch, first, end));
+  }
+  KILN_INLINE void load(Index first, Index end) {
+    load_keys(first, end);
+    load_values(first, end);
   }
 
-  /// Has the L2 cache fetch a tile whose slots lie side by side, `kPrefetched` turns before its
-  /// load.
-  KILN_INLINE void prefetch(Index turn, Index end) const {
-    const Index first = first_slot(turn);
-    const Index count = least(least(end, k_.old_keys()) - first, 16);
+  /// Has the L2 cache fetch the tiles of some turns, if their slots lie side by side. The memory
+  /// would otherwise idle while the kernels before this one wait for each other.
+  KILN_INLINE void prefetch(Index turn, int turns, Index end) const {
+    const Index first = first_slot(turn + threadIdx.x % 32);
+    const Index count = least(least(end, k_.old_keys()) - first, K::kSlots);
     if (K::kKeyPitch != K::kHeadSize || K::kValuePitch != K::kValueSize || count <= 0 ||
-        threadIdx.x % 32 != 0)
+        threadIdx.x % 32 >= turns)
       return;
     prefetch_range(k_.k_row(pair_, first), count * K::kHeadSize * sizeof(Stored));
     prefetch_range(k_.v_row(pair_, first), count * K::kValueSize * sizeof(Stored));
@@ -181,7 +192,9 @@ class CacheQuery {
     if (threadIdx.x < K::kHeads * kKeyParts) {
       const int head = threadIdx.x / kKeyParts;
       const int part = threadIdx.x % kKeyParts;
-      shared.queries[head][part] = packed<T>(k_.q(pair_ + head, 0, part, part < K::kHeadSize / 8));
+      const Vec<f32, 8> query = k_.q(pair_ + head, 0, part, part < K::kHeadSize / 8);
+      shared.queries[head][part] = packed<T>(query);
+      k_.check_q(query);
     }
     if constexpr (K::kHasEntry) {
       const int part = threadIdx.x % 32;
@@ -200,28 +213,27 @@ class CacheQuery {
     __syncthreads();
   }
 
-  KILN_INLINE void put_entry(Tile& tile, Index first, const Shared& shared) const {
-    if (entry_ < first || entry_ >= least(first + 16, end_)) return;
-    tile.visit(
-        [&](Eight& x, int slot, int part) {
-          if (first + slot == entry_) x = shared.key[part];
-        },
-        [&](Eight& x, int slot, int part) {
-          if (first + slot == entry_) x = shared.value[part];
-        });
+  KILN_INLINE void put_entry(Index first, const Shared& shared) {
+    if (entry_ < first || entry_ >= least(first + K::kSlots, end_)) return;
+    const auto from = [&](const Eight* entry) {
+      return [&, entry](Eight& x, int slot, int part) {
+        if (first + slot == entry_) x = entry[part];
+      };
+    };
+    tile_.visit_keys(from(shared.key));
+    tile_.visit_values(from(shared.value));
   }
 
-  /// Stores a tile's old slots, unless the cache is updated in place.
-  KILN_INLINE void copy(Tile& tile, Index first, Index end) const {
+  /// Stores the tile's old slots, unless the cache is updated in place.
+  KILN_INLINE void copy(Index first, Index end) {
     if (is_in_place() || !writes_cache()) return;
     const auto is_old = [&](int slot) { return first + slot < end && first + slot != entry_; };
-    tile.visit(
-        [&](Eight& x, int slot, int part) {
-          if (is_old(slot)) k_.store_k(pair_, first + slot, part, unpacked(x));
-        },
-        [&](Eight& x, int slot, int part) {
-          if (is_old(slot)) k_.store_v(pair_, first + slot, part, unpacked(x));
-        });
+    tile_.visit_keys([&](Eight& x, int slot, int part) {
+      if (is_old(slot)) k_.store_k(pair_, first + slot, part, unpacked(x));
+    });
+    tile_.visit_values([&](Eight& x, int slot, int part) {
+      if (is_old(slot)) k_.store_v(pair_, first + slot, part, unpacked(x));
+    });
   }
 
   KILN_INLINE void copy_unseen_slots() const {
@@ -247,20 +259,20 @@ class CacheQuery {
     }
   }
 
-  /// Of `scored_head`, for the thread's four value slots.
-  KILN_INLINE Vec<f32, 4> scores_of(const Tile& tile, Index first, const Shared& shared) const {
-    f32 dots[2][4] = {};
+  /// Of `scored_head`, for the thread's value slots.
+  KILN_INLINE Scores scores_of(Index first, const Shared& shared) const {
+    f32 dots[Tile::kKeys][4] = {};
     KILN_UNROLL for (int run = 0; run < Tile::kKeyRuns; ++run) {
-      const Packed<T, 8> key[2] = {operand<true>(tile.keys[0][run]),
-                                   operand<true>(tile.keys[1][run])};
       const Packed<T, 8> q = shared.queries[scored_head()][4 * run + threadIdx.x % 4];
-      KILN_UNROLL for (int i = 0; i < 4; ++i) {
-        const u32* b = key[i % 2].bits.v + i / 2 * 2;
-        mma<T>(dots[i % 2], {q.bits.v[i / 2 * 2], 0, q.bits.v[i / 2 * 2 + 1], 0}, b[0], b[1]);
+      KILN_UNROLL for (int i = 0; i < Tile::kKeys; ++i) {
+        const Packed<T, 8> key = operand<true>(tile_.keys[i][run]);
+        KILN_LANES(2)
+          mma<T>(dots[i], {q.bits.v[2 * lane], 0, q.bits.v[2 * lane + 1], 0}, key.bits.v[2 * lane],
+                 key.bits.v[2 * lane + 1]);
       }
     }
-    Vec<f32, 4> scores;
-    KILN_LANES(4) {
+    Scores scores;
+    KILN_LANES(Tile::kValues) {
       const Index key = first + Tile::value_slot(lane);
       f32 score = dots[lane / 2][lane % 2] * f32(K::kScale);
       if constexpr (K::kMasked)
@@ -270,30 +282,34 @@ class CacheQuery {
     return scores;
   }
 
-  KILN_INLINE void add(const Tile& tile, Index first, const Shared& shared) {
-    Vec<f32, 4> x = scores_of(tile, first, shared);
-    f32 peak = fmaxf(fmaxf(fmaxf(x[0], x[1]), fmaxf(x[2], x[3])), peak_);
+  KILN_INLINE void add(Scores x) {
+    f32 peak = peak_;
+    KILN_LANES(Tile::kValues / 2) peak = fmaxf(peak, fmaxf(x[2 * lane], x[2 * lane + 1]));
     KILN_LANES(2) peak = fmaxf(peak, shuffle_xor(peak, 1 << lane));
     const f32 decay = fast::exp(peak_ - finite_or_zero(peak));
-    KILN_LANES(4) x[lane] = fast::exp(x[lane] - finite_or_zero(peak));
+    KILN_LANES(Tile::kValues) x[lane] = fast::exp(x[lane] - finite_or_zero(peak));
     peak_ = peak;
-    total_ = total_ * decay + (x[0] + x[1]) + (x[2] + x[3]);
+    total_ *= decay;
+    KILN_LANES(Tile::kValues) total_ += x[lane];
 
     f32 decays[2];
     KILN_LANES(2) decays[lane] = shuffle(decay, threadIdx.x % 4 * 8 + 4 * lane);
-    Packed<T, 8> values[4];
-    KILN_UNROLL for (int i = 0; i < 4 * Tile::kValueRuns; ++i) {
-      if (i % 4 == 0) {
-        KILN_LANES(4) values[lane] = operand<false>(tile.values[lane][i / 4]);
+    KILN_UNROLL for (auto& four : sums_) {
+      KILN_LANES(4) four[lane] *= decays[lane % 2];
+    }
+    KILN_UNROLL for (int first = 0; first < Tile::kValues; first += 4) {
+      Packed<T, 8> values[4];
+      KILN_UNROLL for (int i = 0; i < 4 * Tile::kValueRuns; ++i) {
+        if (i % 4 == 0) {
+          KILN_LANES(4) values[lane] = operand<false>(tile_.values[first + lane][i / 4]);
+        }
+        const auto word = [&](int value) { return values[value].bits.v[i % 4]; };
+        u32 a[4];
+        KILN_LANES(4)
+          a[lane] =
+              __byte_perm(word(lane / 2 * 2), word(lane / 2 * 2 + 1), lane % 2 ? 0x7632 : 0x5410);
+        mma<T>(sums_[i], a, pack<T>(x[first], x[first + 1]), pack<T>(x[first + 2], x[first + 3]));
       }
-      const auto word = [&](int value) { return values[value].bits.v[i % 4]; };
-      u32 a[4];
-      KILN_LANES(4) {
-        a[lane] =
-            __byte_perm(word(lane / 2 * 2), word(lane / 2 * 2 + 1), lane % 2 ? 0x7632 : 0x5410);
-        sums_[i][lane] *= decays[lane % 2];
-      }
-      mma<T>(sums_[i], a, pack<T>(x[0], x[1]), pack<T>(x[2], x[3]));
     }
   }
 
@@ -328,7 +344,7 @@ class CacheQuery {
   const K& k_;
   Index pair_, split_, end_;
   Index entry_ = K::kAppends ? k_.old_keys() : -1;  ///< The new slot, if the cache has it.
-  Tile tiles_[K::kHeld];
+  Tile tile_ = {};
   typename K::Side side_;
   f32 peak_ = lowest<f32>();
   f32 total_ = 0;  ///< Of the thread's own scores.

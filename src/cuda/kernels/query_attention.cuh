@@ -9,6 +9,26 @@
 
 namespace kiln {
 
+/// The function that normalizes the elements of a row, if that `exists`. One thread goes through
+/// all its `Runs` runs of `Width`, which for a head takes a fraction of a launch's time.
+template <int Runs, int Width, bool Center>
+KILN_INLINE auto norm_of_row(bool exists, f32 epsilon, auto read) {
+  const auto mean_of = [&](auto term) {
+    Vec<f32, Width> sums = {};
+#pragma unroll 4
+    for (Index run = 0; exists && run < Runs; ++run) {
+      // Neighbours begin with different runs, so their first load fetches the whole row.
+      const Vec<f32, Width> x = read((run + threadIdx.x) % Runs);
+      KILN_LANES(Width) sums[lane] += term(x[lane]);
+    }
+    KILN_LANES(Width - 1) sums[0] += sums[lane + 1];
+    return sums[0] * (1.f / (Runs * Width));
+  };
+  const f32 mean = Center ? mean_of([](f32 x) { return x; }) : 0.f;
+  const f32 scale = rsqrtf(mean_of([=](f32 x) { return (x - mean) * (x - mean); }) + epsilon);
+  return [=](f32 x) { return (x - mean) * scale; };
+}
+
 /// What a query has drawn from some of the keys, for eight features.
 struct Attended {
   f32 peak;
@@ -219,7 +239,8 @@ KILN_INLINE void merge_attention(const K& k) {
   const Index split = threadIdx.x % 32;
   Index row = Index(blockIdx.x) * (K::kThreads / 32) + threadIdx.x / 32;
   const Index part = take_digit(row, kParts);
-  await_inputs();
+  launch_dependents();  // This kernel is too brief to hide the launch of the next.
+  wait_for_prior_grid();
   if (row >= k.rows()) return;
   Attended all = {lowest<f32>(), {}};
   if (split < k.splits()) all = share_at(k, row, split, part);

@@ -17,6 +17,9 @@ struct Fold {
   void describe(KernelWriter& kernel) const;
 };
 
+/// Of a `reduce` or an `arg_reduce`.
+Fold reduction_fold(const Node& node);
+
 /// How many partial folds to keep room for, for `count` elements in lines of `steps`: none if they
 /// are too few or too short to be worth a second launch.
 Dim partial_fold_count(const Dim& count, const Dim& steps, const Gpu& gpu);

@@ -1,6 +1,7 @@
 #include "cuda/tactics/query_attention.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/attention_problem.h"
@@ -14,6 +15,7 @@ namespace {
 constexpr int kMostHeads = 4;
 constexpr int kMostHeadsInTile = 8;
 constexpr int kMostBlocksPerMultiprocessor = 4;
+constexpr int kMostFeatures = 128;  ///< Of a head in a tile.
 
 bool narrows_float32(Value value) {
   return value.is(Op::cast) && value.input(0).dtype() == DType::f32;
@@ -51,6 +53,42 @@ Value updated_cache(Value operand) {
   return operand.is(Op::update) && operand.attributes().integer("axis") == 2 ? operand : Value();
 }
 
+/// Whether eight neighbouring features of `value` come from one row of each input, and one part of
+/// a `concat`.
+bool keeps_rows(Value value) {
+  const int64_t last = value.rank() - 1;
+  const auto has_eights = [](Value part) { return part.dim(-1) % 8 == 0; };
+  switch (value.op()) {
+    case Op::transpose: return value.attributes().ints("order").back() == last;
+    case Op::reshape: return last >= 0 && value.dim(-1) == value.input(0).dim(-1);
+    case Op::concat: return std::ranges::all_of(value.node().inputs, has_eights);
+    case Op::update: return value.attributes().integer("axis") != last;
+    case Op::slice:
+      return value.attributes().dims("starts").back() % 8 == 0 &&
+             value.attributes().ints("steps").back() == 1;
+    case Op::expand: return true;
+    default: return is_elementwise(value.op());
+  }
+}
+
+/// Whether it is a norm of a few short rows, which each thread that reads one can take for itself.
+bool normalizes_new_heads(Value operand, const Prologue& prologue, const Indexer& indexer) {
+  const Values& members = prologue.group.members;
+  const Value norm = members[0];
+  const auto adds_to_cache = [&](Value x) {
+    return (x.is(Op::update) || x.is(Op::concat)) && x.rank() == 4 &&
+           x.attributes().integer("axis") == 2 && indexer.size(x.input(1).dim(2)) == 1 &&
+           std::ranges::count(prologue.path, x.input(0)) == 0 && !prologue.group.has(x.input(0));
+  };
+  const int64_t length = known_or(norm.dim(-1), 0);
+  return is_half(operand.dtype()) && norm.dtype() != DType::f64 && !prologue.is_output &&
+         length >= 8 && length <= kMostFeatures &&
+         std::isfinite(norm.attributes().real("epsilon")) &&
+         std::all_of(members.begin() + 1, members.end(), keeps_rows) &&
+         std::ranges::all_of(prologue.path, keeps_rows) &&
+         (indexer.size(operand.dim(2)) == 1 || std::ranges::any_of(prologue.path, adds_to_cache));
+}
+
 class QueryAttention : public AttentionProblem {
  public:
   explicit QueryAttention(const GroupContext& context, bool on_tensor_cores = false)
@@ -59,7 +97,6 @@ class QueryAttention : public AttentionProblem {
   /// Whether the keys and the values lie in memory as `mma` takes them, but for one new slot that
   /// is the same in both.
   bool suits_tensor_cores() const {
-    constexpr int kMostFeatures = 128;
     if (!is_half(dtype()) || queries() != 1 || std::max(head_size(), value_size()) > kMostFeatures)
       return false;
     Coordinates at;
@@ -132,7 +169,7 @@ class QueryAttention : public AttentionProblem {
     return {.blocks = blocks,
             .threads = threads,
             .cluster = cluster,
-            .blocks_per_sm = on_tensor_cores_ && tile_registers() <= 64 ? 512 / threads : 1};
+            .most_registers = on_tensor_cores_ && tile_registers() <= 64 ? 128 : 0};
   }
 
   KernelWriter describe_query(int threads, int heads, const Dim& splits) const {
@@ -145,7 +182,8 @@ class QueryAttention : public AttentionProblem {
     const Dim head = unflatten(at.add("pair", pairs()), {q_[0], q_[1]})[1];
     kernel.function("place_in_group", at, head % (q_[1] / v_[1]));
     add_query_operand(kernel, 0);
-    on_tensor_cores_ ? describe_tiles(kernel) : describe_teams(kernel, threads, splits);
+    on_tensor_cores_ ? describe_tiles(kernel, heads, splits * (threads / 32))
+                     : describe_teams(kernel, threads, splits);
     return kernel;
   }
 
@@ -160,12 +198,21 @@ class QueryAttention : public AttentionProblem {
     kernel.size("old_keys", old_keys);
   }
 
-  void describe_tiles(KernelWriter& kernel) const {
+  void describe_tiles(KernelWriter& kernel, int heads, const Dim& warps_in_bundle) const {
     const Value cache = written_cache(1);
-    kernel.integer("kHeld", tile_registers() > 32 ? 1 : 2);
+    // A turn is a chain of steps that wait for each other, so 32 slots take little longer than 16.
+    const bool is_short =
+        context_.estimate(keys(), INT64_MAX) <= 16 * context_.estimate(warps_in_bundle);
+    const int64_t slots = is_short || tile_registers() > 32 ? 16 : 32;
+    kernel.integer("kSlots", slots);
+    // The L2 cache must keep them beside all else that passes through it.
+    constexpr int64_t kMostPrefetched = 16 << 20;
+    const int64_t turn_size = context_.estimate(bundles(heads) * warps_in_bundle, 512) *
+                              byte_size(old_cache(1).dtype(), slots * (head_size() + value_size()));
+    kernel.integer("kPrefetched",
+                   std::min<int64_t>(kMostPrefetched / std::max<int64_t>(turn_size, 1), 4));
     kernel.type("Stored", old_cache(1).dtype());
-    // Prefetching pays only where a warp takes many tiles.
-    kernel.integer("kPrefetched", context_.estimate(keys()) > 8192 ? 2 : 0);
+    kernel.checker("check_q", 8, node_.inputs[0]);
     kernel.flag("kHasEntry", bool{cache});
     kernel.flag("kAppends", cache.is(Op::concat));
     kernel.size("old_keys", context_.shape(old_cache(1))[2]);
@@ -370,6 +417,8 @@ Candidates on_tensor_cores(const GroupContext& context) {
                                   gpu.arch().max_cluster);
   for (int each = splits; each >= 1 && list.size() < 2; each /= 2) add(256, each);
   if (splits <= 2) add(512, 1);
+  // More warps have more of the cache at hand when the query comes, which counts with few turns.
+  if (splits > 2 && keys > 512 * splits && keys <= 2048 * splits) add(384, splits);
   if (2 * splits <= gpu.arch().max_cluster && keys > 128 * splits) add(256, 2 * splits);
   // A second launch costs every token, however few slots are in use. So it competes only where
   // clusters leave most of the GPU idle, or the cache is copied whole.
@@ -392,13 +441,16 @@ bool has_one_query(const Node& attention, const Indexer& indexer) {
   return q[2] == 1 && known_or(q[1], 0) > 0;
 }
 
-bool attention_takes_prologue(const Node& attention, size_t position, const Group& producer,
+bool attention_takes_prologue(const Node& attention, size_t position, const Prologue& prologue,
                               const Indexer& indexer) {
-  const Values& members = producer.members;
-  return (position == 1 || position == 2) && has_one_query(attention, indexer) &&
+  if (position > 2 || !has_one_query(attention, indexer)) return false;
+  const Values& members = prologue.group.members;
+  if (members[0].is(Op::normalize))
+    return normalizes_new_heads(attention.inputs[position], prologue, indexer);
+  return position > 0 &&
          (members.size() == 1 || (members.size() == 2 && narrows_float32(members[1]))) &&
-         (producer.root() == updated_cache(attention.inputs[position]) ||
-          (producer.root().is(Op::concat) && !lengths_among(attention.inputs)));
+         (members[0] == updated_cache(attention.inputs[position]) ||
+          (members[0].is(Op::concat) && prologue.path.empty() && !lengths_among(attention.inputs)));
 }
 
 Dim attention_scratch(const Node& attention, const Gpu& gpu, const Indexer& indexer) {

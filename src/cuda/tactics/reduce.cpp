@@ -10,18 +10,6 @@
 namespace tk::cuda {
 namespace {
 
-Fold fold_of(const Node& node) {
-  const bool is_total = node.op == Op::reduce;
-  const DType dtype = node.inputs[0].dtype();
-  return {.name = is_total ? "Total" : "Extreme",
-          .size = is_total ? (is_float(dtype) ? computed_size(dtype) : 8) : 16,
-          .constants = [=, &node](KernelWriter& kernel) {
-            kernel.type("Element", dtype);
-            kernel.reduction("kKind", node.attributes.kind());
-            if (!is_total) kernel.flag("kLast", node.attributes.flag("last"));
-          }};
-}
-
 /// The input's shape with 1 for each axis that is kept.
 Shape reduced_shape(const Node& node, const Indexer& indexer) {
   const Shape shape = indexer.shape(node.inputs[0]);
@@ -62,14 +50,26 @@ Lines reduced_lines(const GroupContext& context) {
 
 }  // namespace
 
+Fold reduction_fold(const Node& node) {
+  const bool is_total = node.op == Op::reduce;
+  const DType dtype = node.inputs[0].dtype();
+  return {.name = is_total ? "Total" : "Extreme",
+          .size = is_total ? (is_float(dtype) ? computed_size(dtype) : 8) : 16,
+          .constants = [=, &node](KernelWriter& kernel) {
+            kernel.type("Element", dtype);
+            kernel.reduction("kKind", node.attributes.kind());
+            if (!is_total) kernel.flag("kLast", node.attributes.flag("last"));
+          }};
+}
+
 Dim reduce_scratch(const Node& node, const Gpu& gpu, const Indexer& indexer) {
   const Dim steps = product(reduced_shape(node, indexer));
-  return partial_fold_count(indexer.count(node.inputs[0]), steps, gpu) * fold_of(node).size;
+  return partial_fold_count(indexer.count(node.inputs[0]), steps, gpu) * reduction_fold(node).size;
 }
 
 Candidates reduce_candidates(const GroupContext& context) {
   const Node& node = context.root();
-  const Fold fold = fold_of(node);
+  const Fold fold = reduction_fold(node);
   const Lines lines = node.op == Op::reduce
                           ? reduced_lines(context)
                           : loaded_rows(context.plan, context.group, context.indexer(), false);

@@ -22,6 +22,7 @@ Dim scratch_size(const Plan& plan, const Group& group, const Gpu& gpu, const Ind
     case Op::compact: return scan_scratch(node, gpu, indexer);
     case Op::sort: return sort_scratch(node, gpu, indexer);
     case Op::scatter: return scatter_scratch(node, gpu, indexer);
+    case Op::conv: return depthwise_scratch(group, indexer);
     case Op::attention: return attention_scratch(node, gpu, indexer);
     default: return 0;
   }

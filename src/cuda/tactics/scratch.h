@@ -13,6 +13,7 @@ Dim scratch_size(const Plan& plan, const Group& group, const Gpu& gpu, const Ind
 // The share of each family, beside its tactics.
 Dim reduce_scratch(const Node& node, const Gpu& gpu, const Indexer& indexer);
 Dim row_scratch(const Plan& plan, const Group& group, const Gpu& gpu, const Indexer& indexer);
+Dim depthwise_scratch(const Group& group, const Indexer& indexer);
 Dim scan_scratch(const Node& node, const Gpu& gpu, const Indexer& indexer);
 Dim sort_scratch(const Node& node, const Gpu& gpu, const Indexer& indexer);
 Dim scatter_scratch(const Node& node, const Gpu& gpu, const Indexer& indexer);

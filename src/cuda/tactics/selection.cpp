@@ -151,12 +151,11 @@ Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
     }
     return result;
   };
-  const auto takes_prologue = [=](const Node& node, size_t position, const Group& producer,
-                                  bool is_output) {
+  const auto takes_prologue = [=](const Node& node, size_t position, const Prologue& prologue) {
     if (node.op == Op::attention)
-      return attention_takes_prologue(node, position, producer, indexer);
-    return node.op == Op::matmul && position == 0 && !is_output &&
-           gemv_takes_prologue(node, producer, indexer);
+      return attention_takes_prologue(node, position, prologue, indexer);
+    return node.op == Op::matmul && position == 0 && prologue.path.empty() && !prologue.is_output &&
+           gemv_takes_prologue(node, prologue.group, indexer);
   };
   const auto scratch = [=](const Plan& plan, const Group& group) {
     return scratch_size(plan, group, gpu, indexer);
@@ -164,7 +163,8 @@ Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
   const auto takes_picks = [](const Node& matmul) {
     return is_from_weights(matmul.inputs[1]) && matmul.inputs[1].dim(-1) % 8 == 0;
   };
-  return {need_in_stored_type, takes_epilogue, takes_picks, takes_prologue, scratch};
+  return {need_in_stored_type,    takes_epilogue, takes_picks,
+          depthwise_takes_totals, takes_prologue, scratch};
 }
 
 }  // namespace tk::cuda

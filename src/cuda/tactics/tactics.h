@@ -24,6 +24,8 @@ Candidates pool_candidates(const GroupContext& context);
 
 /// A 2-D convolution with one small filter for each channel.
 bool is_depthwise(const Node& node);
+/// Whether `node` is one, and `reduce` takes each channel of each of its images.
+bool depthwise_takes_totals(const Node& node, const Node& reduce);
 Candidates depthwise_candidates(const GroupContext& context);
 
 // For matmul and both convolutions. Only the tiled kernel takes every case.
