@@ -34,6 +34,7 @@ class Family:
 FAMILIES = {
     "llama": Family(128256, 2048, 8192, 16, 32, 8, 64),  # The sizes of Llama 3.2 1B.
     "qwen": Family(151936, 2048, 6144, 28, 16, 8, 128, normalizes_heads=True),  # Qwen3 1.7B.
+    "qwen-4b": Family(151936, 2560, 9728, 36, 32, 8, 128, normalizes_heads=True),  # Not for tuning.
 }
 
 

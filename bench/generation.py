@@ -191,11 +191,16 @@ class Engine:
 
     @classmethod
     def measure(cls, plan: Plan) -> list[Times]:
-        """The best round of each case."""
+        """The best round of each case. A GPU rests before each, since the prompts of the rounds
+        before would leave its clock low."""
+        from bench.start import wait_until_idle
+
         found = []
         for case in plan.cases:
             prompts, tokens = [], []
             for steps in itertools.islice(cls.rounds(case, plan.steps), plan.rounds):
+                if plan.device != "cpu":
+                    wait_until_idle(0.3)
                 marks = [plan.clock()]
                 marks += (plan.clock() for _ in steps)
                 prompts.append(marks[1] - marks[0])
@@ -238,7 +243,9 @@ def table(folders: dict[str, Path], plan: Plan) -> str:
 
         if plan.device != "cpu":
             wait_for([probe.submit(load_torch), *itertools.starmap(start, pairs)])
-            wait_for([process.submit(Engine.settle, plan) for process in processes.values()])
+            # One at a time, or each would time its tactics on a GPU that the others keep busy.
+            for process in processes.values():
+                process.submit(Engine.settle, plan).result()
         bandwidth = probe.submit(bytes_per_second, plan).result()
         rows: list[dict[str, str]] = []
         for (name, engine), process in processes.items():
