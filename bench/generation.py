@@ -192,7 +192,7 @@ class Engine:
     @classmethod
     def measure(cls, plan: Plan) -> list[Times]:
         """The best round of each case. A GPU rests before each, since the prompts of the rounds
-        before would leave its clock low."""
+        before may leave its clock low."""
         from bench.start import wait_until_idle
 
         found = []
