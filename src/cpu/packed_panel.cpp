@@ -163,6 +163,9 @@ template <int Scales>
 /// Rows that share the decoding, by enough columns that no addition waits for the one before it.
 template <class F, int Rows, int Columns, bool HasOneZero>
 struct Tile {
+  static constexpr int kRows = Rows;
+  static constexpr int kColumns = Columns;
+
   const PackedPanel& panel;
   host::Matrix<const Floats> rows;
   Column columns[Columns];
@@ -189,51 +192,118 @@ struct Tile {
   }
 };
 
-template <class F, int Rows, int Columns, bool HasOneZero>
+#ifdef __x86_64__
+#define KILN_VNNI gnu::target("avx2,fma,avx512f,avx512vl,avx512dq,avx512bw,avx512vnni")
+
+/// The same in bytes with AVX-512, whose vectors hold a step of two columns.
+template <class F>
+struct WideTile {
+  static constexpr int kRows = 4;
+  static constexpr int kColumns = 4;
+
+  const PackedPanel& panel;
+  host::Matrix<const Floats> rows;
+  Column columns[kColumns];
+  __m512 totals[kRows][kColumns / 2];
+
+  /// As `load`, for two columns.
+  [[KILN_VNNI]] static __m512 spread(const float* first, const float* second,
+                                     const int32_t* offsets, int64_t step) {
+    constexpr int kUnits = F::kCodes / PackedMatrix::kUnit;
+    constexpr int kEach = kLanes / F::kScales;
+    __m512 lanes = {};
+#pragma GCC unroll 4
+    for (int part = 0; part < F::kScales; ++part) {
+      const int32_t at = offsets[step * kUnits + part * kUnits / F::kScales];
+      const int mask = ((1 << kEach) - 1) << part * kEach;
+      lanes = _mm512_mask_mov_ps(lanes, mask, _mm512_set1_ps(first[at]));
+      lanes = _mm512_mask_mov_ps(lanes, mask << kLanes, _mm512_set1_ps(second[at]));
+    }
+    return lanes;
+  }
+
+  template <bool IsWhole>
+  [[KILN_VNNI]] void add(int64_t step) {
+#pragma GCC unroll 2
+    for (int j = 0; j < kColumns / 2; ++j) {
+      const Column& a = columns[2 * j];
+      const Column& b = columns[2 * j + 1];
+      Words first;
+      Words second;
+      load_codes<F, IsWhole>(panel, a, step, first);
+      load_codes<F, IsWhole>(panel, b, step, second);
+      const auto codes = __builtin_shufflevector(first, second, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10,
+                                                 11, 12, 13, 14, 15);
+      const auto low = reinterpret_cast<__m512i>(codes & 0x0f0f0f0f);
+      const auto high = reinterpret_cast<__m512i>(codes >> 4 & 0x0f0f0f0f);
+      const __m512 scales = spread(a.scales, b.scales, panel.scales.offsets, step);
+      const __m512 zeros = panel.has_one_zero ? _mm512_set1_ps(*panel.zeros.values)
+                                              : spread(a.zeros, b.zeros, panel.zeros.offsets, step);
+#pragma GCC unroll 4
+      for (int i = 0; i < kRows; ++i) {
+        __m512 x[F::kVectors];
+#pragma GCC unroll 4
+        for (int k = 0; k < F::kVectors; ++k)
+          x[k] = _mm512_maskz_broadcast_f32x8(0xffff, rows.row(i)[step * F::kVectors + k]);
+        __m512i products = _mm512_dpbusd_epi32(__m512i{}, low, reinterpret_cast<__m512i>(x[0]));
+        products = _mm512_dpbusd_epi32(products, high, reinterpret_cast<__m512i>(x[1]));
+        const __m512 sum =
+            _mm512_fmadd_ps(_mm512_maskz_cvtepi32_ps(0xffff, products), x[2], zeros * x[3]);
+        totals[i][j] += sum * scales;
+      }
+    }
+  }
+};
+#endif
+
+template <class AnyTile>
 [[gnu::always_inline]] inline void multiply_tiles(const PackedPanel& panel,
                                                   host::Matrix<const Floats> rows,
                                                   host::Matrix<float> result) {
+  constexpr int kRows = AnyTile::kRows;
+  constexpr int kColumns = AnyTile::kColumns;
   constexpr int64_t kLine = 64;
   constexpr int64_t kLead = 3072;
   const int64_t whole_steps = panel.used_bytes / kStepBytes;
-  for (int64_t first = 0; first < panel.columns; first += Columns) {
+  for (int64_t first = 0; first < panel.columns; first += kColumns) {
     const auto index = [&](int j) { return std::min(first + j, panel.columns - 1); };
-    Tile<F, Rows, Columns, HasOneZero> tile = {panel, rows, {}, {}};
+    AnyTile tile = {panel, rows, {}, {}};
 #pragma GCC unroll 4
-    for (int j = 0; j < Columns; ++j) tile.columns[j] = column_of(panel, index(j));
+    for (int j = 0; j < kColumns; ++j) tile.columns[j] = column_of(panel, index(j));
     // The processor cannot foresee short columns that are read by turns.
-    const std::byte* ahead = panel.codes + (first + Columns) * panel.column_bytes + kLead;
-    for (int64_t step = 0; step < whole_steps; ++step, ahead += Columns * kStepBytes) {
+    const std::byte* ahead = panel.codes + (first + kColumns) * panel.column_bytes + kLead;
+    for (int64_t step = 0; step < whole_steps; ++step, ahead += kColumns * kStepBytes) {
       __builtin_prefetch(ahead);
-      if constexpr (Columns * kStepBytes > kLine) __builtin_prefetch(ahead + kLine);
+      if constexpr (kColumns * kStepBytes > kLine) __builtin_prefetch(ahead + kLine);
       tile.template add<true>(step);
     }
     if (panel.used_bytes % kStepBytes != 0) tile.template add<false>(whole_steps);
-#pragma GCC unroll 8
-    for (int i = 0; i < Rows * Columns; ++i) {
-      const Floats& t = tile.totals[i / Columns][i % Columns];
+    Floats totals[kRows * kColumns];
+    std::memcpy(totals, tile.totals, sizeof totals);
+#pragma GCC unroll 16
+    for (int i = 0; i < kRows * kColumns; ++i) {
+      const Floats& t = totals[i];
       const auto half =
           __builtin_shufflevector(t, t, 0, 1, 2, 3) + __builtin_shufflevector(t, t, 4, 5, 6, 7);
       const auto quarter = half + __builtin_shufflevector(half, half, 2, 3, 2, 3);
-      result.row(i / Columns)[index(i % Columns)] = quarter[0] + quarter[1];
+      result.row(i / kColumns)[index(i % kColumns)] = quarter[0] + quarter[1];
     }
   }
 }
 
-template <class F>
+template <class F, class FourRows = Tile<F, 4, 1, false>>
 [[gnu::always_inline]] inline void multiply_rows(const PackedPanel& panel, int64_t count,
                                                  host::Matrix<const float> arranged,
                                                  host::Matrix<float> result) {
   const host::Matrix<const Floats> rows = {reinterpret_cast<const Floats*>(arranged.data),
                                            arranged.stride / kLanes};
   int64_t i = 0;
-  for (; i + 4 <= count; i += 4)
-    multiply_tiles<F, 4, 1, false>(panel, rows.at(i, 0), result.at(i, 0));
+  for (; i + 4 <= count; i += 4) multiply_tiles<FourRows>(panel, rows.at(i, 0), result.at(i, 0));
   for (; i < count; ++i) {
     if (panel.has_one_zero) {
-      multiply_tiles<F, 1, 4, true>(panel, rows.at(i, 0), result.at(i, 0));
+      multiply_tiles<Tile<F, 1, 4, true>>(panel, rows.at(i, 0), result.at(i, 0));
     } else {
-      multiply_tiles<F, 1, 4, false>(panel, rows.at(i, 0), result.at(i, 0));
+      multiply_tiles<Tile<F, 1, 4, false>>(panel, rows.at(i, 0), result.at(i, 0));
     }
   }
 }
@@ -300,6 +370,15 @@ KILN_VECTORIZED void decode_panel(const PackedMatrix& matrix, PackedPanel panel,
   if (matrix.block == 16) return multiply_rows<Format<4, 4, true>>(panel, count, rows, result);
   multiply_rows<Format<4, 2, true>>(panel, count, rows, result);
 }
+
+[[gnu::flatten, KILN_VNNI]] void multiply_bytes_wide(const PackedMatrix& matrix, PackedPanel panel,
+                                                     int64_t count, host::Matrix<const float> rows,
+                                                     host::Matrix<float> result) {
+  using Fine = Format<4, 4, true>;
+  using Coarse = Format<4, 2, true>;
+  if (matrix.block == 16) return multiply_rows<Fine, WideTile<Fine>>(panel, count, rows, result);
+  multiply_rows<Coarse, WideTile<Coarse>>(panel, count, rows, result);
+}
 #endif
 
 }  // namespace
@@ -318,7 +397,7 @@ std::optional<RowProduct> byte_product([[maybe_unused]] const PackedMatrix& matr
   if (matrix.codes.dtype() == DType::u4 && __builtin_cpu_supports("avx2") &&
       __builtin_cpu_supports("fma")) {
     return RowProduct{int64_t{Format<4, 2, true>::kVectors} * kLanes, arrange_bytes,
-                      multiply_bytes};
+                      __builtin_cpu_supports("avx512vnni") ? multiply_bytes_wide : multiply_bytes};
   }
 #endif
   return std::nullopt;
