@@ -46,6 +46,10 @@ template <int Vectors, int Lanes, class T>
   constexpr int kWidth = Vectors * Lanes;
   for (; column + kWidth <= problem.n; column += kWidth) {
     int64_t row = 0;
+    // With fewer than eight sums, each addition waits for the one before.
+    if constexpr (Vectors == 1) {
+      for (; row + 8 <= problem.m; row += 8) tile<8, 1, Lanes>(problem, row, column);
+    }
     for (; row + 4 <= problem.m; row += 4) tile<4, Vectors, Lanes>(problem, row, column);
     for (; row < problem.m; ++row) tile<1, Vectors, Lanes>(problem, row, column);
   }
