@@ -37,19 +37,19 @@ KILN_VECTORIZED void repeat_words(const uint32_t* from, uint32_t* to, int64_t co
 }
 
 /// Rows of consecutive elements, each written `times` times, as in enlarging an image.
-host::Kernel repeat_kernel(const host::Loops& outer, int64_t length, int64_t times) {
+host::Kernel repeat_kernel(host::Loops outer, int64_t length, int64_t times) {
+  const host::Loops::Axis lines = outer.pop();
   const auto run = [=](const host::Call& call, int64_t begin, int64_t end) {
-    while (begin < end) {
-      const int64_t row = begin / length;
-      const int64_t first = begin % length;
+    for (int64_t plane = begin / length, first = begin % length; begin < end; ++plane, first = 0) {
       const int64_t count = std::min(length - first, end - begin);
-      repeat_words(elements<uint32_t>(call.inputs[0]) + outer.offset(0, row) + first,
-                   elements<uint32_t>(call.result) + outer.offset(1, row) + first * times, count,
-                   times);
+      const auto* from = elements<uint32_t>(call.inputs[0]) + outer.offset(0, plane) + first;
+      auto* to = elements<uint32_t>(call.result) + outer.offset(1, plane) + first * times;
+      for (int64_t line = 0; line < lines.size; ++line)
+        repeat_words(from + line * lines.strides[0], to + line * lines.strides[1], count, times);
       begin += count;
     }
   };
-  return {.tasks = outer.count() * length, .task_cost = times, .run = run};
+  return {.tasks = outer.count() * length, .task_cost = lines.size * times, .run = run};
 }
 
 /// `to[row * to_stride + column]` is `from[column * from_stride + row]`.

@@ -72,6 +72,26 @@ std::optional<Group> packed_product(const Node& node) {
       Group::Kind::packed, {&node}, inputs, std::make_shared<PackedMatrix>(*std::move(matrix))};
 }
 
+std::optional<Group> cut_ending_at(const Node& node) {
+  if (node.op != Op::select || !node.inputs[0].is(Op::less_equal)) return std::nullopt;
+  const Value x = node.inputs[1];
+  if (x.rank() == 0 || x.dim(-1).range().low < 4 * kShortRow || bit_width(x.dtype()) != 32 ||
+      x.shape() != node.types[0].shape || can_chain(x.node()) ||
+      product(node.inputs[2].shape()) != 1) {
+    return std::nullopt;
+  }
+  const Node& comparison = node.inputs[0].node();
+  for (const int side : {0, 1}) {
+    const Value columns = comparison.inputs[side];
+    const Value limits = comparison.inputs[1 - side];
+    if (columns.is(Op::iota) && columns.attributes().integer("axis") == x.rank() - 1 &&
+        columns.dim(-1) == x.dim(-1) && limits.dim(-1) == 1) {
+      return Group{Group::Kind::cut, {&comparison, &node}, {limits, x, node.inputs[2]}};
+    }
+  }
+  return std::nullopt;
+}
+
 /// Whether `bias` has one element for each channel or column of a weighted node's result.
 bool is_bias(Value bias, Value result) {
   Shape shape(result.rank(), 1);
@@ -112,6 +132,7 @@ class Grouper {
       groups_[reader].nodes.push_back(&node);
       return note_reads(node.inputs, reader);
     }
+    if (std::optional<Group> cut = cut_ending_at(node)) return add(*std::move(cut));
     if (node.op == Op::gather && !looks_up(node) && bit_width(node.types[0].dtype) >= 8) {
       return add(gathers_ending_at(node));
     }

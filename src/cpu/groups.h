@@ -18,6 +18,9 @@ struct Group {
     packed,
     /// A gather, or two by lists along different axes, as in padding or resizing an image.
     gathers,
+    /// A comparison of each column's number with a limit for the row, and the choice by that
+    /// between an element and a scalar, as in taking a triangle. It reads the limits and those two.
+    cut,
   };
   Kind kind = Kind::single;
   std::vector<const Node*> nodes;

@@ -6,6 +6,7 @@
 #include "cpu/integer_math.h"
 #include "cpu/kernels.h"
 #include "cpu/vector_math.h"
+#include "cpu/vectorized.h"
 #include "eval/arithmetic.h"
 #include "eval/loops.h"
 #include "eval/wide.h"
@@ -48,6 +49,10 @@ void pick_rows(const std::byte* from, int64_t size, int64_t row_bytes, const int
       }
     }
   });
+}
+
+KILN_VECTORIZED void fill_words(uint32_t* to, int64_t count, uint32_t word) {
+  fill(to, count, [=](int64_t) { return word; });
 }
 
 /// Places in a list of indices that name consecutive rows, as most of a padded axis does.
@@ -203,6 +208,23 @@ host::Kernel gather_kernel(const Problem& problem) {
   return {.tasks = blocks_of(block, inner.picks) * slabs,
           .task_cost = block * (inner.length + 2),
           .run = run};
+}
+
+host::Kernel cut_kernel(const Problem& problem) {
+  const Ints& shape = problem.result.shape;
+  const int64_t width = shape.back();
+  const host::Loops rows(shape, {problem.inputs[0].strides}, host::all_axes(shape.size() - 1));
+  const bool keeps_front = problem.node().inputs[1] == problem.step.group.inputs[0];
+  const auto task = [=](const host::Call& call, int64_t row) {
+    const int64_t limit = elements<int64_t>(call.inputs[0])[rows.offset(0, row)];
+    const int64_t begin = keeps_front ? 0 : std::clamp<int64_t>(limit, 0, width);
+    const int64_t end = keeps_front ? std::clamp<int64_t>(limit, -1, width - 1) + 1 : width;
+    uint32_t* const to = elements<uint32_t>(call.result) + row * width;
+    std::copy_n(elements<uint32_t>(call.inputs[1]) + row * width + begin, end - begin, to + begin);
+    fill_words(to + (keeps_front ? end : 0), width - (end - begin),
+               *elements<uint32_t>(call.inputs[2]));
+  };
+  return {.tasks = rows.count(), .task_cost = width / 4, .run = host::each_task(task)};
 }
 
 bool has_scatter_kernel(DType type, Reduction kind) {

@@ -18,13 +18,13 @@ struct Scan {
 };
 
 /// Takes `kSteps` steps in each lane with the total in a register.
-template <int kSteps, class T, class Total, class Combine>
+template <int kSteps, class T, class Total, class Start, class Combine>
 [[gnu::always_inline]] inline void advance(const Scan& scan, const T* x, T* result, int64_t lanes,
-                                           Total* totals, Combine combine) {
+                                           Total* totals, Start start, Combine combine) {
   const int64_t from_step = scan.from_step;
   const int64_t to_step = scan.to_step;
   fill(totals, lanes, [=](int64_t i) {
-    Total total = totals[i];
+    Total total = start(i);
 #pragma GCC unroll 4
     for (int step = 0; step < kSteps; ++step) {
       total = combine(total, x[step * from_step + i]);
@@ -34,27 +34,32 @@ template <int kSteps, class T, class Total, class Combine>
   });
 }
 
+template <class T, class Total, class Combine>
+[[gnu::always_inline]] inline void accumulate(const Scan& scan, const T* x, T* result,
+                                              int64_t lanes, Total identity, Combine combine) {
+  Total totals[kMostLanes];
+  const auto first = [=](int64_t) { return identity; };
+  const auto later = [&](int64_t i) { return totals[i]; };
+  int64_t step = scan.length < 3 ? 1 : 3;
+  step == 1 ? advance<1>(scan, x, result, lanes, totals, first, combine)
+            : advance<3>(scan, x, result, lanes, totals, first, combine);
+  for (; step < scan.length; ++step) {
+    advance<1>(scan, x + step * scan.from_step, result + step * scan.to_step, lanes, totals, later,
+               combine);
+  }
+}
+
 /// Floats have totals in double, since the error of a running sum would grow with its length.
 template <class T, class Total>
 [[gnu::always_inline]] inline void scan_as(const Scan& scan, const host::Call& call,
                                            const Lanes::Block& block) {
-  Total totals[kMostLanes];
-  const auto accumulate = [&](Total start, auto combine) {
-    fill(totals, block.count, [=](int64_t) { return start; });
-    const auto x = [&](int64_t step) {
-      return elements<T>(call.inputs[0]) + block.from + step * scan.from_step;
-    };
-    const auto y = [&](int64_t step) {
-      return elements<T>(call.result) + block.to + step * scan.to_step;
-    };
-    int64_t step = 0;
-    for (; step + 3 <= scan.length; step += 3)
-      advance<3>(scan, x(step), y(step), block.count, totals, combine);
-    for (; step < scan.length; ++step)
-      advance<1>(scan, x(step), y(step), block.count, totals, combine);
-  };
-  if (scan.multiplies) return accumulate(1, [](Total a, Total b) { return host::multiply(a, b); });
-  accumulate(0, [](Total a, Total b) { return host::add(a, b); });
+  const T* const x = elements<T>(call.inputs[0]) + block.from;
+  T* const y = elements<T>(call.result) + block.to;
+  if (scan.multiplies) {
+    return accumulate(scan, x, y, block.count, Total{1},
+                      [](Total a, Total b) { return host::multiply(a, b); });
+  }
+  accumulate(scan, x, y, block.count, Total{0}, [](Total a, Total b) { return host::add(a, b); });
 }
 
 KILN_VECTORIZED void scan_block(const Scan& scan, const host::Call& call,

@@ -7,6 +7,7 @@
 #include "cpu/join_repeats.h"
 #include "cpu/kernels.h"
 #include "cpu/split_batches.h"
+#include "cpu/split_pools.h"
 #include "cpu/widen_halves.h"
 #include "eval/loops.h"
 
@@ -102,6 +103,7 @@ class Scheduler {
     if (group.kind == Group::Kind::chain) return place_chain(group);
     if (group.kind == Group::Kind::weighted) return place_weighted(group);
     if (group.kind == Group::Kind::packed) return place_dense(Kind::packed, group);
+    if (group.kind == Group::Kind::cut) return place_dense(Kind::cut, group);
     if (group.kind == Group::Kind::gathers) return place_gathers(group);
     const Value result = group.result();
     if (result.is(Op::constant)) {
@@ -361,7 +363,8 @@ void work_in_place(Schedule& schedule) {
 
 Schedule make_schedule(std::shared_ptr<const Graph> graph, WeightStore& store) {
   Schedule schedule =
-      Scheduler(split_batches(join_repeats(widen_halves(std::move(graph)))), store).run();
+      Scheduler(split_pools(split_batches(join_repeats(widen_halves(std::move(graph))))), store)
+          .run();
   find_lifetimes(schedule);
   work_in_place(schedule);
   return schedule;

@@ -243,6 +243,23 @@ TEST_F(Windows, Pools) {
   EXPECT_TRUE(agrees(2e-7));
 }
 
+TEST_F(Windows, LargePools) {
+  const Value x = input({2, 9, 17, 23});
+  const Window window = {{1, 2}, {2, 1}, {3, 6}, {4, 0}};
+  output(pool(Reduction::mean, x, {5, 11}, window));
+  output(pool(Reduction::max, x, {5, 11}, window));
+  EXPECT_TRUE(agrees(2e-7));
+}
+
+TEST_F(Windows, Triangles) {
+  const Value x = input({2, 80, 70});
+  const Value columns = iota(x.graph(), {1, 1, 70}, 2);
+  const Value limits = iota(x.graph(), {1, 80, 1}, 1) - 5.0;
+  output(select(binary(Op::less_equal, columns, limits), x, scalar_like(x, 0)));
+  output(select(binary(Op::less_equal, limits, columns), x, scalar_like(x, -3)));
+  EXPECT_TRUE(agrees(0));
+}
+
 TEST_F(Windows, ReluAfterAConvolutionKeepsNaN) {
   const Value x = input(Tensor::of_reals(f32, {1, 1, 3}, {kNaN, -1, 1}));
   const Value y = conv(x, weight({16, 1, 1}), {{1}, {1}, {0}, {0}});
