@@ -47,6 +47,8 @@ std::vector<Pass> pipeline(const OptimizeOptions& options, WeightQuantizer& quan
               {"defer_contractions", defer_contractions},
               fold,
               tidy};
+    if (relaxed && !options.int4)
+      passes.insert(passes.end(), {{"fold_norm_scales", fold_norm_scales}, fold});
   }
   if (options.int4) {
     passes.push_back({"quantize_weights", [&quantizer](auto& g) { return quantizer.run(g); }});

@@ -48,6 +48,9 @@ std::shared_ptr<Graph> move_quantization(const Graph& graph, bool relaxed);
 /// compute, as do the next two.
 std::shared_ptr<Graph> fold_batch_norm(const Graph& graph);
 
+/// Moves the scale and the shift of a norm into the weights and the bias of the matmul after it.
+std::shared_ptr<Graph> fold_norm_scales(const Graph& graph);
+
 /// Makes one matmul, one bias and slices of the matmuls that multiply one value by constants.
 std::shared_ptr<Graph> merge_matmuls(const Graph& graph);
 

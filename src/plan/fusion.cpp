@@ -190,6 +190,19 @@ class Fuser {
     return true;
   }
 
+  /// Whether `node` scales a norm that a product reads unscaled. Its one reader can do that, and
+  /// the norm is then stored only once.
+  bool scales_stored_norm(const Node& node) const {
+    const auto multiplies = [&](const Node* reader) {
+      if (reader->op == Op::reshape && !uses_.readers(reader->result()).empty())
+        reader = uses_.readers(reader->result())[0];
+      return reader->op == Op::matmul;
+    };
+    return node.op == Op::mul && node.inputs[0].is(Op::normalize) &&
+           node.inputs[1].is(Op::constant) && uses_.count(node.result()) == 1 &&
+           std::ranges::any_of(uses_.readers(node.inputs[0]), multiplies);
+  }
+
   /// A node joins the last group that it depends on, if it needs only that group's current element.
   /// All else that it reads is then complete before the group starts.
   bool join(const Node& node) {
@@ -203,7 +216,7 @@ class Fuser {
         (is_float(node.types[0].dtype) || bit_width(node.types[0].dtype) > 8))
       return false;
     Group& group = groups_.at(own.ready);
-    if (group.members.size() >= kMaxMembers) return false;
+    if (group.members.size() >= kMaxMembers || scales_stored_norm(node)) return false;
     if (group.heavy && !demands_.takes_epilogue(group.root().node())) return false;
 
     Value parent;

@@ -1,4 +1,5 @@
 #include "passes/pass_fixture.h"
+#include "passes/passes.h"
 
 namespace tk {
 namespace {
@@ -78,6 +79,38 @@ TEST_F(Products, BatchNormGoesIntoTheWeights) {
 TEST_F(Products, AScaleGoesIntoAMatmul) {
   run({linear(input({batch, length, 4}), 5) * weights({5})});
   EXPECT_EQ(ops(), "matmul add");
+}
+
+class NormScales : public Products {
+ protected:
+  Value norm(double scale = 1) {
+    return normalize(input({batch, length, 8}), 1e-5) * weights({8}, scale) + weights({8});
+  }
+
+  std::shared_ptr<Graph> transform(const OptimizeOptions& options) const override {
+    const std::shared_ptr<Graph> plain = optimize(graph, options);
+    const std::shared_ptr<Graph> folded = fold_norm_scales(*plain);
+    return folded ? optimize(*folded, options) : plain;
+  }
+};
+
+TEST_F(NormScales, GoIntoTheNextProduct) {
+  run({linear(norm(), 16), matmul(reshape(norm(), {batch * length, 8}), weights({8, 5}))});
+  EXPECT_TRUE(all(Op::mul).empty());
+  EXPECT_EQ(all(Op::add).size(), 2);
+}
+
+TEST_F(NormScales, StayForAResidual) {
+  const Value y = norm();
+  run({linear(y, 8) + y});
+  EXPECT_TRUE(only(Op::matmul).input(0).is(Op::normalize));
+  EXPECT_TRUE(only(Op::mul).input(0).is(Op::normalize));
+}
+
+TEST_F(NormScales, StayIfTheyAreExtremeOrOthersNeedThem) {
+  const Value y = norm();
+  run({linear(y, 8), y, linear(norm(1e-3), 8), linear(norm(1e3), 8)});
+  for (const Value product : all(Op::matmul)) EXPECT_TRUE(product.input(0).is(Op::add));
 }
 
 TEST_F(Products, AProductThatOthersReadIsNotComputedTwice) {
