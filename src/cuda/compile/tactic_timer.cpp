@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <numeric>
 #include <ranges>
@@ -211,21 +212,24 @@ std::vector<float> TacticTimer::time(const std::vector<CompiledTactics>& rivals,
   for (const CompiledTactics& tactics : rivals)
     launchers.emplace_back(bound(tactics)).replay(frame);
 
-  // Rivals are whole programs, so a run waits for only one of them.
-  const int all = count * static_cast<int>(rivals.size());
-  const int at_once = rivals.size() > 1 && is_in_the_way() ? 1 : all;
+  // Rivals are whole programs, which a run should not have to wait for many of.
+  const size_t all = count * rivals.size();
+  const int at_once = rivals.size() > 1 && turns_ ? 1 : static_cast<int>(all);
   std::vector<float> times;
-  for (size_t turn = 0; std::ssize(times) < all;) {
-    Laps laps(environment_.gpu, at_once);
+  std::deque<Laps> pending;
+  for (size_t turn = 0; turn < all;) {
+    const Laps& laps = pending.emplace_back(environment_.gpu, at_once);
     environment_.turns->trial(stream_.get(), [&] {
       laps.enqueue(stream_.get(), [&] { launchers[turn++ % rivals.size()].replay(frame); });
     });
-    const std::vector<float> latest = laps.wait();
-    times.insert(times.end(), latest.begin(), latest.end());
-    // Runs keep at least three quarters of the GPU's time.
-    if (is_in_the_way()) {
+    // One that waits in the stream keeps the GPU under load.
+    for (; pending.size() > (turn < all && !is_in_the_way() ? 1U : 0U); pending.pop_front()) {
+      const std::vector<float> latest = pending.front().wait();
+      times.insert(times.end(), latest.begin(), latest.end());
+      // Runs keep at least three quarters of the GPU's time.
       const float taken = std::accumulate(latest.begin(), latest.end(), 0.0F);
-      std::this_thread::sleep_for(std::chrono::duration<float, std::milli>(3 * taken));
+      if (is_in_the_way())
+        std::this_thread::sleep_for(std::chrono::duration<float, std::milli>(3 * taken));
     }
   }
 

@@ -1,5 +1,7 @@
 #include "cuda/driver/turns.h"
 
+#include <thread>
+
 namespace tk::cuda {
 
 std::shared_ptr<void> Turns::open(const std::shared_ptr<const Gpu>& gpu) {
@@ -19,11 +21,14 @@ void Turns::await_trial(CUstream stream) {
 void Turns::mark_run(CUstream stream) {
   KILN_CUDA(cuEventRecord, run_end_.get(), stream);
   running_ = stream;
+  if (!is_busy()) busy_since_ = Clock::now();
   latest_run_ = Clock::now();
 }
 
 void Turns::trial(CUstream stream, const std::function<void()>& enqueue) {
+  constexpr std::chrono::milliseconds kRightOfWay(20);
   if (timers_ == 0) return enqueue();
+  std::this_thread::sleep_until(busy_since_.load() + kRightOfWay);
   const std::scoped_lock lock(mutex_);
   if (running_) KILN_CUDA(cuStreamWaitEvent, stream, run_end_.get(), 0);
   KILN_CUDA(cuStreamWaitEvent, stream, trial_end_.get(), 0);  // Another stage's, perhaps.

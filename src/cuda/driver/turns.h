@@ -26,7 +26,7 @@ class Turns {
     enqueue();
     mark_run(stream);
   }
-  /// Calls `enqueue`, which puts a trial on `stream`.
+  /// Calls `enqueue`, which puts a trial on `stream`. A short burst of runs goes first.
   void trial(CUstream stream, const std::function<void()>& enqueue);
 
   /// Whether a run has come lately.
@@ -40,6 +40,7 @@ class Turns {
 
   std::atomic<int> timers_ = 0;
   std::atomic<Clock::time_point> latest_run_ = Clock::time_point();
+  std::atomic<Clock::time_point> busy_since_ = Clock::time_point();
   std::mutex mutex_;
   SharedEvent run_end_;
   SharedEvent trial_end_;
