@@ -36,6 +36,26 @@ struct Buffer {
   DType dtype() const { return scratch ? scratch->dtype : value.dtype(); }
 };
 
+/// A light group gives the left operand of a product. At some sizes the product does its work
+/// instead, so what it reads stays in memory until the product has run.
+struct Handover {
+  int giver;  ///< A norm, or a loop of elementwise work.
+  int taker;
+  int result;  ///< The giver's one buffer,
+  int input;   ///< and the one that it reads at the same positions.
+
+  /// Only of a loop: the one operand of its own size, then the steps to its result.
+  Values chain;
+
+  // Only of a norm.
+  int source = -1;       ///< The product that writes `input`, and can measure its rows on the way.
+  int moments = -1;      ///< The buffer for that.
+  int column_sums = -1;  ///< Of the taker's weights, if the norm subtracts the mean.
+  bool is_result_needed = false;  ///< By later groups.
+
+  bool is_of_norm() const { return source >= 0; }
+};
+
 struct Group {
   /// The root, then the epilogue in an order that can be computed.
   Values members;
@@ -52,7 +72,8 @@ struct Group {
   /// A buffer in which its kernels pass partial results, or a staged input, on. It starts with any
   /// contents.
   std::optional<int> scratch;
-  std::optional<int> wave;  ///< Neighbours that have the same one may run side by side.
+  std::optional<int> wave;          ///< Neighbours that have the same one may run side by side.
+  std::vector<Handover> handovers;  ///< Those that it has a part in.
 
   Value root() const { return members.front(); }
   bool has(Value value) const;
@@ -113,6 +134,8 @@ struct Location {
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Group> groups;  ///< In the order that they run.
+  /// Holds the weights that the plan has and its graph has not.
+  std::shared_ptr<Graph> own_weights = std::make_shared<Graph>();
 
   /// The buffer from which `group` reads `value`, or nothing if it computes it.
   std::optional<int> buffer_read(const Group& group, Value value) const;

@@ -6,7 +6,9 @@
 #include "cuda/cases.h"
 #include "cuda/codegen/tactic.h"
 #include "cuda/compile/legalize.h"
+#include "cuda/compile/plan_handovers.h"
 #include "cuda/driver/gpu.h"
+#include "cuda/handover_cases.h"
 #include "cuda_driver/gpu_fixture.h"
 #include "plan/abbreviate.h"
 
@@ -27,7 +29,8 @@ void for_each_step(const Case& test, int capability,
                                       .shared_per_multiprocessor = arch.shared_per_multiprocessor,
                                       .has_float8_mma = arch.mma_float8});
   const Abbreviated legalized(*legalize(*sample.graph, *gpu));
-  const Plan plan = make_plan(legalized.graph(), cuda_demands(*gpu, Indexer()), Indexer());
+  Plan plan = make_plan(legalized.graph(), cuda_demands(*gpu, Indexer()), Indexer());
+  plan_handovers(plan, {.gpu = gpu, .indexer = Indexer()});
   const Bindings sizes = legalized.extend(sample.bindings);
   const TacticOptions setting{.gpu = gpu,
                               .indexer = specialized ? Indexer(sizes) : Indexer(),
@@ -57,6 +60,7 @@ TEST(Candidates, ReachEachKindOfTactic) {
                            "query attention",
                            "wgmma attention",
                            "passes",
+                           "overlapped",
                            "in 2 teams",
                            "in 4 teams",
                            "alternating",
@@ -97,6 +101,19 @@ TEST(Candidates, FusedLayersTakeNoStepOfTheirOwn) {
     for_each_step(*std::ranges::find(cases(), std::string_view(name), &Case::name), 90,
                   [&](const Candidates&, const Gpu&) { ++kernels; });
     EXPECT_EQ(kernels, count) << name;
+  }
+}
+
+TEST(Candidates, OnlyHopperHandsOver) {
+  for (const Case& test : handover_cases()) {
+    for (const auto& [capability, specialized] : {std::pair(90, true), {90, false}, {89, true}}) {
+      int idle = 0;
+      const auto count = [&](const Candidates& list, const Gpu&) {
+        idle += list[0].make().empty();
+      };
+      for_each_step(test, capability, count, specialized);
+      EXPECT_EQ(idle, capability == 90 ? 1 : 0) << test.name << " " << specialized;
+    }
   }
 }
 

@@ -47,6 +47,15 @@ Case cell(const char* name, int64_t gates, int64_t rows, int64_t width, bool lar
           large};
 }
 
+/// With BERT's epsilon, the last bit of a mean would be all of the result.
+Case constant_rows(const char* name, int64_t rows, int64_t length, DType dtype) {
+  return {name, [=](Sample& s) {
+            const Value x = s.input({rows, length}, dtype) * 0.0 + s.input({rows, 1}, dtype);
+            const Value y = normalize(x + (dtype == f32 ? 20.1 : 20.0), 1e-12);
+            s.output(rows == 1 ? matmul(y, s.weight({length, 24})) : y);
+          }};
+}
+
 Case upsampled(const char* name, int64_t taps, int64_t padding, DType dtype) {
   return {name, [=](Sample& s) {
             const Dim batch = s.size(2);
@@ -89,6 +98,10 @@ Case shifted(const char* name, const Ints& input, const Ints& filter, const Wind
 
 std::vector<Case> fused_cases() {
   return {
+      constant_rows("constant_rows", 5, 96, f16),
+      constant_rows("constant_rows_in_float32", 5, 1000, f32),
+      constant_rows("constant_long_rows", 2, 41000, f32),
+      constant_rows("constant_row_before_a_product", 1, 96, f16),
       gated("gated", 1024, 64, 512, true),
       gated("gated_few_rows", 3, 72, 40),
       gated("gated_deep", 70, 1024, 64, true),

@@ -146,7 +146,7 @@ void KernelWriter::checker(std::string_view name, int width, Value value) {
 
 void KernelWriter::pointer(std::string_view name, const Coordinates& coordinates,
                            const Location& location) {
-  const DType dtype = context_.plan.buffers[location.buffer].value.dtype();
+  const DType dtype = context_.plan.buffers[location.buffer].dtype();
   const std::string base = arguments_.pointer(location.buffer);
   functions_ += method(str("{}* {}({})", device_type(dtype), name, coordinates.declaration()),
                        str("    return {} + ({});\n", base, arguments_.index(location.position)));
@@ -173,12 +173,12 @@ void KernelWriter::tensor_map(std::string_view name, TensorMap map) {
 /// Code for the members of a group, from the variables `root` and `side`. `fetch` only loads, so
 /// that it need not wait for the data, which stays packed until `finish`.
 struct KernelWriter::Halves {
-  Halves(KernelWriter& kernel, const Group& group, int lanes, const Index& index, bool has_deferral)
+  Halves(KernelWriter& kernel, const Group& group, int lanes, const Index& index)
       : context(kernel.context_),
         width(lanes),
         elements(member_elements(group, context.indexer(), index)),
         fetch(context, kernel.arguments_, width),
-        finish(context, kernel.arguments_, width, has_deferral) {
+        finish(context, kernel.arguments_, width, /*has_deferral=*/true) {
     for (size_t i = 1; i < group.members.size(); ++i) {
       const Node& node = group.members[i].node();
       const Index at = turn_to(i);
@@ -253,10 +253,10 @@ struct KernelWriter::Halves {
   bool is_fixed = true;
 };
 
-void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) {
+void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index, Value returned) {
   const Group& group = context_.group;
   const int width = coordinates.width();
-  Halves code(*this, group, width, index, /*has_deferral=*/true);
+  Halves code(*this, group, width, index);
   for (const int id : group.writes) {
     const Buffer& buffer = context_.plan.buffers[id];
     if (!group.has(buffer.value)) continue;
@@ -264,15 +264,14 @@ void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) 
     const Index at = code.turn_to(member);
     code.finish.store(id, at, code.members[member], code.finish_guard);
   }
-  if (group.totals)
-    code.finish.line(str("return {};", code.members[place_in(group, group.totals.input(0))].name));
+  if (returned) code.finish.line(str("return {};", code.members[place_in(group, returned)].name));
   integer("kResultWidth", width);
   flag("kFixedSide", code.is_fixed);
   functions_ += str("\n  struct Side {{{} }};\n", code.fields);
   functions_ += method(str("Side fetch({})", coordinates.declaration()), code.fetch.code());
   functions_ +=
       method(str("{} finish({}, const {}& root, const Side& side, Deferral deferral = {{}})",
-                 group.totals ? "auto" : "void", coordinates.declaration(),
+                 returned ? "auto" : "void", coordinates.declaration(),
                  vector_type(group.root().dtype(), width)),
              code.finish.code());
 }
@@ -280,16 +279,17 @@ void KernelWriter::epilogue(const Coordinates& coordinates, const Index& index) 
 void KernelWriter::prologue(const Coordinates& coordinates, const Index& index) {
   const Group group{.members = context_.group.prologue};
   const int width = coordinates.width();
-  Halves code(*this, group, width, index, /*has_deferral=*/false);
+  Halves code(*this, group, width, index);
   code.finish.check_store(group.members.back(), code.members.back());
   code.finish.line(str("return {};", code.members.back().name));
   flag("kFixedPrologue", code.is_fixed);
   functions_ += str("\n  struct PrologueSide {{{} }};\n", code.fields);
   functions_ +=
       method(str("PrologueSide fetch_prologue({})", coordinates.declaration()), code.fetch.code());
-  functions_ += method(str("auto prologue({}, const {}& root, const PrologueSide& side)",
-                           coordinates.declaration(), vector_type(group.root().dtype(), width)),
-                       code.finish.code());
+  functions_ += method(
+      str("auto prologue({}, const {}& root, const PrologueSide& side, Deferral deferral = {{}})",
+          coordinates.declaration(), vector_type(group.root().dtype(), width)),
+      code.finish.code());
 }
 
 Launch KernelWriter::launch(std::string_view header, std::string_view entry,
@@ -321,6 +321,7 @@ extern "C" __global__ void __launch_bounds__({bound}, {blocks_per_sm})
       kFrame, fmt::arg("index", context_.options.index64 ? "long long" : "int"),
       fmt::arg("header", header),
       fmt::arg("arguments", map_members_ + arguments.declarations() +
+                                (is_reversible_ ? "  i64 is_reversed;\n" : "") +
                                 (joins_waves_ ? "  Overlap overlap;\n" : "")),
       fmt::arg("grid_size", grid_size),
       fmt::arg("opening", is_open ? "  if (blockIdx.x >= kernel.grid_size()) return;\n" : ""),
@@ -334,7 +335,9 @@ extern "C" __global__ void __launch_bounds__({bound}, {blocks_per_sm})
                 .takes_spare_blocks = is_open,
                 .threads = grid.threads,
                 .shared_size = grid.shared_size,
-                .cluster = grid.cluster};
+                .cluster = grid.cluster,
+                .results = context_.indexer().count(context_.group.root()),
+                .is_reversible = is_reversible_};
   arguments.describe(launch);
   if (joins_waves_ && context_.group.wave)
     launch.in_wave = {*context_.group.wave, context_.group.root()};

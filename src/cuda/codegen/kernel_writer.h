@@ -18,7 +18,9 @@ class Coordinates {
   Dim add_vector(std::string name, const Dim& extent, int width);
 
   int width() const { return width_; }
-  std::string declaration() const { return "Index " + join(names_, ", Index "); }
+  std::string declaration() const {
+    return names_.empty() ? "" : "Index " + join(names_, ", Index ");
+  }
 
  private:
   std::vector<std::string> names_;
@@ -61,6 +63,8 @@ class KernelWriter {
   /// For a template that waits through `await_inputs(kernel)` alone, and starts no successor
   /// before.
   void join_waves() { joins_waves_ = true; }
+  /// For a template that orders its work through `in_turn`.
+  void allow_reversal() { is_reversible_ = true; }
 
   /// `Vec name(coordinates, bool valid)`: lanes of `value`, or `fill` (else zeros) where they do
   /// not exist or are not `valid`.
@@ -90,11 +94,11 @@ class KernelWriter {
   /// The epilogue, for the root's element at `index`, in two halves so that a template can hide the
   /// latency of the first: `Side fetch(coordinates)` loads what it needs beside the root, and
   /// `finish(coordinates, Vec root, Side)` computes the members and stores them. It also
-  /// takes a `Deferral`, and gives the lanes of the member that the group has totals of, if any.
-  void epilogue(const Coordinates& coordinates, const Index& index);
+  /// takes a `Deferral`, and gives the lanes of the member `returned`, if any.
+  void epilogue(const Coordinates& coordinates, const Index& index, Value returned = {});
 
   /// The same for the group's prologue: `PrologueSide fetch_prologue(coordinates)`, and
-  /// `Vec prologue(coordinates, Vec root, PrologueSide)`, which gives its last member.
+  /// `Vec prologue(coordinates, Vec root, PrologueSide, Deferral)`, which gives its last member.
   void prologue(const Coordinates& coordinates, const Index& index);
 
   /// The kernel that calls `entry` in `header`.
@@ -113,6 +117,7 @@ class KernelWriter {
   std::string constants_;
   std::string functions_;
   bool joins_waves_ = false;
+  bool is_reversible_ = false;
 };
 
 }  // namespace tk::cuda

@@ -3,14 +3,19 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "cuda/compile/plan_handovers.h"
 #include "plan/waves.h"
 
 namespace tk::cuda {
 namespace {
 
-Plan plan_for(const Environment& environment, const Graph& graph, const Indexer& indexer) {
+Plan plan_for(const Environment& environment, const Graph& graph, const Bindings& fixed) {
+  const Indexer indexer(fixed);
   Plan plan = make_plan(graph, cuda_demands(*environment.gpu, indexer), indexer);
-  if (environment.pdl && environment.options.max_aux_streams <= 0) form_waves(plan);
+  if (environment.options.max_aux_streams > 0) return plan;
+  if (environment.pdl) form_waves(plan);
+  if (environment.gpu->arch().wgmma && !environment.options.streams_weights && fixed == Bindings())
+    plan_handovers(plan, {.gpu = environment.gpu, .indexer = indexer});
   return plan;
 }
 
@@ -21,7 +26,7 @@ DevicePlan::DevicePlan(const Environment& environment, Weights& weights, const G
     : environment_(environment),
       graph_(graph),
       fixed_(fixed),
-      plan_(plan_for(environment, graph, Indexer(fixed))),
+      plan_(plan_for(environment, graph, fixed)),
       size_classes_(graph),
       streams_(assign_streams(plan_, environment.options.max_aux_streams)),
       store_(weights),

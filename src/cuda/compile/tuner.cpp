@@ -103,6 +103,7 @@ class Tuner {
     // A refit between two runs makes right results differ.
     if (!is_urgent() && revision != choosing_.plan.weight_store().revision()) throw Abandoned();
     for (const Family& family : families_) remember(family);
+    undo_broken_handovers();
     return {chosen_, choices_};
   }
 
@@ -234,7 +235,23 @@ class Tuner {
           options_.progress("timing tactics", static_cast<int>(family - families_.begin()),
                             static_cast<int>(families_.size()));
       }
-      if (timer.has_results(step)) timer.run({chosen_[step]});
+      // The reference of a product needs what the step before it has handed over.
+      const auto& tactic = chosen_[step];
+      if (timer.has_results(step))
+        timer.run(
+            {tactic && tactic->launches.empty() && !generic_.empty() ? generic_[step] : tactic});
+    }
+  }
+
+  /// A reference takes no part in a handover, so where one stands in, the giver runs after all.
+  void undo_broken_handovers() {
+    const auto stands_in = [&](int step) { return step >= 0 && chosen_[step] == generic_[step]; };
+    for (size_t step = 0; step < generic_.size(); ++step) {
+      for (const Handover& handover : plan_.groups[step].handovers) {
+        if (!stands_in(handover.source) && !stands_in(handover.taker)) continue;
+        chosen_[handover.giver] = generic_[handover.giver];
+        chosen_[handover.taker] = generic_[handover.taker];
+      }
     }
   }
 

@@ -148,9 +148,8 @@ class QuerySlab {
     }
   }
 
-  /// Scales and masks a tile's scores, and rescales the results so far to the new maximum.
-  KILN_INLINE void admit(Index first, bool edge, const Scores& mask, Scores& scores) {
-    f32 peaks[2] = {peaks_[0], peaks_[1]};
+  /// Scales and masks a tile's scores.
+  KILN_INLINE void screen(Index first, bool edge, const Scores& mask, Scores& scores) const {
     KILN_UNROLL for (int i = 0; i < K::kTileKeys / 2; ++i) {
       const int r = i / 2 % 2;
       const Index key = key_at(first, i);
@@ -160,40 +159,65 @@ class QuerySlab {
       if (K::kSpans && !Masked && edge && spans_[r].is_flat) score = 0;
       if (edge && (key >= spans_[r].end || (K::kSpans && key < spans_[r].begin)))
         score = lowest<f32>();
-      peaks[r] = fmaxf(peaks[r], score);
     }
+  }
+
+  /// Takes in their maximum, and gives what the results so far must decay by.
+  KILN_INLINE Vec<f32, 2> raise_peaks(const Scores& scores) {
+    Vec<f32, 2> peaks = {peaks_[0], peaks_[1]}, decays;
+    KILN_LANES(K::kTileKeys / 2)
+      peaks[lane / 2 % 2] = fmaxf(peaks[lane / 2 % 2], scores[lane / 4][lane % 4]);
     KILN_UNROLL for (int r = 0; r < 2; ++r) {
       peaks[r] = fmaxf(peaks[r], shuffle_xor(peaks[r], 1));
       peaks[r] = fmaxf(peaks[r], shuffle_xor(peaks[r], 2));
-      if (first > 0) {
-        const f32 decay = fast::exp2((peaks_[r] - finite_or_zero(peaks[r])) * kExponent);
-        totals_[r] *= decay;
-        KILN_UNROLL for (int j = 0; j < 4 * kValueSteps; ++j) results[j / 2][2 * r + j % 2] *=
-            decay;
-      }
+      decays[r] = fast::exp2((peaks_[r] - finite_or_zero(peaks[r])) * kExponent);
+      totals_[r] *= decays[r];
       peaks_[r] = peaks[r];
+    }
+    return decays;
+  }
+
+  KILN_INLINE void decay_results(const Vec<f32, 2>& decays) {
+    KILN_LANES(8 * kValueSteps) results[lane / 4][lane % 4] *= decays[lane / 2 % 2];
+  }
+
+  /// All three.
+  KILN_INLINE void admit(Index first, bool edge, const Scores& mask, Scores& scores) {
+    screen(first, edge, mask, scores);
+    const Vec<f32, 2> decays = raise_peaks(scores);
+    if (first > 0) decay_results(decays);
+  }
+
+  /// Turns the scores of the `step`-th 32 bytes of keys into weights.
+  KILN_INLINE void exponentiate(Scores& scores, int step) {
+    constexpr int kEights = is_half<typename K::Element> ? 2 : 1;
+    KILN_UNROLL for (int i = 0; i < 2 * kEights; ++i) {
+      f32* two = scores[kEights * step + i / 2] + i % 2 * 2;
+      KILN_LANES(2) two[lane] = weight(two[lane], i % 2);
+      totals_[i % 2] += two[0] + two[1];
     }
   }
 
-  /// The weights of the `step`-th 32 bytes of keys, as the left operand of a product. For TF32 the
-  /// keys are in the order 0, 2, 4, 6, 1, 3, 5, 7, which spares moving them between threads.
-  KILN_INLINE void weigh(const Scores& scores, int step, u32 (&weights)[4]) {
+  /// Those as the left operand of a product. For TF32 the keys are in the order 0, 2, 4, 6, 1, 3,
+  /// 5, 7, which spares moving them between threads.
+  KILN_INLINE static void arrange(const Scores& scores, int step, u32 (&weights)[4]) {
     KILN_UNROLL for (int i = 0; i < 4; ++i) {
       if constexpr (is_half<typename K::Element>) {
         const f32* two = scores[2 * step + i / 2] + i % 2 * 2;
-        const f32 left = weight(two[0], i % 2);
-        const f32 right = weight(two[1], i % 2);
-        totals_[i % 2] += left + right;
-        weights[i] = pack<typename K::Element>(left, right);
+        weights[i] = pack<typename K::Element>(two[0], two[1]);
       } else {
-        const f32 one = weight(scores[step][i % 2 * 2 + i / 2], i % 2);
-        totals_[i % 2] += one;
-        weights[i] = to_tf32(one);
+        weights[i] = to_tf32(scores[step][i % 2 * 2 + i / 2]);
       }
     }
   }
 
-  /// In place of both, in a half type, for a tile that only queries with flat spans see.
+  KILN_INLINE void weigh(Scores& scores, int step, u32 (&weights)[4]) {
+    exponentiate(scores, step);
+    arrange(scores, step, weights);
+  }
+
+  /// In place of `admit` and `weigh`, in a half type, for a tile that only queries with flat spans
+  /// see.
   KILN_INLINE void weigh_flat(Index first, int step, u32 (&weights)[4]) {
     KILN_UNROLL for (int i = 0; i < 4; ++i) {
       const Span& span = spans_[i % 2];

@@ -87,11 +87,11 @@ KILN_INLINE void convolve_run(const K& k, Index image, Index row, Index column, 
 
 template <class K>
 KILN_INLINE void depthwise(const K& k) {
-  Index image = Index(blockIdx.x) * K::kThreads + threadIdx.x;
+  Index image = block_in_turn(k) * K::kThreads + threadIdx.x;
   const Index channel = take_digit(image, k.vectors());
   const Index column = take_digit(image, ceil_div(k.columns(), K::kRun)) * K::kRun;
   const Index row = take_digit(image, k.rows());
-  if (image == 0 && row == 0 && column == 0) prefetch_filter(k, channel);
+  if (in_turn(k, image, k.images()) == 0 && row == 0 && column == 0) prefetch_filter(k, channel);
   await_inputs(k);
   if (image < k.images())
     convolve_run(k, image, row, column, channel, [](auto finish, bool) { finish(); });
@@ -106,12 +106,13 @@ KILN_INLINE void depthwise_with_totals(const K& k) {
   constexpr int kWidth = K::kResultWidth;
   constexpr int kChannels = K::kVectors * kWidth;
   __shared__ Fold folds[K::kRuns][kChannels];
-  Index image = blockIdx.x;
+  Index image = block_in_turn(k);
   const Index first_vector = take_digit(image, k.vectors() / K::kVectors) * K::kVectors;
   const Index part = take_digit(image, k.parts());
   const int vector = threadIdx.x % K::kVectors;
   const int slot = threadIdx.x / K::kVectors;
-  if (image == 0 && part == 0 && slot == 0) prefetch_filter(k, first_vector + vector);
+  if (in_turn(k, image, k.images()) == 0 && part == 0 && slot == 0)
+    prefetch_filter(k, first_vector + vector);
   await_inputs(k);
 
   if (slot < K::kRuns) {

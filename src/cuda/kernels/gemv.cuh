@@ -33,7 +33,9 @@ KILN_INLINE void normalize_prologue(const K& k, auto await, auto put) {
     KILN_LANES(K::kThreads / 32) sum += partial[lane];
     return sum * (1.f / (K::kSteps * K::kWidth));
   };
-  const f32 mean = K::kCenter ? mean_of(partials[0], [](f32 each) { return each; }) : 0.f;
+  const f32 pivot = K::kCenter ? k.x(0)[0] : 0.f;  // Makes the mean of a constant row exact.
+  const f32 mean =
+      K::kCenter ? pivot + mean_of(partials[0], [=](f32 each) { return each - pivot; }) : 0.f;
   const f32 variance =
       mean_of(partials[1], [=](f32 each) { return (each - mean) * (each - mean); });
   const f32 scale = rsqrtf(variance + f32(K::kEpsilon));

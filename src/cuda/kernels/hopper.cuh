@@ -90,6 +90,20 @@ KILN_INLINE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
 }
 
+/// Between a warpgroup's stores to shared memory and its `wgmma` of them.
+KILN_INLINE void publish_to_warpgroup() {
+  asm volatile("fence.proxy.async.shared::cta;\nbar.sync %0, 128;" ::"r"(1 + threadIdx.x / 128)
+               : "memory");
+}
+
+/// One warpgroup lets the one numbered `group` go on.
+KILN_INLINE void pass_turn(int group) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(1 + group) : "memory");
+}
+KILN_INLINE void await_turn(int group) {
+  asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+}
+
 KILN_INLINE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }

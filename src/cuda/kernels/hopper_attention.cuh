@@ -23,7 +23,7 @@ class HopperAttention {
     const Index abreast = K::kCausal || K::kSpans ? k.heads() : 1;
     const Index head = take_digit(pair_, abreast);
     top_ = (blocks - 1 - take_digit(pair_, blocks)) * kBlockQueries;
-    pair_ = pair_ * abreast + head;
+    pair_ = in_turn(k, pair_ * abreast + head, unsigned_div(k.grid_size(), blocks));
     passes_ = least(K::kPasses, ceil_div(k.queries() - top_, kPassQueries));
   }
 
@@ -33,7 +33,7 @@ class HopperAttention {
       prefetch_map(k_.k_map);
       prefetch_map(k_.v_map);
       KILN_UNROLL for (int i = 0; i < kBarriers; ++i) barrier(i).init(1);
-      KILN_UNROLL for (int stage = 0; stage < K::kStages; ++stage) departures()[stage] = 0;
+      KILN_LANES(2 * K::kStages) departures()[lane] = 0;
       publish_barriers();
     }
     __syncthreads();
@@ -45,18 +45,23 @@ class HopperAttention {
     begin_ = K::kSpans ? block.any.begin / unit * unit : 0;
     tiles_ = ceil_div(greatest(block.any.end - begin_, 0), K::kTileKeys);
     if (threadIdx.x == 0) {
-      for (Index tile = 0; tile < least(tiles_, K::kStages); ++tile) load_tile(tile);
+      for (Index tile = 0; tile < least(tiles_, K::kStages); ++tile) load<Part::both>(tile);
       if (passes_ > 1) load_queries(1);
     }
     __syncwarp();
 
-    with_or_without_mask<K>(block, [&](auto masked) {
+    if constexpr (K::kOverlaps) {
+      attend_overlapped();
+    } else {
+      with_or_without_mask<K>(block, [&](auto masked) {
 #pragma unroll 1
-      for (int pass = 0; pass < passes_; ++pass) attend<decltype(masked)::kValue>(pass);
-    });
+        for (int pass = 0; pass < passes_; ++pass) attend<decltype(masked)::kValue>(pass);
+      });
+    }
   }
 
  private:
+  enum class Part { keys, values, both };
   using Weights = u32[K::kTileKeys / 16][4];
   static constexpr int kTeamThreads = K::kThreads / K::kTeams;
   static constexpr int kPassQueries = kTeamThreads / 2;
@@ -81,7 +86,7 @@ class HopperAttention {
   KILN_INLINE static Barrier keys_full(int stage) { return barrier(2 * stage); }
   KILN_INLINE static Barrier values_full(int stage) { return barrier(2 * stage + 1); }
   KILN_INLINE static Barrier queries_full(int slot) { return barrier(2 * K::kStages + slot); }
-  /// How many warps have left each stage so far.
+  /// How many warps have left the keys, and the values, of each stage so far.
   KILN_INLINE static u32* departures() {
     return reinterpret_cast<u32*>(dynamic_shared() + kTilesEnd + 8 * kBarriers);
   }
@@ -98,28 +103,91 @@ class HopperAttention {
     }
   }
 
-  KILN_INLINE void load_tile(Index tile) const {
+  template <Part Which>
+  KILN_INLINE void load(Index tile) const {
     const int stage = unsigned_mod(tile, K::kStages);
-    keys_full(stage).arrive_expecting(kPanels * kPanelSize);
-    KILN_UNROLL for (int p = 0; p < kPanels; ++p) {
-      copy_tile(keys(stage) + p * kPanelSize, keys_full(stage), k_.k_map, 64 * p, first_key(tile),
-                k_.group(pair_), k_.batch(pair_));
+    if constexpr (Which != Part::values) {
+      keys_full(stage).arrive_expecting(kPanels * kPanelSize);
+      KILN_UNROLL for (int p = 0; p < kPanels; ++p) {
+        copy_tile(keys(stage) + p * kPanelSize, keys_full(stage), k_.k_map, 64 * p, first_key(tile),
+                  k_.group(pair_), k_.batch(pair_));
+      }
     }
-    values_full(stage).arrive_expecting(kValuePanels * kPanelSize);
-    KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
-      copy_tile(values(stage) + p * kPanelSize, values_full(stage), k_.v_map, 64 * p,
-                first_key(tile), k_.group(pair_), k_.batch(pair_));
+    if constexpr (Which != Part::keys) {
+      values_full(stage).arrive_expecting(kValuePanels * kPanelSize);
+      KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
+        copy_tile(values(stage) + p * kPanelSize, values_full(stage), k_.v_map, 64 * p,
+                  first_key(tile), k_.group(pair_), k_.batch(pair_));
+      }
     }
   }
 
+  template <Part Which>
   KILN_INLINE void leave(Index tile) const {
     constexpr u32 kWarps = kTeamThreads / 32;
     if (tile + K::kStages >= tiles_) return;
-    if (threadIdx.x % 32 == 0 &&
-        atomicAdd(departures() + unsigned_mod(tile, K::kStages), 1) % kWarps == kWarps - 1) {
-      load_tile(tile + K::kStages);
-    }
+    u32* const count = departures() + 2 * unsigned_mod(tile, K::kStages) + (Which == Part::values);
+    if (threadIdx.x % 32 == 0 && atomicAdd(count, 1) % kWarps == kWarps - 1)
+      load<Which>(tile + K::kStages);
     __syncwarp();
+  }
+
+  KILN_INLINE void await_keys(Index tile) const {
+    keys_full(unsigned_mod(tile, K::kStages)).wait(unsigned_div(tile, K::kStages) % 2);
+  }
+  KILN_INLINE void await_values(Index tile) const {
+    values_full(unsigned_mod(tile, K::kStages)).wait(unsigned_div(tile, K::kStages) % 2);
+  }
+
+  /// A tile's softmax runs while the values of the one before are multiplied, and the warpgroups
+  /// take turns at the tensor cores. All of them go through all of the block's tiles.
+  KILN_INLINE void attend_overlapped() const {
+    const Index group_top = top_ + group_in_team() * 64;
+    const Index seen_by_all = visible_keys(k_, pair_, group_top);
+    using Slab = QuerySlab<K, false>;
+    Slab slab;
+    slab.start(k_, pair_, group_top + warp_ % 4 * 16);
+    queries_full(0).wait(0);
+    if (tiles_ == 0) return slab.finish(k_);
+
+    typename Slab::Scores scores;
+    const auto soften = [&](Index tile) {
+      pin<K::kTileKeys / 2>(scores[0]);
+      leave<Part::keys>(tile);
+      first_key(tile + 1) > seen_by_all ? slab.screen(first_key(tile), true, scores, scores)
+                                        : slab.screen(first_key(tile), false, scores, scores);
+      const Vec<f32, 2> decays = slab.raise_peaks(scores);
+      KILN_LANES(K::kTileKeys / 16) slab.exponentiate(scores, lane);
+      pin<K::kTileKeys / 2>(scores[0]);
+      return decays;
+    };
+    constexpr int kGroups = K::kThreads / 128;
+    const int own = warp_ / 4;
+    Weights weights;
+    await_keys(0);
+    start_scores(scores, 0, 0);
+    wgmma_wait<0>();
+    soften(0);
+    KILN_LANES(K::kTileKeys / 16) Slab::arrange(scores, lane, weights[lane]);
+    if (own == kGroups - 1 && tiles_ > 1) pass_turn(0);
+#pragma unroll 1
+    for (Index tile = 1; tile < tiles_; ++tile) {
+      await_keys(tile);
+      await_values(tile - 1);
+      await_turn(own);
+      start_scores(scores, 0, tile);
+      start_values(slab, tile - 1, weights);
+      if (own + 1 < kGroups || tile + 1 < tiles_) pass_turn((own + 1) % kGroups);
+      wgmma_wait<1>();
+      const Vec<f32, 2> decays = soften(tile);
+      finish_values(slab);
+      pin<K::kTileKeys / 4>(weights[0]);
+      leave<Part::values>(tile - 1);
+      slab.decay_results(decays);
+      KILN_LANES(K::kTileKeys / 16) Slab::arrange(scores, lane, weights[lane]);
+    }
+    add_values(slab, tiles_ - 1, weights);
+    slab.finish(k_);
   }
 
   template <bool Masked>
@@ -137,10 +205,10 @@ class HopperAttention {
         const bool is_flat = K::kSpans && !Masked && !group.scores(first, first + K::kTileKeys);
         is_flat ? add_flat_tile(slab, tile) : add_tile(slab, pass, tile, true);
       } else {  // A warp that ran ahead would leave a stage twice.
-        keys_full(unsigned_mod(tile, K::kStages)).wait(unsigned_div(tile, K::kStages) % 2);
-        values_full(unsigned_mod(tile, K::kStages)).wait(unsigned_div(tile, K::kStages) % 2);
+        await_keys(tile);
+        await_values(tile);
       }
-      leave(tile);
+      leave<Part::both>(tile);
     }
     if (pass + 2 < passes_) {
       __syncthreads();
@@ -166,23 +234,26 @@ class HopperAttention {
     KILN_LANES(K::kTeams - 1) slab.merge(place_of(lane + 1), 4 * kTeamThreads);
   }
 
-  /// `edge` says that some of the tile's keys may be hidden.
-  template <class Slab>
-  KILN_INLINE void add_tile(Slab& slab, int pass, Index tile, bool edge) const {
-    const int stage = unsigned_mod(tile, K::kStages);
-    const u32 parity = unsigned_div(tile, K::kStages) % 2;
-    typename Slab::Scores mask, scores;
-    // With spans the mask is seldom read, and so gets no registers to arrive in early.
-    if (!K::kSpans) slab.fetch_mask(k_, first_key(tile), edge, mask);
-    keys_full(stage).wait(parity);
+  template <class Scores>
+  KILN_INLINE void start_scores(Scores& scores, int pass, Index tile) const {
     const u64 a = describe_rows<128>(queries(pass % 2) + group_in_team() * 64 * 128);
-    const u64 b = describe_rows<128>(keys(stage));
+    const u64 b = describe_rows<128>(keys(unsigned_mod(tile, K::kStages)));
     wgmma_begin();
     KILN_UNROLL for (int d = 0; d < (K::kHeadSize + 15) / 16; ++d) {
       K::wgmma(scores[0], a + d / 4 * (kQueryPanelSize / 16) + d % 4 * 2,
                b + d / 4 * (kPanelSize / 16) + d % 4 * 2, d > 0);
     }
     wgmma_commit();
+  }
+
+  /// `edge` says that some of the tile's keys may be hidden.
+  template <class Slab>
+  KILN_INLINE void add_tile(Slab& slab, int pass, Index tile, bool edge) const {
+    typename Slab::Scores mask, scores;
+    // With spans the mask is seldom read, and so gets no registers to arrive in early.
+    if (!K::kSpans) slab.fetch_mask(k_, first_key(tile), edge, mask);
+    await_keys(tile);
+    start_scores(scores, pass, tile);
     wgmma_wait<0>();
     pin<K::kTileKeys / 2>(scores[0]);
 
@@ -199,15 +270,20 @@ class HopperAttention {
     Weights weights;
     KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n)
         slab.weigh_flat(first_key(tile), n, weights[n]);
-    keys_full(unsigned_mod(tile, K::kStages)).wait(unsigned_div(tile, K::kStages) % 2);
+    await_keys(tile);
     add_values(slab, tile, weights);
   }
 
   template <class Slab>
   KILN_INLINE void add_values(Slab& slab, Index tile, Weights& weights) const {
-    const int stage = unsigned_mod(tile, K::kStages);
-    values_full(stage).wait(unsigned_div(tile, K::kStages) % 2);
-    const u64 v = describe_rows<128>(values(stage));
+    await_values(tile);
+    start_values(slab, tile, weights);
+    finish_values(slab);
+  }
+
+  template <class Slab>
+  KILN_INLINE void start_values(Slab& slab, Index tile, Weights& weights) const {
+    const u64 v = describe_rows<128>(values(unsigned_mod(tile, K::kStages)));
     pin<K::kTileKeys / 4>(weights[0]);
     pin<8 * Slab::kValueSteps>(slab.results[0]);
     wgmma_begin();
@@ -219,6 +295,10 @@ class HopperAttention {
       }
     }
     wgmma_commit();
+  }
+
+  template <class Slab>
+  KILN_INLINE static void finish_values(Slab& slab) {
     wgmma_wait<0>();
     pin<8 * Slab::kValueSteps>(slab.results[0]);
   }

@@ -12,10 +12,13 @@
 // further down each. A line of the image then has a few more *positions* than results: those of its
 // padding, whose sums are dropped.
 //
+// It can take part in a handover: `hopper_prologue.cuh` and `hopper_norm.cuh` say how.
+//
 // The map of `b` shuffles its rows so that a thread's sums are runs of eight neighbouring columns,
 // which the epilogue takes straight from the registers.
 
-#include "hopper.cuh"
+#include "hopper_norm.cuh"
+#include "hopper_prologue.cuh"
 
 namespace kiln {
 
@@ -37,6 +40,7 @@ class HopperMatmul {
         empty(stage).init(kTeamWarps * K::kMulticast);
       }
       KILN_UNROLL for (int team = 0; team < K::kPingPong; ++team) turn(team).init(kTeamWarps);
+      if constexpr (K::kNormalizes) table().init();
       if (K::kSplitK > 1) {
         received().init(1);
         received().arrive_expecting((kRuns - rank_ + K::kSplitK - 1) / K::kSplitK * K::kSplitK *
@@ -50,6 +54,9 @@ class HopperMatmul {
     if (warp_ >= kConsumers / 32) {
       if constexpr (kRationsRegisters) lower_registers<K::kGroups == 2 ? 40 : 32>();
       if (warp_ == kConsumers / 32 && elect_one()) produce();
+      if constexpr (K::kNormalizes) {
+        if (warp_ > kConsumers / 32) prepare_norms();
+      }
       if (K::kSplitK > 1) {
         __syncwarp();
         if (K::kSumsInRing) meet_cluster();
@@ -75,7 +82,9 @@ class HopperMatmul {
   static constexpr int kPitchA = (kBytesA + 1023) / 1024 * 1024;
   static constexpr int kBytesB = K::kTileN * kRowBytes;
   static constexpr int kBarriers = K::kSlotsA * kPitchA + K::kStages * kBytesB;
-  static constexpr int kScratch = K::kSumsInRing ? 0 : kBarriers + 256;
+  using Table = NormTable<K, K::kThreads - kConsumers - 32, kTeamWarps>;
+  static constexpr int kTable = kBarriers + 256;
+  static constexpr int kScratch = K::kSumsInRing ? 0 : kTable + (K::kNormalizes ? Table::kSize : 0);
   /// Runs of eight columns that a thread holds, and how many have their side inputs on the way.
   static constexpr int kRuns = kSlabs * K::kTileN / 16;
   static constexpr int kAhead = kRuns < K::kAhead ? kRuns : K::kAhead;
@@ -122,6 +131,7 @@ class HopperMatmul {
   KILN_INLINE Barrier empty(int stage) const { return full(K::kStages + stage); }
   KILN_INLINE Barrier turn(int team) const { return full(2 * K::kStages + team); }
   KILN_INLINE Barrier received() const { return turn(K::kPingPong); }
+  KILN_INLINE Table table() const { return {kTable, turn(2), turn(3)}; }
 
   KILN_INLINE static int first_step_of(int rank) {
     return rank * (K::kSteps / K::kShifts) / K::kSplitK * K::kShifts;
@@ -148,6 +158,7 @@ class HopperMatmul {
 
   /// Neighbouring blocks share the larger operand, so that it comes from memory once.
   KILN_INLINE Tile tile_at(Index number) const {
+    number = in_turn(k_, number, tile_count());
     const bool downwards = k_.rows() <= k_.columns();
     const Index minor = take_digit(number, downwards ? tiles_down() : tiles_across());
     const int down = (downwards ? minor : number) * K::kMulticast + (K::kMulticast > 1 ? rank_ : 0);
@@ -255,6 +266,24 @@ class HopperMatmul {
     }
   }
 
+  KILN_INLINE void prepare_norms() const {
+    static_assert(K::kPingPong == 1);
+    const Table norms = table();
+    u32 parity = 0;
+#pragma unroll 1
+    for (int number = blockIdx.x / kCluster; number < tile_count();
+         number += k_.grid_size() / kCluster, parity ^= 1) {
+      const Tile tile = tile_at(number);
+      norms.template fill<kRationsRegisters ? 6 : 24>(k_, tile.top, tile.left, parity);
+      if constexpr (K::kStoresNorm) {
+        norms.await(parity);
+        norms.store_norm(k_, tile.top, tile.left / K::kTileN * K::kSplitK + rank_ % K::kSplitK,
+                         tiles_across() * K::kSplitK);
+      }
+      norms.release();
+    }
+  }
+
   KILN_INLINE void release(int stage) const {
     if (threadIdx.x % 32 >= K::kMulticast) return;
     K::kMulticast > 1 ? empty(stage).arrive_in_block(threadIdx.x % 32) : empty(stage).arrive();
@@ -267,11 +296,13 @@ class HopperMatmul {
     return slab_top(slab) + warp_ % 4 * 16 + threadIdx.x % 32 / 4;
   }
 
-  KILN_INLINE void multiply(Sums (&sums)[kSlabs], Cursor& cursor, int team) const {
+  KILN_INLINE void multiply(Sums (&sums)[kSlabs], Cursor& cursor, Tile tile, int team) const {
+    TileRewriter<K> rewriter(k_, tile.top, slab_top(0), first_step());
     int previous = 0;
 #pragma unroll 1
     for (int i = 0; i < step_count(); ++i, cursor.advance()) {
       full(cursor.stage).wait(cursor.parity);
+      rewriter.rewrite(cursor.slot() * kPitchA);
       const int top = slab_top(0) + cursor.shift * K::kShiftRows;
       const u64 a = describe_rows<kRowBytes>(slot_a(cursor.slot()) + top * kRowBytes);
       const u64 b = describe_rows<kRowBytes>(stage_b(cursor.stage));
@@ -304,8 +335,13 @@ class HopperMatmul {
     const bool has_whole_tiles = K::kShifts == 1 && k_.rows() % (K::kTileM * K::kMulticast) == 0;
     const bool inside = (has_whole_tiles || row < k_.rows()) &&
                         (k_.columns() % K::kTileN == 0 || column < k_.columns());
-    if (inside || suspicion != nullptr)
-      k_.finish(0, row, unsigned_div(column, kWidth), values, side, {suspicion, inside});
+    const auto store = [&] {
+      return k_.finish(0, row, unsigned_div(column, kWidth), values, side, {suspicion, inside});
+    };
+    if constexpr (K::kMeasures) {
+      if (suspicion != nullptr) return store_moments(k_, row, column, store(), inside);
+    }
+    if (inside || suspicion != nullptr) store();
   }
 
   // Runs go down a tile first, so that neighbours share their bias.
@@ -313,12 +349,23 @@ class HopperMatmul {
   KILN_INLINE int run_column(int run) const {
     return run / (2 * kSlabs) * 32 + threadIdx.x % 4 * 8;
   }
+  KILN_INLINE static auto& sum_at(auto& sums, int run, int lane) {
+    return sums[run / 2 % kSlabs][run / (2 * kSlabs) * 16 + lane / 2 * 4 + run % 2 * 2 + lane % 2];
+  }
   KILN_INLINE static Vec<f32, 8> run_of(const Sums (&sums)[kSlabs], int run) {
     Vec<f32, 8> values;
-    KILN_LANES(8)
-      values[lane] =
-          sums[run / 2 % kSlabs][run / (2 * kSlabs) * 16 + lane / 2 * 4 + run % 2 * 2 + lane % 2];
+    KILN_LANES(8) values[lane] = sum_at(sums, run, lane);
     return values;
+  }
+
+  KILN_INLINE void normalize(Sums (&sums)[kSlabs], u32 parity) const {
+    const Table norms = table();
+    norms.await(parity);
+    KILN_UNROLL for (int run = 0; run < kRuns; ++run) {
+      const Vec<f32, 8> x = norms.normalized(run_row(run), run_column(run), run_of(sums, run));
+      KILN_LANES(8) sum_at(sums, run, lane) = x[lane];
+    }
+    norms.release();
   }
 
   KILN_INLINE void consume() const {
@@ -338,7 +385,8 @@ class HopperMatmul {
         if (waiting) await_inputs(k_);
         waiting = false;
         if (K::kPingPong > 1) turn(team).wait(turn_parity);
-        multiply(sums, cursor, team);
+        multiply(sums, cursor, tile, team);
+        if constexpr (K::kNormalizes && K::kSplitK == 1) normalize(sums, turn_parity ^ 1);
       };
       if constexpr (K::kSplitK > 1) {
         finish_split(tile, sums, compute);
@@ -445,6 +493,10 @@ class HopperMatmul {
         const auto x = load<4>(
             reinterpret_cast<const f32*>(dynamic_shared() + slot(i, part / 2, part % 2)), 0);
         KILN_LANES(4) totals[i][part % 2 * 4 + lane] += x[lane];
+      }
+      if constexpr (K::kNormalizes) {
+        if (i == 0) table().await(0);
+        totals[i] = table().normalized(run_row(owned_run(i)), run_column(owned_run(i)), totals[i]);
       }
     }
     const auto store = [&](Suspicion* suspicion) {

@@ -92,6 +92,18 @@ KILN_INLINE void end_after_prior(const K& kernel) {
     wait_for_prior_grid();
 }
 
+/// Which of `count` pieces of work comes at `place`. A kernel that allows it may be told to go
+/// backwards, and so begins with what its predecessor has left in the L2 cache.
+template <class K>
+KILN_INLINE Index in_turn(const K& kernel, Index place, Index count) {
+  return kernel.is_reversed != 0 ? count - 1 - place : place;
+}
+
+template <class K>
+KILN_INLINE Index block_in_turn(const K& kernel) {
+  return in_turn(kernel, blockIdx.x, kernel.grid_size());
+}
+
 /// `await_inputs` and `kernel.fetch`, with the fetch first if it reads only weights.
 template <class K, class... Coordinates>
 KILN_INLINE typename K::Side await_and_fetch(const K& kernel, Coordinates... at) {

@@ -29,7 +29,7 @@ struct Moments {
     squares += other.squares;
     if (!K::kCenter) return;
     const T distance = other.mean - mean;
-    const T move = distance * ratio(other.count, op::max(count + other.count, T(1)));
+    const T move = count == 0 ? distance : distance * ratio(other.count, count + other.count);
     squares += move * (distance * count);
     mean += move;
     count += other.count;
@@ -74,7 +74,7 @@ KILN_INLINE void rescale(const K& k) {
   using Fold = typename K::Fold;
   constexpr int kBatch = K::kUnroll * K::kApart;
   const auto* statistics = reinterpret_cast<const Statistics<typename Fold::T>*>(k.results());
-  Index outer = Index(blockIdx.x) * K::kThreads + threadIdx.x;
+  Index outer = block_in_turn(k) * K::kThreads + threadIdx.x;
   await_inputs();
   if (outer >= k.count()) return;
   const Index column = take_digit(outer, k.columns());

@@ -36,7 +36,7 @@ class PatchConv {
     const Index down = ceil_div(k_.height(), kTileHeight);
     for (Index number = blockIdx.x / K::kColumnTiles; number < k_.images() * down * across;
          number += k_.grid_size() / K::kColumnTiles) {
-      Index image = number;
+      Index image = in_turn(k_, number, k_.images() * down * across);
       const Index x = take_digit(image, across) * K::kTileWidth;
       const Index y = take_digit(image, down) * kTileHeight;
       load_patch(image, y * K::kStrideY - k_.top(), x * K::kStrideX - k_.left(),

@@ -7,7 +7,7 @@ namespace kiln {
 /// A loop over `count()` vectors. A thread takes `kUnroll` of them, and loads all before it stores.
 template <class K>
 KILN_INLINE void pointwise(const K& k) {
-  const Index first = Index(blockIdx.x) * (K::kThreads * K::kUnroll) + threadIdx.x;
+  const Index first = block_in_turn(k) * (K::kThreads * K::kUnroll) + threadIdx.x;
   decltype(k.x(0)) values[K::kUnroll];
   typename K::Side sides[K::kUnroll];
   await_inputs(k);

@@ -10,7 +10,7 @@ template <class K>
 KILN_INLINE void pool(const K& k) {
   using T = Compute<typename K::Element>;
   using Sum = Accumulator<K::kKind, T>;
-  const Index i = Index(blockIdx.x) * K::kThreads + threadIdx.x;
+  const Index i = block_in_turn(k) * K::kThreads + threadIdx.x;
   const auto side = await_and_fetch(k, least(i, k.count() - 1));
   if (i >= k.count()) return;
 

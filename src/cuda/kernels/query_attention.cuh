@@ -24,7 +24,8 @@ KILN_INLINE auto norm_of_row(bool exists, f32 epsilon, auto read) {
     KILN_LANES(Width - 1) sums[0] += sums[lane + 1];
     return sums[0] * (1.f / (Runs * Width));
   };
-  const f32 mean = Center ? mean_of([](f32 x) { return x; }) : 0.f;
+  const f32 pivot = Center && exists ? read(0)[0] : 0.f;  // Makes the mean of a constant row exact.
+  const f32 mean = Center ? pivot + mean_of([=](f32 x) { return x - pivot; }) : 0.f;
   const f32 scale = rsqrtf(mean_of([=](f32 x) { return (x - mean) * (x - mean); }) + epsilon);
   return [=](f32 x) { return (x - mean) * scale; };
 }

@@ -17,7 +17,7 @@ class Row {
 
   KILN_INLINE explicit Row(const K& kernel) : k_(kernel) {
     const Index row =
-        Index(blockIdx.x) * kRows + (K::kAcross ? threadIdx.x % kRows : threadIdx.x / K::kTeam);
+        block_in_turn(k_) * kRows + (K::kAcross ? threadIdx.x % kRows : threadIdx.x / K::kTeam);
     exists_ = row < k_.rows();
     row_ = least(row, k_.rows() - 1);
     if (!K::kFixedSide) await_inputs(k_);
@@ -28,6 +28,7 @@ class Row {
         k_.x(row_, least(column(i), k_.vectors() - 1));
   }
 
+  KILN_INLINE T first() const { return k_.x(row_, 0)[0]; }
   KILN_INLINE Index size() const { return k_.vectors() * K::kResultWidth; }
 
   /// Combines `term(element)` over the row, for every thread of the team.
@@ -90,7 +91,10 @@ KILN_INLINE void normalize(const K& k) {
   const Row<K> row(k);
   const T share = T(1) / T(row.size());
   T mean = 0;
-  if (K::kCenter) mean = share * row.template reduce<Reduction::sum>([](T x) { return x; });
+  if constexpr (K::kCenter) {  // Counted from an element, the mean of a constant row is exact.
+    const T pivot = row.first();
+    mean = pivot + share * row.template reduce<Reduction::sum>([=](T x) { return x - pivot; });
+  }
   const T variance =
       share * row.template reduce<Reduction::sum>([=](T x) { return (x - mean) * (x - mean); });
   T scale;

@@ -19,10 +19,10 @@ class WarpTile {
   static constexpr int kPitch = K::kTileK + kChunk;  // Spreads rows over the banks.
   static constexpr int kStageSize = (K::kTileM + K::kTileN) * kPitch;
 
-  Index batch = blockIdx.x;
+  Index batch;
   Index left, top;  ///< Of the block's tile.
 
-  KILN_INLINE explicit WarpTile(const K& k) {
+  KILN_INLINE explicit WarpTile(const K& k) : batch(block_in_turn(k)) {
     left = take_digit(batch, ceil_div(k.columns(), K::kTileN)) * K::kTileN;
     top = take_digit(batch, ceil_div(k.rows(), K::kTileM)) * K::kTileM;
   }

@@ -12,6 +12,9 @@
 namespace tk::cuda {
 namespace {
 
+/// Kernels with this many results take turns going forwards and backwards.
+constexpr int64_t kFewestToReverse = 1 << 20;
+
 void encode(const TensorMap& map, const Ints& extents, int64_t element_size, void* address,
             CUtensorMap* to) {
   std::array<cuuint64_t, 5> sizes{};
@@ -130,7 +133,8 @@ Executable::Slot Executable::slot_of(const Dim& size) {
 
 void Executable::add_call(size_t step, const Dim& count, const Launch& launch,
                           const Kernel& kernel) {
-  Call call{&launch, step, slot_of(count), slot_of(launch.vendor ? 1 : launch.blocks)};
+  Call call{&launch, step, slot_of(count), slot_of(launch.vendor ? 1 : launch.blocks),
+            slot_of(launch.vendor ? count : launch.results)};
   for (const Address& address : launch.pointers) call.pointers.push_back(pointer_to(address));
   for (const Dim& size : launch.sizes) call.sizes.push_back(slot_of(size));
   for (const TensorMap& map : launch.maps) {
@@ -191,6 +195,7 @@ bool Executable::write_arguments(Call& call, const Placement& placement) const {
   if (launch.vendor) changed |= update(*pointer++, placement.workspace);
   auto* size = reinterpret_cast<int64_t*>(pointer);
   for (const Slot slot : call.sizes) changed |= update(*size++, values_[slot]);
+  if (launch.is_reversible) changed |= update(*size++, int64_t{call.is_reversed});
   if (launch.in_wave) changed |= update(*size, static_cast<int64_t>(call.overlap));
   return changed;
 }
@@ -198,6 +203,7 @@ bool Executable::write_arguments(Call& call, const Placement& placement) const {
 void Executable::bind(const Bindings& sizes, const Placement& placement) {
   sizes.evaluate(sizes_, values_);
   const Call* previous = nullptr;
+  bool went_forwards = false;
   for (Call& call : calls_) {
     const int64_t blocks = values_[call.count] == 0 ? 0 : values_[call.blocks];
     if (blocks > INT32_MAX)
@@ -206,6 +212,9 @@ void Executable::bind(const Bindings& sizes, const Placement& placement) {
     if (!call.is_active) continue;
     call.shape.pdl = pdl_ && previous != nullptr && !previous->launch->vendor;
     call.overlap = overlap_of(call, previous);
+    const bool is_large = values_[call.results] >= kFewestToReverse;
+    call.is_reversed = is_large && went_forwards && call.launch->is_reversible;
+    if (is_large) went_forwards = !call.is_reversed;
     if (write_arguments(call, placement)) ++call.revision;
     previous = &call;
   }
@@ -220,7 +229,8 @@ void Executable::rehearse(const Bindings& sizes, const Bindings& largest) {
 
 size_t Executable::Call::argument_size() const {
   return maps.size() * sizeof(CUtensorMap) +
-         8 * (pointers.size() + sizes.size() + (launch->in_wave ? 1 : 0));
+         8 * (pointers.size() + sizes.size() + (launch->is_reversible ? 1 : 0) +
+              (launch->in_wave ? 1 : 0));
 }
 
 void Executable::Call::enqueue(const LaunchShape& as, CUstream stream) const {

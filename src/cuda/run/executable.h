@@ -15,7 +15,7 @@ struct CompiledTactic {
   Tactic launches;
   std::vector<Kernel> kernels;  ///< One for each launch; empty for a library's.
 
-  bool is_from_library() const { return launches.front().vendor != nullptr; }
+  bool is_from_library() const { return !launches.empty() && launches.front().vendor != nullptr; }
   /// The sizes and strides that must be positive: TMA walks no tensor that is empty, or backwards.
   Dims extents() const;
 };
@@ -66,7 +66,7 @@ class Executable {
   struct Call {
     const Launch* launch;
     size_t step;
-    Slot count, blocks;
+    Slot count, blocks, results;
     std::vector<Pointer> pointers;
     std::vector<Slot> sizes;
     std::vector<Map> maps;
@@ -76,6 +76,7 @@ class Executable {
     std::vector<Line> arguments;  ///< A library's are its four operands and the workspace.
     bool leads_others = false;    ///< A later group of its wave may run beside it.
     bool is_active = false;
+    bool is_reversed = false;
     Overlap overlap = Overlap::usual;
     uint64_t revision = 0;  ///< Counts the changes to its arguments and its grid.
 

@@ -5,6 +5,7 @@
 
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/attention_problem.h"
+#include "cuda/tactics/cache_operands.h"
 #include "cuda/tactics/query_attention.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/tma.h"
@@ -93,10 +94,11 @@ class Attention : public AttentionProblem {
     int groups, tile_keys;
     int passes = 1;
     int teams = 1;
+    bool overlaps = false;
 
     std::string name() const {
-      return str("wgmma attention {}x{}{}{}", 64 * groups, tile_keys,
-                 passes > 1 ? str(" in {} passes", passes) : "",
+      return str("wgmma attention {}x{}{}{}{}", 64 * groups, tile_keys,
+                 overlaps ? " overlapped" : "", passes > 1 ? str(" in {} passes", passes) : "",
                  teams > 1 ? str(" in {} teams", teams) : "");
     }
   };
@@ -114,18 +116,21 @@ class Attention : public AttentionProblem {
   }
   bool fits(const Crew& crew) const {
     const int merged = (crew.teams - 1) * crew.groups * 128 * ((value_size() + 15) / 16 * 32 + 16);
-    return registers(crew.tile_keys) <= std::min(512 / (crew.groups * crew.teams), 208) &&
+    return registers(crew) <=
+               std::min(512 / (crew.groups * crew.teams), crew.overlaps ? 232 : 208) &&
            shared_size(crew) <= context_.gpu().shared_per_block &&
            merged <= shared_size(crew) - 128;
   }
 
   Launch on_hopper(const Crew& crew) const {
-    const auto [groups, tile_keys, passes, teams] = crew;
+    const auto [groups, tile_keys, passes, teams, overlaps] = crew;
     const std::string types = wgmma_types(dtype(), dtype());
     KernelWriter kernel = describe_tiled(tile_keys);
+    kernel.allow_reversal();
     kernel.integer("kStages", stages(crew));
     kernel.integer("kPasses", passes);
     kernel.integer("kTeams", teams);
+    kernel.flag("kOverlaps", overlaps);
     kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, types));
     kernel.member(str("KILN_WGMMA_HELD(wgmma_panel, 64, {})", types));
     kernel.member(str("KILN_WGMMA_HELD(wgmma_last_panel, {}, {})",
@@ -141,17 +146,17 @@ class Attention : public AttentionProblem {
       maps[operand].box = {64, operand == 0 ? 64 * groups : tile_keys, 1, 1};
       kernel.tensor_map(str("{}_map", kOperands.at(operand)), maps[operand]);
     }
-    return kernel.launch(
-        "hopper_attention.cuh", "hopper_attention",
-        {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
-         .threads = 128 * groups * teams,
-         .shared_size = shared_size(crew),
-         .blocks_per_sm = std::max(512 / registers(tile_keys) / (groups * teams), 1)});
+    return kernel.launch("hopper_attention.cuh", "hopper_attention",
+                         {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
+                          .threads = 128 * groups * teams,
+                          .shared_size = shared_size(crew),
+                          .blocks_per_sm = std::max(512 / registers(crew) / (groups * teams), 1)});
   }
 
   /// About how many a thread of Hopper's kernel needs.
-  int registers(int tile_keys) const {
-    return value_size() / 2 + tile_keys * (is_masked() && !has_spans() ? 3 : 2) / 4 + 32;
+  int registers(const Crew& crew) const {
+    const bool holds_more = crew.overlaps || (is_masked() && !has_spans());
+    return value_size() / 2 + crew.tile_keys * (holds_more ? 3 : 2) / 4 + 32;
   }
 
  private:
@@ -237,6 +242,9 @@ Candidates hopper_tilings(const Attention& attention, const GroupContext& contex
   const bool reads_mask = attention.is_masked() && !attention.has_spans() && steps > 16;
   // Where lengths vary and are short, much of a large tile would be padding.
   const bool are_small = few || slabs <= 4 || (!attention.queries().is_constant() && steps <= 32);
+  const bool fills_three_groups =
+      slabs > 4 && context.estimate(attention.pairs() * attention.queries()) >
+                       96 * context.gpu().multiprocessors;
   Candidates list = hopper_teams(attention, context);
   int previous = 0;
   for (const int most : reads_mask ? std::array{64, 128, 256} : std::array{128, 256, 64}) {
@@ -252,11 +260,18 @@ Candidates hopper_tilings(const Attention& attention, const GroupContext& contex
     if (!few && slabs > 1 && holds_all) add(1, std::min(slabs, 4));
     if (are_small) add(1, 1);
     if (!few && slabs > 2) add(2, 1);
-    if (slabs > 4 && context.estimate(attention.pairs() * attention.queries()) >
-                         96 * context.gpu().multiprocessors)
-      add(3, 1);
+    if (fills_three_groups) add(3, 1);
     if (!are_small) add(1, 1);
   }
+  if (few || slabs <= 4 || steps <= 16 || attention.is_masked()) return list;
+
+  const int tile_keys = even_tiles(steps, attention.fits({2, 128, 1, 1, true}) ? 128 : 64);
+  Candidates overlapped;
+  if (fills_three_groups) offer(overlapped, attention, {3, tile_keys, 1, 1, true});
+  offer(overlapped, attention, {2, tile_keys, 1, 1, true});
+  // Causal blocks are short, and two plain ones share a multiprocessor.
+  const bool goes_second = !list.empty() && context.root().attributes.flag("causal");
+  list.insert(list.begin() + (goes_second ? 1 : 0), overlapped.begin(), overlapped.end());
   return list;
 }
 

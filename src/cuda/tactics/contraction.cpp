@@ -140,11 +140,11 @@ void Contraction::add_reader(KernelWriter& kernel, Operand operand, int width) c
                 element(operand, loops[0], loops[1], loops[2]));
 }
 
-void Contraction::add_epilogue(KernelWriter& kernel, int width) const {
+void Contraction::add_epilogue(KernelWriter& kernel, int width, Value returned) const {
   Coordinates at;
   const Index loops = {at.add("batch", batch), at.add("row", rows),
                        at.add_vector("column", columns, width)};
-  kernel.epilogue(at, result(loops[0], loops[1], loops[2]));
+  kernel.epilogue(at, result(loops[0], loops[1], loops[2]), returned);
 }
 
 }  // namespace tk::cuda

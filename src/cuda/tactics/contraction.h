@@ -53,8 +53,8 @@ class Contraction {
   void describe(KernelWriter& kernel, DType element) const;
   /// Adds `a` or `b`(batch, line, step), which gives `width` elements along the depth.
   void add_reader(KernelWriter& kernel, Operand operand, int width) const;
-  /// Adds the epilogue at (batch, row, vector of columns).
-  void add_epilogue(KernelWriter& kernel, int width) const;
+  /// Adds the epilogue at (batch, row, vector of columns), which gives the member `returned`.
+  void add_epilogue(KernelWriter& kernel, int width, Value returned = {}) const;
 
  private:
   const GroupContext& context_;

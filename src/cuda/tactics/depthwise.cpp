@@ -69,6 +69,7 @@ KernelWriter describe(const GroupContext& context, int width, int run) {
   kernel.size("height", planar<Dim>(input, 2, 1)[0]);
   kernel.size("width", input.back());
   kernel.join_waves();
+  kernel.allow_reversal();
   kernel.size("images", shape[0]);
   kernel.size("vectors", shape[1] / width);
   kernel.size("rows", rows);
@@ -85,15 +86,26 @@ KernelWriter describe(const GroupContext& context, int width, int run) {
   kernel.flag("kFixedWeights", first && context.is_fixed(weights));
   if (first) kernel.pointer("weight_address", at, *first);
   Coordinates to;
-  kernel.epilogue(to, pixel(to, shape));
+  const Value totals = context.group.totals;
+  kernel.epilogue(to, pixel(to, shape), totals ? totals.input(0) : Value());
   return kernel;
 }
 
-Launch depthwise(const GroupContext& context, int width, int run) {
+/// Left alone, the compiler gives all loads of an unrolled window registers. One block then fills a
+/// multiprocessor, and nothing computes while it waits for them.
+int most_registers(const GroupContext& context, int sums) {
+  const Value weights = context.root().inputs[1];
+  if (!is_small(context.root()) || sums > 32 || !is_half(weights.dtype())) return 0;
+  return weights.dim(-1).value() <= 3 ? 96 : weights.dim(-1).value() <= 5 ? 128 : 0;
+}
+
+Launch depthwise(const GroupContext& context, int width, int run, int registers) {
   const Shape shape = context.shape(context.group.root());
   const Dim count = shape[0] * run_count(context, run) * (shape[1] / width);
   return describe(context, width, run)
-      .launch("depthwise.cuh", "depthwise", {ceil_div(count, kThreads), kThreads});
+      .launch(
+          "depthwise.cuh", "depthwise",
+          {.blocks = ceil_div(count, kThreads), .threads = kThreads, .most_registers = registers});
 }
 
 Dim pixel_count(const Shape& image) { return product({image.begin() + 2, image.end()}); }
@@ -120,7 +132,7 @@ Launch merge_totals(const GroupContext& context, const Dim& parts) {
 }
 
 /// Blocks that take whole images spare that launch, and those that take parts read longer lines.
-Tactic with_totals(const GroupContext& context, int width, int run, bool is_large) {
+Tactic with_totals(const GroupContext& context, int width, int run, int registers, bool is_large) {
   const Value totals = context.group.totals;
   const Shape shape = context.shape(context.group.root());
   const int64_t channels = shape[1].value();
@@ -150,8 +162,9 @@ Tactic with_totals(const GroupContext& context, int width, int run, bool is_larg
   index[1] = at.add("channel", channels);
   kernel.writer("store_total", at, totals, index);
   Tactic tactic = {kernel.launch("depthwise.cuh", "depthwise_with_totals",
-                                 {shape[0] * parts * (channels / width / vectors),
-                                  static_cast<int>(vectors * at_once + 31) / 32 * 32})};
+                                 {.blocks = shape[0] * parts * (channels / width / vectors),
+                                  .threads = static_cast<int>(vectors * at_once + 31) / 32 * 32,
+                                  .most_registers = registers})};
   append_where(tactic, less(1, parts), [&] { return Tactic{merge_totals(context, parts)}; });
   return tactic;
 }
@@ -203,8 +216,10 @@ Candidates depthwise_candidates(const GroupContext& context) {
   Candidates list;
   for (const auto& [width, run] : shapes) {
     add_once(list, {str("depthwise {}x{}", run, width), [=, width = width, run = run, &context] {
-                      return context.group.totals ? with_totals(context, width, run, large)
-                                                  : Tactic{depthwise(context, width, run)};
+                      const int registers = large ? most_registers(context, width * run) : 0;
+                      return context.group.totals
+                                 ? with_totals(context, width, run, registers, large)
+                                 : Tactic{depthwise(context, width, run, registers)};
                     }});
   }
   return list;

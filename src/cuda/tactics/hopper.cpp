@@ -3,6 +3,7 @@
 
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/contraction.h"
+#include "cuda/tactics/handover.h"
 #include "cuda/tactics/hopper_schedule.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/tma.h"
@@ -128,7 +129,17 @@ bool add_im2col(const Contraction& problem, Feed& feed) {
   return byte_size(problem.dtype(), feed.channels) % 16 == 0;
 }
 
+bool has_hopper_form(const Contraction& problem) {
+  const GroupContext& context = problem.context();
+  const bool is_tf32 = problem.dtype() == DType::f32 && problem.may_use_tf32();
+  return is_on_hopper(context) &&
+         (is_half(problem.dtype()) || is_tf32 || is_quantized(context.root())) &&
+         problem.batch == 1 && known_or(problem.k, 0) > 0 && problem.columns.is_constant() &&
+         (!is_integer(problem.dtype()) || problem.sums_fit_32_bits());
+}
+
 std::optional<Feed> find_feed(const Contraction& problem) {
+  if (!has_hopper_form(problem)) return std::nullopt;
   Feed feed;
   if (const auto b = shuffled_columns(problem)) {
     feed.b = *b;
@@ -183,9 +194,12 @@ std::string_view wgmma_form(DType dtype) {
 
 Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
               const HopperSchedule& s) {
-  KernelWriter kernel(problem.context());
+  const Group group = with_taken_loop(problem.context());
+  const GroupContext context{problem.context().plan, group, problem.context().options};
+  KernelWriter kernel(context);
   problem.describe(kernel, problem.dtype());
   kernel.join_waves();
+  kernel.allow_reversal();
   kernel.integer("kTileM", s.tile_m);
   kernel.integer("kTileN", s.tile_n);
   const DType dtype = problem.dtype();
@@ -222,14 +236,13 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
   feed.b.box = {tile_k, 2, 4, 4, s.tile_n / 32 / s.multicast};
   kernel.tensor_map("a_map", feed.a);
   kernel.tensor_map("b_map", feed.b);
-  problem.add_epilogue(kernel, vector_width(problem.columns, 8));
+  add_handovers_and_epilogue(kernel, problem, vector_width(problem.columns, 8));
   const Dim tiles = ceil_div(positions, s.tile_m * s.multicast) * s.multicast *
                     ceil_div(problem.columns, s.tile_n);
-  const Dim blocks =
-      s.split_k > 1 ? tiles * s.split_k : min(tiles, s.most_blocks(problem.context().gpu()));
+  const Dim blocks = s.split_k > 1 ? tiles * s.split_k : min(tiles, s.most_blocks(context.gpu()));
   return kernel.launch(
       "hopper_matmul.cuh", "hopper_matmul",
-      {blocks, s.threads(), s.shared_size, s.split_k * s.multicast, s.blocks_per_sm});
+      {blocks, s.threads(sizes), s.shared_size, s.split_k * s.multicast, s.blocks_per_sm});
 }
 
 int epilogue_ops(const Group& group) {
@@ -243,18 +256,17 @@ int epilogue_ops(const Group& group) {
 
 }  // namespace
 
+bool fits_hopper(const Contraction& problem) {
+  return find_feed(problem.in_stored_types()).has_value();
+}
+
 Candidates hopper_candidates(const Contraction& general) {
   const GroupContext& context = general.context();
   const Contraction problem = general.in_stored_types();
-  const bool is_tf32 = problem.dtype() == DType::f32 && problem.may_use_tf32();
-  if (!is_on_hopper(context) ||
-      !(is_half(problem.dtype()) || is_tf32 || is_quantized(context.root())) ||
-      problem.batch != 1 || known_or(problem.k, 0) == 0 || !problem.columns.is_constant()) {
-    return {};
-  }
-  if (is_integer(problem.dtype()) && !problem.sums_fit_32_bits()) return {};
-  const auto feed = find_feed(problem);
+  std::optional<Feed> feed = find_feed(problem);
   if (!feed) return {};
+  const Handover* taken = handover_as(&Handover::taker, context);
+  if (taken != nullptr) feed->a.base.buffer = taken->input;
   const int64_t tap_size = byte_size(problem.dtype(), feed->channels);
   const int row_size = power_of_two(tap_size, 32, 128);
   const HopperProblem sizes{
@@ -267,6 +279,9 @@ Candidates hopper_candidates(const Contraction& general) {
       .reach = feed->shifts() > 1 ? static_cast<int>(feed->axes[0].reach()) : 0,
       .shifted_rows = context.estimate(shifted_rows(problem, *feed)),
       .ragged = problem.columns % 8 != 0,
+      .rewrites = taken != nullptr && !taken->is_of_norm(),
+      .normalizes = taken != nullptr && taken->is_of_norm(),
+      .measures = handover_as(&Handover::source, context) != nullptr,
       .epilogue_ops = epilogue_ops(context.group),
       .fewest_rows = context.options.lowest
                          ? context.options.lowest->try_evaluate(problem.rows).value_or(0)

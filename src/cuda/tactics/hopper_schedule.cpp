@@ -62,15 +62,20 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
                         s.split_k > s.sums() / 8 || problem.ragged))
     return false;
   if (s.blocks_per_sm > 2 && tiles <= slots) return false;
+  // Both need registers.
+  if (problem.normalizes && s.blocks_per_sm > 1 && (s.blocks_per_sm > 2 || s.sums() > 64))
+    return false;
+  if (problem.normalizes && s.ping_pong > 1) return false;  // Its statistics would come too late.
+  if (problem.rewrites && s.tile_m * s.ping_pong > 64 * s.groups) return false;
 
   const int64_t blocks = s.split_k > 1 ? tiles * s.split_k : std::min(tiles, s.most_blocks(gpu));
-  constexpr int kBarriers = 256;
+  const int barriers_and_tables = 256 + (problem.normalizes ? 8 * s.tile_m + 4 * s.tile_n : 0);
   int scratch = problem.ragged ? 4 * s.groups * 16 * 44 * 4 : 0;
   if (s.split_k > 1)
     scratch = static_cast<int>(ceil_div(s.sums() / 8, s.split_k)) * s.split_k * 128 * s.groups * 32;
   const int room = std::min(gpu.shared_per_multiprocessor / s.blocks_per_sm - kDriversSharedMemory,
                             gpu.shared_per_block) -
-                   kBarriers;
+                   barriers_and_tables;
   const int64_t needed = ceil_div(problem.steps / s.shifts, s.split_k) * s.shifts *
                          ceil_div(tiles * s.split_k, blocks);
   int size = fill_ring(s, problem, needed, room - scratch) + scratch;
@@ -78,7 +83,7 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   s.sums_in_ring = s.split_k > 1 && s.stages < 6 && needed >= 8;
   if (s.sums_in_ring) size = fill_ring(s, problem, needed, room);
   if (size > room || size < scratch) return false;
-  s.shared_size = size + kBarriers;
+  s.shared_size = size + barriers_and_tables;
   // If all of it fits in half a multiprocessor, the schedule with two residents is the same.
   if (s.blocks_per_sm == 1 && s.groups == 1 && s.sums() <= 96 && tiles * s.split_k <= slots &&
       s.shared_size + kDriversSharedMemory <= gpu.shared_per_multiprocessor / 2) {
@@ -105,8 +110,10 @@ double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gp
   const double bytes = (rows_of_a + (s.multicast > 1 ? 0.8 : 1) * s.tile_n) * problem.row_size;
   const double load =
       std::max(bytes / kBytesPerCycle, problem.im2col ? kCyclesPerPixel * rows_of_a : 0);
+  // A warpgroup waits for its own loads, stores and barrier, so only more of them hide that.
+  const double rewrite = problem.rewrites ? (150 + 2.5 * problem.row_size) / together : 0;
   // Loads that hide behind the products still slow them, and draw power.
-  const double loop = steps * (std::max({multiply, load, kLatency / s.stages / together}) +
+  const double loop = steps * (std::max({multiply, load, rewrite, kLatency / s.stages / together}) +
                                (problem.shifts > 1 ? load / 8 : 0));
   // An epilogue waits on its own loads and functions, so more warpgroups get more done in a cycle.
   const double per_element = (problem.epilogue_ops + (problem.ragged ? 8 : 3)) /

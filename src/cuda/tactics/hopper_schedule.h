@@ -19,6 +19,9 @@ struct HopperProblem {
   int reach;             ///< the rows that this adds to a tile,
   int64_t shifted_rows;  ///< and the rows of the product then.
   bool ragged;           ///< The rows of the result are not whole runs of eight.
+  bool rewrites;         ///< The left operand has a prologue, which is applied to its tiles.
+  bool normalizes;       ///< Its rows are to be normalized.
+  bool measures;         ///< Those of the result are.
   int epilogue_ops;      ///< For each element.
   int64_t fewest_rows;   ///< A schedule should be fast for all from these to `rows`.
 };
@@ -44,7 +47,11 @@ struct HopperSchedule {
   /// Sums in each thread's registers.
   int sums() const { return tile_m * tile_n / (128 * groups / ping_pong); }
   /// Warpgroups with many sums borrow the registers of one more, in which only one thread works.
-  int threads() const { return 128 * groups + (groups > 1 && sums() > 64 ? 128 : 32); }
+  /// A norm takes at least two more warps.
+  int threads(const HopperProblem& problem) const {
+    const bool borrows = groups > 1 && sums() > (problem.measures && groups > 2 ? 32 : 64);
+    return 128 * groups + (borrows ? 128 : problem.normalizes ? 96 : 32);
+  }
 };
 
 std::string to_string(const HopperSchedule& schedule);

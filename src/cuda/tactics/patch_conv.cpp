@@ -192,6 +192,7 @@ class PatchKernel {
       kernel.integer(name, value);
     }
     kernel.join_waves();
+    kernel.allow_reversal();
     kernel.size("images", images());
     kernel.size("height", result_[3]);
     kernel.size("width", result_[4]);

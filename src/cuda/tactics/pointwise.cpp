@@ -66,6 +66,7 @@ Launch loop(const GroupContext& context, Value source, std::optional<int> stored
                              : unflatten(position, shape, order);
   KernelWriter kernel(context);
   kernel.join_waves();
+  kernel.allow_reversal();
   kernel.integer("kUnroll", unroll);
   kernel.size("count", count / width);
   if (stored) {

@@ -34,6 +34,7 @@ Launch pool(const GroupContext& context) {
   kernel.reduction("kKind", node.attributes.kind());
   kernel.size("count", count);
   kernel.join_waves();
+  kernel.allow_reversal();
   kernel.integer("kRows", product(rows).value());
   kernel.integer("kColumns", filter.back().value());
   kernel.function("is_inside", at, inside);

@@ -1,10 +1,9 @@
 #include "cuda/tactics/query_attention.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "cuda/driver/gpu.h"
-#include "cuda/tactics/attention_problem.h"
+#include "cuda/tactics/cache_operands.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/update.h"
 
@@ -15,11 +14,6 @@ namespace {
 constexpr int kMostHeads = 4;
 constexpr int kMostHeadsInTile = 8;
 constexpr int kMostBlocksPerMultiprocessor = 4;
-constexpr int kMostFeatures = 128;  ///< Of a head in a tile.
-
-bool narrows_float32(Value value) {
-  return value.is(Op::cast) && value.input(0).dtype() == DType::f32;
-}
 
 /// The blocks of a cluster that should share the keys of one query.
 int most_splits(const Gpu& gpu, int64_t queries) {
@@ -42,79 +36,11 @@ Dim shares_of(const Dim& queries, const Dim& keys, const Gpu& gpu, int blocks_pe
       min(min(blocks_per_sm * gpu.multiprocessors / max(queries, 1), ceil_div(keys, 64)), 32), 1);
 }
 
-/// The `update` along the keys that an operand is, or is the first keys of, perhaps rounded.
-Value updated_cache(Value operand) {
-  const auto keeps_places = [](Value x) {
-    return x.is(Op::slice) && x.attributes().dims("starts") == Dims(4, 0) &&
-           x.attributes().ints("steps") == Ints(4, 1) && x.dim(0) == x.input(0).dim(0) &&
-           x.dim(1) == x.input(0).dim(1) && x.dim(3) == x.input(0).dim(3);
-  };
-  while (narrows_float32(operand) || keeps_places(operand)) operand = operand.input(0);
-  return operand.is(Op::update) && operand.attributes().integer("axis") == 2 ? operand : Value();
-}
-
-/// Whether eight neighbouring features of `value` come from one row of each input, and one part of
-/// a `concat`.
-bool keeps_rows(Value value) {
-  const int64_t last = value.rank() - 1;
-  const auto has_eights = [](Value part) { return part.dim(-1) % 8 == 0; };
-  switch (value.op()) {
-    case Op::transpose: return value.attributes().ints("order").back() == last;
-    case Op::reshape: return last >= 0 && value.dim(-1) == value.input(0).dim(-1);
-    case Op::concat: return std::ranges::all_of(value.node().inputs, has_eights);
-    case Op::update: return value.attributes().integer("axis") != last;
-    case Op::slice:
-      return value.attributes().dims("starts").back() % 8 == 0 &&
-             value.attributes().ints("steps").back() == 1;
-    case Op::expand: return true;
-    default: return is_elementwise(value.op());
-  }
-}
-
-/// Whether it is a norm of a few short rows, which each thread that reads one can take for itself.
-bool normalizes_new_heads(Value operand, const Prologue& prologue, const Indexer& indexer) {
-  const Values& members = prologue.group.members;
-  const Value norm = members[0];
-  const auto adds_to_cache = [&](Value x) {
-    return (x.is(Op::update) || x.is(Op::concat)) && x.rank() == 4 &&
-           x.attributes().integer("axis") == 2 && indexer.size(x.input(1).dim(2)) == 1 &&
-           std::ranges::count(prologue.path, x.input(0)) == 0 && !prologue.group.has(x.input(0));
-  };
-  const int64_t length = known_or(norm.dim(-1), 0);
-  return is_half(operand.dtype()) && norm.dtype() != DType::f64 && !prologue.is_output &&
-         length >= 8 && length <= kMostFeatures &&
-         std::isfinite(norm.attributes().real("epsilon")) &&
-         std::all_of(members.begin() + 1, members.end(), keeps_rows) &&
-         std::ranges::all_of(prologue.path, keeps_rows) &&
-         (indexer.size(operand.dim(2)) == 1 || std::ranges::any_of(prologue.path, adds_to_cache));
-}
-
-class QueryAttention : public AttentionProblem {
+class QueryAttention : public CacheOperands {
  public:
   explicit QueryAttention(const GroupContext& context, bool on_tensor_cores = false)
-      : AttentionProblem(context), on_tensor_cores_(on_tensor_cores) {}
+      : CacheOperands(context), on_tensor_cores_(on_tensor_cores) {}
 
-  /// Whether the keys and the values lie in memory as `mma` takes them, but for one new slot that
-  /// is the same in both.
-  bool suits_tensor_cores() const {
-    if (!is_half(dtype()) || queries() != 1 || std::max(head_size(), value_size()) > kMostFeatures)
-      return false;
-    Coordinates at;
-    if (!old_row(1, at) || !old_row(2, at) || old_cache(1).dtype() != old_cache(2).dtype())
-      return false;
-    const Value k = written_cache(1);
-    const Value v = written_cache(2);
-    if (!k || !v) return !k && !v;
-    const auto slots = [&](Value x) { return context_.shape(x)[2]; };
-    return k.op() == v.op() && k.node().inputs.size() == (k.is(Op::concat) ? 2 : 3) &&
-           v.node().inputs.size() == k.node().inputs.size() && slots(k) == slots(v) &&
-           slots(k.input(0)) == slots(v.input(0)) && slots(k.input(1)) == 1 &&
-           slots(v.input(1)) == 1 && (k.is(Op::concat) || are_same(k.input(2), v.input(2)));
-  }
-
-  bool copies_cache() const { return written_cache(1).is(Op::concat); }
-  /// Whether the cache is float32.
-  bool is_rounded() const { return old_cache(1).dtype() != dtype(); }
   /// That a thread needs for its part of 16 keys and values.
   int tile_registers() const {
     return (std::max(head_size(), value_size()) > 64 ? 64 : 32) * (is_rounded() ? 2 : 1);
@@ -254,69 +180,6 @@ class QueryAttention : public AttentionProblem {
     kernel.writer(str("store_{}", name), at, cache, index);
   }
 
-  /// The `update` or the `concat` whose work the kernel does for an operand, if there is one.
-  Value written_cache(size_t operand) const {
-    const Value updated = updated_cache(node_.inputs[operand]);
-    const Value cache = updated ? updated : unrounded(operand);
-    const bool is_ours =
-        std::ranges::count(context_.group.prologue, cache) > 0 &&
-        (updated || (cache.is(Op::concat) && cache.attributes().integer("axis") == 2));
-    return is_ours ? cache : Value();
-  }
-
-  Value old_cache(size_t operand) const {
-    const Value cache = written_cache(operand);
-    return cache ? cache.input(0) : unrounded(operand);
-  }
-
-  struct Row {
-    Location start;
-    int64_t pitch;  ///< To the next.
-  };
-
-  /// A slot of that, at (pair, position), if it can be read 16 bytes at a time.
-  std::optional<Row> old_row(size_t operand, Coordinates& at) const {
-    const Value old = old_cache(operand);
-    const Shape shape = context_.shape(old);
-    const Index pair = pair_index(operand, at);
-    const auto place = [&](const Dim& slot, const Dim& feature) {
-      return locate(context_.plan, context_.group, context_.indexer(), old,
-                    {pair[0], pair[1], slot, feature});
-    };
-    const Index loops = {at.add("position", shape[2]), Dim::index("feature", shape[3])};
-    const std::optional<Location> first = place(loops[0], 0);
-    if (old.dtype() != unrounded(operand).dtype() || !first ||
-        !context_.is_aligned(first->buffer, first->position, 8))
-      return std::nullopt;
-    const auto view =
-        as_affine(place(loops[0], loops[1]).value().position - place(0, 0).value().position, loops);
-    if (!view || view->offset != 0 || view->strides[1] != 1 || !view->strides[0].is_constant())
-      return std::nullopt;
-    return Row{*first, view->strides[0].value()};
-  }
-
-  std::optional<Location> length_place(Coordinates& at) const {
-    const Index index =
-        context_.indexer().broadcast(lengths(), {q_[0], 1, 1, 1}, {pair_index(0, at)[0], 0, 0, 0});
-    return locate(context_.plan, context_.group, context_.indexer(), lengths(), index);
-  }
-
-  /// Whether `value` depends only on inputs and weights, which no earlier kernel writes.
-  bool is_given(Value value) const {
-    if (const auto buffer = context_.plan.buffer_read(context_.group, value)) {
-      const Buffer::Home home = context_.plan.buffers[*buffer].home;
-      return home == Buffer::Home::input || home == Buffer::Home::weight;
-    }
-    return std::ranges::all_of(value.node().inputs, [&](Value input) { return is_given(input); });
-  }
-
-  bool are_same(Value a, Value b) const {
-    const auto sizes = [&](Value x) {
-      return context_.indexer().sizes(x.attributes().dims("values"));
-    };
-    return a == b || (a.is(Op::dims) && b.is(Op::dims) && sizes(a) == sizes(b));
-  }
-
   void add_query_operand(KernelWriter& kernel, size_t operand) const {
     const char* name = kOperands.at(operand);
     const Value cache = operand > 0 ? updated_cache(node_.inputs[operand]) : Value();
@@ -335,25 +198,6 @@ class QueryAttention : public AttentionProblem {
     if (operand == 0) return;
     kernel.flag(operand == 1 ? "kUpdatesK" : "kUpdatesV", updates);
     kernel.writer(str("store_{}", name), at, source, index);
-  }
-
-  /// An operand before a cast that would only be computed here.
-  Value unrounded(size_t operand) const {
-    const Value value = node_.inputs[operand];
-    return narrows_float32(value) && !context_.plan.buffer_read(context_.group, value)
-               ? value.input(0)
-               : value;
-  }
-
-  /// How many of the first keys or values come straight from an input. No kernel writes those, so
-  /// they can be read before the prior one ends.
-  Dim length_in_input(size_t operand) const {
-    Value value = unrounded(operand);
-    if (value.is(Op::concat) && !context_.plan.buffer_read(context_.group, value) &&
-        value.attributes().integer("axis") == 2) {
-      value = value.input(0);
-    }
-    return value.is(Op::input) ? context_.shape(value)[2] : 0;
   }
 
   bool on_tensor_cores_;
@@ -435,23 +279,6 @@ Candidates on_tensor_cores(const GroupContext& context) {
 }
 
 }  // namespace
-
-bool has_one_query(const Node& attention, const Indexer& indexer) {
-  const Shape q = indexer.shape(attention.inputs[0]);
-  return q[2] == 1 && known_or(q[1], 0) > 0;
-}
-
-bool attention_takes_prologue(const Node& attention, size_t position, const Prologue& prologue,
-                              const Indexer& indexer) {
-  if (position > 2 || !has_one_query(attention, indexer)) return false;
-  const Values& members = prologue.group.members;
-  if (members[0].is(Op::normalize))
-    return normalizes_new_heads(attention.inputs[position], prologue, indexer);
-  return position > 0 &&
-         (members.size() == 1 || (members.size() == 2 && narrows_float32(members[1]))) &&
-         (members[0] == updated_cache(attention.inputs[position]) ||
-          (members[0].is(Op::concat) && prologue.path.empty() && !lengths_among(attention.inputs)));
-}
 
 Dim attention_scratch(const Node& attention, const Gpu& gpu, const Indexer& indexer) {
   constexpr int kShareSize = 40;  // Of an `Attended`.

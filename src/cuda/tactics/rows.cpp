@@ -99,6 +99,7 @@ Launch whole_rows(const GroupContext& context, const Walk& walk) {
   KernelWriter kernel(context);
   fold_of(node).constants(kernel);
   kernel.join_waves();
+  kernel.allow_reversal();
   kernel.flag("kAcross", walk.across);
   kernel.integer("kTeam", walk.team);
   kernel.integer("kHeld", walk.held(rows.steps));
@@ -127,6 +128,7 @@ Launch rescale(const GroupContext& context, const Lines& stored, const Dim& stat
 
   KernelWriter kernel(context);
   fold_of(node).describe(kernel);
+  kernel.allow_reversal();
   kernel.integer("kUnroll", unroll);
   kernel.integer("kApart", apart);
   kernel.size("count", count);

@@ -3,9 +3,10 @@
 
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/attention.h"
+#include "cuda/tactics/cache_operands.h"
 #include "cuda/tactics/contraction.h"
+#include "cuda/tactics/handover.h"
 #include "cuda/tactics/patch_conv.h"
-#include "cuda/tactics/query_attention.h"
 #include "cuda/tactics/scratch.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/update.h"
@@ -15,6 +16,10 @@ namespace {
 
 Candidates contraction_candidates(const GroupContext& context) {
   const Contraction problem(context);
+  if (handover_as(&Handover::taker, context) != nullptr ||
+      handover_as(&Handover::source, context) != nullptr) {
+    return hopper_candidates(problem);
+  }
   Candidates all;
   const auto add = [&](auto... families) {
     (std::ranges::move(families(problem), std::back_inserter(all)), ...);
@@ -53,8 +58,10 @@ bool is_from_weights(Value value, int depth = 12) {
 bool repays_transposing(const Node& matmul) {
   const Shape& shape = matmul.types[0].shape;
   const Dim& depth = matmul.inputs[0].dim(-1);
+  // A batch goes to cuBLASLt, which needs no copy.
+  const int64_t fewest_rows = is_one_matrix(matmul.inputs[1]) ? 1024 : 4096;
   return is_half(matmul.types[0].dtype) && depth % 8 == 0 && depth.range().low >= 512 &&
-         shape[shape.size() - 2].range().low >= 1024;
+         shape[shape.size() - 2].range().low >= fewest_rows;
 }
 
 /// Every contraction wants both operands contiguous along k.
@@ -116,6 +123,8 @@ bool GroupContext::is_fixed(Value value) const {
 }
 
 Candidates candidates(const GroupContext& context) {
+  if (handover_as(&Handover::giver, context) != nullptr)
+    return {{"within the next product", [] { return Tactic(); }}};
   if (!context.group.heavy) {
     const Candidates updates = update_candidates(context);
     return updates.empty() ? pointwise_candidates(context) : updates;

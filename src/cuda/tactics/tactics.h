@@ -45,6 +45,7 @@ Candidates quantized_candidates(const Contraction& problem);
 Candidates hopper_quantized_candidates(const Contraction& problem);
 /// 1 at the sizes at which a matmul may store its decoded weights before it multiplies.
 Dim may_decode_first(const Node& matmul, const Indexer& indexer);
+bool fits_hopper(const Contraction& problem);
 Candidates hopper_candidates(const Contraction& problem);
 Candidates pipelined_candidates(const Contraction& problem);
 Candidates tiled_candidates(const Contraction& problem);

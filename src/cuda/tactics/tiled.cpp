@@ -27,6 +27,7 @@ Launch launch(KernelWriter& kernel, const std::string& entry, const Contraction&
   const int stored_size = is_half(dtype) && !tensor_cores ? 4 : bit_width(dtype) / 8;
   problem.describe(kernel, dtype);
   kernel.join_waves();
+  kernel.allow_reversal();
   kernel.flag("kTensorCores", tensor_cores);
   kernel.integer("kTileM", tile.m);
   kernel.integer("kTileN", tile.n);
