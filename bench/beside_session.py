@@ -63,7 +63,7 @@ def _prepare(sides: Sides, workload: Workload, small: bool, device: str) -> None
         start = time.perf_counter()
 
 
-def _milliseconds(run: Run, calls: int) -> float:
+def milliseconds(run: Run, calls: int) -> float:
     import torch
 
     wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
@@ -77,7 +77,7 @@ def _milliseconds(run: Run, calls: int) -> float:
 
 def _measure(calls: int) -> tuple[str, list[str]]:
     """The figures of a row, and what is wrong."""
-    rounds = [[_milliseconds(side.run, calls) for side in _sides] for _ in range(ROUNDS)]
+    rounds = [[milliseconds(side.run, calls) for side in _sides] for _ in range(ROUNDS)]
     ms, session_ms = map(statistics.median, zip(*rounds, strict=True))
     other, session = _sides
     figures = (

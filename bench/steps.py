@@ -37,10 +37,10 @@ class Steps:
     work: Path
     device: str
     size: str
-    runs: int
-    threads: int  # For each process, while many run side by side.
-    prepare_timeout: float
-    run_timeout: float
+    runs: int = 100
+    threads: int = 1  # For each process, while many run side by side.
+    prepare_timeout: float = 600
+    run_timeout: float = 120
 
     @property
     def _folder(self) -> Path:

@@ -26,6 +26,7 @@ PYTHON_TESTS = [
     "dlpack",
     "exported_forms",
     "file_safety",
+    "folded_norms",
     "generate",
     "host_memory",
     "int4",
@@ -101,6 +102,8 @@ def checks(logs: Path) -> dict[str, list[Job]]:
         "varying": [python("bench.varying")],
         "bench": bench("bench", "standard", "--config", "vendor", "--config", "no-vendor"),
         "tuned": bench("tuned", "standard", "--config", "tuned"),
+        "zoo": bench("zoo", "zoo", "float32"),
+        "defaults": [python("bench.defaults")],
         "held-out": bench("held-out", "held-out"),
         "quantized": bench("quantized", "quantized"),
     }
