@@ -11,6 +11,7 @@ foreach(prefix $ENV{VIRTUAL_ENV} ${CMAKE_PREFIX_PATH})
 endforeach()
 
 set(folders "")
+# cublasLt.h includes nv/target, which of the Python packages only nvidia-cuda-cccl has.
 foreach(header cuda.h nvrtc.h crt/host_defines.h nv/target cublasLt.h cudnn.h nvtx3/nvToolsExt.h)
   string(MAKE_C_IDENTIFIER CudaHeaders_${header} variable)
   find_path(${variable} ${header} HINTS ${toolkits} PATHS ${packages} PATH_SUFFIXES include)
