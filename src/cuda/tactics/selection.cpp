@@ -58,10 +58,8 @@ bool is_from_weights(Value value, int depth = 12) {
 bool repays_transposing(const Node& matmul) {
   const Shape& shape = matmul.types[0].shape;
   const Dim& depth = matmul.inputs[0].dim(-1);
-  // A batch goes to cuBLASLt, which needs no copy.
-  const int64_t fewest_rows = is_one_matrix(matmul.inputs[1]) ? 1024 : 4096;
   return is_half(matmul.types[0].dtype) && depth % 8 == 0 && depth.range().low >= 512 &&
-         shape[shape.size() - 2].range().low >= fewest_rows;
+         shape[shape.size() - 2].range().low >= 1024;
 }
 
 /// Every contraction wants both operands contiguous along k.
