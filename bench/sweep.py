@@ -229,7 +229,10 @@ def measure(problem: Problem, options: argparse.Namespace, row: Row) -> Measurem
             row.device = session.device_name
             if on_gpu:
                 session.tune(feed)
-            return lambda: next(iter(session.run(feed).values()))
+            given = (
+                feed if on_gpu else {name: x.numpy() for name, x in feed.items()}
+            )  # As the peer's.
+            return lambda: torch.as_tensor(next(iter(session.run(given).values())))
 
         ours, result, megabytes = first_run(load)
         peer_megabytes = None

@@ -1,5 +1,6 @@
 #include "base/bytes.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
@@ -8,11 +9,16 @@
 namespace tk {
 
 Bytes Bytes::allocate(size_t size) {
-  void* data = nullptr;
-  if (posix_memalign(&data, 64, size == 0 ? 1 : size) != 0) {
+  constexpr size_t kAlignment = 64;
+  // glibc does not give a freed aligned block out again for the same request, so each run's outputs
+  // would lie in new memory, far from the caches. Small blocks stay exact, for the sanitizers.
+  constexpr size_t kLarge = size_t{1} << 16;
+  size_t space = size < kLarge ? std::max<size_t>(size, 1) : std::max(size + kAlignment, size);
+  void* block = size < kLarge ? nullptr : std::malloc(space);
+  if (size < kLarge ? posix_memalign(&block, kAlignment, space) != 0 : block == nullptr)
     fail(Fault::out_of_memory, "cannot allocate {} bytes of host memory", size);
-  }
-  return {std::shared_ptr<void>(data, std::free), data, size};
+  std::shared_ptr<void> owner(block, std::free);
+  return {std::move(owner), std::align(kAlignment, size, block, space), size};
 }
 
 Bytes Bytes::zeros(size_t size) {
