@@ -160,15 +160,29 @@ host::Kernel gather_kernel(const Problem& problem) {
   const int64_t row_bytes = byte_size(problem.result.dtype, inner.length);
   const int64_t slabs = element_count(problem.result.shape) / (inner.picks * inner.length);
   const int64_t between = is_pair ? slabs / (outer.slabs * outer.picks) : 1;
-  const auto source_of = [=](const host::Call& call, int64_t slab) {
-    if (!is_pair) return slab;
-    const int64_t pick = slab / between;
+  // Counted, since dividing it out takes as long as copying a short slab.
+  struct Place {
+    int64_t stack, pick, slab;
+  };
+  const auto source_of = [=](const host::Call& call, Place& place) {
+    if (!is_pair) return place.stack++;
+    const std::byte* const indices = call.inputs[1 + outer_number];
     const int64_t row =
-        resolve_index(host::load_one<int64_t>(outer.index_type, call.inputs[1 + outer_number],
-                                              pick % outer.picks),
+        resolve_index(outer.index_type == DType::i64
+                          ? elements<int64_t>(indices)[place.pick]
+                          : host::load_one<int64_t>(outer.index_type, indices, place.pick),
                       outer.size);
-    if (row == kOutside) return kOutside;
-    return (pick / outer.picks * outer.size + row) * between + slab % between;
+    const int64_t source = (place.stack * outer.size + row) * between + place.slab;
+    if (++place.slab == between) {
+      place.slab = 0;
+      if (++place.pick == outer.picks) place = {place.stack + 1, 0, 0};
+    }
+    return row == kOutside ? kOutside : source;
+  };
+  const auto place_of = [=](int64_t slab) {
+    return is_pair
+               ? Place{slab / between / outer.picks, slab / between % outer.picks, slab % between}
+               : Place{slab, 0, 0};
   };
 
   // A task is a block of the indices in one slab. Those of a block follow each other.
@@ -183,9 +197,10 @@ host::Kernel gather_kernel(const Problem& problem) {
                                      ? longest_ascent(indices, count, inner.size)
                                      : host::Run{0, 0};
         const int64_t rest = ascent.first + ascent.count;
+        Place place = place_of(first_slab);
         for (int64_t slab = first_slab; slab < end_slab; ++slab) {
           std::byte* const to = call.result + (slab * inner.picks + first + done) * row_bytes;
-          const int64_t source = source_of(call, slab);
+          const int64_t source = source_of(call, place);
           if (source == kOutside) {
             std::memset(to, 0, count * row_bytes);
             continue;
