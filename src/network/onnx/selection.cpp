@@ -51,14 +51,20 @@ Values lower_top_k(const Call& c) {
   return {move_axis(gather_elements(x, order, -1), -1, axis), move_axis(order, -1, axis)};
 }
 
+/// For counts up to `limit`. The narrower takes half the memory, and half the rounds of a sort.
+DType count_type(const Dim& limit) {
+  return limit.range().high <= INT32_MAX ? DType::i32 : DType::i64;
+}
+
 /// Along the last axis: how many distinct values are less than each element.
 Value dense_ranks(Value x) {
   const Value order = ascending_order(x);
   const Value sorted = gather_elements(x, order, -1);
   const Value place = arange(x.graph(), x.dim(-1));
   const Value is_new = (0 < place) & ~equals(sorted, gather(sorted, place - 1, -1));
-  const Value ranks = scan(Reduction::sum, cast(is_new, DType::i64), -1);
-  return gather_elements(ranks, ascending_order(order), -1);
+  const DType dtype = count_type(x.dim(-1) * x.dim(-1));  // It holds a pair of ranks.
+  const Value ranks = scan(Reduction::sum, cast(is_new, dtype), -1);
+  return gather_elements(ranks, ascending_order(cast(order, dtype)), -1);
 }
 
 /// Numbers that order the rows lexicographically. Each step ranks runs of columns by the ranks of
