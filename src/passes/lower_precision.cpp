@@ -52,6 +52,15 @@ Values operands(const Node& node) {
 
 bool is_weight(Value x) { return under_views(x).is(Op::constant); }
 
+/// Whether `node` is a sum of so few terms that it grows no more than the additions would.
+bool adds_few(const Node& node) {
+  constexpr int64_t kMostTerms = 4;
+  if (node.op != Op::reduce || node.attributes.kind() != Reduction::sum) return false;
+  Dim terms = 1;
+  for (const int64_t axis : node.attributes.ints("axes")) terms = terms * node.inputs[0].dim(axis);
+  return terms.range().high <= kMostTerms;
+}
+
 /// Among the finite elements of a float32 tensor. Their bit patterns order as their magnitudes do.
 float largest_magnitude(const Tensor& tensor) {
   constexpr uint32_t kInfinity = 0x7f800000;
@@ -219,6 +228,7 @@ class Analysis {
                                                     : std::max(inherited, Need::digits);
       case Op::reduce:
       case Op::scatter: {
+        if (adds_few(node)) return inherited;
         const Reduction kind = node.attributes.kind();
         return kind == Reduction::sum || kind == Reduction::prod ? Need::range : inherited;
       }

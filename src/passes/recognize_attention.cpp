@@ -58,6 +58,7 @@ struct Match {
   Value scores;             ///< The first matmul.
   std::vector<Step> steps;  ///< From the softmax back to it.
   Values parts;             ///< From the second matmul back to the softmax.
+  Value scaled_rows;  ///< Its product with a factor for each row or head, if that comes first.
   bool zero_masked = false;
   bool is_transposed = false;
 };
@@ -100,6 +101,12 @@ class Matcher {
            x.shape() == x.input(2).shape();
   }
 
+  /// The queries can take such a factor, unless they are declared in a type that it may overflow.
+  static bool scales_rows(Value x) {
+    return x.is(Op::mul) && x.dtype() == DType::f32 && x.input(0).is(Op::matmul) &&
+           x.input(0).shape() == x.shape() && x.input(1).dim(-1) == 1 && !as_scaled(x);
+  }
+
   static bool carries_scores(Value x, size_t side) {
     if (only_recasts(x)) return true;
     if (x.input(side).shape() != x.shape()) return false;
@@ -129,6 +136,10 @@ class Matcher {
     if (x.is(Op::matmul)) {
       found.scores = x;
       return masks_combine(found.steps);
+    }
+    if (scales_rows(x) && descend(x.input(0), found)) {
+      found.scaled_rows = x;
+      return true;
     }
     if (found.steps.size() == kMaxSteps || !(is_elementwise(x.op()) || x.is(Op::reshape)))
       return false;
@@ -195,7 +206,11 @@ Value build(Value root, const Match& found, Rewriter& into) {
   const auto operand = [&](Value product, size_t side) {
     return regroup(cast(into[product.input(side)], dtype), leading_axes(product), heads);
   };
-  const Value q = operand(found.scores, 0);
+  Value q = operand(found.scores, 0);
+  if (const Value scaled = found.scaled_rows) {
+    into.absorb(scaled.node());
+    q = q * regroup(into[scaled.input(1)], leading_axes(scaled), heads);
+  }
   const Value k = swap_last_axes(operand(found.scores, 1));
   const Value v = found.is_transposed ? swap_last_axes(operand(root, 0)) : operand(root, 1);
   AttentionOptions options = scale_and_mask(found, into);

@@ -51,6 +51,16 @@ TEST_F(Attention, TakesMergedHeadsWithAMaskBetweenReshapes) {
   EXPECT_EQ(mask_shape(), (Shape{batch, 1, 1, length}));
 }
 
+TEST_F(Attention, GivesTheQueriesAScaleForEachHead) {
+  run({mix(matmul(q, swapped(k)) * input({1, 4, 1, 1}) + input({1, 4, length, length}))});
+  EXPECT_EQ(ops(), "mul attention");
+}
+
+TEST_F(Attention, LeavesAScaleForEachKey) {
+  run({mix(matmul(q, swapped(k)) * input({1, 1, 1, length}))});
+  EXPECT_TRUE(all(Op::attention).empty());
+}
+
 TEST_F(Attention, TakesATransposedResult) {
   const Value channels_first = input({batch, 4, 3, length});
   run({matmul(channels_first, swapped(softmax(scores() + additive(padding(), kLowest))))});

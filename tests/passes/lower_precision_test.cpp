@@ -50,6 +50,13 @@ TEST_F(LowerPrecision, WhatCouldOverflowStaysFloat32) {
   EXPECT_EQ(all(Op::matmul)[0].dtype(), DType::f16);
 }
 
+TEST_F(LowerPrecision, OnlyALongSumEndsAHalfRegion) {
+  for (const auto& [terms, dtype] : {std::pair(2, DType::f16), {64, DType::f32}}) {
+    lower({linear(reduce(Reduction::sum, linear(input({batch, terms, 8}), 8), {1}), 8)});
+    EXPECT_EQ(all(Op::matmul).back().dtype(), dtype);
+  }
+}
+
 TEST_F(LowerPrecision, WeightsThatHalfCannotHoldStayFloat32) {
   const Value x = input({batch, 4});
   lower({matmul(x, weights({4, 4}, 1e6)), normalize(matmul(x, weights({4, 4}, 1e-8)), 1e-30)});
