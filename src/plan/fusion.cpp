@@ -20,8 +20,6 @@ constexpr int kMaxMemberIndex = 24;
 using Turn = std::pair<int, int>;
 constexpr Turn kAtStart = {0, 0};
 
-bool is_heavy(Op op) { return !is_source(op) && !is_elementwise(op) && !is_movement(op); }
-
 int longest(const Index& index) {
   int length = 1;
   for (const Dim& dim : index) length = std::max(length, complexity(dim));
@@ -106,6 +104,15 @@ class Fuser {
     return row_major(value.rank());
   }
 
+  /// Whether `node` adds up indices that each lack an axis of the result, which takes less than to
+  /// load their sum.
+  bool spans_indices(const Node& node) const {
+    return node.op == Op::add && is_integer(node.types[0].dtype) &&
+           std::ranges::none_of(node.inputs, [&](Value input) {
+             return indexer_.shape(input) == indexer_.shape(node.result());
+           });
+  }
+
   void place(const Node& node) {
     const Value value = node.result();
     Facts& own = facts(value);
@@ -123,7 +130,8 @@ class Fuser {
     if (join(node)) return;
 
     own.inlined = node.op == Op::concat ? 2 * static_cast<int>(node.inputs.size()) : 1;
-    own.costly = is_elementwise(node.op) && node.op != Op::cast && node.op != Op::check_index;
+    own.costly = is_elementwise(node.op) && node.op != Op::cast && node.op != Op::check_index &&
+                 (own.repeated || !spans_indices(node));
     for (const Value input : node.inputs) {
       own.inlined += facts(input).inlined;
       own.costly |= facts(input).costly;

@@ -4,6 +4,9 @@
 
 namespace tk {
 
+/// Whether a primitive has a kernel of its own.
+inline bool is_heavy(Op op) { return !is_source(op) && !is_elementwise(op) && !is_movement(op); }
+
 struct Fusion {
   std::vector<Group> groups;      ///< In the order that they run, with no buffers yet.
   std::vector<AxisOrder> orders;  ///< By value: the layout that costs its producer least.

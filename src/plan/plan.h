@@ -17,7 +17,8 @@ namespace tk {
 
 /// A value in memory, dense in some order of its axes.
 struct Buffer {
-  /// A `part` of a concatenation lies within that one's buffer, and so is not dense.
+  /// A `part` of a concatenation or a `pad` lies within that one's buffer, and so is not dense.
+  /// Whoever stores the latter also stores the zeros.
   enum class Home : uint8_t { input, output, weight, arena, part };
   Value value;
   AxisOrder order;
@@ -30,7 +31,7 @@ struct Buffer {
   std::optional<Type> scratch;
   int whole = -1;          ///< Of a part.
   int64_t start = 0;       ///< Of a part, along the innermost axis of the whole.
-  std::vector<int> parts;  ///< Of a whole, whose `first` writes only the first of them.
+  std::vector<int> parts;  ///< Of a whole or its front. A whole's `first` writes only one.
 
   Type type() const { return scratch ? *scratch : value.type(); }
   DType dtype() const { return scratch ? scratch->dtype : value.dtype(); }
@@ -93,7 +94,8 @@ struct Need {
   Kind kind = Kind::once;
   AxisOrder
       order;  ///< For the first two kinds it is optional, and only steers how weights are laid out.
-  bool before_cast = false;  ///< The input is a cast, and the need is for what it casts.
+  bool or_transposed = false;  ///< `strided` is also met if the axis before the last is contiguous.
+  bool before_cast = false;    ///< The input is a cast, and the need is for what it casts.
   /// 1 at the sizes at which a tactic may first store the input, in `order`, in the group's
   /// scratch.
   Dim is_staged = 0;
@@ -123,6 +125,10 @@ struct Demands {
   /// The most bytes of scratch memory that any of the group's tactics takes. The arena is sized
   /// before they are chosen. Optional.
   std::function<Dim(const Plan& plan, const Group& heavy)> scratch_size;
+
+  bool takes_any_layout(const Group& group) const {
+    return !group.heavy || takes_epilogue(group.root().node());
+  }
 };
 
 /// An element in memory, counted from the start of its buffer.

@@ -1,6 +1,7 @@
 // The second half of `make_plan`. Nothing is stored until a reader asks for it, and a reader that
 // needs a layout gets it from the producer's epilogue where it can, and from a copy where not. A
-// concatenation that would be such a copy is instead written part by part, by their producers.
+// concatenation that would be such a copy is instead written part by part, by their producers, and
+// so is a value with a few zeros after each row.
 
 #include <algorithm>
 #include <map>
@@ -10,6 +11,7 @@
 #include "ir/rewrite.h"
 #include "plan/fusion.h"
 #include "plan/prologues.h"
+#include "plan/wholes.h"
 
 namespace tk {
 namespace {
@@ -37,7 +39,8 @@ class Storer {
         schedule({.members = {node->result()}, .order = fusion_.orders[node->result().id()]});
     }
     const Uses uses(graph);
-    find_wholes(graph, uses);
+    wholes_ = find_wholes(graph, uses, fusion_.groups, demands);
+    note_parts();
     prologues_ = take_prologues(fusion_.groups, graph, uses, demands);
     for (Group& group : fusion_.groups) schedule(std::move(group));
     for (Group& group : plan_.groups) follow_store(group);
@@ -47,54 +50,18 @@ class Storer {
   Plan take() { return std::move(plan_); }
 
  private:
-  /// A concatenation whose parts are stored side by side.
-  struct Whole {
-    Value value;
-    AxisOrder order;
-    int buffer = -1;  ///< From when its first part is stored.
-  };
   struct Part {
-    Whole* whole;
+    Value whole;
     int64_t start;
   };
 
-  /// The order in which a reader needs `concat` stored, if that has its axis innermost.
-  AxisOrder order_for_parts(Value concat, const Uses& uses) const {
-    for (const Node* reader : uses.readers(concat)) {
-      if ((reader->op != Op::conv && reader->op != Op::matmul) || reader->inputs[0] != concat)
-        continue;
-      const Need need = demands_.need(*reader, 0);
-      if (need.kind >= Need::Kind::strided &&
-          need.order.back() == concat.attributes().integer("axis"))
-        return need.order;
-    }
-    return {};
-  }
-
-  void find_wholes(const Graph& graph, const Uses& uses) {
-    std::vector<const Group*> groups(graph.value_count());
-    for (const Group& group : fusion_.groups) {
-      for (const Value member : group.members) groups[member.id()] = &group;
-    }
-    const auto needs_copy = [&](Value part) { return groups[part.id()] == nullptr; };
-    for (const Node* node : graph.nodes()) {
-      if (node->op != Op::concat || !needs_copy(node->result())) continue;
-      const AxisOrder order = order_for_parts(node->result(), uses);
-      // Each part must be whole vectors of 16 bytes.
-      const auto fits = [&](Value part) {
-        const Dim& size = part.dim(order.back());
-        return size.is_constant() && size != 0 && size * bit_width(part.dtype()) % 128 == 0 &&
-               (needs_copy(part) || takes_any_layout(*groups[part.id()]));
-      };
-      if (order.empty() || !std::ranges::all_of(node->inputs, fits) ||
-          std::ranges::count_if(node->inputs, needs_copy) > 1) {
-        continue;
-      }
-      Whole& whole = wholes_[node->result().id()] = {node->result(), order};
+  void note_parts() {
+    for (const auto& [id, whole] : wholes_) {
+      if (whole.within) continue;
       int64_t start = 0;
-      for (const Value part : node->inputs) {
-        parts_[part.id()].push_back({&whole, start});
-        start += part.dim(order.back()).value();
+      for (const Value part : whole.parts) {
+        parts_[part.id()].push_back({whole.value, start});
+        start += part.dim(whole.order.back()).value();
       }
     }
   }
@@ -104,14 +71,14 @@ class Storer {
     const auto pending = parts_.extract(value.id());
     if (!pending) return;
     for (const auto& [whole, start] : pending.mapped()) {
-      if (whole->buffer < 0) {
-        whole->buffer = static_cast<int>(plan_.buffers.size());
-        plan_.buffers.push_back({whole->value, whole->order, Home::arena, 0, position});
-      }
-      const int part = add_buffer(
-          {value, whole->order, Home::part, 0, position, position, {}, whole->buffer, start});
-      plan_.buffers[whole->buffer].parts.push_back(part);
-      plan_.buffers[whole->buffer].last = position;
+      const AxisOrder& order = wholes_.at(whole.id()).order;
+      const auto [place, is_new] = whole_buffers_.emplace(whole.id(), plan_.buffers.size());
+      const int memory = place->second;
+      if (is_new) plan_.buffers.push_back({whole, order, Home::arena, 0, position});
+      const int part =
+          add_buffer({value, order, Home::part, 0, position, position, {}, memory, start});
+      plan_.buffers[memory].parts.push_back(part);
+      plan_.buffers[memory].last = position;
     }
   }
 
@@ -119,10 +86,21 @@ class Storer {
   void complete(Value value) {
     const auto found = wholes_.find(value.id());
     if (found == wholes_.end() || !buffers_[value.id()].empty()) return;
-    for (const Value part : value.node().inputs) {
-      if (parts_.contains(part.id())) schedule({.members = {part}, .order = found->second.order});
+    const Whole& whole = found->second;
+    for (const Value part : whole.parts) {
+      if (parts_.contains(part.id())) schedule({.members = {part}, .order = whole.order});
     }
-    buffers_[value.id()].push_back(found->second.buffer);
+    const int memory = whole_buffers_.at((whole.within ? whole.within : value).id());
+    if (!whole.within) return buffers_[value.id()].push_back(memory);
+    std::vector<int> parts = plan_.buffers[memory].parts;
+    std::erase_if(parts, [&](int part) {
+      return plan_.buffers[part].start >= value.dim(whole.order.back()).value();
+    });
+    add_buffer({.value = value,
+                .order = whole.order,
+                .home = Home::part,
+                .whole = memory,
+                .parts = parts});
   }
 
   int add_buffer(Buffer buffer) {
@@ -169,12 +147,17 @@ class Storer {
            (!is_rearrangement(value.op()) || plan_.groups[producers_[value.id()]].root() == value);
   }
 
-  bool takes_any_layout(const Group& group) const {
-    return !group.heavy || demands_.takes_epilogue(group.root().node());
+  /// Whether a member is a half value in a wider type, or the square of that. Readers load the
+  /// half.
+  bool is_widened(Value value) const {
+    if (!is_produced(value) || plan_.groups[producers_[value.id()]].root() == value) return false;
+    if (value.is(Op::mul) && value.input(0) == value.input(1)) return is_widened(value.input(0));
+    if (is_rearrangement(value.op())) return is_widened(value.input(0));
+    return value.is(Op::cast) && is_half(value.input(0).dtype()) && value.dtype() == DType::f32;
   }
 
   bool takes_any_layout(Value value) const {
-    return is_produced(value) ? takes_any_layout(plan_.groups[producers_[value.id()]])
+    return is_produced(value) ? demands_.takes_any_layout(plan_.groups[producers_[value.id()]])
                               : value.is(Op::constant);
   }
 
@@ -233,7 +216,7 @@ class Storer {
     const std::vector<int>& stored = buffers_[value.id()];
     if (!stored.empty()) {
       group.reads.push_back(stored.front());
-    } else if (is_origin(value)) {
+    } else if (is_origin(value) && !is_widened(value)) {
       group.reads.push_back(store(value, value.is(Op::constant) && !preferred.empty()
                                              ? preferred
                                              : fusion_.orders[value.id()]));
@@ -263,6 +246,7 @@ class Storer {
         as_affine(flatten(index, indexer_.shape(whole ? whole : base), order), loops);
     if (!affine) return false;
     const size_t last = need.kind == Need::Kind::strided ? need.order.back() : 1;
+    if (need.or_transposed && affine->strides[need.order.end()[-2]] == 1) return true;
     if (loops[last] != 0 && affine->strides[last] != 1) return false;
     return need.kind != Need::Kind::dense || loops[0] == 0 || affine->strides[0] == inner[0];
   }
@@ -319,6 +303,7 @@ class Storer {
   std::vector<std::vector<int>> ports_;  ///< The outputs that are yet to be written.
   Prologues prologues_;                  ///< Those that wait for their reader.
   std::map<int, Whole> wholes_;
+  std::map<int, int> whole_buffers_;        ///< From when the first part is stored.
   std::map<int, std::vector<Part>> parts_;  ///< Those that are yet to be stored.
 };
 

@@ -94,6 +94,11 @@ TEST(Candidates, FusedLayersTakeNoStepOfTheirOwn) {
                                     {"upsampled", 1},
                                     {"upsampled_1x1", 2},
                                     {"concatenated", 6},
+                                    {"dense_block", 5},
+                                    {"concatenated_in_short_vectors", 3},
+                                    {"ragged_channels", 3},
+                                    {"ragged_depth", 5},
+                                    {"ragged_patches", 2},
                                     {"squeezed", 4},
                                     {"cache_of_normalized_heads", 1},
                                     {"decode_normalized", 1}}) {
@@ -120,7 +125,8 @@ TEST(Candidates, OnlyHopperHandsOver) {
 TEST(Candidates, HopperServesOpenSizes) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
   for (const std::string_view name :
-       {"attention", "conv_strided_and_dilated", "conv_open_3x3", "conv_open_1x1", "dense"}) {
+       {"attention", "conv_strided_and_dilated", "conv_open_3x3", "conv_open_1x1", "dense",
+        "batched_along_columns", "batched_along_depth", "batched_of_many_tiles", "wide_groups"}) {
     bool has_wgmma = false;
     const auto compile = [&](const Candidates& list, const Gpu& gpu) {
       if (!list.front().name.starts_with("wgmma")) return;

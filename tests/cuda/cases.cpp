@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cuda/attention_cases.h"
+#include "cuda/batched_cases.h"
 #include "cuda/fused_cases.h"
 #include "cuda/handover_cases.h"
 #include "cuda/spread_cases.h"
@@ -381,6 +382,7 @@ const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     std::vector<Case> list = make_cases();
     std::ranges::copy(attention_cases(), std::back_inserter(list));
+    std::ranges::copy(batched_cases(), std::back_inserter(list));
     std::ranges::copy(fused_cases(), std::back_inserter(list));
     std::ranges::copy(handover_cases(), std::back_inserter(list));
     std::ranges::copy(spread_cases(), std::back_inserter(list));

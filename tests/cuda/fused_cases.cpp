@@ -141,6 +141,44 @@ std::vector<Case> fused_cases() {
          s.output(conv(concat({pooled, both}, 1), s.weight({8, 48, 3, 3}), same()));
          s.tolerance = 4e-3;  // Three products in a row.
        }},
+      {"dense_block",
+       [](Sample& s) {
+         Values parts = {sigmoid(image(s, s.size(2), 16, 7, 9)) * 0.5};
+         for (const int64_t channels : {16, 24, 32}) {
+           parts.push_back(
+               sigmoid(conv(concat(parts, 1), s.weight({8, channels, 3, 3}), same()) * 0.25));
+         }
+         s.output(conv(concat(parts, 1), s.weight({8, 40, 1, 1}), same(0)) +
+                  slice_axis(parts[0], 1, 0, 8));
+       }},
+      {"concatenated_in_short_vectors",
+       [](Sample& s) {
+         const Value half = conv(image(s, s.size(2), 16, 7, 9), s.weight({12, 16, 1, 1}), same(0));
+         const Value rest = conv(half, s.weight({12, 1, 3, 3}), same(), 12);
+         s.output(conv(concat({half, rest}, 1), s.weight({8, 24, 1, 1}), same(0)));
+         s.tolerance = 4e-3;  // Three products in a row.
+       }},
+      {"ragged_channels",
+       [](Sample& s) {
+         const Value x =
+             sigmoid(conv(image(s, s.size(2), 16, 7, 9), s.weight({18, 16, 1, 1}), same(0)));
+         const Value y = sigmoid(conv(x, s.weight({37, 18, 3, 3}), same()) * 0.25);
+         s.output(conv(y, s.weight({18, 37, 1, 1}), same(0)) + x);
+       }},
+      {"ragged_depth",
+       [](Sample& s) {
+         const Value x = normalize(s.input({s.size(2), 35, 180}), 1e-5);
+         const Value hidden = sigmoid(matmul(x, s.weight({1, 180, 76})) * 0.125);
+         const Value y = matmul(hidden, s.weight({1, 76, 181})) * 0.25;
+         s.output(matmul(sigmoid(y), s.weight({1, 181, 40})));
+         s.output(matmul(x, s.weight({1, 180, 24})));
+         s.tolerance = 4e-3;  // Three products in a row.
+       }},
+      {"ragged_patches",
+       [](Sample& s) {
+         const Window apart = {{14, 14}, {1, 1}, {0, 0}, {0, 0}};
+         s.output(conv(s.input({s.size(2), 3, 28, 45}), s.weight({24, 3, 14, 14}), apart));
+       }},
       {"shortcut_and_branches",
        [](Sample& s) {
          const Value x =

@@ -81,6 +81,19 @@ TEST_F(Planner, QuantizedDataIsStoredNarrow) {
   EXPECT_EQ(written_by(0).value.dtype(), DType::i8);
 }
 
+TEST_F(Planner, AHalfValueIsStoredNarrowForItsWideReaders) {
+  const Value half = cast(matmul(input({batch, 16}), weight({16, 4})), DType::f16);
+  const Value wide = cast(half, DType::f32);
+  groups(wide / reduce(Reduction::sum, wide * wide, {0}));
+  EXPECT_EQ(plan.groups[0].writes.size(), 1);
+  EXPECT_EQ(written_by(0).value, half);
+}
+
+TEST_F(Planner, ASumOfBroadcastIndicesIsNeverStored) {
+  const Value places = input({1, length}, DType::i64) + input({batch, 1}, DType::i64);
+  EXPECT_EQ(groups(gather(input({64}), places, 0) * gather(input({32}), places, 0)), "mul");
+}
+
 TEST(Arena, BlocksThatAreAliveTogetherNeverOverlap) {
   std::mt19937 random(1);
   std::vector<Lifetime> blocks;

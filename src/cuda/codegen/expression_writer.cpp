@@ -271,6 +271,14 @@ void ExpressionWriter::store(int buffer, const Index& index, const Variable& val
              arguments_.index(location.position), value.at_lane()));
   }
   check_store(stored, choose(dtype, guard, value, zero(dtype)));
+
+  const Buffer& memory = context_.plan.buffers[location.buffer];
+  if (location.buffer == buffer || !memory.value.is(Op::pad)) return;
+  const int64_t axis = memory.order.back();
+  const Dim ends_row = equal(index[axis] + 1, stored.dim(axis));
+  line(str("KILN_LANES({}) {}if ({}) store_zeros<{}>({} + ({}));", width_, only,
+           arguments_.index(ends_row), memory.value.dim(axis) - stored.dim(axis), pointer,
+           arguments_.index(location.position + 1)));
 }
 
 Variable ExpressionWriter::view(const Node& node, const Variable& input) {

@@ -6,9 +6,9 @@
 #include "cuda/compile/interleave_gates.h"
 #include "cuda/compile/legalize_attention.h"
 #include "cuda/compile/legalize_conv.h"
+#include "cuda/compile/legalize_matmul.h"
 #include "cuda/compile/merge_convs.h"
 #include "cuda/compile/merge_quantized.h"
-#include "cuda/tactics/contraction.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 
@@ -58,40 +58,6 @@ Value concat_in_stages(Values parts, int64_t axis) {
   return concat(std::move(parts), axis);
 }
 
-/// A product of few results and great depth has too few tiles for the GPU, and so becomes a batch
-/// of shallow ones and their sum. None if the node stays.
-Value matmul_in_parts(const Node& node, const Values& inputs) {
-  constexpr int64_t kLeastDepth = 8192;
-  constexpr int64_t kPartDepth = 512;
-  constexpr int64_t kLongestSide = 128;
-  constexpr int64_t kMostMatrices = 16;
-  const auto& [dtype, shape] = node.types[0];
-  const Dim depth = inputs[0].dim(-1);
-  const int64_t rank = std::ssize(shape);
-  if (!is_float(dtype) || is_quantized(node) || !depth.is_constant() ||
-      depth.value() < kLeastDepth ||
-      max(shape[rank - 2], shape[rank - 1]).range().high > kLongestSide ||
-      product(Shape(shape.begin(), shape.end() - 2)).range().low > kMostMatrices) {
-    return {};
-  }
-  // The parts' results must not be rounded to half precision.
-  const Value a = cast(inputs[0], is_half(dtype) ? DType::f32 : dtype);
-  const Value b = cast(inputs[1], a.dtype());
-  const int64_t parts = depth.value() / kPartDepth;
-  const int64_t whole = parts * kPartDepth;
-  const auto cut = [&](Value x, int64_t axis) {
-    Shape sizes = x.shape();
-    sizes[axis] = kPartDepth;
-    sizes.insert(sizes.begin() + axis, parts);
-    return reshape(slice_axis(x, axis, 0, whole), sizes);
-  };
-  const Value products = matmul(move_axis(cut(a, rank - 1), rank - 1, rank - 2), cut(b, rank - 2));
-  Value sum = reshape(reduce(Reduction::sum, products, {rank - 2}), shape);
-  if (const int64_t rest = depth.value() - whole; rest > 0)
-    sum = sum + matmul(slice_axis(a, rank - 1, whole, rest), slice_axis(b, rank - 2, whole, rest));
-  return cast(sum, dtype);
-}
-
 }  // namespace
 
 std::shared_ptr<Graph> legalize(const Graph& graph, const Gpu& gpu, bool tf32) {
@@ -110,7 +76,7 @@ std::shared_ptr<Graph> legalize(const Graph& graph, const Gpu& gpu, bool tf32) {
         const int64_t axis = node.attributes.integer("axis");
         return concat_in_stages(rejoined(into.inputs(node), axis), axis);
       }
-      case Op::matmul: return matmul_in_parts(node, into.inputs(node));
+      case Op::matmul: return legalize_matmul(node, into.inputs(node), tf32);
       case Op::slice: return interleave_gates(node, into);
       default: return Value();
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/compile/folded.h"
+#include "cuda/compile/legalize_matmul.h"
 #include "cuda/tactics/patch_conv.h"
 #include "ir/ops.h"
 #include "plan/indexing.h"
@@ -48,7 +49,8 @@ Value patches_times_weights(const Conv& c) {
   Value x = slice(c.x, Dims(4, 0), Ints(4, 1), {n, c.channels(), p * c.taps(0), q * c.taps(1)});
   x = transpose(reshape(x, {n, c.channels(), p, c.taps(0), q, c.taps(1)}), {0, 2, 4, 1, 3, 5});
   const Value weights = folded(reshape(c.weights, {filters, k}));
-  return move_axis(matmul(reshape(x, {n, p, q, k}), transpose(weights, {1, 0})), 3, 1);
+  return move_axis(matmul_of_whole_runs(reshape(x, {n, p, q, k}), transpose(weights, {1, 0})), 3,
+                   1);
 }
 
 /// Zero channels fill the last run.
@@ -70,9 +72,12 @@ bool has_ragged_channels(const Conv& c, bool tf32) {
 Value restate(const Conv& c, const Gpu& gpu, bool tf32) {
   const Value plain = conv(c.x, c.weights, c.window);
   if (!has_ragged_channels(c, tf32)) return plain;
-  if (c.axes() == 2 && c.tiles() && c.channels() * c.taps(0) * c.taps(1) % c.run() == 0)
-    return patches_times_weights(c);
-  return is_thin_conv(plain.node(), gpu) ? plain : pad_channels(c);
+  const bool is_thin = is_thin_conv(plain.node(), gpu);
+  if (c.axes() == 2 && c.tiles()) {
+    const int64_t depth = c.channels() * c.taps(0) * c.taps(1);
+    if (depth % c.run() == 0 || (!is_thin && depth > c.channels())) return patches_times_weights(c);
+  }
+  return is_thin ? plain : pad_channels(c);
 }
 
 /// A transposed convolution by phases. With s the stride, the results at s m + f depend only on the

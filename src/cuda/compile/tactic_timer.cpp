@@ -193,7 +193,10 @@ std::vector<Tensor> TacticTimer::results(size_t step,
   const std::vector<int>& writes = plan.groups[step].writes;
   for (const int buffer : writes) {
     void* address = placement_.buffers[plan.memory_of(buffer)];
-    if (std::ranges::count(caches_, address) > 0) continue;
+    const auto is_there = [&](int read) { return plan.memory_of(read) == plan.memory_of(buffer); };
+    if (std::ranges::count(caches_, address) > 0 ||
+        std::ranges::any_of(plan.groups[step].reads, is_there))
+      continue;
     KILN_CUDA(cuMemsetD8Async, device_address(address), 0xff,
               size_of(plan.buffers[plan.memory_of(buffer)].type()), stream_.get());
   }

@@ -182,6 +182,15 @@ KILN_INLINE u64 describe_rows(u32 address) {
   return (address & 0x3ffff) >> 4 | u64{1} << 16 | kEightRows << 32 | kSwizzle << 62;
 }
 
+/// The same for a transposed operand in panels of `Depth` rows of 64 halves. Adding 128 moves it
+/// down by one instruction's depth.
+template <int Depth>
+KILN_INLINE u64 describe_panels(u32 address) {
+  constexpr u64 kPanel = Depth * 128 / 16;
+  constexpr u64 kEightRows = 8 * 128 / 16;
+  return (address & 0x3ffff) >> 4 | kPanel << 16 | kEightRows << 32 | u64{1} << 62;
+}
+
 KILN_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 KILN_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int Pending>
@@ -250,6 +259,7 @@ KILN_INLINE void pin(Sum* sums) {
 
 /// `wgmma` starts sums[64 x n] = a b' + (accumulate ? sums : 0), with both in shared memory.
 #define KILN_WGMMA_HALF(n, types) KILN_WGMMA(n, f32, "+f", "k16.f32." types, ", 1, 1, 0, 0")
+#define KILN_WGMMA_TRANSPOSED(n, types) KILN_WGMMA(n, f32, "+f", "k16.f32." types, ", 1, 1, 0, 1")
 #define KILN_WGMMA_TF32(n, types) KILN_WGMMA(n, f32, "+f", "k8.f32." types, ", 1, 1")
 #define KILN_WGMMA_FLOAT8(n, types) KILN_WGMMA(n, f32, "+f", "k32.f32." types, ", 1, 1")
 #define KILN_WGMMA_INT8(n, types) KILN_WGMMA(n, i32, "+r", "k32.s32." types, "")

@@ -57,6 +57,13 @@ KILN_INLINE void store_packed(T* address, const Packed<T, N>& packed) {
   *reinterpret_cast<Packed<T, N>*>(address) = packed;
 }
 
+/// The last `Count` elements before a multiple of 16 bytes.
+template <int Count, class T>
+KILN_INLINE void store_zeros(T* address) {
+  constexpr int kWidth = Count & -Count;
+  KILN_LANES(Count / kWidth) store_packed(address + lane * kWidth, Packed<T, kWidth>{});
+}
+
 template <class T, class Position>
 KILN_INLINE Compute<T> load_one(const T* base, Position position, bool valid = true) {
   if constexpr (bit_width<T> < 8) {

@@ -109,9 +109,12 @@ Element Contraction::element(Operand operand, const Dim& group, const Dim& line,
       joined(transposed ? Index{group * channels + channel, line} : Index{index[1], channel}, tap)};
 }
 
-std::optional<Contraction::Strided> Contraction::strided(Operand operand) const {
-  const Index loops = variables({batch, operand == Operand::a ? rows : columns, k});
-  const auto [index, conditions] = element(operand, loops[0], loops[1], loops[2]);
+std::optional<Contraction::Strided> Contraction::strided(Operand operand,
+                                                         const Dim& stack_size) const {
+  const Dim stacks = stack_size == batch ? 1 : batch / stack_size;
+  const Index loops = variables({stack_size, operand == Operand::a ? rows : columns, k, stacks});
+  const auto [index, conditions] =
+      element(operand, loops[3] * stack_size + loops[0], loops[1], loops[2]);
   if (std::any_of(conditions.begin(), conditions.end(),
                   [](const Dim& holds) { return holds != 1; }))
     return std::nullopt;
@@ -119,8 +122,16 @@ std::optional<Contraction::Strided> Contraction::strided(Operand operand) const 
       locate(context_.plan, context_.group, context_.indexer(), value(operand), index);
   const auto affine = location ? as_affine(location->position, loops) : std::nullopt;
   if (!location || !affine) return std::nullopt;
-  return Strided{location->buffer, affine->offset, affine->strides[0], affine->strides[1],
-                 affine->strides[2]};
+  return Strided{location->buffer,   affine->offset, affine->strides[0], affine->strides[1],
+                 affine->strides[2], stack_size,     affine->strides[3]};
+}
+
+std::optional<Contraction::Strided> Contraction::stacked(Operand operand) const {
+  std::optional<Strided> view = strided(operand);
+  for (int64_t axis = 1; !view && axis < std::ssize(outer_); ++axis) {
+    if (const Dim size = product(from(outer_, axis)); size != 0) view = strided(operand, size);
+  }
+  return view;
 }
 
 void Contraction::describe(KernelWriter& kernel, DType element) const {

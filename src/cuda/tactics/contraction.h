@@ -46,8 +46,12 @@ class Contraction {
   struct Strided {
     int buffer;
     Dim offset, batch_stride, line_stride, k_stride;
+    Dim stack_size, stack_stride;  ///< `batch_stride` holds within a stack of so many matrices.
   };
-  std::optional<Strided> strided(Operand operand) const;
+  /// With the whole batch as one stack.
+  std::optional<Strided> strided(Operand operand) const { return strided(operand, batch); }
+  /// With as many stacks as it takes, such as one of heads for each sequence.
+  std::optional<Strided> stacked(Operand operand) const;
 
   /// Adds the sizes, and the type in which the kernel holds the operands.
   void describe(KernelWriter& kernel, DType element) const;
@@ -57,6 +61,8 @@ class Contraction {
   void add_epilogue(KernelWriter& kernel, int width, Value returned = {}) const;
 
  private:
+  std::optional<Strided> strided(Operand operand, const Dim& stack_size) const;
+
   const GroupContext& context_;
   Values operands_;
   bool is_matmul_;

@@ -4,161 +4,16 @@
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/contraction.h"
 #include "cuda/tactics/handover.h"
+#include "cuda/tactics/hopper_feed.h"
 #include "cuda/tactics/hopper_schedule.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/tma.h"
-#include "cuda/weights/weights.h"
 
 namespace tk::cuda {
 namespace {
 
 using Operand = Contraction::Operand;
-
-/// One spatial axis of a convolution's input.
-struct WindowAxis {
-  Dim size = 1, stride = 0;  ///< In memory.
-  Dim results = 1;
-  int64_t taps = 1, step = 1, dilation = 1, before = 0, after = 0;
-
-  int64_t reach() const { return (taps - 1) * dilation; }
-  /// Where taps share a tile, lines follow each other with their padding. That before the next one
-  /// also serves as that after this one, but for this much.
-  int64_t own_after() const { return std::max<int64_t>(after - std::min(before, reach()), 0); }
-  Dim positions() const { return before + size + own_after(); }
-};
-
-/// How TMA reaches the operands. The boxes are left to the schedule.
-struct Feed {
-  TensorMap a;
-  TensorMap b;
-  int64_t channels = 0;  ///< In one tap, or the whole depth if there is no window.
-  std::vector<WindowAxis> axes;
-
-  int64_t taps() const {
-    int64_t count = 1;
-    for (const WindowAxis& axis : axes) count *= axis.taps;
-    return count;
-  }
-  /// The taps that can share a tile of the input.
-  int shifts() const {
-    return !axes.empty() && axes[0].step == 1 ? static_cast<int>(axes[0].taps) : 1;
-  }
-};
-
-/// Rows are visited as 32 block + 8 t + 2 j + e, with j outside t; see the kernel for why.
-std::optional<TensorMap> shuffled_columns(const Contraction& problem) {
-  const auto b = problem.strided(Operand::b);
-  if (!b || b->k_stride != 1 || !b->line_stride.is_constant() || !b->offset.is_constant())
-    return std::nullopt;
-  const int64_t k = problem.k.value();
-  const int64_t pitch = stride_or(b->line_stride, problem.columns, k).value();
-  const int64_t blocks = ceil_div(problem.columns, 32).value();
-  // The last block is read whole. Weights have room behind them for that.
-  const Buffer& buffer = problem.context().plan.buffers[b->buffer];
-  const int64_t room = buffer.home == Buffer::Home::weight
-                           ? padded_count(buffer)
-                           : known_or(problem.context().indexer().count(buffer.value), 0);
-  if (b->offset.value() + (blocks * 32 - 1) * pitch + k > room) return std::nullopt;
-  return TensorMap{{b->buffer, b->offset.value()},
-                   {k, 2, 4, 4, blocks},
-                   {pitch, 8 * pitch, 2 * pitch, 32 * pitch}};
-}
-
-/// From the innermost out, and at least two. Empty unless the filter and the padding are constant.
-std::vector<WindowAxis> window_axes(const Contraction& problem, const Affine& view) {
-  const GroupContext& context = problem.context();
-  const Window window = Window::of(context.root().attributes);
-  const Shape image = context.shape(problem.value(Operand::a));
-  const Shape filter = context.shape(problem.value(Operand::b));
-  const Shape result = context.shape(context.group.root());
-  std::vector<WindowAxis> axes;
-  for (size_t i = window.strides.size(); i-- > 0;) {
-    const Dims fixed = context.indexer().sizes({filter[i + 2], window.before[i], window.after[i]});
-    if (!std::ranges::all_of(fixed, &Dim::is_constant)) return {};
-    axes.push_back({image[i + 2], view.strides[i + 2], result[i + 2], fixed[0].value(),
-                    window.strides[i], window.dilations[i], fixed[1].value(), fixed[2].value()});
-  }
-  if (axes.size() == 1) axes.emplace_back();
-  return axes;
-}
-
-/// The input of a convolution in up to three dimensions.
-bool add_im2col(const Contraction& problem, Feed& feed) {
-  const GroupContext& context = problem.context();
-  const Value x = problem.value(Operand::a);
-  if (context.root().op != Op::conv || x.rank() > 5) return false;
-  const Shape shape = context.shape(x);
-  const Index loops = variables(shape);
-  const auto location = locate(context.plan, context.group, context.indexer(), x, loops);
-  const auto view = location ? as_affine(location->position, loops) : std::nullopt;
-  if (!location || !view || view->strides[1] != 1 || !view->offset.is_constant() ||
-      !shape[1].is_constant()) {
-    return false;
-  }
-  feed.axes = window_axes(problem, *view);
-  if (feed.axes.empty()) return false;
-  feed.channels = shape[1].value();
-  Dim inner = feed.channels;
-  for (WindowAxis& axis : feed.axes) {
-    axis.stride = stride_or(axis.stride, axis.size, inner);
-    inner = axis.size * axis.stride;
-  }
-
-  // Where pixels are small and meet no padding, a row of the filter is one tap of overlapping
-  // pixels.
-  if (WindowAxis& row = feed.axes[0]; row.before == 0 && row.after == 0 && row.dilation == 1 &&
-                                      row.stride == feed.channels &&
-                                      byte_size(problem.dtype(), feed.channels) < 128) {
-    feed.channels *= row.taps;
-    row = {row.results, row.stride * row.step, row.results};
-  }
-
-  feed.a = {{location->buffer, view->offset.value()}, {feed.channels}, {}, {}, TensorMap::Im2col{}};
-  const int64_t farthest = feed.axes.size() == 2 ? 127 : 15;
-  for (size_t i = 0; i < feed.axes.size(); ++i) {
-    const WindowAxis& axis = feed.axes[i];
-    if (std::max({axis.before, axis.after, axis.reach()}) > farthest || axis.step > 8) return false;
-    feed.a.im2col->lower.at(i) = static_cast<int>(-axis.before);
-    feed.a.im2col->upper.at(i) = static_cast<int>(axis.after - axis.reach());
-    feed.a.im2col->steps.at(i) = axis.step;
-    feed.a.sizes.push_back(axis.size);
-    feed.a.strides.push_back(axis.stride);
-  }
-  feed.a.sizes.push_back(shape[0]);
-  feed.a.strides.push_back(stride_or(view->strides[0], shape[0], inner));
-  return byte_size(problem.dtype(), feed.channels) % 16 == 0;
-}
-
-bool has_hopper_form(const Contraction& problem) {
-  const GroupContext& context = problem.context();
-  const bool is_tf32 = problem.dtype() == DType::f32 && problem.may_use_tf32();
-  return is_on_hopper(context) &&
-         (is_half(problem.dtype()) || is_tf32 || is_quantized(context.root())) &&
-         problem.batch == 1 && known_or(problem.k, 0) > 0 && problem.columns.is_constant() &&
-         (!is_integer(problem.dtype()) || problem.sums_fit_32_bits());
-}
-
-std::optional<Feed> find_feed(const Contraction& problem) {
-  if (!has_hopper_form(problem)) return std::nullopt;
-  Feed feed;
-  if (const auto b = shuffled_columns(problem)) {
-    feed.b = *b;
-  } else {
-    return std::nullopt;
-  }
-  if (const auto a = problem.strided(Operand::a);
-      a && a->k_stride == 1 && a->offset.is_constant()) {
-    feed.channels = problem.k.value();
-    feed.a = {{a->buffer, a->offset.value()},
-              {feed.channels, problem.rows},
-              {stride_or(a->line_stride, problem.rows, feed.channels)}};
-  } else if (!add_im2col(problem, feed)) {
-    return std::nullopt;
-  }
-  if (!is_reachable(problem.context(), feed.a) || !is_reachable(problem.context(), feed.b))
-    return std::nullopt;
-  return feed;
-}
+using Columns = Feed::Columns;
 
 /// The rows of the product if taps share a tile.
 Dim shifted_rows(const Contraction& problem, const Feed& feed) {
@@ -186,7 +41,43 @@ void describe_window(const Feed& feed, KernelWriter& kernel) {
   kernel.function("image", at_row, row);
 }
 
-std::string_view wgmma_form(DType dtype) {
+/// Tells it where a matrix of the batch lies in an operand's map.
+void describe_stacking(const Contraction& problem, char operand, const Stacking& stacking,
+                       KernelWriter& kernel) {
+  Coordinates at;
+  const Dim matrix = at.add("batch", problem.batch);
+  kernel.function(str("{}_minor", operand), at, stacking.moves_within ? matrix % stacking.size : 0);
+  kernel.function(str("{}_major", operand), at,
+                  stacking.moves_between ? matrix / stacking.size : 0);
+}
+
+void describe_maps(const Contraction& problem, Feed feed, const HopperProblem& sizes,
+                   const HopperSchedule& s, KernelWriter& kernel) {
+  const int64_t tile_k = feed.row_size / byte_size(problem.dtype(), 1);
+  kernel.integer("kTileK", tile_k);
+  feed.a.box = {tile_k, s.rows_of_a(sizes)};
+  if (feed.a_stacking) {
+    feed.a.box.resize(4, 1);
+    describe_stacking(problem, 'a', *feed.a_stacking, kernel);
+  }
+  if (feed.b_stacking) describe_stacking(problem, 'b', *feed.b_stacking, kernel);
+  const auto lay_out = [&](std::string_view columns, Ints box) {
+    kernel.member(str("static constexpr Columns kColumns = Columns::{};", columns));
+    feed.b.box = std::move(box);
+  };
+  switch (feed.columns) {
+    case Columns::shuffled:
+      lay_out("shuffled", {tile_k, 2, 4, 4, s.tile_n / 32 / s.multicast});
+      break;
+    case Columns::in_order: lay_out("in_order", {tile_k, s.tile_n, 1, 1}); break;
+    case Columns::transposed: lay_out("transposed", {64, tile_k, 1, 1}); break;
+  }
+  kernel.tensor_map("a_map", feed.a);
+  kernel.tensor_map("b_map", feed.b);
+}
+
+std::string_view wgmma_form(DType dtype, Columns columns) {
+  if (columns == Columns::transposed) return "TRANSPOSED";
   if (dtype == DType::f32) return "TF32";
   if (is_half(dtype)) return "HALF";
   return is_float(dtype) ? "FLOAT8" : "INT8";
@@ -203,10 +94,10 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
   kernel.integer("kTileM", s.tile_m);
   kernel.integer("kTileN", s.tile_n);
   const DType dtype = problem.dtype();
-  const int64_t tile_k = sizes.row_size / byte_size(dtype, 1);
-  kernel.integer("kTileK", tile_k);
+  kernel.flag("kBatched", problem.batch != 1);
+  kernel.size("batches", problem.batch);
   kernel.type("Sum", is_float(dtype) ? DType::f32 : DType::i32);
-  kernel.member(str("KILN_WGMMA_{}({}, {})", wgmma_form(dtype), s.tile_n,
+  kernel.member(str("KILN_WGMMA_{}({}, {})", wgmma_form(dtype, feed.columns), s.tile_n,
                     wgmma_types(dtype, problem.value(Operand::b).dtype())));
   kernel.integer("kStages", s.stages);
   kernel.integer("kSlotsA", s.slots_a);
@@ -232,12 +123,9 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
     feed.a.im2col.value().upper[0] = static_cast<int>(line.own_after());
   }
   if (feed.a.im2col) describe_window(feed, kernel);
-  feed.a.box = {tile_k, s.rows_of_a(sizes)};
-  feed.b.box = {tile_k, 2, 4, 4, s.tile_n / 32 / s.multicast};
-  kernel.tensor_map("a_map", feed.a);
-  kernel.tensor_map("b_map", feed.b);
+  describe_maps(problem, feed, sizes, s, kernel);
   add_handovers_and_epilogue(kernel, problem, vector_width(problem.columns, 8));
-  const Dim tiles = ceil_div(positions, s.tile_m * s.multicast) * s.multicast *
+  const Dim tiles = problem.batch * ceil_div(positions, s.tile_m * s.multicast) * s.multicast *
                     ceil_div(problem.columns, s.tile_n);
   const Dim blocks = s.split_k > 1 ? tiles * s.split_k : min(tiles, s.most_blocks(context.gpu()));
   return kernel.launch(
@@ -268,21 +156,23 @@ Candidates hopper_candidates(const Contraction& general) {
   const Handover* taken = handover_as(&Handover::taker, context);
   if (taken != nullptr) feed->a.base.buffer = taken->input;
   const int64_t tap_size = byte_size(problem.dtype(), feed->channels);
-  const int row_size = power_of_two(tap_size, 32, 128);
   const HopperProblem sizes{
+      .batch = context.estimate(problem.batch),
       .rows = context.estimate(problem.rows),
       .columns = problem.columns.value(),
-      .row_size = row_size,
-      .steps = (feed->taps() * ceil_div(tap_size, row_size)).value(),
+      .row_size = feed->row_size,
+      .steps = (feed->taps() * ceil_div(tap_size, feed->row_size)).value(),
       .im2col = feed->a.im2col.has_value(),
       .shifts = feed->shifts(),
       .reach = feed->shifts() > 1 ? static_cast<int>(feed->axes[0].reach()) : 0,
       .shifted_rows = context.estimate(shifted_rows(problem, *feed)),
+      .shuffled = feed->columns == Columns::shuffled,
+      .column_step = feed->columns == Columns::transposed ? 64 : 32,
       .ragged = problem.columns % 8 != 0,
       .rewrites = taken != nullptr && !taken->is_of_norm(),
       .normalizes = taken != nullptr && taken->is_of_norm(),
       .measures = handover_as(&Handover::source, context) != nullptr,
-      .epilogue_ops = epilogue_ops(context.group),
+      .epilogue_ops = epilogue_ops(context.group) + (feed->columns == Columns::shuffled ? 0 : 4),
       .fewest_rows = context.options.lowest
                          ? context.options.lowest->try_evaluate(problem.rows).value_or(0)
                          : 0};

@@ -17,7 +17,7 @@ int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int64_t tile_count(const HopperProblem& problem, const HopperSchedule& s) {
   const int64_t rows = s.shifts > 1 ? problem.shifted_rows : problem.rows;
-  return ceil_div(rows, int64_t{s.tile_m} * s.multicast) * s.multicast *
+  return problem.batch * ceil_div(rows, int64_t{s.tile_m} * s.multicast) * s.multicast *
          ceil_div(problem.columns, s.tile_n);
 }
 
@@ -51,12 +51,12 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
                         : s.blocks_per_sm == 2 && s.groups == 1 ? 96
                         : s.groups * s.blocks_per_sm <= 4       ? 32
                                                                 : 0;
-  if (s.sums() > most_sums || s.tile_n >= problem.columns + 32 ||
+  if (s.sums() > most_sums || s.tile_n >= problem.columns + problem.column_step ||
       (s.tile_m > 64 && s.tile_m >= problem.rows + 64))
     return false;
   if (s.ping_pong > 1 && (tiles <= slots || s.split_k > 1)) return false;
-  if (s.multicast > 1 && (s.split_k > 1 || s.tile_n % 64 != 0 || s.blocks_per_sm > 1 ||
-                          tiles < slots / 2 || problem.steps < 4))
+  if (s.multicast > 1 && (!problem.shuffled || s.split_k > 1 || s.tile_n % 64 != 0 ||
+                          s.blocks_per_sm > 1 || tiles < slots / 2 || problem.steps < 4))
     return false;
   if (s.split_k > 1 && (tiles * s.split_k > slots || problem.steps < 2 * s.split_k * s.shifts ||
                         s.split_k > s.sums() / 8 || problem.ragged))
@@ -171,7 +171,7 @@ std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const
   };
   for (const auto [tile_m, groups, ping_pong] :
        {Crew{64, 1, 1}, {128, 2, 1}, {192, 3, 1}, {256, 2, 1}, {64, 2, 2}, {128, 2, 2}}) {
-    for (int tile_n = 32; tile_n <= 256; tile_n += 32) {
+    for (int tile_n = problem.column_step; tile_n <= 256; tile_n += problem.column_step) {
       for (const auto& [split_k, multicast] :
            {std::pair(1, 1), {1, 2}, {2, 1}, {3, 1}, {4, 1}, {6, 1}, {8, 1}}) {
         for (const int blocks_per_sm : {1, 2, 4}) {

@@ -11,19 +11,21 @@ namespace tk::cuda {
 struct Gpu;
 
 struct HopperProblem {
-  int64_t rows, columns;
+  int64_t batch, rows, columns;
   int row_size;          ///< The bytes of depth in one step.
   int64_t steps;         ///< In the whole depth.
   bool im2col;           ///< The left operand is an image under a window.
   int shifts;            ///< The taps that may share a tile of it,
   int reach;             ///< the rows that this adds to a tile,
   int64_t shifted_rows;  ///< and the rows of the product then.
-  bool ragged;           ///< The rows of the result are not whole runs of eight.
-  bool rewrites;         ///< The left operand has a prologue, which is applied to its tiles.
-  bool normalizes;       ///< Its rows are to be normalized.
-  bool measures;         ///< Those of the result are.
-  int epilogue_ops;      ///< For each element.
-  int64_t fewest_rows;   ///< A schedule should be fast for all from these to `rows`.
+  bool shuffled;     ///< The map of the right operand orders its columns, and can multicast them.
+  int column_step;   ///< A tile's width is a multiple of this.
+  bool ragged;       ///< The rows of the result are not whole runs of eight.
+  bool rewrites;     ///< The left operand has a prologue, which is applied to its tiles.
+  bool normalizes;   ///< Its rows are to be normalized.
+  bool measures;     ///< Those of the result are.
+  int epilogue_ops;  ///< For each element.
+  int64_t fewest_rows;  ///< A schedule should be fast for all from these to `rows`.
 };
 
 struct HopperSchedule {

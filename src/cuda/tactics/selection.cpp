@@ -53,17 +53,23 @@ bool is_from_weights(Value value, int depth = 12) {
                      [&](Value input) { return is_from_weights(input, depth - 1); });
 }
 
-/// Whether a product of two activations is so large that the fast kernels gain more than it costs
-/// to store its right operand for them.
-bool repays_transposing(const Node& matmul) {
-  const Shape& shape = matmul.types[0].shape;
+/// The fast kernels take the right operand of a product of two activations only from memory, and
+/// before Hopper only along the depth. A large product repays storing it so.
+Need need_of_activation(const Node& matmul, const Gpu& gpu) {
+  const auto& [dtype, shape] = matmul.types[0];
+  const int rank = matmul.inputs[1].rank();
   const Dim& depth = matmul.inputs[0].dim(-1);
-  return is_half(matmul.types[0].dtype) && depth % 8 == 0 && depth.range().low >= 512 &&
-         shape[shape.size() - 2].range().low >= 1024;
+  const int64_t rows = shape[shape.size() - 2].range().low;
+  if (is_half(dtype) && gpu.arch().wgmma && depth % 8 == 0 && shape.back() % 8 == 0 && rows >= 256)
+    return {.kind = Need::Kind::strided, .order = row_major(rank), .or_transposed = true};
+  const bool has_tensor_cores = (is_half(dtype) || dtype == DType::f32) && gpu.has_mma(dtype);
+  if (has_tensor_cores && depth % 8 == 0 && depth.range().low >= 512 && rows >= 1024)
+    return {Need::Kind::strided, swap_last_two(rank)};
+  return {Need::Kind::repeatedly};
 }
 
 /// Every contraction wants both operands contiguous along k.
-Need need(const Node& node, size_t position) {
+Need need(const Node& node, size_t position, const Gpu& gpu) {
   using enum Need::Kind;
   const Value input = node.inputs[position];
   const int rank = input.rank();
@@ -74,7 +80,7 @@ Need need(const Node& node, size_t position) {
         return {dense, swap_last_two(rank)};
       // Narrow weights are unpacked as they are read, so that they stay narrow in memory.
       if (is_from_weights(input)) return {once, swap_last_two(rank)};
-      return repays_transposing(node) ? Need{strided, swap_last_two(rank)} : Need{repeatedly};
+      return need_of_activation(node, gpu);
     case Op::conv:
       if (position == 0) return {strided, channels_last(rank)};
       if (!is_depthwise(node)) return {dense, channels_last(rank)};
@@ -150,7 +156,7 @@ Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
     if (node.op == Op::matmul && position == 0 && is_weight(node.inputs[1]) &&
         rounds_as_it_reads(node, indexer))
       return Need{Need::Kind::repeatedly};
-    Need result = need(node, position);
+    Need result = need(node, position, gpu);
     result.before_cast = (node.op == Op::matmul || node.op == Op::conv) && is_quantized(node);
     if (node.op == Op::matmul && position == 1 && result.kind == Need::Kind::once &&
         is_one_matrix(node.inputs[1]) && !result.before_cast) {

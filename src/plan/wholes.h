@@ -1,0 +1,23 @@
+#pragma once
+
+#include <map>
+
+#include "ir/rewrite.h"
+#include "plan/plan.h"
+
+namespace tk {
+
+/// A concatenation, or a value with a few zeros after each row, that a kernel needs in memory.
+/// Instead of a copy, the producers of its parts write them into their places.
+struct Whole {
+  Value value;
+  AxisOrder order;  ///< The parts lie along its last axis.
+  Values parts;
+  Value within;  ///< A longer one that begins with the same parts, and whose memory this shares.
+};
+
+/// By the id of the value.
+std::map<int, Whole> find_wholes(const Graph& graph, const Uses& uses,
+                                 const std::vector<Group>& groups, const Demands& demands);
+
+}  // namespace tk
