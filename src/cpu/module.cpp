@@ -32,7 +32,8 @@ Tactic choose_tactic(const Problem& problem) {
     case Step::Kind::chain: return {"tiles", {chain_kernel(problem)}};
     case Step::Kind::matmul:
       return {"panels", {matmul_kernel(inputs[0], inputs[1], problem.result)}};
-    case Step::Kind::pool: return {"channels last", {pool_kernel(problem)}};
+    case Step::Kind::pool:
+      return {problem.step.order.back() == 1 ? "channels last" : "planes", {pool_kernel(problem)}};
     case Step::Kind::attention: return {"query blocks", {attention_kernel(problem)}};
     case Step::Kind::packed: return packed_tactic(problem);
     case Step::Kind::weighted: break;

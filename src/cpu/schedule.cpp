@@ -255,6 +255,18 @@ class Scheduler {
     return emit(std::move(step));
   }
 
+  /// Planes stay as they are if their rows are worth sliding along in vectors.
+  View place_pool(const Group& group) {
+    constexpr int64_t kShortestRow = 24;
+    const Value x = group.inputs[0];
+    const Value result = group.result();
+    const bool keeps_planes = view_of(x).is_dense(row_major(x)) &&
+                              result.dim(-1).range().high >= kShortestRow &&
+                              Window::of(result.attributes()).strides.back() <= 2;
+    const Ints order = keeps_planes ? row_major(x) : channels_last(x.rank());
+    return emit({Kind::pool, group, {arranged(x, order)}, temporary(result, order), order});
+  }
+
   std::optional<View> place_contraction(const Group& group) {
     const Value result = group.result();
     const Values& inputs = group.inputs;
@@ -269,10 +281,7 @@ class Scheduler {
                      group,
                      {with_contiguous_rows(inputs[0]), view_of(inputs[1])},
                      temporary(result, order_for_reader(result))});
-      case Op::pool: {
-        const Ints order = channels_last(result.rank());
-        return emit({Kind::pool, group, {arranged(inputs[0], order)}, temporary(result, order)});
-      }
+      case Op::pool: return place_pool(group);
       case Op::attention: {
         Step step{Kind::attention, group};
         for (const Value input : inputs) step.inputs.push_back(with_contiguous_rows(input));

@@ -41,7 +41,7 @@ struct Step {
   Group group;
   std::vector<View> inputs;
   View result;
-  Ints order;  ///< Of the axes in memory, for a chain, a gather, a scan or a sort.
+  Ints order;  ///< Of the axes in memory, for a chain, a gather, a pool, a scan or a sort.
   std::shared_ptr<Weights> weights;  ///< Of a weighted group.
 };
 

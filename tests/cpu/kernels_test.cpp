@@ -243,6 +243,19 @@ TEST_F(Windows, Pools) {
   EXPECT_TRUE(agrees(2e-7));
 }
 
+TEST_F(Windows, PoolsOfPlanes) {
+  for (int trial = 0; trial < 40; ++trial) {
+    auto [window, spatial, kernel] = random_case(false);
+    spatial.back() = spatial.back() + 60 + below(30);
+    window.strides.back() = 1 + below(2);
+    const Value x = input(after({2, 1 + below(3)}, spatial));
+    output(pool(Reduction::mean, x, kernel, window));
+    output(pool(Reduction::max, unary(Op::log, x + 1.875), kernel, window));
+  }
+  EXPECT_TRUE(agrees(2e-7));
+  EXPECT_EQ(std::ranges::count(program->layers(), "planes", &Layer::tactic), 80);
+}
+
 TEST_F(Windows, LargePools) {
   const Value x = input({2, 9, 17, 23});
   const Window window = {{1, 2}, {2, 1}, {3, 6}, {4, 0}};
