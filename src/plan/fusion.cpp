@@ -267,6 +267,21 @@ class Fuser {
 
 }  // namespace
 
+bool Fusion::can_store(const Group& group, Value member, const AxisOrder& order,
+                       const Demands& demands) const {
+  constexpr int64_t kLongestRow = 8192;
+  constexpr int64_t kLeastCount = 1 << 18;
+  if (!group.heavy) return true;
+  const Value root = group.root();
+  if (!demands.takes_epilogue(root.node())) return false;
+  // A team that loads one row would store each element of it in a sector of its own.
+  const bool takes_rows = (root.is(Op::normalize) || root.is(Op::softmax)) &&
+                          orders[root.input(0).id()].back() == root.rank() - 1 &&
+                          root.dim(-1).range().high <= kLongestRow;
+  return !takes_rows || product(root.shape()).range().low < kLeastCount ||
+         order.back() == orders[member.id()].back();
+}
+
 Fusion fuse(const Graph& graph, const Demands& demands, const Indexer& indexer) {
   return Fuser(graph, demands, indexer).take();
 }

@@ -10,6 +10,10 @@ inline bool is_heavy(Op op) { return !is_source(op) && !is_elementwise(op) && !i
 struct Fusion {
   std::vector<Group> groups;      ///< In the order that they run, with no buffers yet.
   std::vector<AxisOrder> orders;  ///< By value: the layout that costs its producer least.
+
+  /// Whether `group` can store its `member` in `order` at no greater cost than a copy has.
+  bool can_store(const Group& group, Value member, const AxisOrder& order,
+                 const Demands& demands) const;
 };
 
 /// The first half of `make_plan`.

@@ -125,10 +125,6 @@ struct Demands {
   /// The most bytes of scratch memory that any of the group's tactics takes. The arena is sized
   /// before they are chosen. Optional.
   std::function<Dim(const Plan& plan, const Group& heavy)> scratch_size;
-
-  bool takes_any_layout(const Group& group) const {
-    return !group.heavy || takes_epilogue(group.root().node());
-  }
 };
 
 /// An element in memory, counted from the start of its buffer.

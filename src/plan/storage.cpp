@@ -39,7 +39,7 @@ class Storer {
         schedule({.members = {node->result()}, .order = fusion_.orders[node->result().id()]});
     }
     const Uses uses(graph);
-    wholes_ = find_wholes(graph, uses, fusion_.groups, demands);
+    wholes_ = find_wholes(graph, uses, fusion_, demands);
     note_parts();
     prologues_ = take_prologues(fusion_.groups, graph, uses, demands);
     for (Group& group : fusion_.groups) schedule(std::move(group));
@@ -156,9 +156,10 @@ class Storer {
     return value.is(Op::cast) && is_half(value.input(0).dtype()) && value.dtype() == DType::f32;
   }
 
-  bool takes_any_layout(Value value) const {
-    return is_produced(value) ? demands_.takes_any_layout(plan_.groups[producers_[value.id()]])
-                              : value.is(Op::constant);
+  bool can_store(Value value, const AxisOrder& order) const {
+    return is_produced(value)
+               ? fusion_.can_store(plan_.groups[producers_[value.id()]], value, order, demands_)
+               : value.is(Op::constant);
   }
 
   void schedule(Group group) {
@@ -267,7 +268,7 @@ class Storer {
       if (is_origin(base)) {
         const AxisOrder& natural = fusion_.orders[base.id()];
         if (meets(need, views, base, natural)) return use(store(base, natural));
-        if (takes_any_layout(base) && meets(need, views, base, wanted))
+        if (can_store(base, wanted) && meets(need, views, base, wanted))
           return use(store(base, wanted));
         break;
       }
@@ -275,7 +276,7 @@ class Storer {
       if (is_rearrangement(base.op())) wanted = indexer_.order_before(base.node(), wanted);
       views.push_back(base);
     }
-    if (is_produced(value) && takes_any_layout(value)) return use(store(value, need.order));
+    if (is_produced(value) && can_store(value, need.order)) return use(store(value, need.order));
     schedule({.members = {value}, .order = need.order});
     use(add_buffer({value, need.order, Home::arena, 0, static_cast<int>(plan_.groups.size()) - 1}));
   }

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "plan/fusion.h"
-
 namespace tk {
 namespace {
 
@@ -78,25 +76,26 @@ void share_fronts(std::map<int, Whole>& wholes) {
 
 }  // namespace
 
-std::map<int, Whole> find_wholes(const Graph& graph, const Uses& uses,
-                                 const std::vector<Group>& groups, const Demands& demands) {
+std::map<int, Whole> find_wholes(const Graph& graph, const Uses& uses, const Fusion& fusion,
+                                 const Demands& demands) {
   std::vector<const Group*> producers(graph.value_count());
-  for (const Group& group : groups) {
+  for (const Group& group : fusion.groups) {
     for (const Value member : group.members) producers[member.id()] = &group;
   }
   const auto needs_copy = [&](Value part) { return producers[part.id()] == nullptr; };
-  const auto can_go_anywhere = [&](Value part) {
-    return needs_copy(part) || demands.takes_any_layout(*producers[part.id()]);
-  };
   std::map<int, Whole> wholes;
   for (const Node* node : graph.nodes()) {
     const std::optional<int64_t> axis = joined_axis(*node);
     if (!axis || !needs_copy(node->result())) continue;
     const Value value = node->result();
     const Whole whole{value, order_for_parts(value, *axis, uses, demands), parts_of(*node)};
+    const auto can_go_there = [&](Value part) {
+      return needs_copy(part) ||
+             fusion.can_store(*producers[part.id()], part, whole.order, demands);
+    };
     const bool has_whole_vectors = value.dim(*axis) * bit_width(value.dtype()) % 128 == 0;
     if (!whole.order.empty() && has_whole_vectors && are_aligned(whole.parts, *axis) &&
-        std::ranges::all_of(whole.parts, can_go_anywhere) &&
+        std::ranges::all_of(whole.parts, can_go_there) &&
         std::ranges::count_if(whole.parts, needs_copy) <= (value.is(Op::concat) ? 1 : 0)) {
       wholes.emplace(value.id(), whole);
     }

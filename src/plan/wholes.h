@@ -3,7 +3,7 @@
 #include <map>
 
 #include "ir/rewrite.h"
-#include "plan/plan.h"
+#include "plan/fusion.h"
 
 namespace tk {
 
@@ -17,7 +17,7 @@ struct Whole {
 };
 
 /// By the id of the value.
-std::map<int, Whole> find_wholes(const Graph& graph, const Uses& uses,
-                                 const std::vector<Group>& groups, const Demands& demands);
+std::map<int, Whole> find_wholes(const Graph& graph, const Uses& uses, const Fusion& fusion,
+                                 const Demands& demands);
 
 }  // namespace tk

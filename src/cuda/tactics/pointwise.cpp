@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kThreads = 256;
 
-/// The vectors of the innermost axis that neighbouring threads of a loop in strips take.
+/// The most vectors of the innermost axis that neighbouring threads of a loop in strips take.
 constexpr int kStrip = 4;
 
 int widest_store(const GroupContext& context) {
@@ -27,7 +27,7 @@ std::optional<int64_t> transposed_axis(const GroupContext& context) {
   if (context.estimate(product(shape)) < kLeastCount) return std::nullopt;
   const int64_t stored = context.group.order.back();
   const int64_t loaded = loaded_order(context, context.group.root()).back();
-  const bool has_strips = shape[stored] % (kStrip * widest_store(context)) == 0;
+  const bool has_strips = shape[stored] % widest_store(context) == 0;
   return loaded != stored && has_strips && context.estimate(shape[loaded]) >= 8
              ? std::optional(loaded)
              : std::nullopt;
@@ -62,7 +62,8 @@ Launch loop(const GroupContext& context, Value source, std::optional<int> stored
 
   Coordinates at;
   const Dim position = at.add_vector("i", count, width);
-  const Index index = across ? in_strips(position, shape, order, *across, kStrip * width)
+  const Index index = across ? in_strips(position, shape, order, *across,
+                                         vector_width(shape[order.back()], kStrip * width))
                              : unflatten(position, shape, order);
   KernelWriter kernel(context);
   kernel.join_waves();
