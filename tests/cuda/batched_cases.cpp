@@ -68,6 +68,17 @@ std::vector<Case> batched_cases() {
        }},
       grouped("wide_groups", 2, 64, 128, 3, 30),
       grouped("wide_groups_of_96", 3, 96, 96, 3, 9),
+      grouped("groups_of_24", 5, 24, 24, 3, 21),
+      grouped("groups_of_56", 3, 56, 64, 3, 9),
+      grouped("few_filters", 1, 32, 3, 9, 21),
+      {"groups_of_48_keep_a_nan",
+       [](Sample& s) {
+         const Value x = move_axis(s.input({s.size(2), 150, 144}), 2, 1);
+         s.inputs.back().set_real(70 * 144 + 48, NAN);
+         const Value y = conv(x, s.weight({144, 48, 16}), {{1}, {1}, {8}, {8}}, 3);
+         s.output(select(unary(Op::is_nan, y), scalar_like(y, 100), y));
+       },
+       true},
       grouped("wide_groups_1x1", 4, 40, 32, 1, 20),
   };
 }

@@ -79,7 +79,7 @@ class HopperFeed {
 
   /// A tile, and where the window of its first row begins.
   struct Source : TilePlace {
-    int x = 0, y = 0, z = 0, image = 0;
+    int x = 0, y = 0, z = 0, image = 0, channel = 0;
   };
 
   KILN_INLINE Source source_at(Index number) const {
@@ -87,7 +87,8 @@ class HopperFeed {
     if constexpr (K::kWindowAxes > 0) {
       source.x = k_.corner_x(source.top);
       source.y = k_.corner_y(source.top);
-      source.image = k_.image(source.top);
+      source.image = k_.image(source.top, source.batch);
+      source.channel = k_.first_channel(source.top, source.batch);
     }
     if constexpr (K::kWindowAxes > 2) source.z = k_.corner_z(source.top);
     return source;
@@ -96,7 +97,7 @@ class HopperFeed {
   KILN_INLINE void load_a(RingCursor<K> cursor, const Source& from, Depth depth) const {
     const u32 to = block_.slot_a(cursor.slot());
     const Barrier done = block_.full(cursor.stage);
-    const int in_image = from.batch * K::kChannels + depth.channel;
+    const int in_image = from.channel + depth.channel;
     if constexpr (K::kWindowAxes == 3) {
       copy_voxels(to, done, k_.a_map, in_image, from.x, from.y, from.z, from.image,
                   k_.tap_x(depth.tap), k_.tap_y(depth.tap), k_.tap_z(depth.tap));
@@ -126,12 +127,12 @@ class HopperFeed {
           to + share * (Block::kBytesB / K::kMulticast), done, k_.b_map, depth.in_b(shift),
           (first_column(tile) + share * (K::kTileN / K::kMulticast)) / 32);
     } else if constexpr (K::kColumns == Columns::in_order) {
-      copy_tile(to, done, k_.b_map, depth.channel, tile.left, k_.b_minor(tile.batch),
+      copy_tile(to, done, k_.b_map, depth.in_b(shift), tile.left, k_.b_minor(tile.batch),
                 k_.b_major(tile.batch));
     } else {
       KILN_UNROLL for (int column = 0; column < K::kTileN; column += 64) {
-        copy_tile(to + column * Block::kRowBytes, done, k_.b_map, tile.left + column, depth.channel,
-                  k_.b_minor(tile.batch), k_.b_major(tile.batch));
+        copy_tile(to + column * Block::kRowBytes, done, k_.b_map, tile.left + column,
+                  depth.in_b(shift), k_.b_minor(tile.batch), k_.b_major(tile.batch));
       }
     }
   }

@@ -66,7 +66,8 @@ Candidates gemv_candidates(const Contraction& problem) {
   if (known_or(problem.k, 0) == 0) return {};
   const int64_t rows = problem.context().estimate(problem.rows, INT64_MAX);
   // More rows are worth it only while the whole product is too small to keep tiles busy.
-  const Dim work = (rows >= 16 ? problem.batch : 1) * problem.columns * problem.k;
+  const bool is_batch_of_tiles = rows >= 16 && problem.batch != 1;
+  const Dim work = (is_batch_of_tiles ? 8 * problem.batch : 1) * problem.columns * problem.k;
   if (rows > 4 && (rows > 64 || problem.context().estimate(work, INT64_MAX) > (8 << 20) / rows))
     return {};
   const int width = vector_width(problem.channels, vector_limit(problem.in_stored_types().dtype()));

@@ -25,7 +25,7 @@ Dim shifted_rows(const Contraction& problem, const Feed& feed) {
 }
 
 /// Tells the kernel where the window of a row begins, and how far from there each tap lies.
-void describe_window(const Feed& feed, KernelWriter& kernel) {
+void describe_window(const Contraction& problem, const Feed& feed, KernelWriter& kernel) {
   // A tile may begin past the last row, so the row has no extent.
   Coordinates at_row;
   Dim row = at_row.add("row", Range::kUnbounded);
@@ -38,7 +38,9 @@ void describe_window(const Feed& feed, KernelWriter& kernel) {
     row = row / axis.results;
     tap = tap / axis.taps;
   }
-  kernel.function("image", at_row, row);
+  const Dim group = at_row.add("group", problem.batch);
+  kernel.function("image", at_row, feed.has_groups_apart ? group : row);
+  kernel.function("first_channel", at_row, feed.has_groups_apart ? 0 : group * feed.channels);
 }
 
 /// Tells it where a matrix of the batch lies in an operand's map.
@@ -122,7 +124,7 @@ Launch hopper(const Contraction& problem, Feed feed, const HopperProblem& sizes,
     kernel.size("line_positions", line.positions());
     feed.a.im2col.value().upper[0] = static_cast<int>(line.own_after());
   }
-  if (feed.a.im2col) describe_window(feed, kernel);
+  if (feed.a.im2col) describe_window(problem, feed, kernel);
   describe_maps(problem, feed, sizes, s, kernel);
   add_handovers_and_epilogue(kernel, problem, vector_width(problem.columns, 8));
   const Dim tiles = problem.batch * ceil_div(positions, s.tile_m * s.multicast) * s.multicast *

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/tma.h"
@@ -59,7 +60,7 @@ bool add_columns(const Contraction& problem, Feed& feed) {
     return true;
   }
   const auto b = problem.stacked(Operand::b);
-  if (problem.context().root().op != Op::matmul || !b || !b->offset.is_constant()) return false;
+  if (!b || !b->offset.is_constant()) return false;
   if (b->k_stride == 1) {
     feed.columns = Feed::Columns::in_order;
     std::tie(feed.b, feed.b_stacking) =
@@ -136,8 +137,18 @@ bool add_im2col(const Contraction& problem, Feed& feed) {
     row = {row.results, row.stride * row.step, row.results};
   }
 
+  // A step must not reach into the next group's channels. TMA gives zeros past the end of an axis,
+  // so the groups then become the batch of the map, and the images one more spatial axis.
+  WindowAxis outermost{shape[0], stride_or(view->strides[0], shape[0], inner), shape[0]};
+  feed.has_groups_apart = problem.batch != 1 && byte_size(problem.dtype(), feed.channels) % 64 != 0;
+  if (feed.has_groups_apart) {
+    if (x.rank() == 5) return false;
+    feed.axes.resize(x.rank() - 2);
+    feed.axes.push_back(std::exchange(outermost, {problem.batch, feed.channels}));
+  }
+
   feed.a = {{location->buffer, view->offset.value()},
-            {problem.batch * feed.channels},
+            {(feed.has_groups_apart ? 1 : problem.batch) * feed.channels},
             {},
             {},
             TensorMap::Im2col{}};
@@ -151,10 +162,9 @@ bool add_im2col(const Contraction& problem, Feed& feed) {
     feed.a.sizes.push_back(axis.size);
     feed.a.strides.push_back(axis.stride);
   }
-  feed.a.sizes.push_back(shape[0]);
-  feed.a.strides.push_back(stride_or(view->strides[0], shape[0], inner));
-  // TMA gives zeros past the last channel, but not past those of a group.
-  return byte_size(problem.dtype(), feed.channels) % (problem.batch == 1 ? 16 : 64) == 0;
+  feed.a.sizes.push_back(outermost.size);
+  feed.a.strides.push_back(outermost.stride);
+  return byte_size(problem.dtype(), feed.channels) % 16 == 0;
 }
 
 bool has_hopper_form(const Contraction& problem) {
@@ -168,7 +178,8 @@ bool has_hopper_form(const Contraction& problem) {
 
 int row_size(const Contraction& problem, const Feed& feed) {
   const int64_t tap_size = byte_size(problem.dtype(), feed.channels);
-  if (feed.a.im2col && problem.batch != 1) return vector_width(tap_size, 128);
+  if (feed.a.im2col && problem.batch != 1 && !feed.has_groups_apart)
+    return vector_width(tap_size, 128);
   return power_of_two(tap_size, 32, 128);
 }
 

@@ -36,6 +36,7 @@ struct Feed {
   int row_size = 0;      ///< The bytes of depth in one step.
   int64_t channels = 0;  ///< In one tap, or the whole depth if there is no window.
   std::vector<WindowAxis> axes;
+  bool has_groups_apart = false;  ///< They lie along the last axis of `a`, and not along its first.
 
   int64_t taps() const {
     int64_t count = 1;
