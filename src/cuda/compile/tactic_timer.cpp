@@ -236,6 +236,7 @@ std::vector<float> TacticTimer::time(const std::vector<CompiledTactics>& rivals,
     }
   }
 
+  if (rivals.size() == 1) return {std::ranges::min(times)};
   const auto median_of = [&](const std::function<float(const float* round)>& measure) {
     std::vector<float> values;
     for (size_t i = 0; i < times.size(); i += rivals.size()) values.push_back(measure(&times[i]));

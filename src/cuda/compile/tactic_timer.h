@@ -29,7 +29,8 @@ class TacticTimer {
   std::vector<Tensor> results(size_t step, const std::shared_ptr<const CompiledTactic>& tactic);
   /// The median milliseconds of `count` replays of each list of tactics as one graph. The lists
   /// take turns and each is compared with the first in its own round, because the clock falls as
-  /// the GPU reaches its power limit.
+  /// the GPU reaches its power limit. A single list gets its shortest time, since it is replayed
+  /// only a few times, and a host that is busy loading kernels may hold up most of those.
   std::vector<float> time(const std::vector<CompiledTactics>& rivals, int count);
 
  private:

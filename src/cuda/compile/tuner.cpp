@@ -272,7 +272,7 @@ class Tuner {
       try {
         timer.run({entry.tactic});
         // Launches in a row overlap as they will in the program, and outweigh the graph's own cost.
-        const int repeats = timer.time({{entry.tactic}}, 1)[0] > 0.1F ? 2 : 12;
+        const int repeats = timer.time({{entry.tactic}}, 2)[0] > 0.1F ? 2 : 12;
         timed.push_back({entry.tactic, timer.time({CompiledTactics(repeats, entry.tactic)}, 3)[0] /
                                            static_cast<float>(repeats)});
       } catch (const Error& error) {
