@@ -214,8 +214,9 @@ std::vector<Case> make_cases() {
       convolution("conv_1x1_strided", {2, 32, 9, 9}, {40, 32, 1, 1}, window(2, 0)),
       convolution("conv_stem", {2, 3, 21, 19}, {16, 3, 7, 7}, window(2, 3)),
       convolution("conv_small_stem", {2, 3, 12, 14}, {32, 3, 3, 3}, window(1, 1)),
-      convolution("conv_stem_of_many_tiles", {3, 3, 150, 171}, {70, 3, 7, 7}, window(2, 3), 1,
+      convolution("conv_stem_of_many_tiles", {9, 3, 150, 171}, {70, 3, 7, 7}, window(2, 3), 1,
                   true),
+      convolution("conv_stem_in_rounds", {2, 3, 41, 50}, {8, 3, 3, 3}, window(1, 1)),
       convolution("conv_one_channel", {1, 1, 9, 20}, {5, 1, 3, 5}, window(1, 2)),
       convolution("conv_odd_runs", {1, 24, 9, 18}, {40, 24, 3, 3}, window(2, 2, 2)),
       convolution("conv_narrow_many_tiles", {3, 32, 90, 75}, {64, 32, 3, 3}, window(1, 1), 1, true),
@@ -233,7 +234,10 @@ std::vector<Case> make_cases() {
       squeezed("squeezed_in_parts", {2, 20, 45, 37}, window(2, 1), Reduction::mean),
       squeezed("squeezed_to_least", {1, 3, 19, 23}, window(1, 1), Reduction::min, f32),
       squeezed("squeezed_large", {9, 144, 28, 30}, window(1, 1), Reduction::mean, f16, true),
-      convolution("depthwise_large", {3, 48, 29, 30}, {48, 1, 3, 3}, window(1, 1), 48, true),
+      convolution("depthwise_in_rows", {2, 32, 23, 25}, {32, 1, 3, 3}, window(1, 1), 32),
+      convolution("depthwise_large", {9, 144, 29, 30}, {144, 1, 3, 3}, window(1, 1), 144, true),
+      convolution("depthwise_large_strided", {10, 128, 57, 59}, {128, 1, 5, 5}, window(2, 2), 128,
+                  true),
       {"conv_1d_and_3d",
        [](Sample& s) {
          s.output(conv(s.input({2, 16, s.size(50)}), s.weight({8, 16, 5}), {{2}, {1}, {3}, {1}}));

@@ -1,9 +1,9 @@
 #pragma once
 
 // A convolution with one filter for each channel, which does too little arithmetic for a product. A
-// thread takes a vector of channels in a *run* of `kRun` pixels of a row, so that each pixel that
-// it loads serves several taps. It holds `kTaps` taps in registers at a time. A filter that
-// `kIsSmall` is unrolled whole.
+// thread takes a vector of channels in a *run* of `kRun` pixels in each of `kDown` rows, so that
+// each pixel that it loads serves several taps. It holds `kTaps` taps in registers at a time. A
+// filter that `kIsSmall` is unrolled whole.
 
 #include "fold.cuh"
 
@@ -12,8 +12,7 @@ namespace kiln {
 /// Adds `Taps` taps of row `r` of the filter, from column `first` on, to the sums of a run. `pixel`
 /// gives the image at an offset from the first window's edge.
 template <int Taps, class K, class Lanes, class Pixel>
-KILN_INLINE void add_taps(const K& k, Lanes (&sums)[K::kRun], int r, int first, Index channel,
-                          Pixel pixel) {
+KILN_INLINE void add_taps(const K& k, Lanes* sums, int r, int first, Index channel, Pixel pixel) {
   constexpr int kReach = (K::kRun - 1) * K::kStrideX + (Taps - 1) * K::kDilationX + 1;
   Lanes weights[Taps];
   KILN_LANES(Taps) weights[lane] = k.weight(r * K::kFilterWidth + first + lane, channel);
@@ -23,6 +22,24 @@ KILN_INLINE void add_taps(const K& k, Lanes (&sums)[K::kRun], int r, int first, 
       const int start = offset - s * K::kDilationX;
       if (start < 0 || start % K::kStrideX != 0 || start / K::kStrideX >= K::kRun) continue;
       KILN_LANES(K::kResultWidth) sums[start / K::kStrideX][lane] += x[lane] * weights[s][lane];
+    }
+  }
+}
+
+/// The whole filter, for a run of several rows. Each line of the image is loaded once, and serves
+/// every row whose window it lies in.
+template <class K, class Lanes>
+KILN_INLINE void add_rows(const K& k, Lanes* sums, Index channel, auto pixels_of) {
+  static_assert(K::kIsSmall && K::kDilationY == 1 && K::kDilationX == 1);
+  constexpr int kReach = (K::kRun - 1) * K::kStrideX + K::kFilterWidth;
+  KILN_UNROLL for (int down = 0; down < (K::kDown - 1) * K::kStrideY + K::kFilterHeight; ++down) {
+    Lanes line[kReach];
+    KILN_LANES(kReach) line[lane] = pixels_of(down)(lane);
+    KILN_UNROLL for (int own = 0; own < K::kDown; ++own) {
+      const int r = down - own * K::kStrideY;
+      if (r < 0 || r >= K::kFilterHeight) continue;
+      add_taps<K::kFilterWidth>(k, sums + own * K::kRun, r, 0, channel,
+                                [&](int offset) { return line[offset]; });
     }
   }
 }
@@ -41,46 +58,56 @@ template <class K>
 KILN_INLINE void convolve_run(const K& k, Index image, Index row, Index column, Index channel,
                               auto store) {
   using Lanes = Vec<Compute<typename K::Element>, K::kResultWidth>;
+  constexpr int kCount = K::kDown * K::kRun;
+  const auto y_of = [&](int i) { return row + i / K::kRun; };
+  const auto x_of = [&](int i) { return column + i % K::kRun; };
   const auto fetch = [&](int i) {
-    return k.fetch(image, row, least(column + i, k.columns() - 1), channel);
+    return k.fetch(image, K::kDown > 1 ? least(y_of(i), k.rows() - 1) : row,
+                   least(x_of(i), k.columns() - 1), channel);
   };
-  typename K::Side sides[K::kRun];
+  typename K::Side sides[kCount];
   const auto fetch_sides = [&] {
-    KILN_LANES(K::kRun) sides[lane] = fetch(lane);
+    KILN_LANES(kCount) sides[lane] = fetch(lane);
   };
-  const auto pixels_of = [&](int r) {
-    const Index y = row * K::kStrideY + r * K::kDilationY - k.top();
+  const auto pixels_of = [&](int down) {
+    const Index y = row * K::kStrideY + down - k.top();
     return [&, y](int offset) {
       const Index x = column * K::kStrideX + offset - k.left();
       return k.x(image, y, x, channel, (y >= 0) & (y < k.height()) & (x >= 0) & (x < k.width()));
     };
   };
 
-  Lanes sums[K::kRun] = {};
-  if constexpr (K::kIsSmall) {
+  Lanes sums[kCount] = {};
+  if constexpr (K::kDown > 1) {
+    add_rows(k, sums, channel, pixels_of);
+    fetch_sides();
+  } else if constexpr (K::kIsSmall) {
     fetch_sides();
     KILN_UNROLL for (int r = 0; r < K::kFilterHeight; ++r)
-        add_taps<K::kFilterWidth>(k, sums, r, 0, channel, pixels_of(r));
+        add_taps<K::kFilterWidth>(k, sums, r, 0, channel, pixels_of(r * K::kDilationY));
   } else {
     constexpr int kLeft = K::kFilterWidth % K::kTaps;
 #pragma unroll 1
     for (int r = 0; r < K::kFilterHeight; ++r) {
+      const auto pixels = pixels_of(r * K::kDilationY);
 #pragma unroll 1
       for (int first = 0; first + kLeft < K::kFilterWidth; first += K::kTaps)
-        add_taps<K::kTaps>(k, sums, r, first, channel, pixels_of(r));
+        add_taps<K::kTaps>(k, sums, r, first, channel, pixels);
       if constexpr (kLeft > 0)
-        add_taps<kLeft>(k, sums, r, K::kFilterWidth - kLeft, channel, pixels_of(r));
+        add_taps<kLeft>(k, sums, r, K::kFilterWidth - kLeft, channel, pixels);
     }
     fetch_sides();
   }
-  const auto exists = [&](int i) { return column + i < k.columns(); };
+  const auto exists = [&](int i) {
+    return x_of(i) < k.columns() && (k.rows() % K::kDown == 0 || y_of(i) < k.rows());
+  };
   const auto finish = [&](int i, const Lanes& values, const auto& side, Suspicion* suspicion) {
-    return k.finish(image, row, column + i, channel, values, side, {suspicion, exists(i)});
+    return k.finish(image, y_of(i), x_of(i), channel, values, side, {suspicion, exists(i)});
   };
   Suspicion suspicion;
-  KILN_UNROLL for (int i = 0; i < K::kRun; ++i)
+  KILN_UNROLL for (int i = 0; i < kCount; ++i)
       store([&] { return finish(i, sums[i], sides[i], &suspicion); }, exists(i));
-  settle<K::kRun>(
+  settle<kCount>(
       suspicion, [&](int i) { return sums[i]; },
       [&](int i, const Lanes& values) { finish(i, values, fetch(i), nullptr); });
 }
@@ -90,7 +117,7 @@ KILN_INLINE void depthwise(const K& k) {
   Index image = block_in_turn(k) * K::kThreads + threadIdx.x;
   const Index channel = take_digit(image, k.vectors());
   const Index column = take_digit(image, ceil_div(k.columns(), K::kRun)) * K::kRun;
-  const Index row = take_digit(image, k.rows());
+  const Index row = take_digit(image, ceil_div(k.rows(), K::kDown)) * K::kDown;
   if (in_turn(k, image, k.images()) == 0 && row == 0 && column == 0) prefetch_filter(k, channel);
   await_inputs(k);
   if (image < k.images())
@@ -119,11 +146,12 @@ KILN_INLINE void depthwise_with_totals(const K& k) {
     Vec<Fold, kWidth> own;
     KILN_LANES(kWidth) own[lane] = Fold::empty();
     const Index across = ceil_div(k.columns(), K::kRun);
-    const Index all = k.rows() * across;
+    const Index all = ceil_div(k.rows(), K::kDown) * across;
 #pragma unroll 1
     for (Index run = part * K::kRuns + slot; run < all; run += k.parts() * K::kRuns) {
-      convolve_run(k, image, unsigned_div(run, across), unsigned_mod(run, across) * K::kRun,
-                   first_vector + vector, [&](auto finish, bool exists) {
+      convolve_run(k, image, unsigned_div(run, across) * K::kDown,
+                   unsigned_mod(run, across) * K::kRun, first_vector + vector,
+                   [&](auto finish, bool exists) {
                      const auto x = finish();
                      KILN_LANES(kWidth) own[lane].merge(exists ? Fold{x[lane]} : Fold::empty());
                    });

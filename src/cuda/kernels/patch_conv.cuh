@@ -8,6 +8,7 @@
 // The patch is `kTapsZ` planes of rows of pixels, with `kPixel` elements from one pixel to the
 // next. With channels in whole runs of 16 bytes, `ldmatrix` reads it. With fewer (`kThin`), what a
 // row of the filter meets is one stretch of `kRowWords` words, which threads read one by one.
+// A block that `kLoadsAhead` fetches its next patch into registers while it multiplies.
 //
 // Narrow groups, of `kGroupSize` channels and as many filters, go side by side: a block takes the
 // channels of its own filters, and the weights between different groups are zeros.
@@ -32,21 +33,23 @@ class PatchConv {
     load_filters(left);
     if (K::kFixedWeights) await_inputs(k_);
 
-    const Index across = ceil_div(k_.width(), K::kTileWidth);
-    const Index down = ceil_div(k_.height(), kTileHeight);
-    for (Index number = blockIdx.x / K::kColumnTiles; number < k_.images() * down * across;
-         number += k_.grid_size() / K::kColumnTiles) {
-      Index image = in_turn(k_, number, k_.images() * down * across);
-      const Index x = take_digit(image, across) * K::kTileWidth;
-      const Index y = take_digit(image, down) * kTileHeight;
-      load_patch(image, y * K::kStrideY - k_.top(), x * K::kStrideX - k_.left(),
-                 K::kSideBySide ? left / kRun : 0);
+    const Index stride = k_.grid_size() / K::kColumnTiles;
+    Pixels next;
+    if constexpr (K::kLoadsAhead) fetch_patch(blockIdx.x / K::kColumnTiles, next);
+    for (Index number = blockIdx.x / K::kColumnTiles; number < tile_count(); number += stride) {
+      const Tile tile = tile_at(number);
+      if constexpr (K::kLoadsAhead) {
+        KILN_LANES(kOwnPixels) put_pixel(lane * K::kThreads + threadIdx.x, next[lane]);
+        fetch_patch(number + stride, next);
+      } else {
+        load_patch(tile, K::kSideBySide ? left / kRun : 0);
+      }
       __syncthreads();
       Sums sums = {};
       multiply(sums);
       if constexpr (K::kGroupSize < K::kChannels) keep_groups_apart(sums);
       __syncthreads();
-      finish(sums, image, y, x, left);
+      finish(sums, tile.image, tile.y, tile.x, left);
     }
   }
 
@@ -62,6 +65,25 @@ class PatchConv {
   static constexpr bool kOddRuns = kWords % 8 != 0;
   static constexpr int kSteps = (kWords + 7) / 8;
   static constexpr int kFilterPitch = (2 * kSteps + 1) * kRun;  // Spreads filters over the banks.
+
+  static constexpr int kPixels = K::kTapsZ * K::kPatchHeight * K::kPatchWidth;
+  static constexpr int kOwnPixels = (kPixels + K::kThreads - 1) / K::kThreads;
+  using Pixel = Vec<f32, K::kThin ? K::kChannels : 1>;
+  using Pixels = Pixel[kOwnPixels];
+
+  struct Tile {
+    Index image, y, x;
+  };
+
+  KILN_INLINE Index across() const { return ceil_div(k_.width(), K::kTileWidth); }
+  KILN_INLINE Index down() const { return ceil_div(k_.height(), kTileHeight); }
+  KILN_INLINE Index tile_count() const { return k_.images() * down() * across(); }
+  KILN_INLINE Tile tile_at(Index number) const {
+    Index image = in_turn(k_, number, tile_count());
+    const Index x = take_digit(image, across()) * K::kTileWidth;
+    const Index y = take_digit(image, down()) * kTileHeight;
+    return {image, y, x};
+  }
 
   KILN_INLINE static T* filters() { return dynamic_shared<T>(); }
   KILN_INLINE static T* patch() { return filters() + K::kTileN * kFilterPitch; }
@@ -133,40 +155,51 @@ class PatchConv {
     }
   }
 
-  KILN_INLINE void load_patch(Index image, Index top, Index left, Index first_run) const {
-    constexpr int kPixels = K::kTapsZ * K::kPatchHeight * K::kPatchWidth;
-    const auto visit = [&](u32 pixel, auto with_source) {
-      const u32 row = pixel / K::kPatchWidth;
-      const Index y = top + Index(K::kTapsZ == 1 ? row : row % K::kPatchHeight);
-      const Index x = left + Index(pixel % K::kPatchWidth);
-      with_source(K::kTapsZ == 1 ? 0 : row / K::kPatchHeight, y, x,
-                  y >= 0 && y < k_.input_height() && x >= 0 && x < k_.input_width());
-    };
-    const auto place = [&](u32 pixel) {
-      return patch() + pixel / K::kPatchWidth * K::kPatchPitch + pixel % K::kPatchWidth * K::kPixel;
-    };
+  /// Calls `with_source(z, y, x, whether that is inside the image)` for a pixel of a tile's patch.
+  KILN_INLINE void visit(Tile tile, u32 pixel, auto with_source) const {
+    const u32 row = pixel / K::kPatchWidth;
+    const Index y =
+        tile.y * K::kStrideY - k_.top() + Index(K::kTapsZ == 1 ? row : row % K::kPatchHeight);
+    const Index x = tile.x * K::kStrideX - k_.left() + Index(pixel % K::kPatchWidth);
+    with_source(K::kTapsZ == 1 ? 0 : row / K::kPatchHeight, y, x,
+                y >= 0 && y < k_.input_height() && x >= 0 && x < k_.input_width());
+  }
+  KILN_INLINE static T* place_of(u32 pixel) {
+    return patch() + pixel / K::kPatchWidth * K::kPatchPitch + pixel % K::kPatchWidth * K::kPixel;
+  }
+
+  KILN_INLINE Pixel fetch_pixel(Tile tile, u32 pixel, bool valid) const {
+    Pixel values;
+    visit(tile, pixel, [&](Index z, Index y, Index x, bool inside) {
+      KILN_LANES(K::kChannels) values[lane] = k_.x(tile.image, z, y, x, lane, valid && inside)[0];
+    });
+    return values;
+  }
+  KILN_INLINE void put_pixel(u32 pixel, const Pixel& values) const {
+    if (pixel >= kPixels) return;
+    KILN_LANES(K::kChannels) store<1>(place_of(pixel), lane, k_.round_x({values[lane]}));
+  }
+  KILN_INLINE void fetch_patch(Index number, Pixels& pixels) const {
+    const Tile tile = tile_at(number);
+    KILN_LANES(kOwnPixels) {
+      const u32 pixel = lane * K::kThreads + threadIdx.x;
+      pixels[lane] = fetch_pixel(tile, pixel, number < tile_count() && pixel < kPixels);
+    }
+  }
+
+  KILN_INLINE void load_patch(Tile tile, Index first_run) const {
     if constexpr (K::kThin) {
-      using Pixel = Vec<f32, K::kChannels>;
       copy<kPixels, 24 / K::kChannels>(
-          [&](u32 pixel, bool valid) {
-            Pixel values;
-            visit(pixel, [&](Index z, Index y, Index x, bool inside) {
-              KILN_LANES(K::kChannels)
-                values[lane] = k_.x(image, z, y, x, lane, valid && inside)[0];
-            });
-            return values;
-          },
-          [&](u32 pixel, const Pixel& values) {
-            KILN_LANES(K::kChannels) store<1>(place(pixel), lane, k_.round_x({values[lane]}));
-          });
+          [&](u32 pixel, bool valid) { return fetch_pixel(tile, pixel, valid); },
+          [&](u32 pixel, const Pixel& values) { put_pixel(pixel, values); });
     } else {
       constexpr int kRuns = K::kChannels / kRun;
 #pragma unroll 4
       for (u32 i = threadIdx.x; i < kPixels * kRuns; i += K::kThreads) {
-        visit(i / kRuns, [&](Index z, Index y, Index x, bool inside) {
-          cp_async_16(place(i / kRuns) + i % kRuns * kRun,
-                      k_.run(image, z, y, x, first_run + i % kRuns),
-                      inside && k_.has_plane(image, z));
+        visit(tile, i / kRuns, [&](Index z, Index y, Index x, bool inside) {
+          cp_async_16(place_of(i / kRuns) + i % kRuns * kRun,
+                      k_.run(tile.image, z, y, x, first_run + i % kRuns),
+                      inside && k_.has_plane(tile.image, z));
         });
       }
       cp_async_commit();

@@ -29,13 +29,23 @@ bool is_small(const Node& node) {
          window.dilations.back() <= 4;
 }
 
+/// What one thread computes.
+struct Run {
+  int width;     ///< In channels.
+  int length;    ///< In pixels of a row.
+  int down = 1;  ///< In rows.
+
+  int sums() const { return width * length * down; }
+};
+
 /// The runs of one image.
-Dim run_count(const GroupContext& context, int run) {
+Dim run_count(const GroupContext& context, Run run) {
   const auto [rows, columns] = planar<Dim>(context.shape(context.group.root()), 2, 1);
-  return rows * ceil_div(columns, run);
+  return ceil_div(rows, run.down) * ceil_div(columns, run.length);
 }
 
-KernelWriter describe(const GroupContext& context, int width, int run) {
+KernelWriter describe(const GroupContext& context, Run run) {
+  const int width = run.width;
   const Node& node = context.root();
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
@@ -54,7 +64,8 @@ KernelWriter describe(const GroupContext& context, int width, int run) {
 
   KernelWriter kernel(context);
   kernel.type("Element", x.dtype());
-  kernel.integer("kRun", run);
+  kernel.integer("kRun", run.length);
+  kernel.integer("kDown", run.down);
   kernel.flag("kIsSmall", is_small(node));
   // The taps that are unrolled together reach over about 16 pixels.
   kernel.integer("kTaps", std::max<int64_t>(16 / window.dilations.back(), 1));
@@ -99,10 +110,10 @@ int most_registers(const GroupContext& context, int sums) {
   return weights.dim(-1).value() <= 3 ? 96 : weights.dim(-1).value() <= 5 ? 128 : 0;
 }
 
-Launch depthwise(const GroupContext& context, int width, int run, int registers) {
+Launch depthwise(const GroupContext& context, Run run, int registers) {
   const Shape shape = context.shape(context.group.root());
-  const Dim count = shape[0] * run_count(context, run) * (shape[1] / width);
-  return describe(context, width, run)
+  const Dim count = shape[0] * run_count(context, run) * (shape[1] / run.width);
+  return describe(context, run)
       .launch(
           "depthwise.cuh", "depthwise",
           {.blocks = ceil_div(count, kThreads), .threads = kThreads, .most_registers = registers});
@@ -132,7 +143,8 @@ Launch merge_totals(const GroupContext& context, const Dim& parts) {
 }
 
 /// Blocks that take whole images spare that launch, and those that take parts read longer lines.
-Tactic with_totals(const GroupContext& context, int width, int run, int registers, bool is_large) {
+Tactic with_totals(const GroupContext& context, Run run, int registers, bool is_large) {
+  const int width = run.width;
   const Value totals = context.group.totals;
   const Shape shape = context.shape(context.group.root());
   const int64_t channels = shape[1].value();
@@ -148,7 +160,7 @@ Tactic with_totals(const GroupContext& context, int width, int run, int register
   const Dim parts = min(ceil_div(run_count(context, run), at_once), most_parts(shape));
 
   const Fold fold = reduction_fold(totals.node());
-  KernelWriter kernel = describe(context, width, run);
+  KernelWriter kernel = describe(context, run);
   kernel.reduction("kKind", totals.attributes().kind());
   kernel.member("using Fold = Total<Kernel>;");
   kernel.integer("kVectors", vectors);
@@ -167,6 +179,30 @@ Tactic with_totals(const GroupContext& context, int width, int run, int register
                                   .most_registers = registers})};
   append_where(tactic, less(1, parts), [&] { return Tactic{merge_totals(context, parts)}; });
   return tactic;
+}
+
+/// Long runs save loads, and short ones give a small image enough threads.
+std::vector<Run> promising_runs(const GroupContext& context, bool is_large) {
+  const Shape shape = context.shape(context.group.root());
+  const Window window = Window::of(context.root().attributes);
+  const int widest = vector_width(shape[1], vector_limit(context.group.root().dtype()));
+  const int narrow = std::max(widest / 2, 1);
+  const int pair = std::min(widest, 2);
+  if (window.strides.back() > 4) return {{narrow, 1}};
+  if (!is_small(context.root())) {
+    // A large filter is bound by arithmetic, and few channels leave registers for the longest runs.
+    const int64_t size = context.estimate(product(shape), INT64_MAX);
+    std::vector<Run> runs = {{pair, 7}, {pair, 14}, {std::min(widest, 4), 7}, {pair, 4}};
+    if (size > int64_t{context.gpu().multiprocessors} * 16384) std::swap(runs[0], runs[1]);
+    if (size < int64_t{context.gpu().multiprocessors} * 2048) std::swap(runs[0], runs[3]);
+    return runs;
+  }
+  if (!is_large) return {{narrow, 2}, {narrow, 1}, {widest, 2}, {widest, 1}};
+  const bool rows_share_pixels = window.dilations == Ints{1, 1} && window.strides.back() <= 2 &&
+                                 window.strides[0] < context.root().inputs[1].dim(2).value();
+  if (!rows_share_pixels) return {{narrow, 7}, {widest, 4}, {narrow, 4}, {widest, 7}, {widest, 2}};
+  return {{pair, 7, 2},   {pair, 4, 4}, {narrow, 7}, {narrow, 7, 2},
+          {narrow, 4, 2}, {widest, 7},  {widest, 2}};
 }
 
 }  // namespace
@@ -196,30 +232,15 @@ Dim depthwise_scratch(const Group& group, const Indexer& indexer) {
 }
 
 Candidates depthwise_candidates(const GroupContext& context) {
-  const Shape shape = context.shape(context.group.root());
-  const int widest = vector_width(shape[1], vector_limit(context.group.root().dtype()));
-  const int narrow = std::max(widest / 2, 1);
-  // Long runs save loads, and short ones give a small image enough threads.
-  const bool large =
-      context.estimate(product(shape)) > int64_t{context.gpu().multiprocessors} * 8192;
-  std::vector<std::pair<int, int>> shapes = {{narrow, 2}, {narrow, 1}, {widest, 2}, {widest, 1}};
-  if (large) shapes = {{narrow, 7}, {widest, 4}, {narrow, 4}, {widest, 7}, {widest, 2}};
-  if (!is_small(context.root())) {
-    // A large filter is bound by arithmetic, and few channels leave registers for the longest runs.
-    const int pair = std::min(widest, 2);
-    const int64_t size = context.estimate(product(shape), INT64_MAX);
-    shapes = {{pair, 7}, {pair, 14}, {std::min(widest, 4), 7}, {pair, 4}};
-    if (size > int64_t{context.gpu().multiprocessors} * 16384) std::swap(shapes[0], shapes[1]);
-    if (size < int64_t{context.gpu().multiprocessors} * 2048) std::swap(shapes[0], shapes[3]);
-    if (Window::of(context.root().attributes).strides.back() > 4) shapes = {{narrow, 1}};
-  }
+  const bool large = context.estimate(product(context.shape(context.group.root()))) >
+                     int64_t{context.gpu().multiprocessors} * 8192;
   Candidates list;
-  for (const auto& [width, run] : shapes) {
-    add_once(list, {str("depthwise {}x{}", run, width), [=, width = width, run = run, &context] {
-                      const int registers = large ? most_registers(context, width * run) : 0;
-                      return context.group.totals
-                                 ? with_totals(context, width, run, registers, large)
-                                 : Tactic{depthwise(context, width, run, registers)};
+  for (const Run run : promising_runs(context, large)) {
+    const std::string rows = run.down > 1 ? str("{}x", run.down) : "";
+    add_once(list, {str("depthwise {}{}x{}", rows, run.length, run.width), [=, &context] {
+                      const int registers = large ? most_registers(context, run.sums()) : 0;
+                      return context.group.totals ? with_totals(context, run, registers, large)
+                                                  : Tactic{depthwise(context, run, registers)};
                     }});
   }
   return list;

@@ -27,6 +27,7 @@ struct Patches {
   int tile_n = 32;
   int64_t group_size = channels;  ///< `channels` is then that of the groups in one tile.
   bool side_by_side = false;
+  bool loads_ahead = false;
 
   int64_t run() const { return 128 / bit_width(dtype); }
   int64_t word() const { return run() / 4; }
@@ -47,6 +48,14 @@ struct Patches {
   int64_t shared_size() const {
     return byte_size(dtype, tile_n * (2 * steps() + 1) * run() + z.taps * height() * pitch());
   }
+  /// A thin patch passes through registers, where the next one can wait.
+  bool can_load_ahead() const {
+    constexpr int kMostRegisters = 24;
+    return is_thin() &&
+           ((z.taps * height() * width() - 1) / threads + 1) * channels <= kMostRegisters;
+  }
+  /// As many as leave each its registers.
+  int most_resident_threads() const { return (tile_n > 32 ? 512 : 640) - (loads_ahead ? 128 : 0); }
   bool fits(const Gpu& gpu) const {
     constexpr int kMostSteps = 40;  // They are unrolled.
     return steps() <= kMostSteps && shared_size() <= std::min(gpu.shared_per_block, 100 << 10);
@@ -124,7 +133,7 @@ class PatchKernel {
     const Gpu& gpu = context_.gpu();
     const auto blocks_per_sm = static_cast<int>(std::clamp<int64_t>(
         gpu.shared_per_multiprocessor / (p_.shared_size() + kDriversSharedMemory), 1,
-        (p_.tile_n > 32 ? 512 : 640) / p_.threads));
+        p_.most_resident_threads() / p_.threads));
     const int64_t slots =
         std::max<int64_t>(gpu.multiprocessors * blocks_per_sm / column_tiles(), 1);
     // As few blocks as take no more rounds, so that all have the same work.
@@ -168,6 +177,7 @@ class PatchKernel {
   void describe(KernelWriter& kernel) const {
     kernel.type("Element", p_.dtype);
     kernel.flag("kThin", p_.is_thin());
+    kernel.flag("kLoadsAhead", p_.loads_ahead);
     kernel.flag("kSideBySide", p_.side_by_side);
     for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int64_t>>{
              {"kChannels", p_.channels},
@@ -262,6 +272,7 @@ Candidates patch_candidates(const Contraction& problem) {
     Patches p = *smallest;
     p.threads = threads;
     p.tile_n = tile_n;
+    p.loads_ahead = !is_small && p.can_load_ahead();
     if (!p.fits(context.gpu()) || tile_n >= (p.side_by_side ? p.channels : p.filters) + 32 ||
         (threads > 128 && (is_small || list.size() > 2)))
       continue;
