@@ -18,6 +18,7 @@ bool can_overflow(const Node& node) {
     case Op::matmul:
     case Op::conv:
     case Op::conv_transpose: return true;
+    case Op::reduce: return node.attributes.kind() == Reduction::sum;
     case Op::cast:
       return node.inputs[0].dtype() == DType::f32 || node.inputs[0].dtype() == DType::bf16;
     default: return false;  // The build lowers nothing else that can grow.

@@ -112,6 +112,18 @@ def test_the_first_run_is_right_after_one_widening(device, make):
     assert len(half.said) == 1
 
 
+@pytest.mark.parametrize("operator", ["ReduceSum", "ReduceL1"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("reader", ["MatMul(s, b)", "Identity(s)", "Mul(s, small)"])
+def test_a_short_sum_that_overflows_is_widened(device, operator, axis, reader):
+    graph = f"""(float[3, 2, 16] x) => (y) {{ h = MatMul(x, a) s = {operator}(h, axes)
+        y = {reader} }}"""
+    b = normal(1 if axis == 2 else 4, 8) / 100
+    source = model(graph, a=np.full((16, 4), 25, F32), axes=[axis], b=b, small=F32(0.125))
+    x = np.full((3, 2, 16), 100, F32)  # Each term is 40,000.
+    assert relative_error(Half(source, device).run({"x": x}), expected(source, {"x": x})) < 2e-3
+
+
 def test_a_widened_sum_leaves_its_products_in_float16(device):
     source, x = residual_blocks()
     half = Half(source, device)
