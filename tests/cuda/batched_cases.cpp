@@ -1,5 +1,7 @@
 #include "cuda/batched_cases.h"
 
+#include <cmath>
+
 namespace tk::cuda {
 namespace {
 

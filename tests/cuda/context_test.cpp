@@ -126,7 +126,7 @@ TEST_P(CudaContext, AnUnseenShapeTakesTheKernelsOfItsClass) {
     expect_right_result(context, rows);
     return context.layers()[0].tactic;
   };
-  EXPECT_TRUE(tactic_for(33).starts_with("pipelined"));
+  EXPECT_TRUE(tactic_for(33).starts_with(gpu->has_mma(DType::f32) ? "pipelined" : "tiled"));
   expect_right_result(context, 5);  // The second shape, whose class is made in the background.
   wait_for_tasks();
   const int compiled = watched.count;
