@@ -145,13 +145,12 @@ class Region {
   std::optional<int> file_;       ///< Once the folder has been tried.
 };
 
-/// It is only advice, which a system without such pages refuses.
+}  // namespace
+
 void advise_huge_pages(void* start, size_t size) {
   if (std::align(kChunk, kChunk, start, size))
     madvise(start, size / kChunk * kChunk, MADV_HUGEPAGE);
 }
-
-}  // namespace
 
 Bytes adopt_mapping(void* start, size_t size) { return Region::adopt(start, size, std::nullopt); }
 

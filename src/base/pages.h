@@ -10,6 +10,10 @@
 
 namespace tk {
 
+/// For memory that is about to be written whole: a huge page takes one fault instead of 512. It is
+/// only advice, which a system without such pages refuses.
+void advise_huge_pages(void* start, size_t size);
+
 /// Takes over a read-only mapping of a file.
 Bytes adopt_mapping(void* start, size_t size);
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/vectorized.h"
 #include "cpu/kernels.h"
-#include "cpu/vectorized.h"
 #include "eval/loops.h"
 
 namespace tk::cpu {

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/vectorized.h"
 #include "cpu/integer_math.h"
 #include "cpu/kernels.h"
 #include "cpu/vector_math.h"
-#include "cpu/vectorized.h"
 #include "eval/arithmetic.h"
 #include "eval/loops.h"
 #include "eval/wide.h"

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/vectorized.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
-#include "cpu/vectorized.h"
 #include "eval/loops.h"
 #include "ir/derivation.h"
 

@@ -1,6 +1,6 @@
 #include "cpu/integer_math.h"
 
-#include "cpu/vectorized.h"
+#include "base/vectorized.h"
 #include "eval/arithmetic.h"
 
 namespace tk::cpu {

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <utility>
 
+#include "base/vectorized.h"
 #include "cpu/kernels.h"
 #include "cpu/packed_panel.h"
 #include "cpu/vector_math.h"
-#include "cpu/vectorized.h"
 #include "eval/gemm.h"
 
 namespace tk::cpu {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/vectorized.h"
+#include "base/vectorized.h"
 
 namespace tk::cpu {
 namespace {

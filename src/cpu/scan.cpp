@@ -1,7 +1,7 @@
 // Scans along an axis that is not the innermost in memory, with a row in each lane.
 
+#include "base/vectorized.h"
 #include "cpu/lanes.h"
-#include "cpu/vectorized.h"
 #include "eval/arithmetic.h"
 
 namespace tk::cpu {

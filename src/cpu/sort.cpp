@@ -5,8 +5,8 @@
 #include <limits>
 #include <utility>
 
+#include "base/vectorized.h"
 #include "cpu/lanes.h"
-#include "cpu/vectorized.h"
 #include "eval/arithmetic.h"
 #include "eval/wide.h"
 

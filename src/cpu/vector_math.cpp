@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/vectorized.h"
 #include "cpu/approximations.h"
-#include "cpu/vectorized.h"
 #include "eval/arithmetic.h"
 
 namespace tk::cpu {

@@ -5,9 +5,9 @@
 #include <array>
 #include <cstring>
 
+#include "base/vectorized.h"
 #include "cpu/kernels.h"
 #include "cpu/vector_math.h"
-#include "cpu/vectorized.h"
 #include "eval/window.h"
 
 namespace tk::cpu {

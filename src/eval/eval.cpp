@@ -1,8 +1,12 @@
 #include "eval/eval.h"
 
+#include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "base/error.h"
+#include "base/pages.h"
+#include "base/vectorized.h"
 #include "eval/kernel.h"
 #include "ir/derivation.h"
 
@@ -41,6 +45,21 @@ Bindings bind_inputs(const Graph& graph, std::span<const Tensor> inputs) {
   return bindings;
 }
 
+/// Without their signs, the bit patterns of floats order as their magnitudes do.
+KILN_VECTORIZED int32_t largest_finite_bits(const std::byte* floats, int64_t count) {
+  constexpr int32_t kInfinity = 0x7f800000;
+  int32_t largest = 0;
+#pragma omp simd reduction(max : largest)
+  for (int64_t i = 0; i < count; ++i) {
+    int32_t bits = 0;
+    std::memcpy(&bits, floats + i * sizeof bits, sizeof bits);
+    bits &= 0x7fffffff;
+    bits = bits < kInfinity ? bits : 0;
+    largest = bits > largest ? bits : largest;
+  }
+  return largest;
+}
+
 }  // namespace
 
 void evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings& bindings,
@@ -64,6 +83,7 @@ Tensor evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings
     return derived({type.dtype, std::move(shape), inputs[0].bytes()}, node, inputs);
   }
   Tensor result(type.dtype, std::move(shape));
+  advise_huge_pages(result.bytes().mutable_data(), result.bytes().size());
   evaluate(node, inputs, bindings, result);
   return derived(std::move(result), node, inputs);
 }
@@ -73,6 +93,10 @@ bool is_finite(const Tensor& tensor) {
     if (!std::isfinite(tensor.real(i))) return false;
   }
   return true;
+}
+
+float largest_magnitude(const Tensor& tensor) {
+  return std::bit_cast<float>(largest_finite_bits(tensor.bytes().data(), tensor.size()));
 }
 
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs) {

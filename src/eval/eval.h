@@ -17,6 +17,8 @@ Tensor evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings
 
 /// Whether it holds neither an infinity nor a NaN.
 bool is_finite(const Tensor& tensor);
+/// Among the finite elements of a float32 tensor.
+float largest_magnitude(const Tensor& tensor);
 
 /// Runs a graph without host steps node by node, with its symbols bound from the inputs' shapes.
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs);

@@ -8,10 +8,9 @@
 // watches them for overflow (`runtime/fault_sites.h`).
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <cstring>
 
+#include "eval/eval.h"
 #include "ir/derivation.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
@@ -59,20 +58,6 @@ bool adds_few(const Node& node) {
   Dim terms = 1;
   for (const int64_t axis : node.attributes.ints("axes")) terms = terms * node.inputs[0].dim(axis);
   return terms.range().high <= kMostTerms;
-}
-
-/// Among the finite elements of a float32 tensor. Their bit patterns order as their magnitudes do.
-float largest_magnitude(const Tensor& tensor) {
-  constexpr uint32_t kInfinity = 0x7f800000;
-  const std::byte* data = tensor.bytes().data();
-  uint32_t largest = 0;
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    uint32_t bits = 0;
-    std::memcpy(&bits, data + i * sizeof bits, sizeof bits);
-    bits &= 0x7fffffff;
-    if (bits > largest && bits < kInfinity) largest = bits;
-  }
-  return std::bit_cast<float>(largest);
 }
 
 /// The scalar constant `x`, unless a refit may change it. This only steers a precision, so it does

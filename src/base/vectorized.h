@@ -18,7 +18,7 @@
 #define KILN_VECTORIZED
 #endif
 
-namespace tk::cpu {
+namespace tk {
 
 /// Sets each `result[i]` to `element(i)`, which must not depend on another element of the result.
 template <class T, class Function>
@@ -27,4 +27,4 @@ template <class T, class Function>
   for (int64_t i = 0; i < count; ++i) result[i] = element(i);
 }
 
-}  // namespace tk::cpu
+}  // namespace tk
