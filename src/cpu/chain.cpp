@@ -30,7 +30,7 @@ struct Instruction {
   DType dtype;
   size_t slot = 0;  ///< The storage of its result.
   bool on_integers = false;
-  bool flag = false;  ///< A cast's `saturate`, or a normalization's `center`.
+  bool flag = false;  ///< A cast's `saturate`, a normalization's `center`, or that a select wraps.
   double epsilon = 0;
   int site = 0;  ///< Of a cast that is watched for overflow.
 };
@@ -78,6 +78,21 @@ void assign_slots(Code& code) {
   }
 }
 
+/// The operands of `x < limit ? x + size : x`, by which indices count from the end, if `node` is
+/// that and nothing else in the group reads the comparison or the sum.
+Values wrap_operands(const Node& node, const Group& group) {
+  if (node.op != Op::select || !is_index_type(node.types[0].dtype)) return {};
+  const Value x = node.inputs[2];
+  const auto is_part = [&](Value part, Op op) {
+    int64_t reads = 0;
+    for (const Node* reader : group.nodes) reads += std::ranges::count(reader->inputs, part);
+    return part.is(op) && part.input(0) == x && reads == 1 &&
+           std::ranges::count(group.nodes, &part.node()) > 0;
+  };
+  if (!is_part(node.inputs[0], Op::less) || !is_part(node.inputs[1], Op::add)) return {};
+  return {x, node.inputs[0].input(1), node.inputs[1].input(1)};
+}
+
 Code compile(const Problem& problem) {
   const Group& group = problem.step.group;
   Code code{.dtype = group.result().dtype(), .status = problem.status};
@@ -89,13 +104,21 @@ Code compile(const Problem& problem) {
     registers.emplace_back(input, code.inputs.size());
     code.inputs.push_back({problem.inputs[code.inputs.size()]});
   }
+  std::vector<const Node*> nodes(group.nodes.begin(), group.nodes.end());
   for (const Node* node : group.nodes) {
+    if (wrap_operands(*node, group).empty()) continue;
+    for (const int part : {0, 1}) std::erase(nodes, &node->inputs[part].node());
+  }
+  for (const Node* node : nodes) {
+    const Values wrapped = wrap_operands(*node, group);
+    const Values& inputs = wrapped.empty() ? node->inputs : wrapped;
     Instruction next{.op = node->op,
                      .dtype = node->types[0].dtype,
-                     .on_integers = is_index_type(node->inputs.back().dtype())};
-    for (size_t i = 0; i < node->inputs.size(); ++i) {
+                     .on_integers = is_index_type(inputs.back().dtype()),
+                     .flag = !wrapped.empty()};
+    for (size_t i = 0; i < inputs.size(); ++i) {
       for (const auto& [value, number] : registers) {
-        if (value == node->inputs[i]) next.operands[i] = number;
+        if (value == inputs[i]) next.operands[i] = number;
       }
     }
     if (node->op == Op::gather) {
@@ -325,12 +348,14 @@ class Machine {
     const int64_t size = code_.inputs[table].shape[0];
     const int64_t stride = code_.inputs[table].strides[0];
     const auto* const places = elements<int64_t>(registers_[indices]);
-    if (stride == 1 && all_between(places, count, 0, size)) {
+    const uint64_t dense = stride == 1 ? size : 0;
+    int64_t i = 0;
 #pragma GCC unroll 8
-      for (int64_t i = 0; i < count; ++i) result[i] = x[places[i]];
-      return;
+    for (; i < count; ++i) {
+      if (static_cast<uint64_t>(places[i]) >= dense) break;
+      result[i] = x[places[i]];
     }
-    for (int64_t i = 0; i < count; ++i) {
+    for (; i < count; ++i) {
       const int64_t place = resolve_index(places[i], size);
       result[i] = place == kOutside ? 0 : x[place * stride];
     }
@@ -373,6 +398,10 @@ class Machine {
     if (op == Op::cast) return cast(instruction, operand(0), count, result);
     if (is_comparison(op))
       return compare_integers(op, operand(0), operand(1), floats(result), count);
+    if (op == Op::select && instruction.flag) {
+      return wrap_integers(instruction.dtype, operand(0), operand(1), operand(2),
+                           elements<int64_t>(result), count);
+    }
     if (op == Op::select) {
       return select_integers(floats(registers_[instruction.operands[0]]), operand(1), operand(2),
                              elements<int64_t>(result), count);

@@ -60,6 +60,14 @@ KILN_VECTORIZED void select_integers(const float* condition, const int64_t* x, c
   });
 }
 
+KILN_VECTORIZED void wrap_integers(DType type, const int64_t* x, const int64_t* limit,
+                                   const int64_t* size, int64_t* result, int64_t count) {
+  fill(result, count,
+       [=](int64_t i) { return host::add(x[i], size[i] & -int64_t{x[i] < limit[i]}); });
+  if (type == DType::i32)
+    fill(result, count, [=](int64_t i) { return static_cast<int32_t>(result[i]); });
+}
+
 KILN_VECTORIZED bool all_between(const int64_t* x, int64_t count, int64_t low, int64_t end) {
   int64_t outside = 0;
 #pragma omp simd reduction(| : outside)

@@ -27,6 +27,9 @@ void map_integers(Op op, DType type, const int64_t* x, const int64_t* y, int64_t
 void compare_integers(Op op, const int64_t* x, const int64_t* y, float* result, int64_t count);
 void select_integers(const float* condition, const int64_t* x, const int64_t* y, int64_t* result,
                      int64_t count);
+/// x < limit ? x + size : x, in the arithmetic of `type`.
+void wrap_integers(DType type, const int64_t* x, const int64_t* limit, const int64_t* size,
+                   int64_t* result, int64_t count);
 /// Whether each is at least `low` and less than `end`.
 bool all_between(const int64_t* x, int64_t count, int64_t low, int64_t end);
 

@@ -67,6 +67,10 @@ TEST_F(Indices, ArithmeticWrapsAroundAndNeverTraps) {
       output(cast(binary(op, a, b), i64) / 3);
     }
     output(select(binary(Op::less, a * b, a), unary(Op::abs, a - b), -(a + b)));
+    const Value x = a - b;  // Counted from the end, and then with a second reader of the sum.
+    output(cast(select(binary(Op::less, x, b), x + a, x), i64) / 3);
+    const Value sum = x + b;
+    output(select(binary(Op::less, x, a), sum, x) * sum);
     for (const DType to : {f32, f16, i32, i64, i8, boolean}) output(cast(cast(a + b, to), f32));
   }
   EXPECT_TRUE(is_exact());
