@@ -5,42 +5,9 @@
 
 #include <map>
 
-#include "cuda/codegen/tactic.h"
+#include "cuda/codegen/arguments.h"
 
 namespace tk::cuda {
-
-/// The name of an element type in device code.
-std::string_view device_type(DType dtype);
-
-/// The pointers and sizes that a kernel takes, named in the order of their first use, so that two
-/// layers of one form get the same source. No text of the user's ever reaches it.
-class Arguments {
- public:
-  explicit Arguments(const GroupContext& context) : context_(context) {}
-
-  std::string pointer(int buffer);
-  /// An expression of type `Index`. Each part that has no loop variable becomes one argument.
-  std::string index(const Dim& dim);
-  /// An expression of type `i64`, for a `dim` without loop variables.
-  std::string size(const Dim& dim);
-
-  /// An expression for a constant of one element. A float with many digits, such as a scale,
-  /// becomes an argument, so that layers that differ in nothing else share a kernel.
-  std::string scalar(const Tensor& tensor);
-
-  /// The last two arguments of a function of `faults.cuh`. The site is no part of the text.
-  std::string fault_site(int64_t site);
-
-  std::string declarations() const;
-  void describe(Launch& launch) const;
-
- private:
-  std::string atom(const Atom& atom);
-
-  const GroupContext& context_;
-  std::vector<int> buffers_;
-  Dims sizes_;
-};
 
 /// A variable or a literal in the generated code.
 struct Variable {

@@ -63,8 +63,8 @@ void KernelWriter::reduction(std::string_view name, Reduction kind) {
 }
 
 void KernelWriter::size(std::string_view name, const Dim& size) {
-  constants_ +=
-      str("  KILN_INLINE Index {}() const {{ return {}; }}\n", name, arguments_.index(size));
+  constants_ += str("  KILN_INLINE Index {}() const {{ return {}; }}\n", name,
+                    arguments_.index(size, std::string(name)));
 }
 
 void KernelWriter::function(std::string_view name, const Coordinates& coordinates,

@@ -93,6 +93,8 @@ struct TacticOptions {
   bool cublas = false;
   bool cudnn = false;
   size_t workspace_size = 0;
+
+  bool serves_all() const { return !specialized && !typical; }
 };
 
 /// One group of a plan in a setting. Candidates refer to it, so it must outlive them.

@@ -350,7 +350,7 @@ class Tuner {
 CompiledTactics modelled_tactics(const Choosing& choosing) {
   const Plan& plan = choosing.plan.plan();
   const Environment& environment = choosing.plan.environment();
-  const bool may_be_timed = choosing.tactics.specialized || choosing.tactics.typical;
+  const bool may_be_timed = !choosing.tactics.serves_all();
   CompiledTactics tactics;
   for (const Group& group : plan.groups) {
     const GroupContext context{plan, group, choosing.tactics};

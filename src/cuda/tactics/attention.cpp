@@ -21,7 +21,7 @@ class Attention : public AttentionProblem {
   /// Kernels for sizes at which spans are empty leave them out.
   bool has_spans() const {
     return node_.inputs.size() == 5 && !lengths() && !context_.options.index64 &&
-           (context_.options.specialized || context_.options.typical) &&
+           !context_.options.serves_all() &&
            context_.estimate(2 * are_spans_worthwhile(queries(), keys())) == 2;
   }
 

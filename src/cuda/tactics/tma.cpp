@@ -9,7 +9,7 @@ namespace tk::cuda {
 
 bool is_on_hopper(const GroupContext& context) {
   const TacticOptions& options = context.options;
-  return context.gpu().arch().wgmma && (options.specialized || options.typical) && !options.index64;
+  return context.gpu().arch().wgmma && !options.serves_all() && !options.index64;
 }
 
 bool is_reachable(const GroupContext& context, const TensorMap& map) {
