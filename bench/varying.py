@@ -59,22 +59,26 @@ class Server:
             self.session = tensorkiln.Session(file, fp16=True, device=device, cache_folder="")
         self._module = model.module.to(device)
         self._wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-        self.worst_error = 0.0
+        self._results: list[tuple[Inputs, torch.Tensor]] = []
 
     def milliseconds(self, requests: Sequence[Inputs]) -> float:
-        seconds, outputs = [], []
+        seconds = []
         for request in requests:
             self._wait()
             began = time.perf_counter()
             (output,) = self.session.run(request).values()
             self._wait()
             seconds.append(time.perf_counter() - began)
-            outputs.append(output)
-        for request, output in zip(requests, outputs, strict=True):
-            expected = self._module(*request.values())[0]
-            error = relative_error([output.cpu().numpy()], [expected.cpu().numpy()])
-            self.worst_error = max(self.worst_error, error)
+            # Outputs that stayed on the GPU would have PyTorch allocate memory in a timed call.
+            self._results.append((request, output.cpu()))
         return statistics.mean(seconds) * 1e3
+
+    def worst_error(self) -> float:
+        """Of all timed calls. It comes last, since the first call after other work is slow."""
+        return max(
+            relative_error([output.numpy()], [self._module(*request.values())[0].cpu().numpy()])
+            for request, output in self._results
+        )
 
     def serve(self, requests: Sequence[Inputs]) -> None:
         """And waits for the kernels that they call for."""
@@ -130,8 +134,9 @@ def main() -> int:
         ]
         figures = measure(server, requests, arguments.shapes)
         cells = {"Traffic": name} | {title: f"{figure:.3f}" for title, figure in figures.items()}
-        rows.append(cells | {"Error": f"{server.worst_error:.1e}"})
-        accurate = accurate and is_accurate(server.worst_error, None)
+        error = server.worst_error()
+        rows.append(cells | {"Error": f"{error:.1e}"})
+        accurate = accurate and is_accurate(error, None)
     if rows:
         print(report.markdown([list(rows[0]), *(list(row.values()) for row in rows)]))
     return 0 if accurate else 1

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "ir/dim_algebra.h"
@@ -7,68 +6,28 @@
 namespace tk {
 namespace {
 
-/// The sizes of a network share their parts, as each level of an image's does the one before. With
-/// a `memo`, a part is computed once.
-class Evaluator {
- public:
-  using Memo = std::array<std::pair<const Atom*, int64_t>, 256>;  ///< By the atom's hash.
-
-  explicit Evaluator(const Bindings& bindings, Memo* memo = nullptr)
-      : bindings_(bindings), memo_(memo) {}
-
-  std::optional<int64_t> of(const Dim& dim) const {
-    int64_t sum = dim.offset();
-    for (const Term& term : dim.terms()) {
-      int64_t value = term.coefficient;
-      for (const auto& factor : term.factors) {
-        const auto part = of(*factor);
-        if (!part) return std::nullopt;
-        value = checked_multiply(value, *part);
-      }
-      sum = checked_add(sum, value);
-    }
-    return sum;
-  }
-
-  int64_t required(const Dim& dim) const {
-    const auto value = of(dim);
-    if (!value)
-      fail(Fault::invalid_model, "the size {} is used before anything determines it", dim);
-    return *value;
-  }
-
- private:
-  std::optional<int64_t> of(const Atom& atom) const {
-    if (atom.kind == Atom::Kind::symbol) return bindings_.find(atom.id);
-    if (memo_ == nullptr) return compute(atom);
-    auto& entry = (*memo_)[atom.hash % memo_->size()];
-    if (entry.first == &atom) return entry.second;
-    const std::optional<int64_t> value = compute(atom);
-    if (value) entry = {&atom, *value};
-    return value;
-  }
-
-  std::optional<int64_t> compute(const Atom& atom) const {
-    if (atom.kind == Atom::Kind::index) return std::nullopt;
-    const auto a = of(atom.operands.front());
-    const auto b = atom.operands.size() == 2 ? of(atom.operands[1]) : a;
-    if (!a || !b) return std::nullopt;
-    switch (atom.kind) {
-      case Atom::Kind::div: return floor_div(*a, *b);
-      case Atom::Kind::mod: return floor_mod(*a, *b);
-      case Atom::Kind::min: return std::min(*a, *b);
-      case Atom::Kind::max: return std::max(*a, *b);
-      case Atom::Kind::negative: return *a < 0 ? 1 : 0;
-      case Atom::Kind::zero: return *a == 0 ? 1 : 0;
-      default: return *a == 1 ? *b : *a;
-    }
-  }
-
-  const Bindings& bindings_;
-  Memo* memo_;
-};
+std::optional<int64_t> value_of(const Atom& atom, const Bindings& bindings) {
+  if (atom.kind == Atom::Kind::symbol) return bindings.find(atom.id);
+  if (atom.kind == Atom::Kind::index) return std::nullopt;
+  const auto a = bindings.try_evaluate(atom.operands.front());
+  const auto b = atom.operands.size() == 2 ? bindings.try_evaluate(atom.operands[1]) : a;
+  if (!a || !b) return std::nullopt;
+  return compute(atom.kind, *a, *b);
+}
 
 }  // namespace
+
+int64_t compute(Atom::Kind kind, int64_t a, int64_t b) {
+  switch (kind) {
+    case Atom::Kind::div: return floor_div(a, b);
+    case Atom::Kind::mod: return floor_mod(a, b);
+    case Atom::Kind::min: return std::min(a, b);
+    case Atom::Kind::max: return std::max(a, b);
+    case Atom::Kind::negative: return a < 0 ? 1 : 0;
+    case Atom::Kind::zero: return a == 0 ? 1 : 0;
+    default: return a == 1 ? b : a;
+  }
+}
 
 void Bindings::bind(int symbol, int64_t value) {
   KILN_ASSERT(symbol >= 0);
@@ -86,10 +45,24 @@ std::optional<int64_t> Bindings::find(int symbol) const {
 }
 
 std::optional<int64_t> Bindings::try_evaluate(const Dim& dim) const {
-  return Evaluator(*this).of(dim);
+  int64_t sum = dim.offset();
+  for (const Term& term : dim.terms()) {
+    int64_t value = term.coefficient;
+    for (const auto& factor : term.factors) {
+      const auto part = value_of(*factor, *this);
+      if (!part) return std::nullopt;
+      value = checked_multiply(value, *part);
+    }
+    sum = checked_add(sum, value);
+  }
+  return sum;
 }
 
-int64_t Bindings::evaluate(const Dim& dim) const { return Evaluator(*this).required(dim); }
+int64_t Bindings::evaluate(const Dim& dim) const {
+  const auto value = try_evaluate(dim);
+  if (!value) fail(Fault::invalid_model, "the size {} is used before anything determines it", dim);
+  return *value;
+}
 
 std::vector<int64_t> Bindings::evaluate(const Dims& dims) const {
   std::vector<int64_t> values;
@@ -98,12 +71,8 @@ std::vector<int64_t> Bindings::evaluate(const Dims& dims) const {
 }
 
 void Bindings::evaluate(const Dims& dims, std::vector<int64_t>& values) const {
-  constexpr size_t kFewSizes = 16;
-  std::optional<Evaluator::Memo> memo;
-  const Evaluator evaluator(*this, dims.size() > kFewSizes ? &memo.emplace() : nullptr);
   values.resize(dims.size());
-  std::ranges::transform(dims, values.begin(),
-                         [&](const Dim& dim) { return evaluator.required(dim); });
+  std::ranges::transform(dims, values.begin(), [this](const Dim& dim) { return evaluate(dim); });
 }
 
 Dim Bindings::substitute(const Dim& dim) const {

@@ -134,7 +134,7 @@ class Bindings {
   std::optional<int64_t> try_evaluate(const Dim& dim) const;
   int64_t evaluate(const Dim& dim) const;
   std::vector<int64_t> evaluate(const Dims& dims) const;
-  /// Allocates nothing if `values` has room. Many sizes at once are quicker than one by one.
+  /// Allocates nothing if `values` has room.
   void evaluate(const Dims& dims, std::vector<int64_t>& values) const;
   /// `dim` with the bound symbols replaced.
   Dim substitute(const Dim& dim) const;

@@ -27,5 +27,7 @@ int64_t checked_add(int64_t a, int64_t b);
 int64_t checked_multiply(int64_t a, int64_t b);
 int64_t floor_div(int64_t a, int64_t b);
 int64_t floor_mod(int64_t a, int64_t b);
+/// The value of an atom with operands. A test of one ignores `b`.
+int64_t compute(Atom::Kind kind, int64_t a, int64_t b);
 
 }  // namespace tk

@@ -24,29 +24,38 @@ SizeClasses::SizeClasses(const Graph& graph) {
   }
 }
 
-Bindings SizeClasses::typical(const Bindings& bindings) const {
-  Bindings rounded;
+Bindings SizeClasses::rounded(const Bindings& bindings, int64_t (*round)(int64_t)) const {
+  Bindings own;
   for (const auto& [symbol, highest] : highest_) {
     const int64_t value = bindings.find(symbol).value_or(0);
-    rounded.bind(symbol, is_size(value) ? std::min(next_power_of_two(value), highest) : value);
+    own.bind(symbol, is_size(value) ? std::min(round(value), std::max(highest, value)) : value);
   }
-  return rounded;
+  return own;
+}
+
+Bindings SizeClasses::typical(const Bindings& bindings) const {
+  return rounded(bindings, next_power_of_two);
+}
+
+Bindings SizeClasses::finely_typical(const Bindings& bindings) const {
+  return rounded(bindings, [](int64_t size) {
+    const int64_t halfway = next_power_of_two(size) / 4 * 3;
+    return size <= halfway ? halfway : next_power_of_two(size);
+  });
 }
 
 Bindings SizeClasses::lowest(const Bindings& bindings) const {
-  Bindings rounded;
-  for (const auto& [symbol, highest] : highest_) {
-    const int64_t value = bindings.find(symbol).value_or(0);
-    rounded.bind(symbol, is_size(value) ? next_power_of_two(value) / 2 + 1 : value);
-  }
-  return rounded;
+  return rounded(bindings, [](int64_t size) { return next_power_of_two(size) / 2 + 1; });
 }
 
 Bindings SizeClasses::exact(const Bindings& bindings) const {
-  Bindings own;
-  for (const auto& [symbol, highest] : highest_)
-    own.bind(symbol, bindings.find(symbol).value_or(0));
-  return own;
+  return rounded(bindings, [](int64_t size) { return size; });
+}
+
+bool SizeClasses::covers(const Bindings& size_class, const Bindings& bindings) const {
+  return std::ranges::all_of(highest_, [&](const auto& entry) {
+    return bindings.find(entry.first) <= size_class.find(entry.first);
+  });
 }
 
 double SizeClasses::distance(const Bindings& a, const Bindings& b) const {

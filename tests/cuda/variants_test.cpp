@@ -180,6 +180,26 @@ TEST_P(CudaVariants, OneGraphServesAClassOfSizes) {
   run(40);
 }
 
+TEST_P(CudaVariants, ABusyClassIsCutInTwo) {
+  const Sample first = two_layers(65);
+  Bench bench(*gpu, first);
+  const auto run = [&](int64_t rows) {
+    const Sample sample = two_layers(rows);
+    Bench data(*gpu, sample);
+    EXPECT_EQ(data.check(*bench.module.program(sample.bindings, {})), "") << rows;
+  };
+  const auto class_for = [&](int64_t rows) {
+    wait_for_tasks();
+    return best_for(bench, two_layers(rows).bindings)->guard.sizes;
+  };
+  for (int64_t rows = 65; rows < 70; ++rows) run(rows);
+  EXPECT_EQ(class_for(90), two_layers(128).bindings);
+  for (int64_t rows = 70; rows < 80; ++rows) run(rows);
+  EXPECT_EQ(class_for(90), two_layers(96).bindings);
+  EXPECT_EQ(class_for(97), two_layers(128).bindings);
+  for (const int64_t rows : {96, 97, 81}) run(rows);
+}
+
 /// Runs `count` layers at sizes of one class, and gives how many nodes the host has patched.
 size_t patches_for_unseen_sizes(const Gpu& gpu, int count) {
   const auto layers = [=](int64_t rows) {

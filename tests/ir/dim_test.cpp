@@ -7,6 +7,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "ir/dim_program.h"
 
 namespace tk {
 namespace {
@@ -97,6 +98,27 @@ TEST(Dim, SimplificationKeepsValuesAndBoundsHold) {
     ASSERT_LE(dim.range().low, expected) << to_string(dim);
     ASSERT_GE(dim.range().high, expected) << to_string(dim);
   }
+}
+
+TEST(Dim, AProgramGivesEachOfItsSizes) {
+  std::mt19937 random(2);
+  Bindings bindings;
+  bindings.bind(0, 3);
+  bindings.bind(1, 7);
+  DimProgram program;
+  std::vector<std::pair<DimProgram::Slot, int64_t>> expected;
+  for (int trial = 0; trial < 5000; ++trial) {
+    const auto [dim, value] = random_expression(random, {{kBatch, 3}, {kLength, 7}}, 4);
+    expected.emplace_back(program.add(dim), value);
+  }
+  std::vector<int64_t> values;
+  program.evaluate(bindings, values);
+  for (const auto& [slot, value] : expected) ASSERT_EQ(values[slot], value);
+
+  bindings.bind(0, INT64_MAX);
+  EXPECT_THROW(program.evaluate(bindings, values), Error);
+  bindings.unbind(0);
+  EXPECT_THROW(program.evaluate(bindings, values), Error);
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "cuda/compile/device_plan.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "cuda/compile/plan_handovers.h"
 #include "plan/waves.h"
@@ -31,25 +30,19 @@ DevicePlan::DevicePlan(const Environment& environment, Weights& weights, const G
       streams_(assign_streams(plan_, environment.options.max_aux_streams)),
       store_(weights),
       weights_(weights.place(plan_)) {
-  std::unordered_map<Dim, int, DimHash> positions;
-  for (const Buffer& buffer : plan_.buffers) {
+  for (int id = 0; id < std::ssize(plan_.buffers); ++id) {
+    const Buffer& buffer = plan_.buffers[id];
     if (buffer.home == Buffer::Home::input || buffer.home == Buffer::Home::output)
-      ports_.push_back(static_cast<int>(count_positions_.size()));
-    int& position = count_positions_.emplace_back(-1);
+      ports_.push_back(id);
     if (buffer.home != Buffer::Home::arena) continue;
-    const auto [found, is_new] = positions.emplace(product(buffer.type().shape), positions.size());
-    if (is_new) arena_counts_.push_back(found->first);
-    position = found->second;
+    activations_.push_back({id, buffer.first, buffer.last, buffer.dtype(),
+                            extents_.add(product(buffer.type().shape))});
   }
   for (const Group& group : plan_.groups) result_counts_.push_back(product(group.root().shape()));
-
-  std::unordered_set<Dim, DimHash> extents(arena_counts_.begin(), arena_counts_.end());
   for (const Node* node : graph.nodes()) {
-    const Shape& shape = node->types[0].shape;
-    extents.insert(shape.begin(), shape.end());
-    extents.insert(product(shape));
+    for (const Dim& size : node->types[0].shape) extents_.add(size);
+    extents_.add(product(node->types[0].shape));
   }
-  extents_.assign(extents.begin(), extents.end());
 }
 
 bool DevicePlan::holds_for(const Bindings& sizes) const {
@@ -62,8 +55,9 @@ bool DevicePlan::holds_for(const Bindings& sizes) const {
 bool DevicePlan::needs_index64(const Bindings& sizes) const {
   // Half of what 32 bits hold, since an index may run past its tensor by a tile or a padding.
   constexpr int64_t kLimit = int64_t{1} << 30;
-  return std::ranges::any_of(sizes.evaluate(extents_),
-                             [](int64_t extent) { return extent >= kLimit; });
+  Ints values;
+  extents_.evaluate(sizes, values);
+  return std::ranges::any_of(extents_.results(), [&](auto slot) { return values[slot] >= kLimit; });
 }
 
 TacticOptions DevicePlan::generic_options() const {
@@ -80,14 +74,11 @@ TacticOptions DevicePlan::specialized_options(const Bindings& sizes) const {
 }
 
 std::vector<Lifetime> DevicePlan::lifetimes(const Bindings& sizes) const {
-  const Ints counts = sizes.evaluate(arena_counts_);
-  std::vector<Lifetime> blocks;
-  blocks.reserve(plan_.buffers.size());
-  for (const Buffer& buffer : plan_.buffers) {
-    const int position = count_positions_[blocks.size()];
-    const size_t size = position < 0 ? 0 : byte_size(buffer.dtype(), counts[position]);
-    blocks.push_back({size, buffer.first, buffer.last});
-  }
+  Ints values;
+  extents_.evaluate(sizes, values);
+  std::vector<Lifetime> blocks(plan_.buffers.size());
+  for (const auto& [buffer, first, last, dtype, count] : activations_)
+    blocks[buffer] = {static_cast<size_t>(byte_size(dtype, values[count])), first, last};
   return blocks;
 }
 
@@ -165,13 +156,14 @@ void DevicePlan::place(const ArenaPlan& arena, const Frame& frame, Placement& pl
     placement.buffers[transfer.buffer] =
         base + (arena.size - streaming().scratch_size) + transfer.offset;
   }
-  for (size_t id = 0; id < plan_.buffers.size(); ++id) {
+  for (const int id : ports_) {
     const Buffer& buffer = plan_.buffers[id];
-    void*& address = placement.buffers[id];
-    if (buffer.home == Buffer::Home::input) address = const_cast<void*>(frame.inputs[buffer.port]);
-    if (buffer.home == Buffer::Home::output) address = frame.outputs[buffer.port];
-    if (buffer.home == Buffer::Home::arena) address = base + arena.offsets[id];
+    placement.buffers[id] = buffer.home == Buffer::Home::input
+                                ? const_cast<void*>(frame.inputs[buffer.port])
+                                : frame.outputs[buffer.port];
   }
+  for (const Activation& activation : activations_)
+    placement.buffers[activation.buffer] = base + arena.offsets[activation.buffer];
 }
 
 std::vector<Layer> DevicePlan::layers() const {

@@ -63,10 +63,14 @@ class DevicePlan {
   std::vector<int> ports_;
   Dims result_counts_;
 
-  // Layers repeat their shapes, so each is evaluated once for a new set of sizes.
-  Dims arena_counts_;
-  std::vector<int> count_positions_;  ///< By buffer. -1 for one that is not in the arena.
-  Dims extents_;                      ///< Every size and element count in the graph.
+  /// What each new shape needs of a buffer in the arena, close together.
+  struct Activation {
+    int buffer, first, last;
+    DType dtype;
+    DimProgram::Slot count;
+  };
+  std::vector<Activation> activations_;
+  DimProgram extents_;  ///< Every size and element count in the graph.
 
   mutable std::mutex mutex_;  ///< Guards the two below.
   mutable std::deque<std::pair<SymbolRanges, std::optional<ArenaPlan>>> largest_;

@@ -14,8 +14,16 @@ struct Price {
 };
 constexpr Price kModelledPoint = {2, 1};
 constexpr Price kTimedPoint = {3, 8};
+constexpr Price kFineClass = {12, 2};
 constexpr int kVisitsToTimeClass = 3;
-constexpr size_t kMostClasses = 192;
+
+/// How often a class has come. 0 if there have been too many others.
+int visit(std::vector<std::pair<Bindings, int>>& visits, const Bindings& size_class) {
+  constexpr size_t kMostClasses = 192;
+  const auto found = std::ranges::find(visits, size_class, &std::pair<Bindings, int>::first);
+  if (found != visits.end()) return found->second = std::min(found->second + 1, 1 << 20);
+  return visits.size() == kMostClasses ? 0 : visits.emplace_back(size_class, 1).second;
+}
 
 bool has_reached(const Strategy::Use& use, Effort effort) {
   return use.current != nullptr && use.current->guard.scope == Scope::point &&
@@ -67,28 +75,37 @@ void Strategy::plan_ahead(const Use& use, const ProgramOptions& options) {
     return variants_.improve(use.request, scope, effort, Urgency::background, options);
   };
   if (has_reached(use, Effort::timed)) return;
-  if (const int visits = visit_class(use.request); visits > 0 && !use.request.index64) {
-    ask(Scope::size_class, Effort::modelled);
-    if (use.runs == 1 && visits >= kVisitsToTimeClass) ask(Scope::size_class, Effort::timed);
-  }
+  plan_classes(use, options);
   if (!has_reached(use, Effort::modelled) && kModelledPoint.is_met(use.runs, modelled_points_))
     modelled_points_ += ask(Scope::point, Effort::modelled) ? 1 : 0;
   if (kTimedPoint.is_met(use.runs, timed_points_))
     timed_points_ += ask(Scope::point, Effort::timed) ? 1 : 0;
 }
 
-/// How often the request's class has come. 0 while one shape is all there has been.
-int Strategy::visit_class(const Request& request) {
-  const std::scoped_lock lock(mutex_);
+void Strategy::plan_classes(const Use& use, const ProgramOptions& options) {
+  const Request& request = use.request;
+  const bool is_new_shape = use.runs == 1;
+  std::unique_lock lock(mutex_);
   if (class_visits_.empty()) {
     if (!only_sizes_) only_sizes_ = request.sizes;
-    if (request.sizes == *only_sizes_) return 0;
+    if (request.sizes == *only_sizes_) return;
   }
-  const auto is_ours = [&](const auto& entry) { return entry.first == request.size_class; };
-  const auto found = std::ranges::find_if(class_visits_, is_ours);
-  if (found != class_visits_.end()) return found->second = std::min(found->second + 1, 1 << 20);
-  if (class_visits_.size() == kMostClasses) return 0;
-  return class_visits_.emplace_back(request.size_class, 1).second;
+  const int visits = visit(class_visits_, request.size_class);
+  const bool may_refine = is_new_shape && request.fine_class != request.size_class;
+  const int fine_visits = may_refine ? visit(fine_class_visits_, request.fine_class) : 0;
+  lock.unlock();
+  if (visits == 0 || request.index64) return;
+
+  const auto ask = [&](const Request& of, Effort effort) {
+    return variants_.improve(of, Scope::size_class, effort, Urgency::background, options);
+  };
+  ask(request, Effort::modelled);
+  if (is_new_shape && visits >= kVisitsToTimeClass) ask(request, Effort::timed);
+  if (kFineClass.is_met(fine_visits, fine_classes_)) {
+    Request finer = request;
+    finer.size_class = request.fine_class;
+    fine_classes_ += ask(finer, Effort::timed) ? 1 : 0;
+  }
 }
 
 }  // namespace tk::cuda

@@ -28,17 +28,18 @@ class Strategy {
 
  private:
   void plan_ahead(const Use& use, const ProgramOptions& options);
-  int visit_class(const Request& request);
+  void plan_classes(const Use& use, const ProgramOptions& options);
 
   Variants& variants_;
   const std::deque<DevicePlan>& plans_;
   std::atomic<bool> has_generic_plans_ = false;
   std::atomic<int> modelled_points_ = 0;
   std::atomic<int> timed_points_ = 0;
+  std::atomic<int> fine_classes_ = 0;
 
   std::mutex mutex_;
   std::optional<Bindings> only_sizes_;  ///< While no others have come.
-  std::vector<std::pair<Bindings, int>> class_visits_;
+  std::vector<std::pair<Bindings, int>> class_visits_, fine_class_visits_;
 };
 
 }  // namespace tk::cuda

@@ -10,6 +10,7 @@ Request::Request(const DevicePlan& its_plan, const Bindings& all_sizes)
     : plan(&its_plan),
       sizes(its_plan.size_classes().exact(all_sizes)),
       size_class(its_plan.size_classes().typical(all_sizes)),
+      fine_class(its_plan.size_classes().finely_typical(all_sizes)),
       index64(its_plan.needs_index64(all_sizes)) {}
 
 Guard::Guard(const Request& request, Scope its_scope)
@@ -17,25 +18,32 @@ Guard::Guard(const Request& request, Scope its_scope)
   if (scope != Scope::all) sizes = scope == Scope::point ? request.sizes : request.size_class;
 }
 
-double Guard::distance_to(const Request& request) const {
-  return scope == Scope::size_class ? plan->size_classes().distance(sizes, request.size_class) : 0;
-}
-
 bool Guard::holds(const Request& request) const {
   constexpr double kFarthestNeighbour = 2;
-  const auto is_positive = [](int64_t size) { return size > 0; };
+  const auto is_near = [&] {
+    return sizes == request.fine_class ||
+           plan->size_classes().distance(sizes, request.size_class) <= kFarthestNeighbour;
+  };
+  const auto has_extents = [&] {
+    Ints values;
+    positive.evaluate(request.sizes, values);
+    return std::ranges::all_of(positive.results(), [&](auto slot) { return values[slot] > 0; });
+  };
   return plan == request.plan && index64 == request.index64 &&
          (scope != Scope::point || sizes == request.sizes) &&
          std::ranges::includes(unaligned, request.unaligned) &&
-         distance_to(request) <= kFarthestNeighbour &&
-         std::ranges::all_of(request.sizes.evaluate(positive), is_positive);
+         (scope != Scope::size_class || is_near()) && has_extents();
 }
 
 bool Variant::is_better_than(const Variant& other, const Request& request) const {
   const auto merit = [&](const Variant& variant) {
     const Guard& of = variant.guard;
-    return std::tuple(of.scope, -of.distance_to(request), -std::ssize(of.unaligned),
-                      variant.effort);
+    const SizeClasses& classes = of.plan->size_classes();
+    const bool is_class = of.scope == Scope::size_class;
+    // The grids of a class that covers the request suffice for it.
+    return std::tuple(of.scope, is_class && classes.covers(of.sizes, request.sizes),
+                      is_class ? -classes.distance(of.sizes, request.fine_class) : 0,
+                      -std::ssize(of.unaligned), variant.effort);
   };
   return merit(*this) > merit(other);
 }

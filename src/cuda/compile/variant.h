@@ -11,6 +11,7 @@ struct Request {
   const DevicePlan* plan;
   Bindings sizes;
   Bindings size_class;
+  Bindings fine_class;  ///< Within that.
   bool index64;
   std::vector<int> unaligned;  ///< The plan's ports whose addresses are no multiples of 16.
 };
@@ -37,11 +38,10 @@ struct Guard {
   Bindings sizes;  ///< Of the point or the class.
   bool index64;
   std::vector<int> unaligned;  ///< Only the groups that touch these use narrow accesses.
-  Dims positive;               ///< What its tactics need of the sizes.
+  DimProgram positive;         ///< What its tactics need of the sizes.
 
   /// A class also serves its neighbours, until they have their own.
   bool holds(const Request& request) const;
-  double distance_to(const Request& request) const;
 };
 
 struct Variant {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
@@ -25,14 +24,14 @@ TacticOptions options_for(const Guard& guard) {
   return options;
 }
 
-Dims open_extents(const CompiledTactics& tactics) {
-  std::unordered_set<Dim, DimHash> open;
+DimProgram open_extents(const CompiledTactics& tactics) {
+  DimProgram open;
   for (const auto& tactic : tactics) {
     for (const Dim& extent : tactic ? tactic->extents() : Dims()) {
-      if (extent.range().low <= 0) open.insert(extent);
+      if (extent.range().low <= 0) open.add(extent);
     }
   }
-  return {open.begin(), open.end()};
+  return open;
 }
 
 bool is_same_kind(const Guard& a, const Guard& b) {

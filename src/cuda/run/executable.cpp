@@ -125,22 +125,17 @@ Executable::Executable(const Environment& environment, const Plan& plan, Compile
   }
 }
 
-Executable::Slot Executable::slot_of(const Dim& size) {
-  const auto [found, is_new] = slots_.emplace(size, sizes_.size());
-  if (is_new) sizes_.push_back(size);
-  return found->second;
-}
-
 void Executable::add_call(size_t step, const Dim& count, const Launch& launch,
                           const Kernel& kernel) {
-  Call call{&launch, step, slot_of(count), slot_of(launch.vendor ? 1 : launch.blocks),
-            slot_of(launch.vendor ? count : launch.results)};
+  Call call{&launch, step, sizes_.add(count), sizes_.add(launch.vendor ? 1 : launch.blocks),
+            sizes_.add(launch.vendor ? count : launch.results)};
   for (const Address& address : launch.pointers) call.pointers.push_back(pointer_to(address));
-  for (const Dim& size : launch.sizes) call.sizes.push_back(slot_of(size));
+  for (const Dim& size : launch.sizes) call.sizes.push_back(sizes_.add(size));
   for (const TensorMap& map : launch.maps) {
-    Map& added = call.maps.emplace_back(Map{pointer_to(map.base)});
-    for (const Dim& size : map.sizes) added.slots.push_back(slot_of(size));
-    for (const Dim& stride : map.strides) added.slots.push_back(slot_of(stride));
+    const int64_t element_size = byte_size(plan_.buffers[map.base.buffer].dtype(), 1);
+    Map& added = call.maps.emplace_back(Map{pointer_to(map.base), element_size});
+    for (const Dim& size : map.sizes) added.slots.push_back(sizes_.add(size));
+    for (const Dim& stride : map.strides) added.slots.push_back(sizes_.add(stride));
     added.extents.resize(added.slots.size());
   }
   call.arguments.resize((call.argument_size() + sizeof(void*)) / sizeof(Line) + 1);
@@ -183,10 +178,7 @@ bool Executable::write_arguments(Call& call, const Placement& placement) const {
     bool differs = std::exchange(map.address, nullptr) != address;
     for (size_t j = 0; j < map.slots.size(); ++j)
       differs |= update(map.extents[j], values_[map.slots[j]]);
-    if (differs) {
-      const DType dtype = plan_.buffers[launch.maps[i].base.buffer].dtype();
-      encode(launch.maps[i], map.extents, byte_size(dtype, 1), address, maps + i);
-    }
+    if (differs) encode(launch.maps[i], map.extents, map.element_size, address, maps + i);
     map.address = address;
     changed |= differs;
   }
@@ -201,7 +193,7 @@ bool Executable::write_arguments(Call& call, const Placement& placement) const {
 }
 
 void Executable::bind(const Bindings& sizes, const Placement& placement) {
-  sizes.evaluate(sizes_, values_);
+  sizes_.evaluate(sizes, values_);
   const Call* previous = nullptr;
   bool went_forwards = false;
   for (Call& call : calls_) {
@@ -223,7 +215,7 @@ void Executable::bind(const Bindings& sizes, const Placement& placement) {
 void Executable::rehearse(const Bindings& sizes, const Bindings& largest) {
   alignas(kArenaAlignment) static std::byte stand_in;
   for (Call& call : calls_)
-    call.shape.grid[0] = largest.try_evaluate(sizes_[call.blocks]).value_or(0);
+    call.shape.grid[0] = largest.try_evaluate(call.launch->blocks).value_or(0);
   bind(sizes, {std::vector<void*>(plan_.buffers.size(), &stand_in)});
 }
 

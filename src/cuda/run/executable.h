@@ -1,11 +1,10 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "cuda/codegen/tactic.h"
 #include "cuda/driver/environment.h"
 #include "cuda/driver/launch.h"
 #include "cuda/jit/jit.h"
+#include "ir/dim_program.h"
 
 namespace tk::cuda {
 
@@ -39,8 +38,7 @@ struct Placement {
 /// The launches of some tactics with their arguments, which follow the sizes and addresses that
 /// they are bound to. The GPU's context must be current.
 class Executable {
-  /// A position in `sizes_` and `values_`.
-  using Slot = uint32_t;
+  using Slot = DimProgram::Slot;
 
   /// Mirrors the one in `kernels/kernel.cuh`.
   enum class Overlap : uint8_t { usual, beside_prior, hastens_next };
@@ -57,6 +55,7 @@ class Executable {
   };
   struct Map {
     Pointer base;
+    int64_t element_size;
     std::vector<Slot> slots;  ///< Its sizes and then its strides.
     Ints extents;
     void* address = nullptr;
@@ -107,7 +106,6 @@ class Executable {
   void visit(bool follows_itself, const Visitor& visitor) const;
 
  private:
-  Slot slot_of(const Dim& size);
   void add_call(size_t step, const Dim& count, const Launch& launch, const Kernel& kernel);
   Overlap overlap_of(const Call& call, const Call* previous) const;
   /// Whether any of them changed.
@@ -120,9 +118,7 @@ class Executable {
   std::vector<Call> calls_;
   uint64_t layout_ = 0;
 
-  // Layers repeat their sizes, so each is evaluated once.
-  std::unordered_map<Dim, Slot, DimHash> slots_;
-  Dims sizes_;
+  DimProgram sizes_;
   Ints values_;
 };
 
