@@ -40,6 +40,18 @@ Case norm(const char* name, Sizes sizes, bool kept, bool center = true, DType dt
           sizes.rows * sizes.width * sizes.columns > 4000000};
 }
 
+/// Every other row is constant.
+Case far_from_zero(const char* name, int64_t count) {
+  return {name,
+          [=](Sample& s) {
+            const Dim rows = s.size(count);
+            const Value varies = cast(s.input({rows, 1}, boolean), f16);
+            const Value x = exact_rows(s, {rows}, 96) * varies + 20.0;
+            s.output(matmul(normalize(x, 1e-12), s.weight({96, 48})) * 0.125);
+          },
+          count > 1000};
+}
+
 /// A squeeze-and-excite layer's last two steps.
 Case excited(const char* name, int64_t side, int64_t channels, int64_t filters) {
   return {name,
@@ -65,15 +77,11 @@ std::vector<Case> handover_cases() {
       norm("norm_without_a_mean", {70, 64, 40}, true, false),
       norm("norm_in_bfloat16", {70, 64, 40}, true, true, bf16),
       norm("norm_of_many_rows", {1100, 768, 520}, true),
+      norm("norm_of_wide_parts", {6310, 416, 1096}, true),
+      norm("norm_of_wide_parts_without_a_mean", {2060, 1056, 72}, false, false),
       norm("norm_before_a_split", {50, 2048, 64}, true),
-      {"norm_far_from_zero",
-       [](Sample& s) {
-         // Every other row is constant.
-         const Dim rows = s.size(70);
-         const Value varies = cast(s.input({rows, 1}, boolean), f16);
-         const Value x = exact_rows(s, {rows}, 96) * varies + 20.0;
-         s.output(matmul(normalize(x, 1e-12), s.weight({96, 48})) * 0.125);
-       }},
+      far_from_zero("norm_far_from_zero", 70),
+      far_from_zero("norm_of_wide_parts_far_from_zero", 2070),
       {"norm_after_a_split",
        [](Sample& s) {
          const Value x = matmul(s.input({s.size(50), 2048}), s.weight({2048, 64}));

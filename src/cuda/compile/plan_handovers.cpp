@@ -179,7 +179,7 @@ class Planner {
       const Value sums = constant(*plan_.own_weights, column_sums(*weights));
       handover.column_sums = add({sums, row_major(sums.rank()), Buffer::Home::weight});
     }
-    const Type moments{DType::f32, {2 * length / kMeasuredColumns * problem.rows}};
+    const Type moments{DType::f32, {kFirstMoment + 2 * length / kMeasuredColumns * problem.rows}};
     handover.moments = add({norm, {0}, Buffer::Home::arena, 0, handover.source, end, moments});
     return true;
   }

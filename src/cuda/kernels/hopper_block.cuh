@@ -59,7 +59,8 @@ struct HopperBlock {
   static constexpr int kBytesB = K::kTileN * kRowBytes;
   static constexpr int kBarriers = K::kSlotsA * kPitchA + K::kStages * kBytesB;
   static constexpr int kTable = kBarriers + 256;
-  static constexpr int kScratch = K::kSumsInRing ? 0 : kTable + (K::kNormalizes ? Table::kSize : 0);
+  static constexpr int kScratch =
+      K::kSumsInRing ? 0 : kTable + (K::kNormalizes ? K::kPingPong * Table::kSize : 0);
 
   const K& k;
   u32 base = shared_address(dynamic_shared());
@@ -72,7 +73,11 @@ struct HopperBlock {
   KILN_INLINE Barrier empty(int stage) const { return full(K::kStages + stage); }
   KILN_INLINE Barrier turn(int team) const { return full(2 * K::kStages + team); }
   KILN_INLINE Barrier received() const { return turn(K::kPingPong); }
-  KILN_INLINE Table table() const { return {kTable, turn(2), turn(3)}; }
+  KILN_INLINE Table table(int of_team) const {
+    return {kTable + of_team * Table::kSize, turn(2 + 2 * of_team), turn(3 + 2 * of_team)};
+  }
+  /// Of a warp that multiplies.
+  KILN_INLINE int team() const { return K::kPingPong > 1 ? warp / kTeamWarps : 0; }
 
   KILN_INLINE static int first_step_of(int rank) {
     return rank * (K::kSteps / K::kShifts) / K::kSplitK * K::kShifts;

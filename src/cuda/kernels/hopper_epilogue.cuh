@@ -47,7 +47,7 @@ class HopperEpilogue {
   }
 
   KILN_INLINE void normalize(u32 parity) const {
-    const auto norms = block_.table();
+    const auto norms = block_.table(block_.team());
     norms.await(parity);
     KILN_UNROLL for (int run = 0; run < kRuns; ++run) {
       const Vec<f32, 8> x = norms.normalized(run_row(run), run_column(run), run_of(run));
@@ -63,6 +63,7 @@ class HopperEpilogue {
   static constexpr int kRuns = Block::kRuns;
   /// The runs whose side inputs are on the way.
   static constexpr int kAhead = kRuns < K::kAhead ? kRuns : K::kAhead;
+  static constexpr int kPartWidth = K::kMakesWideParts && K::kSplitK == 1 ? K::kTileN : 32;
 
   // Within the tile. Runs go down first, so that neighbours share their bias.
   KILN_INLINE int run_row(int run) const {
@@ -96,17 +97,21 @@ class HopperEpilogue {
   }
 
   KILN_INLINE void finish(int position, int column, const Vec<f32, kWidth>& values,
-                          const Side& side, Suspicion* suspicion = nullptr) const {
+                          const Side& side, Suspicion* suspicion = nullptr, int run = 0) const {
     const int row = row_at(position);
     const bool has_whole_tiles = K::kShifts == 1 && k_.rows() % (K::kTileM * K::kMulticast) == 0;
-    const bool inside = (has_whole_tiles || row < k_.rows()) &&
-                        (k_.columns() % K::kTileN == 0 || column < k_.columns());
+    const bool has_row = has_whole_tiles || row < k_.rows();
+    const bool has_column = k_.columns() % K::kTileN == 0 || column < k_.columns();
+    const bool inside = has_row && has_column;
     const auto store = [&] {
       return k_.finish(tile_.batch, row, unsigned_div(column, kWidth), values, side,
                        {suspicion, inside});
     };
     if constexpr (K::kMeasures) {
-      if (suspicion != nullptr) return store_moments(k_, row, column, store(), inside);
+      if (suspicion != nullptr) {
+        return moments_[kPartWidth > 32 ? run % (2 * kSlabs) : 0].see(
+            k_, run / (2 * kSlabs) % (kPartWidth / 32), row, column, store(), has_row, has_column);
+      }
     }
     if (inside || suspicion != nullptr) store();
   }
@@ -116,7 +121,7 @@ class HopperEpilogue {
   }
   KILN_INLINE void finish_run(int run, const Vec<f32, 8>& values, const Side& side,
                               Suspicion* suspicion = nullptr) const {
-    finish(tile_.top + run_row(run), tile_.left + run_column(run), values, side, suspicion);
+    finish(tile_.top + run_row(run), tile_.left + run_column(run), values, side, suspicion, run);
   }
 
   template <class Compute>
@@ -205,8 +210,8 @@ class HopperEpilogue {
         KILN_LANES(4) totals[i][part % 2 * 4 + lane] += x[lane];
       }
       if constexpr (K::kNormalizes) {
-        if (i == 0) block_.table().await(0);
-        totals[i] = block_.table().normalized(run_row(run), run_column(run), totals[i]);
+        if (i == 0) block_.table(0).await(0);
+        totals[i] = block_.table(0).normalized(run_row(run), run_column(run), totals[i]);
       }
     }
     store_and_settle([&](Suspicion* suspicion) {
@@ -221,6 +226,7 @@ class HopperEpilogue {
   const K& k_;
   TilePlace tile_;
   Sums& sums_;
+  mutable PartMoments<K, kPartWidth> moments_[2 * kSlabs];  ///< Of each of the thread's rows.
 };
 
 }  // namespace kiln

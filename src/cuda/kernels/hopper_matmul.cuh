@@ -27,7 +27,7 @@ class HopperMatmul {
     if (Block::kCluster > 1) meet_cluster();
 
     if (block_.warp >= kFeedingWarp) {
-      if constexpr (kRationsRegisters) lower_registers<K::kGroups == 2 ? 40 : 32>();
+      if constexpr (kRationsRegisters) lower_registers<kFeedingRegisters>();
       if (block_.warp == kFeedingWarp && elect_one()) HopperFeed<K>(block_).run();
       if constexpr (K::kNormalizes) {
         if (block_.warp > kFeedingWarp) prepare_norms();
@@ -38,7 +38,7 @@ class HopperMatmul {
         meet_cluster();
       }
     } else {
-      if constexpr (kRationsRegisters) raise_registers<K::kGroups == 2 ? 232 : 160>();
+      if constexpr (kRationsRegisters) raise_registers<kMultiplyingRegisters>();
       consume();
     }
   }
@@ -48,6 +48,8 @@ class HopperMatmul {
   using Sums = typename Block::Sums;
   static constexpr int kFeedingWarp = Block::kConsumers / 32;
   static constexpr bool kRationsRegisters = K::kThreads == Block::kConsumers + 128;
+  static constexpr int kFeedingRegisters = K::kNormalizes ? 56 : K::kGroups == 2 ? 40 : 32;
+  static constexpr int kMultiplyingRegisters = (512 - kFeedingRegisters) / K::kGroups / 8 * 8;
   static constexpr int kRowBytes = Block::kRowBytes;
 
   KILN_INLINE void prepare() const {
@@ -59,8 +61,8 @@ class HopperMatmul {
     }
     KILN_UNROLL for (int team = 0; team < K::kPingPong; ++team) {
       block_.turn(team).init(Block::kTeamWarps);
+      if constexpr (K::kNormalizes) block_.table(team).init();
     }
-    if constexpr (K::kNormalizes) block_.table().init();
     if (K::kSplitK > 1) {
       const int owned_runs = (Block::kRuns - block_.rank + K::kSplitK - 1) / K::kSplitK;
       block_.received().init(1);
@@ -70,14 +72,15 @@ class HopperMatmul {
   }
 
   KILN_INLINE void prepare_norms() const {
-    static_assert(K::kPingPong == 1);
-    const auto norms = block_.table();
-    u32 parity = 0;
+    constexpr int kAbreast = kRationsRegisters || K::kWideParts ? 6 : 24;
+    u32 turn = 0;
 #pragma unroll 1
     for (int number = block_.first_tile(); number < block_.tile_count();
-         number += block_.tiles_at_once(), parity ^= 1) {
+         number += block_.tiles_at_once(), ++turn) {
       const TilePlace tile = block_.tile_at(number);
-      norms.template fill<kRationsRegisters ? 6 : 24>(k_, tile.top, tile.left, parity);
+      const auto norms = block_.table(turn % K::kPingPong);
+      const u32 parity = turn / K::kPingPong % 2;
+      norms.template fill<kAbreast>(k_, tile.top, tile.left, parity);
       if constexpr (K::kStoresNorm) {
         norms.await(parity);
         norms.store_norm(k_, tile.top,
@@ -129,7 +132,7 @@ class HopperMatmul {
   }
 
   KILN_INLINE void consume() const {
-    const int team = block_.warp / Block::kTeamWarps;
+    const int team = block_.team();
     RingCursor<K> cursor;
     cursor.skip(team * K::kSteps);
     u32 turn_parity = team == 0 ? 1 : 0;
@@ -147,7 +150,7 @@ class HopperMatmul {
         if (K::kPingPong > 1) block_.turn(team).wait(turn_parity);
         multiply(sums, cursor, tile, team);
         if constexpr (K::kColumns != Columns::shuffled) epilogue.gather_runs();
-        if constexpr (K::kNormalizes && K::kSplitK == 1) epilogue.normalize(turn_parity ^ 1);
+        if constexpr (K::kNormalizes && K::kSplitK == 1) epilogue.normalize(turn_parity ^ team ^ 1);
       });
       if (K::kSplitK > 1) return;
       cursor.skip((K::kPingPong - 1) * K::kSteps);

@@ -1,37 +1,61 @@
 #pragma once
 
 // A norm between two products, without a launch of its own. The first product stores the moments of
-// each 32 columns of a row beside them. The second multiplies the rows as they are, since
+// each part of a row beside them. The second multiplies the rows as they are, since
 //
 //   normalize(x) w = (x w - mean * column_sums(w)) / deviation.
 //
 // The products are exact and their sums are float32, so what the subtraction cancels is less than
 // the rounding of x to a half type has already lost. A constant row gives exact zeros.
+//
+// A part has 32 columns. With many rows (`kWideParts`) it is as wide as a tile of the first
+// product, which leaves that width for the second in a word before the moments.
 
 #include "hopper.cuh"
 #include "reduction.cuh"
 
 namespace kiln {
 
-/// Stores the mean and the sum of squared deviations of the 32 columns that four threads have just
-/// stored. The whole warp calls it.
-template <class K>
-KILN_INLINE void store_moments(const K& k, Index row, Index column, const Vec<f32, 8>& unrounded,
-                               bool exists) {
-  const Vec<f32, 8> x = unpacked(packed<typename K::Measured>(unrounded));
-  const auto total = [&](auto term) {
-    f32 halves[2] = {term(x[0]), term(x[1])};
-    KILN_LANES(6) halves[lane % 2] += term(x[lane + 2]);
-    return reduce_one_among<Reduction::sum, K::kThreads, 4>(halves[0] + halves[1]);
-  };
-  const f32 mean = K::kMeasuresMean ? total([](f32 each) { return each; }) / 32 : 0.f;
-  const f32 squares = total([=](f32 each) { return (each - mean) * (each - mean); });
-  if (exists && threadIdx.x % 4 == 0)
-    store<2>(k.own_moments(row, unsigned_div(column, 32)), 0, Vec<f32, 2>{mean, squares});
-}
+/// The mean and the sum of squared deviations of `Width` columns of a row, which four threads store
+/// 32 at a time. The whole warp calls it.
+template <class K, int Width>
+class PartMoments {
+ public:
+  /// `place` counts the calls for one part, from 0. The last stores its moments.
+  KILN_INLINE void see(const K& k, int place, Index row, Index column, const Vec<f32, 8>& unrounded,
+                       bool has_row, bool has_column) {
+    const Vec<f32, 8> x = unpacked(packed<typename K::Measured>(unrounded));
+    if (place == 0) {
+      pivot_ = K::kMeasuresMean ? shuffle(x[0], threadIdx.x % 32 / 4 * 4) : 0.f;
+      sums_ = {};
+    }
+    KILN_LANES(8) {
+      const f32 offset = has_column ? x[lane] - pivot_ : 0.f;
+      if (K::kMeasuresMean) sums_[0] += offset;
+      sums_[1] += offset * offset;
+    }
+    if (place == Width / 32 - 1) put(k, row, unsigned_div(column, Width), has_row);
+  }
+
+ private:
+  KILN_INLINE void put(const K& k, Index row, Index part, bool has_row) const {
+    const auto total = [](f32 x) { return reduce_one_among<Reduction::sum, K::kThreads, 4>(x); };
+    const f32 offsets = K::kMeasuresMean ? total(sums_[0]) : 0.f;
+    const f32 squares = total(sums_[1]);
+    const int last = k.columns() % Width;
+    const f32 offset =
+        offsets * (last != 0 && part == k.columns() / Width ? 1.f / last : 1.f / Width);
+    if (!has_row || part * Width >= k.columns() || threadIdx.x % 4 != 0) return;
+    store<2>(k.own_moments(row, part), 0, Vec<f32, 2>{pivot_ + offset, squares - offsets * offset});
+    if (K::kMakesWideParts && row == 0 && part == 0) *k.own_part_width() = Width;
+  }
+
+  f32 pivot_;  ///< One of the values, so that the squares do not cancel.
+  Vec<f32, 2> sums_;
+};
 
 /// What the second product needs for one tile, in shared memory. `Helpers` threads, the last of the
-/// block, fill it while the `TeamWarps` warps multiply.
+/// block, fill it while the `TeamWarps` warps multiply. Each team has one.
 template <class K, int Helpers, int TeamWarps>
 class NormTable {
  public:
@@ -57,10 +81,11 @@ class NormTable {
       KILN_LANES(kEach)
         sums[lane] = k.column_sums()[least(left + lane * Helpers + helper(), k.columns() - 1)];
     await_inputs(k);
+    const int width = K::kWideParts ? int(*k.part_width()) : 32;
     empty_.wait(parity ^ 1);
 #pragma unroll 1
     for (int row = helper(); row < K::kTileM; row += Helpers)
-      store<2>(rows_, 2 * row, statistics<Abreast>(k, least(top + row, k.rows() - 1)));
+      store<2>(rows_, 2 * row, statistics<Abreast>(k, least(top + row, k.rows() - 1), width));
     KILN_LANES(kEach) {
       if (lane * Helpers + helper() < K::kTileN) columns_[lane * Helpers + helper()] = sums[lane];
     }
@@ -115,19 +140,28 @@ class NormTable {
   /// A row's mean, and the inverse of its deviation. Means count from the first, so that their
   /// squares do not cancel.
   template <int Abreast>
-  KILN_INLINE static Vec<f32, 2> statistics(const K& k, Index row) {
-    constexpr int kParts = K::kChannels / 32;
+  KILN_INLINE static Vec<f32, 2> statistics(const K& k, Index row, int width) {
     f32 pivot = 0, offsets = 0, squares = 0;
-#pragma unroll Abreast
-    for (int part = 0; part < kParts; ++part) {
-      const Vec<f32, 2> moments = load<2>(k.moments(), 2 * (part * k.rows() + row));
-      if (part == 0) pivot = moments[0];
-      const f32 offset = moments[0] - pivot;
-      offsets += offset;
-      squares += moments[1] * (1.f / 32) + offset * offset;
+#pragma unroll 1
+    for (int first = 0; first * width < K::kChannels; first += Abreast) {
+      const auto count = [&](int i) {
+        return greatest(least(K::kChannels - (first + i) * width, width), 0);
+      };
+      Packed<f32, 2> held[Abreast];
+      KILN_LANES(Abreast)
+        held[lane] =
+            load_packed<2>(k.moments(), 2 * ((first + lane) * k.rows() + row), count(lane) > 0);
+      if (first == 0) pivot = unpacked(held[0])[0];
+      KILN_LANES(Abreast) {
+        if (count(lane) == 0) break;
+        const Vec<f32, 2> moments = unpacked(held[lane]);
+        const f32 offset = moments[0] - pivot;
+        offsets += count(lane) * offset;
+        squares += moments[1] + count(lane) * offset * offset;
+      }
     }
-    const f32 offset = offsets * (1.f / kParts);
-    const f32 variance = squares * (1.f / kParts) - offset * offset;
+    const f32 offset = offsets * (1.f / K::kChannels);
+    const f32 variance = squares * (1.f / K::kChannels) - offset * offset;
     const f32 scale = rsqrtf(variance + f32(K::kEpsilon));
     return {pivot + offset, K::kCenter && variance == 0 ? 0 * scale : scale};
   }

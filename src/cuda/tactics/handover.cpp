@@ -13,9 +13,7 @@ using Operand = Contraction::Operand;
 /// Outside these, the giver's own launch costs less than the handover adds to the products.
 bool are_worthwhile(int64_t rows, const Handover& handover, const Contraction& taker) {
   constexpr int64_t kMostThin = 32;
-  constexpr int64_t kMostForNorm = 2048;
-  return handover.is_of_norm() ? rows > kMostThin && rows <= kMostForNorm
-                               : rows >= 16 * taker.k.value();
+  return handover.is_of_norm() ? rows > kMostThin : rows >= 16 * taker.k.value();
 }
 
 bool takes_place(const Handover& handover, const GroupContext& any) {
@@ -50,7 +48,9 @@ void add_normalizing(KernelWriter& kernel, const Contraction& problem, const Han
   kernel.real("kEpsilon", norm.attributes.real("epsilon"));
   kernel.flag("kCenter", norm.attributes.flag("center"));
   kernel.flag("kStoresNorm", handover.is_result_needed);
-  kernel.pointer("moments", {}, {handover.moments, 0});
+  kernel.flag("kWideParts", has_wide_parts(problem));
+  kernel.pointer("part_width", {}, {handover.moments, 0});
+  kernel.pointer("moments", {}, {handover.moments, kFirstMoment});
   if (handover.column_sums >= 0) kernel.pointer("column_sums", {}, {handover.column_sums, 0});
   if (!handover.is_result_needed) return;
   kernel.pointer("norm_input", {}, {handover.input, 0});
@@ -64,10 +64,16 @@ void add_measuring(KernelWriter& kernel, const Contraction& problem, const Hando
   Coordinates at;
   const Dim row = measured_row(problem, handover, at).value();
   const Dim part = at.add("part", problem.columns / kMeasuredColumns);
-  kernel.pointer("own_moments", at, {handover.moments, 2 * (part * problem.rows + row)});
+  kernel.pointer("own_part_width", {}, {handover.moments, 0});
+  kernel.pointer("own_moments", at,
+                 {handover.moments, kFirstMoment + 2 * (part * problem.rows + row)});
 }
 
 }  // namespace
+
+bool has_wide_parts(const Contraction& problem) {
+  return problem.context().estimate(problem.rows) > 2048;
+}
 
 const Handover* handover_as(int Handover::* part, const GroupContext& context) {
   for (const Handover& handover : context.group.handovers) {
@@ -117,6 +123,7 @@ void add_handovers_and_epilogue(KernelWriter& kernel, const Contraction& problem
   kernel.flag("kRewrites", taken != nullptr && !taken->is_of_norm());
   kernel.flag("kNormalizes", taken != nullptr && taken->is_of_norm());
   kernel.flag("kMeasures", measured != nullptr);
+  kernel.flag("kMakesWideParts", measured != nullptr && has_wide_parts(problem));
   if (taken != nullptr)
     taken->is_of_norm() ? add_normalizing(kernel, problem, *taken) : add_rewriting(kernel, problem);
   if (measured != nullptr) add_measuring(kernel, problem, *measured);

@@ -7,8 +7,13 @@
 
 namespace tk::cuda {
 
-/// A source gives the moments of each run of this many columns, whatever its tiles are.
+/// A source gives the moments of each run of this many columns, or of each tile if rows are many.
 constexpr int64_t kMeasuredColumns = 32;
+/// They follow the width of those runs.
+constexpr int64_t kFirstMoment = 2;
+
+/// Whether blocks have several tiles each, so that the work for one must not wait on many loads.
+bool has_wide_parts(const Contraction& problem);
 
 /// The handover that takes place at these sizes and in which the group has this part, or null.
 const Handover* handover_as(int Handover::* part, const GroupContext& context);

@@ -65,11 +65,13 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   // Both need registers.
   if (problem.normalizes && s.blocks_per_sm > 1 && (s.blocks_per_sm > 2 || s.sums() > 64))
     return false;
-  if (problem.normalizes && s.ping_pong > 1) return false;  // Its statistics would come too late.
+  // Its statistics would come too late.
+  if (problem.normalizes && s.ping_pong > 1 && !problem.wide_parts) return false;
   if (problem.rewrites && s.tile_m * s.ping_pong > 64 * s.groups) return false;
 
   const int64_t blocks = s.split_k > 1 ? tiles * s.split_k : std::min(tiles, s.most_blocks(gpu));
-  const int barriers_and_tables = 256 + (problem.normalizes ? 8 * s.tile_m + 4 * s.tile_n : 0);
+  const int barriers_and_tables =
+      256 + (problem.normalizes ? s.ping_pong * (8 * s.tile_m + 4 * s.tile_n) : 0);
   int scratch = problem.ragged ? 4 * s.groups * 16 * 44 * 4 : 0;
   if (s.split_k > 1)
     scratch = static_cast<int>(ceil_div(s.sums() / 8, s.split_k)) * s.split_k * 128 * s.groups * 32;
