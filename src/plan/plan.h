@@ -52,9 +52,13 @@ struct Handover {
   int source = -1;       ///< The product that writes `input`, and can measure its rows on the way.
   int moments = -1;      ///< The buffer for that.
   int column_sums = -1;  ///< Of the taker's weights, if the norm subtracts the mean.
-  bool is_result_needed = false;  ///< By later groups.
+  bool is_result_stored = false;  ///< For later groups.
+  /// Or else the one later group that reads the norm, a product whose epilogue computes it again,
+  int repeater = -1;
+  int statistics = -1;  ///< from each row's mean and scale, which the taker leaves in this buffer.
 
   bool is_of_norm() const { return source >= 0; }
+  std::array<int, 3> products() const { return {source, taker, repeater}; }
 };
 
 struct Group {

@@ -20,24 +20,29 @@ Value exact_rows(Sample& s, const Shape& rows, int64_t width, DType dtype = f16)
   return matmul(s.input(shape, dtype), s.weight(filter, dtype));
 }
 
-/// A transformer's norm. If it is `kept`, it is the next residual too.
-Case norm(const char* name, Sizes sizes, bool kept, bool center = true, DType dtype = f16) {
-  return {name,
-          [=](Sample& s) {
-            const auto [count, width, columns] = sizes;
-            const Dim rows = s.size(count);
-            const Value x = exact_rows(s, {rows}, width, dtype) + s.input({rows, 1}, dtype) * 4.0;
-            const Value y = normalize(x, 1e-5, center);
-            const Value inner =
-                unary(Op::tanh, matmul(y, s.weight({width, columns}, dtype)) * 0.03125 +
-                                    s.weight({1, columns}, dtype));
-            const Value residual =
-                kept ? y * s.weight({1, width}, dtype) + s.weight({1, width}, dtype) : x;
-            s.output(inner);
-            s.output(matmul(inner, s.weight({columns, width}, dtype)) * 0.0625 + residual);
-            s.tolerance = dtype == bf16 ? 3e-2 : 4e-3;  // Three products in a row.
-          },
-          sizes.rows * sizes.width * sizes.columns > 4000000};
+/// What a norm is for, beside the product after it.
+enum class Use : uint8_t { none, residual, residual_and_more };
+
+/// A transformer's norm.
+Case norm(const char* name, Sizes sizes, Use use, bool center = true, DType dtype = f16) {
+  return {
+      name,
+      [=](Sample& s) {
+        const auto [count, width, columns] = sizes;
+        const Dim rows = s.size(count);
+        const Value x = exact_rows(s, {rows}, width, dtype) + s.input({rows, 1}, dtype) * 4.0;
+        const Value y = normalize(x, 1e-5, center);
+        const Value inner = unary(Op::tanh, matmul(y, s.weight({width, columns}, dtype)) * 0.03125 +
+                                                s.weight({1, columns}, dtype));
+        const Value residual =
+            use != Use::none ? y * s.weight({1, width}, dtype) + s.weight({1, width}, dtype) : x;
+        s.output(inner);
+        s.output(matmul(inner, s.weight({columns, width}, dtype)) * 0.0625 + residual);
+        if (use == Use::residual_and_more)
+          s.output(reduce(Reduction::max, y + reduce(Reduction::max, inner, {1}), {0}));
+        s.tolerance = dtype == bf16 ? 3e-2 : 4e-3;  // Three products in a row.
+      },
+      sizes.rows * sizes.width * sizes.columns > 4000000};
 }
 
 /// Every other row is constant.
@@ -72,14 +77,16 @@ Case excited(const char* name, int64_t side, int64_t channels, int64_t filters) 
 
 std::vector<Case> handover_cases() {
   return {
-      norm("norm_between_products", {150, 96, 136}, false),
-      norm("norm_that_is_kept", {150, 160, 72}, true),
-      norm("norm_without_a_mean", {70, 64, 40}, true, false),
-      norm("norm_in_bfloat16", {70, 64, 40}, true, true, bf16),
-      norm("norm_of_many_rows", {1100, 768, 520}, true),
-      norm("norm_of_wide_parts", {6310, 416, 1096}, true),
-      norm("norm_of_wide_parts_without_a_mean", {2060, 1056, 72}, false, false),
-      norm("norm_before_a_split", {50, 2048, 64}, true),
+      norm("norm_between_products", {150, 96, 136}, Use::none),
+      norm("norm_that_is_kept", {150, 160, 72}, Use::residual),
+      norm("norm_that_is_stored", {150, 160, 72}, Use::residual_and_more),
+      norm("norm_of_many_rows_that_is_stored", {1100, 768, 520}, Use::residual_and_more),
+      norm("norm_without_a_mean", {70, 64, 40}, Use::residual, false),
+      norm("norm_in_bfloat16", {70, 64, 40}, Use::residual, true, bf16),
+      norm("norm_of_many_rows", {1100, 768, 520}, Use::residual),
+      norm("norm_of_wide_parts", {6310, 416, 1096}, Use::residual),
+      norm("norm_of_wide_parts_without_a_mean", {2060, 1056, 72}, Use::none, false),
+      norm("norm_before_a_split", {50, 2048, 64}, Use::residual),
       far_from_zero("norm_far_from_zero", 70),
       far_from_zero("norm_of_wide_parts_far_from_zero", 2070),
       {"norm_after_a_split",

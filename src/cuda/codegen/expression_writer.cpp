@@ -72,6 +72,12 @@ Variable ExpressionWriter::choose(DType dtype, const Variable& condition, const 
                 str("{} ? {} : {}", condition.at_lane(), a.at_lane(), b.at_lane()));
 }
 
+Variable ExpressionWriter::rescale(const Variable& x, const Variable& shift,
+                                   const Variable& scale) {
+  return define(DType::f32, x.varying,
+                str("({} - {}) * {}", x.at_lane(), shift.at_lane(), scale.at_lane()));
+}
+
 Variable ExpressionWriter::spread(DType dtype, const Variable& value) {
   return value.varying ? value : define(dtype, true, value.name);
 }
@@ -84,7 +90,7 @@ std::optional<Dim> ExpressionWriter::contiguous(const Location& location) const 
 }
 
 Variable ExpressionWriter::load(const Location& location, const Variable& guard) {
-  const DType dtype = context_.plan.buffers[location.buffer].value.dtype();
+  const DType dtype = context_.plan.buffers[location.buffer].dtype();
   const std::string pointer = arguments_.pointer(location.buffer);
   const std::string condition = guard.name.empty() ? "" : ", " + guard.at_lane();
   if (const auto first = contiguous(location); first && !guard.varying) {

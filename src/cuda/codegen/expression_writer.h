@@ -49,6 +49,8 @@ class ExpressionWriter {
   /// Reports if the lanes of `value`, which are about to be rounded to its type, overflow float16.
   void check_store(Value value, const Variable& lanes);
   Variable choose(DType dtype, const Variable& condition, const Variable& a, const Variable& b);
+  /// (x - shift) * scale, in float32.
+  Variable rescale(const Variable& x, const Variable& shift, const Variable& scale);
   /// With a value for each lane.
   Variable spread(DType dtype, const Variable& value);
 

@@ -175,6 +175,7 @@ void KernelWriter::tensor_map(std::string_view name, TensorMap map) {
 struct KernelWriter::Halves {
   Halves(KernelWriter& kernel, const Group& group, int lanes, const Index& index)
       : context(kernel.context_),
+        repeated(kernel.repeated_),
         width(lanes),
         elements(member_elements(group, context.indexer(), index)),
         fetch(context, kernel.arguments_, width),
@@ -225,23 +226,42 @@ struct KernelWriter::Halves {
             hand_over(input, context.indexer().source(value.node(), inputs.size(), where)));
       return finish.apply(value.node(), inputs, finish_guard);
     }
-    Variable variable = fetch.read(value, where, fetch_guard);
+    is_fixed &= context.is_fixed(value);
+    if (repeated != nullptr) {
+      const auto at = locate(context.plan, context.group, context.indexer(), value, where);
+      if (at && at->buffer == repeated->result) return norm_at(at->position);
+    }
+    return pass_on(value.dtype(), fetch.read(value, where, fetch_guard));
+  }
+
+  Variable norm_at(const Dim& position) {
+    const auto load = [&](int buffer, const Dim& at) {
+      return pass_on(context.plan.buffers[buffer].dtype(), fetch.load({buffer, at}, fetch_guard));
+    };
+    const Dim row = position / context.plan.buffers[repeated->result].value.dim(-1);
+    const Variable x = load(repeated->input, position);
+    const Variable mean = load(repeated->statistics, 2 * row);
+    return finish.rescale(x, mean, load(repeated->statistics, 2 * row + 1));
+  }
+
+  /// Makes a variable of `fetch` a field of `side`, and gives it to `finish`.
+  Variable pass_on(DType dtype, const Variable& variable) {
     if (variable.literal) return variable;
     const std::string field = str("side{}", fetched.size());
-    const std::string_view type = device_type(value.dtype());
+    const std::string_view type = device_type(dtype);
     const bool packed = !variable.packed.empty();
     fields += str(" {} {};",
                   packed             ? str("Packed<{}, {}>", type, fetch.width())
-                  : variable.varying ? vector_type(value.dtype(), fetch.width())
+                  : variable.varying ? vector_type(dtype, fetch.width())
                                      : str("Compute<{}>", type),
                   field);
     fetched.push_back(packed ? variable.packed : variable.name);
     finish.line(str("const auto {0} = {1}(side.{0});", field, packed ? "unpacked" : ""));
-    is_fixed &= context.is_fixed(value);
     return {.name = field, .varying = variable.varying, .packed = packed ? "side." + field : ""};
   }
 
   const GroupContext& context;
+  const Handover* repeated;
   int width;
   std::vector<MemberElement> elements;
   ExpressionWriter fetch;

@@ -91,6 +91,9 @@ class KernelWriter {
   /// A member `TensorMap name`.
   void tensor_map(std::string_view name, TensorMap map);
 
+  /// Has the epilogue compute the handover's norm wherever it would load it.
+  void repeat_norm(const Handover& handover) { repeated_ = &handover; }
+
   /// The epilogue, for the root's element at `index`, in two halves so that a template can hide the
   /// latency of the first: `Side fetch(coordinates)` loads what it needs beside the root, and
   /// `finish(coordinates, Vec root, Side)` computes the members and stores them. It also
@@ -116,6 +119,7 @@ class KernelWriter {
   std::string map_members_;
   std::string constants_;
   std::string functions_;
+  const Handover* repeated_ = nullptr;
   bool joins_waves_ = false;
   bool is_reversible_ = false;
 };

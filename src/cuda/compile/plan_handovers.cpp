@@ -27,6 +27,12 @@ bool is_product(const Group& group) {
          group.prologue.empty();
 }
 
+bool has_side_input(const Group& group, const std::function<bool(Value)>& is_wanted) {
+  return std::any_of(group.members.begin() + 1, group.members.end(), [&](Value member) {
+    return std::ranges::any_of(member.node().inputs, is_wanted);
+  });
+}
+
 /// `Handover::chain`, or nothing if the loop is not so simple.
 Values elementwise_chain(const GroupContext& loop) {
   constexpr size_t kMostSteps = 8;
@@ -113,16 +119,32 @@ class Planner {
     return is_dense ? std::optional(a->buffer) : std::nullopt;
   }
 
+  /// Whether the group reads the buffer to compute `value`.
+  bool reaches(const Group& group, Value value, int buffer) const {
+    if (const auto read = plan_.buffer_read(group, value)) return *read == buffer;
+    const auto further = [&](Value input) { return reaches(group, input, buffer); };
+    return !group.has(value) && std::ranges::any_of(value.node().inputs, further);
+  }
+
   /// Whether a product reads the buffer for more than its left operand.
   bool is_read_beside(const Group& group, int buffer) const {
-    const std::function<bool(Value)> reaches = [&](Value value) {
-      if (const auto read = plan_.buffer_read(group, value)) return *read == buffer;
-      return !group.has(value) && std::ranges::any_of(value.node().inputs, reaches);
+    const auto reads = [&](Value value) { return reaches(group, value, buffer); };
+    return reads(group.root().input(1)) || has_side_input(group, reads);
+  }
+
+  /// Whether a product reads it in its epilogue alone, and through nothing but views and
+  /// arithmetic.
+  bool can_repeat(const Group& group, int buffer) const {
+    const auto reads = [&](Value value) { return reaches(group, value, buffer); };
+    const std::function<bool(Value)> hides = [&](Value value) {
+      if (group.has(value) || plan_.buffer_read(group, value)) return false;
+      if (is_elementwise(value.op())) return std::ranges::any_of(value.node().inputs, hides);
+      const Index index = variables(options_.indexer.shape(value));
+      return !locate(plan_, group, options_.indexer, value, index) && reads(value);
     };
-    return reaches(group.root().input(1)) ||
-           std::any_of(group.members.begin() + 1, group.members.end(), [&](Value member) {
-             return std::ranges::any_of(member.node().inputs, reaches);
-           });
+    const auto repeats = [](const Handover& other) { return other.repeater >= 0; };
+    return is_product(group) && std::ranges::none_of(group.root().node().inputs, reads) &&
+           !has_side_input(group, hides) && std::ranges::none_of(group.handovers, repeats);
   }
 
   /// Takes the buffer of `value` as the input, if that lies as the giver's result does.
@@ -162,7 +184,9 @@ class Planner {
     const int end = end_of_wave(handover.taker);
     const std::vector<int>& readers = readers_[handover.result];
     if (readers[0] != handover.taker || (readers.size() > 1 && readers[1] <= end)) return false;
-    handover.is_result_needed = readers.size() > 1;
+    if (readers.size() == 2 && can_repeat(plan_.groups[readers[1]], handover.result))
+      handover.repeater = readers[1];
+    handover.is_result_stored = readers.size() > 1 && handover.repeater < 0;
 
     handover.source = plan_.buffers[handover.input].first;
     const GroupContext source = context_of(handover.source);
@@ -181,6 +205,16 @@ class Planner {
     }
     const Type moments{DType::f32, {kFirstMoment + 2 * length / kMeasuredColumns * problem.rows}};
     handover.moments = add({norm, {0}, Buffer::Home::arena, 0, handover.source, end, moments});
+    if (handover.repeater >= 0) {
+      const Type statistics{DType::f32, {2 * problem.rows}};
+      handover.statistics = add({norm,
+                                 {0},
+                                 Buffer::Home::arena,
+                                 0,
+                                 handover.taker,
+                                 end_of_wave(handover.repeater),
+                                 statistics});
+    }
     return true;
   }
 
@@ -192,9 +226,9 @@ class Planner {
   void settle(const Handover& handover) {
     for (const int buffer : plan_.groups[handover.giver].reads) {
       Buffer& memory = plan_.buffers[plan_.memory_of(buffer)];
-      memory.last = std::max(memory.last, end_of_wave(handover.taker));
+      memory.last = std::max(memory.last, end_of_wave(std::max(handover.taker, handover.repeater)));
     }
-    for (const int step : {handover.source, handover.giver, handover.taker}) {
+    for (const int step : {handover.source, handover.giver, handover.taker, handover.repeater}) {
       if (step >= 0) plan_.groups[step].handovers.push_back(handover);
     }
   }

@@ -248,9 +248,10 @@ class Tuner {
     const auto stands_in = [&](int step) { return step >= 0 && chosen_[step] == generic_[step]; };
     for (size_t step = 0; step < generic_.size(); ++step) {
       for (const Handover& handover : plan_.groups[step].handovers) {
-        if (!stands_in(handover.source) && !stands_in(handover.taker)) continue;
-        chosen_[handover.giver] = generic_[handover.giver];
-        chosen_[handover.taker] = generic_[handover.taker];
+        if (std::ranges::none_of(handover.products(), stands_in)) continue;
+        for (const int undone : {handover.giver, handover.taker, handover.repeater}) {
+          if (undone >= 0) chosen_[undone] = generic_[undone];
+        }
       }
     }
   }

@@ -72,7 +72,7 @@ class HopperMatmul {
   }
 
   KILN_INLINE void prepare_norms() const {
-    constexpr int kAbreast = kRationsRegisters || K::kWideParts ? 6 : 24;
+    constexpr int kAbreast = kRationsRegisters ? 12 : 24;
     u32 turn = 0;
 #pragma unroll 1
     for (int number = block_.first_tile(); number < block_.tile_count();

@@ -10,6 +10,9 @@
 //
 // A part has 32 columns. With many rows (`kWideParts`) it is as wide as a tile of the first
 // product, which leaves that width for the second in a word before the moments.
+//
+// A norm that is the next residual too is computed again by the product that adds it, from the
+// statistics that the second leaves. For any other later layer the second stores it.
 
 #include "hopper.cuh"
 #include "reduction.cuh"
@@ -82,10 +85,17 @@ class NormTable {
         sums[lane] = k.column_sums()[least(left + lane * Helpers + helper(), k.columns() - 1)];
     await_inputs(k);
     const int width = K::kWideParts ? int(*k.part_width()) : 32;
+    const auto wholes = gather<Abreast / kRowsEach>(k, top, width);
     empty_.wait(parity ^ 1);
-#pragma unroll 1
-    for (int row = helper(); row < K::kTileM; row += Helpers)
-      store<2>(rows_, 2 * row, statistics<Abreast>(k, least(top + row, k.rows() - 1), width));
+    KILN_LANES(kRowsEach) {
+      const int row = lane * Helpers + helper();
+      if (row >= K::kTileM) break;
+      const Vec<f32, 2> norm = wholes[lane].norm();
+      store<2>(rows_, 2 * row, norm);
+      if constexpr (K::kStoresStatistics) {
+        if (left == 0 && top + row < k.rows()) store<2>(k.statistics(), 2 * (top + row), norm);
+      }
+    }
     KILN_LANES(kEach) {
       if (lane * Helpers + helper() < K::kTileN) columns_[lane * Helpers + helper()] = sums[lane];
     }
@@ -130,6 +140,8 @@ class NormTable {
   }
 
  private:
+  static constexpr int kRowsEach = K::kNormalizes ? (K::kTileM + Helpers - 1) / Helpers : 1;
+
   KILN_INLINE static int helper() { return threadIdx.x - (K::kThreads - Helpers); }
 
   KILN_INLINE static void signal(Barrier barrier) {
@@ -137,33 +149,48 @@ class NormTable {
     if (threadIdx.x % 32 == 0) barrier.arrive();
   }
 
-  /// A row's mean, and the inverse of its deviation. Means count from the first, so that their
-  /// squares do not cancel.
-  template <int Abreast>
-  KILN_INLINE static Vec<f32, 2> statistics(const K& k, Index row, int width) {
+  /// Joins the moments of a row's parts. Means count from the first, so that their squares do not
+  /// cancel.
+  struct Whole {
     f32 pivot = 0, offsets = 0, squares = 0;
+
+    KILN_INLINE void add(const Vec<f32, 2>& moments, int count, bool is_first) {
+      if (is_first) pivot = moments[0];
+      const f32 offset = moments[0] - pivot;
+      offsets += count * offset;
+      squares += moments[1] + count * offset * offset;
+    }
+
+    /// The mean, and the inverse of the deviation.
+    KILN_INLINE Vec<f32, 2> norm() const {
+      const f32 offset = offsets * (1.f / K::kChannels);
+      const f32 variance = squares * (1.f / K::kChannels) - offset * offset;
+      const f32 scale = rsqrtf(variance + f32(K::kEpsilon));
+      return {pivot + offset, K::kCenter && variance == 0 ? 0 * scale : scale};
+    }
+  };
+
+  /// Of this thread's rows, from `Parts` parts of each at a time.
+  template <int Parts>
+  KILN_INLINE static Vec<Whole, kRowsEach> gather(const K& k, int top, int width) {
+    Vec<Whole, kRowsEach> rows;
 #pragma unroll 1
-    for (int first = 0; first * width < K::kChannels; first += Abreast) {
-      const auto count = [&](int i) {
-        return greatest(least(K::kChannels - (first + i) * width, width), 0);
-      };
-      Packed<f32, 2> held[Abreast];
-      KILN_LANES(Abreast)
-        held[lane] =
-            load_packed<2>(k.moments(), 2 * ((first + lane) * k.rows() + row), count(lane) > 0);
-      if (first == 0) pivot = unpacked(held[0])[0];
-      KILN_LANES(Abreast) {
-        if (count(lane) == 0) break;
-        const Vec<f32, 2> moments = unpacked(held[lane]);
-        const f32 offset = moments[0] - pivot;
-        offsets += count(lane) * offset;
-        squares += moments[1] + count(lane) * offset * offset;
+    for (int first = 0; first * width < K::kChannels; first += Parts) {
+      const auto count = [&](int i) { return least(K::kChannels - (first + i) * width, width); };
+      Packed<f32, 2> held[Parts][kRowsEach];
+      KILN_UNROLL for (int i = 0; i < Parts; ++i) {
+        KILN_LANES(kRowsEach) {
+          const int row = lane * Helpers + helper();
+          held[i][lane] = load_packed<2>(k.moments(), 2 * ((first + i) * k.rows() + top + row),
+                                         count(i) > 0 && row < K::kTileM && top + row < k.rows());
+        }
+      }
+      KILN_UNROLL for (int i = 0; i < Parts; ++i) {
+        if (count(i) <= 0) break;
+        KILN_LANES(kRowsEach) rows[lane].add(unpacked(held[i][lane]), count(i), first + i == 0);
       }
     }
-    const f32 offset = offsets * (1.f / K::kChannels);
-    const f32 variance = squares * (1.f / K::kChannels) - offset * offset;
-    const f32 scale = rsqrtf(variance + f32(K::kEpsilon));
-    return {pivot + offset, K::kCenter && variance == 0 ? 0 * scale : scale};
+    return rows;
   }
 
   f32* rows_;

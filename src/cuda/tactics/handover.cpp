@@ -13,7 +13,9 @@ using Operand = Contraction::Operand;
 /// Outside these, the giver's own launch costs less than the handover adds to the products.
 bool are_worthwhile(int64_t rows, const Handover& handover, const Contraction& taker) {
   constexpr int64_t kMostThin = 32;
-  return handover.is_of_norm() ? rows > kMostThin : rows >= 16 * taker.k.value();
+  constexpr int64_t kMostToStore = 2048;
+  if (!handover.is_of_norm()) return rows >= 16 * taker.k.value();
+  return rows > kMostThin && (!handover.is_result_stored || rows <= kMostToStore);
 }
 
 bool takes_place(const Handover& handover, const GroupContext& any) {
@@ -26,6 +28,8 @@ bool takes_place(const Handover& handover, const GroupContext& any) {
   if (!are_worthwhile(context.estimate(taker.rows), handover, taker) || !fits_hopper(taker))
     return false;
   if (!handover.is_of_norm()) return true;
+  if (handover.repeater >= 0 && !fits_hopper(Contraction(context_of(handover.repeater))))
+    return false;
   const GroupContext before = context_of(handover.source);
   const Contraction source(before);
   Coordinates at;
@@ -47,12 +51,14 @@ void add_normalizing(KernelWriter& kernel, const Contraction& problem, const Han
   const Node& norm = norm_of(problem.context().plan, handover);
   kernel.real("kEpsilon", norm.attributes.real("epsilon"));
   kernel.flag("kCenter", norm.attributes.flag("center"));
-  kernel.flag("kStoresNorm", handover.is_result_needed);
+  kernel.flag("kStoresNorm", handover.is_result_stored);
+  kernel.flag("kStoresStatistics", handover.repeater >= 0);
   kernel.flag("kWideParts", has_wide_parts(problem));
   kernel.pointer("part_width", {}, {handover.moments, 0});
   kernel.pointer("moments", {}, {handover.moments, kFirstMoment});
   if (handover.column_sums >= 0) kernel.pointer("column_sums", {}, {handover.column_sums, 0});
-  if (!handover.is_result_needed) return;
+  if (handover.repeater >= 0) kernel.pointer("statistics", {}, {handover.statistics, 0});
+  if (!handover.is_result_stored) return;
   kernel.pointer("norm_input", {}, {handover.input, 0});
   kernel.pointer("norm_result", {}, {handover.result, 0});
 }
@@ -127,6 +133,8 @@ void add_handovers_and_epilogue(KernelWriter& kernel, const Contraction& problem
   if (taken != nullptr)
     taken->is_of_norm() ? add_normalizing(kernel, problem, *taken) : add_rewriting(kernel, problem);
   if (measured != nullptr) add_measuring(kernel, problem, *measured);
+  if (const Handover* repeated = handover_as(&Handover::repeater, context))
+    kernel.repeat_norm(*repeated);
   problem.add_epilogue(kernel, width,
                        measured != nullptr ? context.plan.buffers[measured->input].value : Value());
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// `hopper_matmul` as the taker or the source of a `Handover`. All its groups ask the same question
-// of the sizes, so their tactics fit together whichever are chosen.
+// `hopper_matmul` as the source, the taker or the repeater of a `Handover`. All its groups ask the
+// same question of the sizes, so their tactics fit together whichever are chosen.
 
 #include "cuda/tactics/contraction.h"
 

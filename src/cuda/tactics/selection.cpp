@@ -16,9 +16,8 @@ namespace {
 
 Candidates contraction_candidates(const GroupContext& context) {
   const Contraction problem(context);
-  if (handover_as(&Handover::taker, context) != nullptr ||
-      handover_as(&Handover::source, context) != nullptr) {
-    return hopper_candidates(problem);
+  for (const auto part : {&Handover::source, &Handover::taker, &Handover::repeater}) {
+    if (handover_as(part, context) != nullptr) return hopper_candidates(problem);
   }
   Candidates all;
   const auto add = [&](auto... families) {
