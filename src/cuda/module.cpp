@@ -9,8 +9,7 @@
 namespace tk::cuda {
 
 CudaModule::CudaModule(const Environment& environment, Weights& weights, const Graph& graph)
-    : weights_(weights),
-      legalized_(*legalize(graph, *environment.gpu, environment.options.tf32)),
+    : legalized_(*legalize(graph, *environment.gpu, environment.options.tf32)),
       variants_(environment) {
   plans_.emplace_back(environment, weights, legalized_.graph());
   // The caller is told of streams and of scratch memory before any size is known.
@@ -31,7 +30,6 @@ std::optional<size_t> CudaModule::arena_bound_within(const SymbolRanges& ranges)
 
 std::unique_ptr<Program> CudaModule::program(const Bindings& bindings,
                                              const ProgramOptions& options) const {
-  weights_.settle({Urgency::urgent, options.cache, general_plan().environment().options.threads});
   const Bindings sizes = extend(bindings);
   const auto narrow = std::find_if(plans_.begin() + 1, plans_.end(),
                                    [&](const DevicePlan& plan) { return plan.holds_for(sizes); });

@@ -28,7 +28,6 @@ class CudaModule final : public Module {
   Strategy& strategy() const { return strategy_; }
 
  private:
-  Weights& weights_;
   Abbreviated legalized_;
   std::deque<DevicePlan> plans_;  ///< The general one, and then others from the narrowest on.
 

@@ -77,6 +77,7 @@ Launcher& CudaProgram::ready_for(const Frame& frame, bool is_captured) {
     take_best();
   }
 
+  plan_.settle_weights(options_);  // A new budget has moved them.
   if (is_captured && std::ranges::count(captured_, current_.variant) == 0)
     captured_.push_back(current_.variant);
   if (!current_.launcher) current_.launcher = current_.variant->launchers->lend(frame.launch);

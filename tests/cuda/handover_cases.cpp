@@ -84,11 +84,11 @@ std::vector<Case> handover_cases() {
       norm("norm_without_a_mean", {70, 64, 40}, Use::residual, false),
       norm("norm_in_bfloat16", {70, 64, 40}, Use::residual, true, bf16),
       norm("norm_of_many_rows", {1100, 768, 520}, Use::residual),
-      norm("norm_of_wide_parts", {6310, 416, 1096}, Use::residual),
-      norm("norm_of_wide_parts_without_a_mean", {2060, 1056, 72}, Use::none, false),
+      norm("norm_of_several_tiles_each", {6310, 416, 1096}, Use::residual),
+      norm("norm_of_long_rows_without_a_mean", {2060, 1056, 72}, Use::none, false),
       norm("norm_before_a_split", {50, 2048, 64}, Use::residual),
       far_from_zero("norm_far_from_zero", 70),
-      far_from_zero("norm_of_wide_parts_far_from_zero", 2070),
+      far_from_zero("norm_of_many_rows_far_from_zero", 2070),
       {"norm_after_a_split",
        [](Sample& s) {
          const Value x = matmul(s.input({s.size(50), 2048}), s.weight({2048, 64}));

@@ -146,9 +146,12 @@ ArenaPlan DevicePlan::arena(const Bindings& sizes, const SymbolRanges& ranges) c
   return arena;
 }
 
+void DevicePlan::settle_weights(const ProgramOptions& options) const {
+  store_.settle({Urgency::urgent, options.cache, environment_.options.threads});
+}
+
 void DevicePlan::place(const ArenaPlan& arena, const Frame& frame, Placement& placement) const {
   auto* base = static_cast<std::byte*>(frame.arena);
-  store_.settle({});
   placement.buffers = weights_.addresses;
   placement.workspace = base + arena.offsets.back();
   placement.status = frame.status;

@@ -41,6 +41,8 @@ class DevicePlan {
   /// Offsets by buffer, and last that of the libraries' workspace. The size includes the scratch
   /// memory for streamed weights, which lies at the end.
   ArenaPlan arena(const Bindings& sizes, const SymbolRanges& ranges = {}) const;
+  /// Comes before any launch.
+  void settle_weights(const ProgramOptions& options) const;
   void place(const ArenaPlan& arena, const Frame& frame, Placement& placement) const;
 
   std::vector<Layer> layers() const;

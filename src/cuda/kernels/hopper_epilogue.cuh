@@ -63,7 +63,7 @@ class HopperEpilogue {
   static constexpr int kRuns = Block::kRuns;
   /// The runs whose side inputs are on the way.
   static constexpr int kAhead = kRuns < K::kAhead ? kRuns : K::kAhead;
-  static constexpr int kPartWidth = K::kMakesWideParts && K::kSplitK == 1 ? K::kTileN : 32;
+  static constexpr int kPartWidth = K::kSplitK == 1 ? K::kTileN : 32;
 
   // Within the tile. Runs go down first, so that neighbours share their bias.
   KILN_INLINE int run_row(int run) const {

@@ -8,8 +8,8 @@
 // The products are exact and their sums are float32, so what the subtraction cancels is less than
 // the rounding of x to a half type has already lost. A constant row gives exact zeros.
 //
-// A part has 32 columns. With many rows (`kWideParts`) it is as wide as a tile of the first
-// product, which leaves that width for the second in a word before the moments.
+// A part is as wide as a tile of the first product, or has 32 columns if that splits its depth. It
+// leaves the width for the second in a word before the moments.
 //
 // A norm that is the next residual too is computed again by the product that adds it, from the
 // statistics that the second leaves. For any other later layer the second stores it.
@@ -50,7 +50,7 @@ class PartMoments {
         offsets * (last != 0 && part == k.columns() / Width ? 1.f / last : 1.f / Width);
     if (!has_row || part * Width >= k.columns() || threadIdx.x % 4 != 0) return;
     store<2>(k.own_moments(row, part), 0, Vec<f32, 2>{pivot_ + offset, squares - offsets * offset});
-    if (K::kMakesWideParts && row == 0 && part == 0) *k.own_part_width() = Width;
+    if (row == 0 && part == 0) *k.own_part_width() = Width;
   }
 
   f32 pivot_;  ///< One of the values, so that the squares do not cancel.
@@ -84,7 +84,7 @@ class NormTable {
       KILN_LANES(kEach)
         sums[lane] = k.column_sums()[least(left + lane * Helpers + helper(), k.columns() - 1)];
     await_inputs(k);
-    const int width = K::kWideParts ? int(*k.part_width()) : 32;
+    const int width = int(*k.part_width());
     const auto wholes = gather<Abreast / kRowsEach>(k, top, width);
     empty_.wait(parity ^ 1);
     KILN_LANES(kRowsEach) {

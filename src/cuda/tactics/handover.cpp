@@ -53,7 +53,6 @@ void add_normalizing(KernelWriter& kernel, const Contraction& problem, const Han
   kernel.flag("kCenter", norm.attributes.flag("center"));
   kernel.flag("kStoresNorm", handover.is_result_stored);
   kernel.flag("kStoresStatistics", handover.repeater >= 0);
-  kernel.flag("kWideParts", has_wide_parts(problem));
   kernel.pointer("part_width", {}, {handover.moments, 0});
   kernel.pointer("moments", {}, {handover.moments, kFirstMoment});
   if (handover.column_sums >= 0) kernel.pointer("column_sums", {}, {handover.column_sums, 0});
@@ -76,10 +75,6 @@ void add_measuring(KernelWriter& kernel, const Contraction& problem, const Hando
 }
 
 }  // namespace
-
-bool has_wide_parts(const Contraction& problem) {
-  return problem.context().estimate(problem.rows) > 2048;
-}
 
 const Handover* handover_as(int Handover::* part, const GroupContext& context) {
   for (const Handover& handover : context.group.handovers) {
@@ -129,7 +124,6 @@ void add_handovers_and_epilogue(KernelWriter& kernel, const Contraction& problem
   kernel.flag("kRewrites", taken != nullptr && !taken->is_of_norm());
   kernel.flag("kNormalizes", taken != nullptr && taken->is_of_norm());
   kernel.flag("kMeasures", measured != nullptr);
-  kernel.flag("kMakesWideParts", measured != nullptr && has_wide_parts(problem));
   if (taken != nullptr)
     taken->is_of_norm() ? add_normalizing(kernel, problem, *taken) : add_rewriting(kernel, problem);
   if (measured != nullptr) add_measuring(kernel, problem, *measured);

@@ -7,13 +7,10 @@
 
 namespace tk::cuda {
 
-/// A source gives the moments of each run of this many columns, or of each tile if rows are many.
+/// The fewest columns of a row that a source gives moments for.
 constexpr int64_t kMeasuredColumns = 32;
-/// They follow the width of those runs.
+/// They follow their number of columns.
 constexpr int64_t kFirstMoment = 2;
-
-/// Whether blocks have several tiles each, so that the work for one must not wait on many loads.
-bool has_wide_parts(const Contraction& problem);
 
 /// The handover that takes place at these sizes and in which the group has this part, or null.
 const Handover* handover_as(int Handover::* part, const GroupContext& context);

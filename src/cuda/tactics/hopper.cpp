@@ -173,7 +173,6 @@ Candidates hopper_candidates(const Contraction& general) {
       .ragged = problem.columns % 8 != 0,
       .rewrites = taken != nullptr && !taken->is_of_norm(),
       .normalizes = taken != nullptr && taken->is_of_norm(),
-      .wide_parts = has_wide_parts(problem),
       .measures = handover_as(&Handover::source, context) != nullptr,
       .epilogue_ops = epilogue_ops(context.group) + (feed->columns == Columns::shuffled ? 0 : 4),
       .fewest_rows = context.options.lowest

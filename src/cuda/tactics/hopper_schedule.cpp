@@ -65,8 +65,6 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   // Both need registers.
   if (problem.normalizes && s.blocks_per_sm > 1 && (s.blocks_per_sm > 2 || s.sums() > 64))
     return false;
-  // Its statistics would come too late.
-  if (problem.normalizes && s.ping_pong > 1 && !problem.wide_parts) return false;
   if (problem.rewrites && s.tile_m * s.ping_pong > 64 * s.groups) return false;
 
   const int64_t blocks = s.split_k > 1 ? tiles * s.split_k : std::min(tiles, s.most_blocks(gpu));

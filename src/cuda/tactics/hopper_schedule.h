@@ -23,7 +23,6 @@ struct HopperProblem {
   bool ragged;       ///< The rows of the result are not whole runs of eight.
   bool rewrites;     ///< The left operand has a prologue, which is applied to its tiles.
   bool normalizes;   ///< Its rows are to be normalized.
-  bool wide_parts;   ///< They come with few moments each.
   bool measures;     ///< The rows of the result are to be normalized.
   int epilogue_ops;  ///< For each element.
   int64_t fewest_rows;  ///< A schedule should be fast for all from these to `rows`.

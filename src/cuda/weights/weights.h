@@ -33,8 +33,9 @@ class Weights {
 
   /// Allocates a plan's weights, but for those that wait for a budget.
   const PlanWeights& place(const Plan& plan);
-  /// Writes the weights that have only been allocated. That is left until a program needs them,
-  /// because the kernel that repacks them can then come from a context's cache.
+  /// Writes the weights that have only been allocated. That is left until a program needs them:
+  /// the kernel that repacks them can then come from a context's cache, and others compile
+  /// meanwhile.
   void settle(const JitOptions& options);
   /// In bytes, wherever they are.
   size_t size() const;
