@@ -58,7 +58,6 @@ struct Handover {
   int statistics = -1;  ///< from each row's mean and scale, which the taker leaves in this buffer.
 
   bool is_of_norm() const { return source >= 0; }
-  std::array<int, 3> products() const { return {source, taker, repeater}; }
 };
 
 struct Group {

@@ -88,6 +88,7 @@ class Bench {
 
   std::string check(const CompiledTactics& tactics, int runs = 1) {
     Placement placement;
+    plan.settle_weights({});
     plan.place(plan.arena(bindings), frame(), placement);
     Executable executable(environment, plan.plan(), tactics, plan.result_counts());
     executable.bind(bindings, placement);

@@ -265,6 +265,7 @@ TEST_P(CudaVariants, TuningWithoutMemoryLeavesTheChoiceToTheModel) {
   const Sample sample = two_layers(40);
   Bench bench(*gpu, sample);
   const auto program = bench.program({});
+  bench.module.general_plan().settle_weights({});
   std::string warnings;
   bench.environment.options.log = Log([&](Severity, const std::string& text) { warnings += text; });
   bench.environment.options.allocator = [](size_t) -> DeviceMemory {

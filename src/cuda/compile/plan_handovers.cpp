@@ -134,7 +134,9 @@ class Planner {
 
   /// Whether a product reads it in its epilogue alone, and through nothing but views and
   /// arithmetic.
-  bool can_repeat(const Group& group, int buffer) const {
+  bool can_repeat(int step, int buffer) const {
+    const GroupContext context = context_of(step);
+    const Group& group = context.group;
     const auto reads = [&](Value value) { return reaches(group, value, buffer); };
     const std::function<bool(Value)> hides = [&](Value value) {
       if (group.has(value) || plan_.buffer_read(group, value)) return false;
@@ -143,7 +145,8 @@ class Planner {
       return !locate(plan_, group, options_.indexer, value, index) && reads(value);
     };
     const auto repeats = [](const Handover& other) { return other.repeater >= 0; };
-    return is_product(group) && std::ranges::none_of(group.root().node().inputs, reads) &&
+    return is_product(group) && Contraction(context).in_stored_types().strided(Operand::b) &&
+           std::ranges::none_of(group.root().node().inputs, reads) &&
            !has_side_input(group, hides) && std::ranges::none_of(group.handovers, repeats);
   }
 
@@ -184,7 +187,7 @@ class Planner {
     const int end = end_of_wave(handover.taker);
     const std::vector<int>& readers = readers_[handover.result];
     if (readers[0] != handover.taker || (readers.size() > 1 && readers[1] <= end)) return false;
-    if (readers.size() == 2 && can_repeat(plan_.groups[readers[1]], handover.result))
+    if (readers.size() == 2 && can_repeat(readers[1], handover.result))
       handover.repeater = readers[1];
     handover.is_result_stored = readers.size() > 1 && handover.repeater < 0;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "cuda/compile/tactic_timer.h"
@@ -245,12 +246,18 @@ class Tuner {
 
   /// A reference takes no part in a handover, so where one stands in, the giver runs after all.
   void undo_broken_handovers() {
-    const auto stands_in = [&](int step) { return step >= 0 && chosen_[step] == generic_[step]; };
-    for (size_t step = 0; step < generic_.size(); ++step) {
+    std::vector<int> references;
+    for (int step = 0; step < std::ssize(generic_); ++step) {
+      if (chosen_[step] == generic_[step]) references.push_back(step);
+    }
+    while (!references.empty()) {
+      const int step = references.back();
+      references.pop_back();
       for (const Handover& handover : plan_.groups[step].handovers) {
-        if (std::ranges::none_of(handover.products(), stands_in)) continue;
-        for (const int undone : {handover.giver, handover.taker, handover.repeater}) {
-          if (undone >= 0) chosen_[undone] = generic_[undone];
+        if (step == handover.giver) continue;
+        for (const int other : {handover.giver, handover.taker, handover.repeater}) {
+          if (other >= 0 && std::exchange(chosen_[other], generic_[other]) != generic_[other])
+            references.push_back(other);
         }
       }
     }

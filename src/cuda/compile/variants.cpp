@@ -135,12 +135,12 @@ void Variants::build(Order& order, Urgency urgency, const ProgramOptions& option
     const auto checkpoint = [&] {
       if (urgency == Urgency::background) background_.checkpoint();
     };
-    plan.settle_weights(options);
+    if (urgency == Urgency::urgent) plan.settle_weights(options);
     std::tie(variant.tactics, variant.choices) =
         timed_tactics(choosing, {request.sizes, generic, checkpoint});
   } else {
     variant.tactics = modelled_tactics(choosing);
-    plan.settle_weights(options);  // While the kernels compile.
+    if (urgency == Urgency::urgent) plan.settle_weights(options);  // While the kernels compile.
   }
   await_tactics(variant.tactics, options.progress);
   variant.guard.positive = open_extents(variant.tactics);

@@ -84,7 +84,8 @@ class NormTable {
       KILN_LANES(kEach)
         sums[lane] = k.column_sums()[least(left + lane * Helpers + helper(), k.columns() - 1)];
     await_inputs(k);
-    const int width = int(*k.part_width());
+    // While tactics are timed, a reference that measures nothing may have been the first product.
+    const int width = least(greatest(int(*k.part_width()), 32), 256);
     const auto wholes = gather<Abreast / kRowsEach>(k, top, width);
     empty_.wait(parity ^ 1);
     KILN_LANES(kRowsEach) {
