@@ -43,8 +43,7 @@ class EveryCandidate : public OnTarget {
       }
       rounds.push_back(first);
     }
-    EXPECT_EQ(bench.check(*bench.program({.specialization = Specialization::none})), "")
-        << "generic";
+    EXPECT_EQ(bench.check(*bench.program({})), "") << "generic";
     for (const CompiledTactics& tactics : rounds) {
       ASSERT_EQ(error_of([&] { EXPECT_EQ(bench.check(tactics), "") << names_of(tactics); }), "")
           << names_of(tactics);
@@ -240,7 +239,7 @@ TEST_P(CudaDevice, RandomGraphsAgreeWithTheHost) {
       Bench bench(*gpu, sample);
       difference =
           seed % 2 == 0
-              ? bench.check(*bench.program({.specialization = Specialization::none}))
+              ? bench.check(*bench.program({}))
               : bench.check(bench.rounds(bench.plan.specialized_options(bench.bindings), 1)[0]);
     });
     EXPECT_EQ(error + difference, "") << "seed " << seed << "\n" << to_string(*sample.graph);

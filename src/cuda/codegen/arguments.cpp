@@ -94,8 +94,8 @@ std::string Arguments::fixed_part(const Dim& part, const std::string& role) {
   if (!part.is_constant()) return str("Index({})", word(part));
   const bool is_size =
       std::in_range<int32_t>(part.value()) && std::abs(part.value()) > kLargestLiteral;
-  return is_size && context_.options.serves_all() ? str("Index({})", word(part, role))
-                                                  : to_string(part);
+  return is_size && context_.options.shares_kernels ? str("Index({})", word(part, role))
+                                                    : to_string(part);
 }
 
 std::string Arguments::index(const Dim& dim, const std::string& role) {

@@ -13,9 +13,6 @@ bool mentions(const Dim& dim, std::string_view part);
 
 /// The pointers and sizes that a kernel takes, named in the order of their first use, so that two
 /// layers of one form get the same source. No text of the user's ever reaches it.
-///
-/// The first run waits for the kernels that serve all sizes. In those a constant size is an
-/// argument too, so that layers of any width share them.
 class Arguments {
  public:
   explicit Arguments(const GroupContext& context) : context_(context) {}

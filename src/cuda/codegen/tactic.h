@@ -93,6 +93,8 @@ struct TacticOptions {
   bool cublas = false;
   bool cudnn = false;
   size_t workspace_size = 0;
+  /// Constant sizes are arguments too, so that layers of any width share their kernels.
+  bool shares_kernels = false;
 
   bool serves_all() const { return !specialized && !typical; }
 };

@@ -12,13 +12,15 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-TacticOptions options_for(const Guard& guard) {
+TacticOptions options_for(const Guard& guard, Specialization specialization) {
   TacticOptions options = guard.scope == Scope::point ? guard.plan->specialized_options(guard.sizes)
                                                       : guard.plan->generic_options();
   if (guard.scope == Scope::size_class) {
     options.typical = guard.sizes;
     options.lowest = guard.plan->size_classes().lowest(guard.sizes);
   }
+  // The first run waits for these, and better ones soon replace them.
+  options.shares_kernels = guard.scope == Scope::all && specialization != Specialization::none;
   options.index64 = guard.index64;
   options.unaligned = guard.unaligned;
   return options;
@@ -125,7 +127,7 @@ void Variants::build(Order& order, Urgency urgency, const ProgramOptions& option
     const std::scoped_lock of_all(mutex_);
     return order.request;
   }();
-  const Choosing choosing{plan, options_for(order.guard), options, urgency};
+  const Choosing choosing{plan, options_for(order.guard, options.specialization), options, urgency};
   Variant variant{.guard = order.guard, .effort = order.effort, .cache = options.cache};
   if (order.effort == Effort::timed) {
     const auto generic = [&] {
