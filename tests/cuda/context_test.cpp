@@ -8,6 +8,7 @@
 
 #include "cuda/cuda_device.h"
 #include "cuda/jit/work_queue.h"
+#include "cuda/open_environment.h"
 #include "cuda_driver/gpu_fixture.h"
 #include "runtime/runtime_cache.h"
 
@@ -126,7 +127,8 @@ TEST_P(CudaContext, AnUnseenShapeTakesTheKernelsOfItsClass) {
     expect_right_result(context, rows);
     return context.layers()[0].tactic;
   };
-  EXPECT_TRUE(tactic_for(33).starts_with(gpu->has_mma(DType::f32) ? "pipelined" : "tiled"));
+  const bool has_tf32 = usable(*gpu).has_mma(DType::f32);  // As KILN_ARCH has it.
+  EXPECT_TRUE(tactic_for(33).starts_with(has_tf32 ? "pipelined" : "tiled"));
   expect_right_result(context, 5);  // The second shape, whose class is made in the background.
   wait_for_tasks();
   const int compiled = watched.count;
