@@ -1,6 +1,7 @@
 #include "plan/waves.h"
 
 #include <algorithm>
+#include <array>
 
 namespace tk {
 namespace {
@@ -11,8 +12,11 @@ constexpr size_t kWidest = 6;
 constexpr int kFarthestMove = 32;
 constexpr int64_t kLargestBits = int64_t{16} << 23;
 
-/// A larger group fills a GPU by itself.
-bool is_small(const Group& group) {
+/// A large group fills a GPU by itself, and the kernels that put elements in order overlap no
+/// others.
+bool may_share(const Group& group) {
+  constexpr std::array kOrdering = {Op::scan, Op::sort, Op::compact, Op::scatter, Op::suppress};
+  if (std::ranges::count(kOrdering, group.root().op()) > 0) return false;
   int64_t room = kLargestBits / bit_width(group.root().dtype());
   for (const Dim& size : group.root().shape()) room /= std::max<int64_t>(size.range().low, 1);
   return room > 0;
@@ -26,10 +30,10 @@ std::vector<std::vector<int>> find_waves(const Plan& plan) {
   for (int leader = 0; leader < count; ++leader) {
     if (has_run[leader]) continue;
     std::vector<int>& wave = waves.emplace_back(1, leader);
-    const int end = is_small(plan.groups[leader]) ? std::min(leader + kFarthestMove, count) : 0;
+    const int end = may_share(plan.groups[leader]) ? std::min(leader + kFarthestMove, count) : 0;
     for (int other = leader + 1; other < end && wave.size() < kWidest; ++other) {
       const Group& group = plan.groups[other];
-      if (!has_run[other] && is_small(group) &&
+      if (!has_run[other] && may_share(group) &&
           std::ranges::all_of(plan.producers_of(group), [&](int step) { return has_run[step]; })) {
         wave.push_back(other);
       }

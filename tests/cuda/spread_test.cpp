@@ -121,7 +121,7 @@ Case radix_sort(const char* name, DType dtype, int64_t rows, int64_t length, boo
           [=](Sample& s) {
             const Shape shape = {rows, s.size(length)};
             const Value x = is_float(dtype) ? awkward(s, shape, dtype)
-                                            : uniform(s, shape, dtype, -500, 500, 0x1p33 + 257);
+                                            : uniform(s, shape, dtype, -5000, 5000, 0x1p29 + 257);
             s.output(sort(x, is_float(dtype), x.dim(1) - 3));
           },
           large};

@@ -177,10 +177,16 @@ KILN_INLINE void select_first(const K& k) {
 
 /// A block's share of one round of a radix sort, which orders the entries by one byte of their
 /// keys, from the lowest up. A row has `parts()` parts of `chunk()` entries, and a digit a thread.
+/// With `kInHalves` an entry holds the low half of its key at first, and then the high one.
 template <class K>
 struct RadixPart {
   static_assert(K::kThreads == kRadix);
   static constexpr int kBatch = 8;
+  struct Widths {
+    using Key = Conditional<K::kInHalves, u32, typename K::Key>;
+    using Position = typename K::Position;
+  };
+  using Item = Entry<Widths>;
 
   KILN_INLINE explicit RadixPart(const K& kernel) : k(kernel), row(blockIdx.x) {
     part = take_digit(row, k.parts());
@@ -193,15 +199,27 @@ struct RadixPart {
   KILN_INLINE Index place(Index start, int i) const {
     return start + (threadIdx.x / 32 * kBatch + i) * 32 + threadIdx.x % 32;
   }
-  KILN_INLINE void load(Entry<K> (&batch)[kBatch], Index start) const {
-    const auto* from = reinterpret_cast<const Entry<K>*>(k.from()) + row * k.length();
+  KILN_INLINE void load(Item (&batch)[kBatch], Index start) const {
+    const auto* from = reinterpret_cast<const Item*>(k.from()) + row * k.length();
     if (k.round() == 0) {
-      KILN_LANES(kBatch) batch[lane] = Entry<K>::of(k, row, least(place(start, lane), last - 1));
+      KILN_LANES(kBatch) {
+        const auto whole = Entry<K>::of(k, row, least(place(start, lane), last - 1));
+        batch[lane] = {typename Item::Key(whole.key), whole.position};
+      }
     } else {
       KILN_LANES(kBatch) batch[lane] = from[least(place(start, lane), last - 1)];
     }
   }
-  KILN_INLINE int digit(Entry<K> entry) const { return u8(entry.key >> 8 * k.round()); }
+  KILN_INLINE int digit(Item item) const {
+    return u8(item.key >> 8 * (k.round() % sizeof(item.key)));
+  }
+  /// Readies a batch for the next round.
+  KILN_INLINE void renew_keys(Item (&batch)[kBatch]) const {
+    if constexpr (K::kInHalves) {
+      if (k.round() != 3) return;
+      KILN_LANES(kBatch) batch[lane].key = u32(K::Keys::at(k, row, batch[lane].position) >> 32);
+    }
+  }
 
   const K& k;
   Index row, part, first, last;
@@ -217,7 +235,7 @@ KILN_INLINE void count_digits(const K& k) {
   await_inputs();
   __syncthreads();
   for (Index start = me.first; start < me.last; start += kBatch * kRadix) {
-    Entry<K> batch[kBatch];
+    typename RadixPart<K>::Item batch[kBatch];
     me.load(batch, start);
     KILN_LANES(kBatch) {
       if (me.place(start, lane) < me.last) atomicAdd(&counts[me.digit(batch[lane])], 1u);
@@ -257,13 +275,16 @@ KILN_INLINE void place_digits(const K& k) {
   Position next = scan_block<Reduction::sum, kRadix>(in_row, all) - in_row + in_earlier_parts;
 
   for (Index start = me.first; start < me.last; start += kBatch * kRadix) {
-    Entry<K> batch[kBatch];
+    typename RadixPart<K>::Item batch[kBatch];
     me.load(batch, start);
     KILN_LANES(kWarps) places[lane][threadIdx.x] = 0;
     __syncthreads();
     Position ranks[kBatch];  // Among the warp's entries of the same digit.
+    int digits[kBatch];
+    KILN_LANES(kBatch) digits[lane] = me.digit(batch[lane]);
+    me.renew_keys(batch);
     KILN_LANES(kBatch) {
-      const int digit = me.digit(batch[lane]);
+      const int digit = digits[lane];
       const u32 peers = lanes_with(digit, me.place(start, lane) < me.last);
       ranks[lane] = warps_places[digit] + __popc(peers & ((1u << threadIdx.x % 32) - 1));
       __syncwarp();
@@ -279,14 +300,14 @@ KILN_INLINE void place_digits(const K& k) {
     __syncthreads();
     KILN_LANES(kBatch) {
       if (me.place(start, lane) >= me.last) continue;
-      const Index i = warps_places[me.digit(batch[lane])] + ranks[lane];
+      const Index i = warps_places[digits[lane]] + ranks[lane];
       if constexpr (K::kConcludes) {
         if (k.round() + 1 == K::kKeyBytes) {
           if (i < k.count()) k.finish(me.row, i, {i64(batch[lane].position)}, k.fetch(me.row, i));
           continue;
         }
       }
-      reinterpret_cast<Entry<K>*>(k.to())[me.row * k.length() + i] = batch[lane];
+      reinterpret_cast<typename RadixPart<K>::Item*>(k.to())[me.row * k.length() + i] = batch[lane];
     }
     __syncthreads();
   }

@@ -50,6 +50,7 @@ Tactic radix_sort(const GroupContext& context, const Entries& entries, const Dim
   const auto launch = [&](std::string_view entry, bool concludes) {
     KernelWriter kernel(context);
     entries.describe(kernel);
+    kernel.flag("kInHalves", entries.is_in_halves());
     kernel.size("length", entries.length);
     kernel.size("parts", parts);
     kernel.size("chunk", tiles_each * kTile);

@@ -15,8 +15,12 @@ struct Entries {
   std::string_view header;
   /// Writes `Keys` and what that reads.
   std::function<void(KernelWriter&)> keys;
+  /// Only the positions are wanted, so the radix sort may hold half of a long key at a time.
+  bool drops_keys = false;
 
-  int size() const { return key_bytes > 4 || wide_positions ? 16 : 8; }
+  bool is_in_halves() const { return drops_keys && key_bytes > 4 && !wide_positions; }
+  /// Of one in the radix sort.
+  int size() const { return (key_bytes > 4 && !is_in_halves()) || wide_positions ? 16 : 8; }
   void describe(KernelWriter& kernel) const;
 };
 

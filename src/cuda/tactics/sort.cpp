@@ -88,13 +88,13 @@ Tactic select_first(const GroupContext& context, const Problem& problem, const E
 
 Dim sort_scratch(const Node& node, const Gpu& gpu, const Indexer& indexer) {
   const Problem problem(node, gpu, indexer);
-  const Dim entry_size =
-      key_bytes(node.inputs[0].dtype()) > 4 ? 16 : 8 + 8 * is_wide(problem.length);
+  const Dim radix_entry_size = 8 + 8 * is_wide(problem.length);
+  const Dim entry_size = key_bytes(node.inputs[0].dtype()) > 4 ? 16 : radix_entry_size;
   const Dim winners = min(problem.rows * problem.length / 32,
                           2 * gpu.multiprocessors * min(problem.count, kMostSelected));
-  return max(
-      less(1, problem.parts) * winners * entry_size,
-      only_if(problem.is_radix, radix_sort_size(problem.rows, problem.length, entry_size, gpu)));
+  return max(less(1, problem.parts) * winners * entry_size,
+             only_if(problem.is_radix,
+                     radix_sort_size(problem.rows, problem.length, radix_entry_size, gpu)));
 }
 
 Tactic sort_tactic(const GroupContext& context) {
@@ -110,8 +110,8 @@ Tactic sort_tactic(const GroupContext& context) {
     kernel.reader("x", at, x, {problem.lines.element(row, 0, at.add("i", problem.length))});
   };
   return by_position_width(context, problem.length, [&](bool wide) {
-    const Entries entries{problem.rows, problem.length, key_bytes(x.dtype()),
-                          wide,         "sort.cuh",     keys};
+    const Entries entries{problem.rows, problem.length, key_bytes(x.dtype()), wide,
+                          "sort.cuh",   keys,           /*drops_keys=*/true};
     Tactic tactic;
     append_where(tactic, problem.is_short,
                  [&] { return Tactic{sort_short_rows(context, problem, entries)}; });
