@@ -80,16 +80,33 @@ Value rank_rows(const Call& c, Value rows) {
   return gather(ranks[0], index_scalar(c.graph(), 0), 0);
 }
 
+/// Vectors that order the rows, the most significant first: the columns if they are few.
+Values keys_of_rows(const Call& c, Value rows) {
+  constexpr int64_t kMostColumns = 4;
+  const int64_t columns = rows.dim(1).is_constant() ? rows.dim(1).value() : 0;
+  if (columns < 1 || columns > kMostColumns) return {rank_rows(c, rows)};
+  Values keys;
+  for (int64_t i = 0; i < columns; ++i) keys.push_back(flatten(slice_axis(rows, 1, i, 1)));
+  return keys;
+}
+
 Values lower_unique(const Call& c) {
   const Value x = c.has_attribute("axis") ? c[0] : flatten(c[0]);
   const int64_t axis = c.axis(x.rank(), 0);
-  Value keys = x.dtype() == DType::boolean ? cast(x, DType::u8) : x;
-  if (x.rank() > 1) keys = rank_rows(c, merge_axes(move_axis(keys, axis, 0), 1, x.rank()));
+  const Value numbers = x.dtype() == DType::boolean ? cast(x, DType::u8) : x;
+  const Values keys = x.rank() == 1
+                          ? Values{numbers}
+                          : keys_of_rows(c, merge_axes(move_axis(numbers, axis, 0), 1, x.rank()));
 
-  const Value order = ascending_order(keys);
-  const Value sorted = gather(keys, order, 0);
-  const Value place = positions(sorted, 0);
-  const Value is_first = equals(place, 0) | ~equals(sorted, gather(sorted, place - 1, 0));
+  Value order = ascending_order(keys.back());
+  for (size_t i = keys.size() - 1; i-- > 0;)
+    order = gather(order, ascending_order(gather(keys[i], order, 0)), 0);
+  const Value place = positions(order, 0);
+  Value is_first = equals(place, 0);
+  for (const Value key : keys) {
+    const Value sorted = gather(key, order, 0);
+    is_first = is_first | ~equals(sorted, gather(sorted, place - 1, 0));
+  }
   const Value groups = scan(Reduction::sum, cast(is_first, DType::i64), 0) - 1;
   const auto filled = [&](Value like, double value) {
     return full(c.graph(), DType::i64, like.shape(), value);
