@@ -365,16 +365,27 @@ class Machine {
   void gather_rows(size_t table, size_t indices, const Tile& tile, float* result) const {
     const Input& x = code_.inputs[table];
     const int64_t first = offset(table, tile);
-    const int64_t first_index = offset(indices, tile);
     const Ints& down = tiling_.rows.axis.strides;
+    const int64_t across = tiling_.columns.axis.strides[table];
+    // The rows of the next tile are fetched too, since no prefetcher can foresee them.
+    const int64_t known = std::min(2 * tile.height, tiling_.rows.axis.size - tile.row);
+    auto* const rows = elements<int64_t>(spare());
+    host::load(code_.inputs[indices].dtype, call_.inputs[indices],
+               {offset(indices, tile), known, down[indices]}, rows);
+    const auto start_of = [&](int64_t y) -> std::optional<int64_t> {
+      const int64_t row = y < known ? resolve_index(rows[y], x.shape[0]) : kOutside;
+      if (row == kOutside) return std::nullopt;
+      return first + row * x.strides[0] + y * down[table];
+    };
+    const int bits = bit_width(x.dtype);
+    const int64_t fetched = across == 1 ? std::min<int64_t>(tile.width * bits / 8, 512) : 0;
     for (int64_t y = 0; y < tile.height; ++y, result += tile.width) {
-      const auto index = host::load_one<int64_t>(code_.inputs[indices].dtype, call_.inputs[indices],
-                                                 first_index + y * down[indices]);
-      if (const int64_t row = resolve_index(index, x.shape[0]); row != kOutside) {
-        load_run(x.dtype, call_.inputs[table],
-                 {first + row * x.strides[0] + y * down[table], tile.width,
-                  tiling_.columns.axis.strides[table]},
-                 result);
+      if (const auto later = start_of(y + tile.height)) {
+        for (int64_t at = 0; at < fetched; at += 64)
+          __builtin_prefetch(call_.inputs[table] + *later * bits / 8 + at);
+      }
+      if (const auto start = start_of(y)) {
+        load_run(x.dtype, call_.inputs[table], {*start, tile.width, across}, result);
       } else {
         std::fill_n(result, tile.width, 0.0F);
       }
