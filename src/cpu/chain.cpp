@@ -39,6 +39,7 @@ struct Input : Operand {
   /// Only values fill a register. A gather reads its table, and the indices of rows, in place.
   enum class Role : uint8_t { values, table, row_indices };
   Role role = Role::values;
+  int64_t axis = 0;  ///< Of the gather.
 };
 
 struct Code {
@@ -125,6 +126,10 @@ Code compile(const Problem& problem) {
       next.on_integers = false;
       code.inputs[next.operands[0]].role = Input::Role::table;
       if (node->inputs[0].rank() > 1) code.inputs[next.operands[1]].role = Input::Role::row_indices;
+      for (const size_t operand : {next.operands[0], next.operands[1]}) {
+        if (node->inputs[0].rank() > 1)
+          code.inputs[operand].axis = node->attributes.integer("axis");
+      }
     }
     if (node->op == Op::cast) {
       next.flag = node->attributes.flag("saturate");
@@ -192,10 +197,12 @@ Tiling cut(const Problem& problem, const Code& code) {
   std::vector<Ints> strides;
   for (const Input& input : code.inputs) {
     Ints& own = strides.emplace_back(input.strides);
-    // A gather's indices span the first axes, and its rows the others.
+    // A gather's indices span the axes in place of its own, and its table the others.
     if (input.role == Input::Role::table) {
-      own.front() = 0;
-      own.insert(own.begin(), shape.size() - own.size(), 0);
+      own[input.axis] = 0;
+      own.insert(own.begin() + input.axis, shape.size() - own.size(), 0);
+    } else {
+      own.insert(own.begin(), input.axis, 0);
     }
     own.resize(shape.size());
   }
@@ -373,9 +380,9 @@ class Machine {
     host::load(code_.inputs[indices].dtype, call_.inputs[indices],
                {offset(indices, tile), known, down[indices]}, rows);
     const auto start_of = [&](int64_t y) -> std::optional<int64_t> {
-      const int64_t row = y < known ? resolve_index(rows[y], x.shape[0]) : kOutside;
+      const int64_t row = y < known ? resolve_index(rows[y], x.shape[x.axis]) : kOutside;
       if (row == kOutside) return std::nullopt;
-      return first + row * x.strides[0] + y * down[table];
+      return first + row * x.strides[x.axis] + y * down[table];
     };
     const int bits = bit_width(x.dtype);
     const int64_t fetched = across == 1 ? std::min<int64_t>(tile.width * bits / 8, 512) : 0;
@@ -389,6 +396,24 @@ class Machine {
       } else {
         std::fill_n(result, tile.width, 0.0F);
       }
+    }
+  }
+
+  /// A list runs along the rows of the tile, and the table is float32.
+  void gather_columns(size_t table, size_t list, const Tile& tile, float* result) const {
+    const Input& x = code_.inputs[table];
+    auto* const places = elements<int64_t>(spare());
+    host::load(code_.inputs[list].dtype, call_.inputs[list],
+               {offset(list, tile), tile.width, tiling_.columns.axis.strides[list]}, places);
+    for (int64_t& place : std::span(places, tile.width))
+      place = resolve_index(place, x.shape[x.axis]);
+    const int64_t stride = x.strides[x.axis];
+    const float* row = floats(call_.inputs[table]) + offset(table, tile);
+    for (int64_t y = 0; y < tile.height; ++y, result += tile.width) {
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < tile.width; ++i)
+        result[i] = places[i] == kOutside ? 0 : row[places[i] * stride];
+      row += tiling_.rows.axis.strides[table];
     }
   }
 
@@ -434,7 +459,10 @@ class Machine {
         watch(instruction.site, operands[0], tile.size());
         return cast(instruction, operands[0], tile.size(), target);
       case Op::gather:
-        if (code_.inputs[a].shape.size() > 1) return gather_rows(a, b, tile, result);
+        if (code_.inputs[a].shape.size() > 1) {
+          return tiling_.columns.axis.strides[b] == 0 ? gather_rows(a, b, tile, result)
+                                                      : gather_columns(a, b, tile, result);
+        }
         if (instruction.dtype == DType::f32) return look_up(a, b, tile.size(), result);
         return look_up(a, b, tile.size(), elements<int64_t>(target));
       case Op::softmax: return softmax_rows(operands[0], result, tile.height, tile.width);

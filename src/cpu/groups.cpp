@@ -46,7 +46,26 @@ bool can_chain(const Node& node) {
   return needs_whole_rows(node.op) && computes_in_float(type);
 }
 
-/// Whether a chain can read the rows where they lie. A gather by a list is left to keep its layout.
+/// Whether a chain can read through a gather by a list, as it does each tap of a resize. Its table
+/// and its list must play no other part there, and two such gathers in a row have their own kernel.
+bool gathers_by_list(const Node& node, const Uses& uses) {
+  if (node.op != Op::gather) return false;
+  const Value table = node.inputs[0];
+  const Shape& shape = node.types[0].shape;
+  const auto is_alike = [&](const Node* reader) {
+    return reader->op == Op::gather && reader->inputs[0].rank() > 1 &&
+           reader->inputs[1].rank() == 1 &&
+           reader->attributes.integer("axis") == node.attributes.integer("axis");
+  };
+  const auto is_alike_or_apart = [&](const Node* reader) {
+    return is_alike(reader) || (reader->op == Op::gather && reader->types[0].shape != shape);
+  };
+  return is_alike(&node) && table.dtype() == DType::f32 && !table.is(Op::gather) &&
+         table.shape() != shape && std::ranges::all_of(uses.readers(table), is_alike) &&
+         std::ranges::all_of(uses.readers(node.inputs[1]), is_alike_or_apart);
+}
+
+/// Whether a chain can read the rows where they lie.
 bool gathers_long_rows(const Node& node) {
   if (node.op != Op::gather || node.attributes.integer("axis") != 0) return false;
   const Value table = node.inputs[0];
@@ -127,7 +146,7 @@ class Grouper {
     const int reader = reader_[node.id];
     if (reader == kNone) return;
     if (std::optional<Group> weighted = weighted_ending_at(node)) return add(*std::move(weighted));
-    const bool fuses = can_chain(node) || gathers_long_rows(node);
+    const bool fuses = can_chain(node) || gathers_long_rows(node) || gathers_by_list(node, uses_);
     if (fuses && reader != kMany && can_join(node, groups_[reader])) {
       groups_[reader].nodes.push_back(&node);
       return note_reads(node.inputs, reader);

@@ -217,13 +217,16 @@ class Scheduler {
     Step step{.kind = Kind::chain, .group = group, .order = row_major(result)};
     bool gathers_rows = false;
     for (const Value input : group.inputs) {
-      const bool has_rows =
-          input.rank() > 1 && std::ranges::any_of(group.nodes, [&](const Node* node) {
-            return node->op == Op::gather && node->inputs[0] == input;
-          });
+      const auto gather = std::ranges::find_if(group.nodes, [&](const Node* node) {
+        return node->op == Op::gather && node->inputs[0] == input && input.rank() > 1;
+      });
+      const bool is_table = gather != group.nodes.end();
+      const bool has_rows = is_table && (*gather)->inputs[1].rank() > 1;
       step.inputs.push_back(has_rows ? with_contiguous_rows(input) : view_of(input));
+      if (is_table && !has_rows) step.order = step.inputs.back().order();
       gathers_rows |= has_rows;
     }
+    if (gathers_rows) step.order = row_major(result);
 
     const auto leader = std::find_if(step.inputs.begin(), step.inputs.end(), [&](const View& view) {
       return view.type.shape == shape && !view.repeats();

@@ -77,6 +77,9 @@ struct Box {
   float y1, x1, y2, x2;
 
   float area() const { return (y2 - y1) * (x2 - x1); }
+  bool misses(const Box& other) const {
+    return std::max({y1 - other.y2, other.y1 - y2, x1 - other.x2, other.x1 - x2}) >= 0;
+  }
 };
 
 float intersection_over_union(const Box& a, const Box& b) {
@@ -170,6 +173,7 @@ Kernel suppress_kernel(const Problem& problem) {
         std::memcpy(&box, call.inputs[0] + (row / classes * boxes + index) * sizeof box,
                     sizeof box);
         keep = std::none_of(kept, end, [&](const Box& other) {
+          if (threshold >= 0 && box.misses(other)) return false;
           return intersection_over_union(box, other) > threshold;
         });
         if (keep) *end++ = box;

@@ -160,6 +160,14 @@ case("einsum", "float[n, 3, 4] a, float[n, 4, 4] b, float[4, 2] c", "x, y, z",
 case("determinants", "float[2, n, n] x", "y", "y = Det(x)", sizes=at(n=[1, 4, 6]))
 case("unique_rows", "int64[n, 2] x", "a, b, c, d, e, f, g, h",
      "a, b, c, d = Unique<axis = 0, sorted = 0>(x) e, f, g, h = Unique(x)", sizes=at(n=[20, 1]))
+case("unique_of_many_rows", "int64[n, 4] x", "a, b, c, d", "a, b, c, d = Unique<axis = 0>(x)",
+     sizes=at(n=[2100]))
+for axis in range(3):
+    case(f"arithmetic_on_lists_along_{axis}", "float[3, 4, n] x, int64[5] i, int64[5] j", "y, z",
+         f"""a = Gather<axis = {axis}>(x, i) b = Gather<axis = {axis}>(x, j) y = Mul(a, b)
+         t = Transpose<perm = [2, 0, 1]>(x) c = Gather<axis = {axis}>(t, j) d = Exp(c)
+         z = ReduceSum<keepdims = 0>(d)""", sizes=at(n=[3, 1100]), i=[2, -1, 0, 0, -3],
+         j=[1, 1, -2, 2, 0])
 case("masked_rows", "float[n, 3] x, bool[n] keep", "y, z",
      "i = NonZero(keep) t = Transpose(i) y = GatherND(x, t) z = Compress<axis = 0>(x, keep)",
      sizes=ROWS)

@@ -1,3 +1,4 @@
+#include "ir/derivation.h"
 #include "network/operators.h"
 
 namespace tk {
@@ -13,8 +14,20 @@ Value normalize_from(Value x, int64_t axis, double epsilon, bool center = true) 
   return reshape(normalize(merge_axes(x, axis, x.rank()), epsilon, center), x.shape());
 }
 
-/// Scales and shifts by inputs 1 and 2, which run along axis 1.
+/// Whether `x` has `value` for each channel, and keeps it.
+bool is_always(Value x, double value, const Dim& channels) {
+  const Tensor* tensor = x.constant();
+  if (tensor == nullptr || is_refittable(*tensor) || x.shape() != Shape{channels}) return false;
+  for (int64_t i = 0; i < tensor->size(); ++i) {
+    if (tensor->real(i) != value) return false;
+  }
+  return true;
+}
+
+/// Scales and shifts by inputs 1 and 2, which run along axis 1. For a norm without weights, and
+/// for a group norm, PyTorch exports ones and zeros.
 Value channel_affine(const Call& c, Value x) {
+  if (is_always(c[1], 1, x.dim(1)) && is_always(c[2], 0, x.dim(1))) return x;
   const Value scaled = x * placed(cast(c[1], x.dtype()), 1, x.rank());
   return scaled + placed(cast(c[2], x.dtype()), 1, x.rank());
 }
