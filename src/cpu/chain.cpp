@@ -375,7 +375,8 @@ class Machine {
     const Ints& down = tiling_.rows.axis.strides;
     const int64_t across = tiling_.columns.axis.strides[table];
     // The rows of the next tile are fetched too, since no prefetcher can foresee them.
-    const int64_t known = std::min(2 * tile.height, tiling_.rows.axis.size - tile.row);
+    const int64_t known =
+        std::min({2 * tile.height, tiling_.rows.axis.size - tile.row, tiling_.capacity()});
     auto* const rows = elements<int64_t>(spare());
     host::load(code_.inputs[indices].dtype, call_.inputs[indices],
                {offset(indices, tile), known, down[indices]}, rows);

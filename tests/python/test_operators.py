@@ -168,6 +168,8 @@ for axis in range(3):
          t = Transpose<perm = [2, 0, 1]>(x) c = Gather<axis = {axis}>(t, j) d = Exp(c)
          z = ReduceSum<keepdims = 0>(d)""", sizes=at(n=[3, 1100]), i=[2, -1, 0, 0, -3],
          j=[1, 1, -2, 2, 0])
+case("softmax_of_listed_rows", "float[5, n] x, int64[3000] i", "y",
+     "a = Gather(x, i) y = Softmax(a)", sizes=at(n=[1, 2]), i=np.arange(3000) % 5)
 case("masked_rows", "float[n, 3] x, bool[n] keep", "y, z",
      "i = NonZero(keep) t = Transpose(i) y = GatherND(x, t) z = Compress<axis = 0>(x, keep)",
      sizes=ROWS)
