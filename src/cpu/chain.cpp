@@ -51,7 +51,8 @@ struct Code {
   bool saturate = true;
   Reduction reduction = Reduction::none;
   bool whole_rows = false;
-  int site = 0;  ///< If the store is watched for overflow.
+  bool transposes = false;  ///< The result does not lie in the order of the loops.
+  int site = 0;             ///< If the store is watched for overflow.
   void* const* status = nullptr;
   bool has_integers = false;
   size_t slots = 0;
@@ -96,7 +97,9 @@ Values wrap_operands(const Node& node, const Group& group) {
 
 Code compile(const Problem& problem) {
   const Group& group = problem.step.group;
-  Code code{.dtype = group.result().dtype(), .status = problem.status};
+  Code code{.dtype = group.result().dtype(),
+            .transposes = !problem.step.result.is_dense(problem.step.order),
+            .status = problem.status};
   const auto computes = [&](Value x) { return std::ranges::count(group.nodes, &x.node()) > 0; };
   code.site = group.result().is(Op::cast) ? overflow_site(group.result().node())
                                           : store_site(group.result(), computes);
@@ -232,7 +235,9 @@ Tiling cut(const Problem& problem, const Code& code) {
   take(tiling.rows);
 
   const int64_t width = std::max<int64_t>(tiling.columns.axis.size, 1);
-  tiling.columns.tile = code.whole_rows ? width : std::min(width, code.tile_elements());
+  // A transposed tile still writes whole cache lines.
+  const int64_t widest = code.tile_elements() / (code.transposes ? 16 : 1);
+  tiling.columns.tile = code.whole_rows ? width : std::min(width, widest);
   tiling.rows.tile = std::max<int64_t>(
       std::min(tiling.rows.axis.size, code.tile_elements() / tiling.columns.tile), 1);
   return tiling;
@@ -271,8 +276,15 @@ class Machine {
     const Tile whole{task / across / down, 0, top, left, bottom - top, right - left};
     if (code_.reduction != Reduction::none) return reduce(whole);
 
-    // The result is dense in the order of the loops, and so is each of its tiles.
-    const int64_t first = offset(code_.inputs.size(), whole);
+    const size_t result = code_.inputs.size();
+    const int64_t first = offset(result, whole);
+    if (code_.transposes) {
+      const std::byte* answer = compute(whole, nullptr);
+      watch(code_.site, floats(answer), whole.size());
+      return store_tile(answer, whole.height, whole.width, call_.result + first * sizeof(float),
+                        tiling_.rows.axis.strides[result], tiling_.columns.axis.strides[result]);
+    }
+    // Otherwise each tile is dense in the result too.
     if (code_.answers_integers) {
       std::byte* direct =
           code_.dtype == DType::i64 ? call_.result + first * sizeof(int64_t) : nullptr;

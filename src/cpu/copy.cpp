@@ -136,6 +136,17 @@ host::Kernel transpose_kernel(const host::Loops& outer, const Transposition& who
 
 }  // namespace
 
+void store_tile(const std::byte* tile, int64_t height, int64_t width, std::byte* to, int64_t down,
+                int64_t across) {
+  const auto* const from = elements<uint32_t>(tile);
+  if (down == 1 && std::min(height, width) >= kSide)
+    return transpose_words({width, height, width, across}, from, elements<uint32_t>(to));
+  for (int64_t x = 0; x < width; ++x) {
+    for (int64_t y = 0; y < height; ++y)
+      elements<uint32_t>(to)[y * down + x * across] = from[y * width + x];
+  }
+}
+
 host::Kernel copy_kernel(const Operand& from, const Operand& to) {
   const int width = bit_width(to.dtype);
   Ints order = host::all_axes(to.shape.size());

@@ -111,6 +111,31 @@ std::optional<Group> cut_ending_at(const Node& node) {
   return std::nullopt;
 }
 
+std::optional<Group> picks_ending_at(const Node& node) {
+  if (node.op != Op::gather || node.inputs[0].rank() != 1 || !node.inputs[1].is(Op::add) ||
+      node.inputs[1].dtype() != DType::i64 || bit_width(node.types[0].dtype) < 8) {
+    return std::nullopt;
+  }
+  const Value places = node.inputs[1];
+  for (const int side : {0, 1}) {
+    const Value starts = places.input(side);
+    const Value wrapped = places.input(1 - side);
+    if (!wrapped.is(Op::select) || starts.rank() < 2 || starts.dim(-1) != 1) continue;
+    const Value x = wrapped.input(2);
+    const auto takes_scalar = [&](Value part, Op op) {
+      return part.is(op) && part.input(0) == x && product(part.input(1).shape()) == 1;
+    };
+    if (x.is(Op::check_index) && x.input(0).shape() == places.shape() &&
+        takes_scalar(wrapped.input(0), Op::less) && takes_scalar(wrapped.input(1), Op::add)) {
+      return Group{Group::Kind::picks,
+                   {&x.node(), &node},
+                   {node.inputs[0], starts, x.input(0), x.input(1), wrapped.input(0).input(1),
+                    wrapped.input(1).input(1)}};
+    }
+  }
+  return std::nullopt;
+}
+
 /// Whether `bias` has one element for each channel or column of a weighted node's result.
 bool is_bias(Value bias, Value result) {
   Shape shape(result.rank(), 1);
@@ -146,6 +171,7 @@ class Grouper {
     const int reader = reader_[node.id];
     if (reader == kNone) return;
     if (std::optional<Group> weighted = weighted_ending_at(node)) return add(*std::move(weighted));
+    if (std::optional<Group> picks = picks_ending_at(node)) return add(*std::move(picks));
     const bool fuses = can_chain(node) || gathers_long_rows(node) || gathers_by_list(node, uses_);
     if (fuses && reader != kMany && can_join(node, groups_[reader])) {
       groups_[reader].nodes.push_back(&node);

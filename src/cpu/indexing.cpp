@@ -25,6 +25,13 @@ void read_indices(DType type, const std::byte* data, host::Run run, const Visit&
   host::for_each_block<int64_t>(type, data, run, visit);
 }
 
+void check_indices(const Node& check, const int64_t* x, int64_t count, int64_t size) {
+  const int64_t low = check.attributes.flag("from_end") ? -std::max<int64_t>(size, 0) : 0;
+  if (all_between(x, count, low, size)) return;
+  const auto is_outside = [&](int64_t index) { return index < low || index >= size; };
+  throw index_error(check.origin, check.attributes, *std::find_if(x, x + count, is_outside), size);
+}
+
 /// Calls `function` with `bytes`, as a constant if a move of that size is one instruction.
 template <class Function>
 void with_size(int64_t bytes, const Function& function) {
@@ -131,18 +138,15 @@ host::Kernel iota_kernel(const Problem& problem) {
 }
 
 host::Kernel check_kernel(const Problem& problem) {
-  // One task, because an exception cannot leave another thread.
-  return {.run = [type = problem.result.dtype, total = element_count(problem.result.shape),
-                  check = problem.node().attributes,
-                  origin = problem.node().origin](const host::Call& call, int64_t, int64_t) {
-    const auto size = host::load_one<int64_t>(DType::i64, call.inputs[1], 0);
-    const int64_t low = check.flag("from_end") ? -std::max<int64_t>(size, 0) : 0;
-    read_indices(type, call.inputs[0], {0, total}, [&](const int64_t* x, int64_t, int64_t count) {
-      if (all_between(x, count, low, size)) return;
-      const auto is_outside = [&](int64_t index) { return index < low || index >= size; };
-      throw index_error(origin, check, *std::find_if(x, x + count, is_outside), size);
-    });
-  }};
+  return {.tasks = element_count(problem.result.shape),
+          .run = [type = problem.result.dtype, &check = problem.node()](
+                     const host::Call& call, int64_t begin, int64_t end) {
+            const auto size = host::load_one<int64_t>(DType::i64, call.inputs[1], 0);
+            read_indices(type, call.inputs[0], {begin, end - begin},
+                         [&](const int64_t* x, int64_t, int64_t count) {
+                           check_indices(check, x, count, size);
+                         });
+          }};
 }
 
 // Of two gathers, the one along the outer axis only chooses the slabs that the other reads.
@@ -223,6 +227,40 @@ host::Kernel gather_kernel(const Problem& problem) {
   return {.tasks = blocks_of(block, inner.picks) * slabs,
           .task_cost = block * (inner.length + 2),
           .run = run};
+}
+
+host::Kernel pick_kernel(const Problem& problem) {
+  const Ints& shape = problem.result.shape;
+  const int64_t width = shape.back();
+  const int64_t table_size = problem.inputs[0].shape[0];
+  const int64_t element_size = byte_size(problem.result.dtype, 1);
+  const host::Loops rows(shape, {problem.inputs[1].strides}, host::all_axes(shape.size() - 1));
+  const Node* const check = &problem.node();
+  const bool from_end = check->attributes.flag("from_end");
+  const auto task = [=](const host::Call& call, int64_t row) {
+    const auto integers = [&](size_t input) { return elements<int64_t>(call.inputs[input]); };
+    const int64_t start = integers(1)[rows.offset(0, row)];
+    const int64_t* const indices = integers(2) + row * width;
+    const int64_t size = std::max<int64_t>(*integers(3), 0);
+    const int64_t limit = *integers(4);
+    // An index from 0 up to this needs no other test.
+    const uint64_t plain = start >= 0 && size <= table_size - start && limit <= 0 ? size : 0;
+    with_size(element_size, [=, table = call.inputs[0], result = call.result](auto bytes) {
+      std::byte* const to = result + row * width * bytes;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < width; ++i) {
+        const int64_t x = indices[i];
+        if (static_cast<uint64_t>(x) < plain) [[likely]] {
+          std::memcpy(to + i * bytes, table + (start + x) * bytes, bytes);
+          continue;
+        }
+        if (x < (from_end ? -size : 0) || x >= size) check_indices(*check, indices + i, 1, size);
+        const int64_t place = host::add(start, host::add(x, x < limit ? *integers(5) : 0));
+        pick_rows(table, table_size, bytes, &place, 1, to + i * bytes);
+      }
+    });
+  };
+  return {.tasks = rows.count(), .task_cost = width, .run = host::each_task(task)};
 }
 
 host::Kernel cut_kernel(const Problem& problem) {

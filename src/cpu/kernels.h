@@ -30,6 +30,9 @@ host::Kernel matmul_kernel(const Operand& a, const Operand& b, const Operand& re
 host::Kernel pool_kernel(const Problem& problem);
 host::Kernel attention_kernel(const Problem& problem);
 host::Kernel copy_kernel(const Operand& from, const Operand& to);
+/// Writes a dense tile of four-byte elements with these strides.
+void store_tile(const std::byte* tile, int64_t height, int64_t width, std::byte* to, int64_t down,
+                int64_t across);
 
 /// For an iota whose other axes have size 1.
 host::Kernel iota_kernel(const Problem& problem);
@@ -37,6 +40,7 @@ host::Kernel iota_kernel(const Problem& problem);
 host::Kernel check_kernel(const Problem& problem);
 /// For one gather, or for two by lists along different axes.
 host::Kernel gather_kernel(const Problem& problem);
+host::Kernel pick_kernel(const Problem& problem);
 host::Kernel cut_kernel(const Problem& problem);
 bool has_scatter_kernel(DType type, Reduction kind);
 host::Kernels scatter_kernels(const Problem& problem);
@@ -59,6 +63,8 @@ std::optional<Tactic> onednn_integer_tactic(const Problem& problem, const Ints& 
 /// Whether a weighted group is a convolution with one filter for each channel.
 bool is_depthwise(const Problem& problem);
 host::Kernel depthwise_kernel(const Problem& problem);
+/// Adds the bias of a weighted group to its result.
+host::Kernel bias_kernel(const Problem& problem);
 /// For any weighted group.
 Tactic unpacked_tactic(const Problem& problem);
 /// For a packed group.

@@ -96,9 +96,11 @@ Operation conv_operation(const Problem& problem, Ints weight_shape) {
   }
   Ints gaps = window.dilations;
   for (int64_t& gap : gaps) --gap;
+  // For a bias, oneDNN would keep a second copy of a transposed convolution's result.
+  const bool adds_bias = problem.inputs.size() > 1 && node.op == Op::conv;
   return {.op = node.op,
           .source = dense(problem.inputs[0].shape, order),
-          .bias = problem.inputs.size() > 1 ? row_major({problem.result.shape[1]}) : Layout(),
+          .bias = adds_bias ? row_major({problem.result.shape[1]}) : Layout(),
           .result = dense(problem.result.shape, order),
           .weight_shape = weight_shape,
           .plain_weights = dense(weight_shape, weight_order),
@@ -201,7 +203,7 @@ host::Kernel make_kernel(const Operation& operation, const dnnl::primitive_desc&
             };
             try {
               bind(DNNL_ARG_SRC, call.inputs[0]);
-              if (call.inputs.size() > 1) bind(DNNL_ARG_BIAS, call.inputs[1]);
+              if (arguments.contains(DNNL_ARG_BIAS)) bind(DNNL_ARG_BIAS, call.inputs[1]);
               bind(DNNL_ARG_DST, call.result);
               bind(DNNL_ARG_SCRATCHPAD, call.scratch);
               primitive.execute(stream, arguments);
@@ -263,9 +265,12 @@ std::optional<Tactic> onednn_tactic(const Problem& problem) {
     const Operation operation = problem.node().op == Op::matmul ? matmul_operation(problem, shape)
                                                                 : conv_operation(problem, shape);
     // The general code would make a tiny product of each channel.
-    return choose(problem, operation, kFloat, [&](const std::string& name) {
+    std::optional<Tactic> tactic = choose(problem, operation, kFloat, [&](const std::string& name) {
       return !mentions(name, "gemm:") || !is_depthwise(problem);
     });
+    if (tactic && problem.inputs.size() > 1 && operation.bias.is_zero())
+      tactic->kernels.push_back(bias_kernel(problem));
+    return tactic;
   });
 }
 

@@ -103,6 +103,7 @@ class Scheduler {
     if (group.kind == Group::Kind::chain) return place_chain(group);
     if (group.kind == Group::Kind::weighted) return place_weighted(group);
     if (group.kind == Group::Kind::packed) return place_dense(Kind::packed, group);
+    if (group.kind == Group::Kind::picks) return place_dense(Kind::pick, group);
     if (group.kind == Group::Kind::cut) return place_dense(Kind::cut, group);
     if (group.kind == Group::Kind::gathers) return place_gathers(group);
     const Value result = group.result();
@@ -243,8 +244,28 @@ class Scheduler {
         *leader = arranged(group.inputs[leader - step.inputs.begin()], step.order);
       }
     }
-    step.result = temporary(result, step.order);
+    step.result = temporary(result, order_of_result(step));
     return emit(std::move(step));
+  }
+
+  /// A chain transposes its tiles into an output, which spares a copy and its memory.
+  Ints order_of_result(const Step& chain) const {
+    const Value result = chain.group.result();
+    const auto has_fixed_tiles = [](const Node* node) {
+      return node->op == Op::reduce || needs_whole_rows(node->op);
+    };
+    if (result.dtype() != DType::f32 || result.rank() < 2 || uses_.count(result) != 1 ||
+        is_index_type(result.input(0).dtype()) ||
+        std::ranges::any_of(chain.group.nodes, has_fixed_tiles)) {
+      return chain.order;
+    }
+    Ints order = row_major(result);
+    if (!uses_.is_output(result)) {
+      const Node& reader = *uses_.readers(result).front();
+      if (reader.op != Op::transpose || !uses_.is_output(reader.result())) return chain.order;
+      order = reader.attributes.ints("order");
+    }
+    return order.back() == chain.order[result.rank() - 2] ? order : chain.order;
   }
 
   View place_weighted(const Group& group) {

@@ -25,6 +25,7 @@ struct Step {
     copy,
     gather,
     scatter,
+    pick,
     cut,
     iota,
     check,  ///< Its result is its first input, where that lies.

@@ -1,6 +1,7 @@
 #include "cpu/threads.h"
 
 #include <algorithm>
+#include <exception>
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -43,14 +44,27 @@ size_t total_scratch(const host::Kernel& kernel, int threads) {
 void run_kernel(const host::Kernel& kernel, const host::Call& call, int threads) {
   const int64_t parts = workers(kernel, threads);
   if (parts == 1) return kernel.run(call, 0, kernel.tasks);
+  std::exception_ptr failure;
+  int64_t failed_part = parts;
   // The team keeps its size even for fewer parts, because OpenMP allocates when that changes.
 #ifdef _OPENMP
 #pragma omp parallel for schedule(static) num_threads(threads)
 #endif
   for (int64_t part = 0; part < parts; ++part) {
-    kernel.run({call.inputs, call.result, call.scratch + part * scratch_stride(kernel)},
-               kernel.tasks * part / parts, kernel.tasks * (part + 1) / parts);
+    try {
+      kernel.run({call.inputs, call.result, call.scratch + part * scratch_stride(kernel)},
+                 kernel.tasks * part / parts, kernel.tasks * (part + 1) / parts);
+    } catch (...) {
+#ifdef _OPENMP
+#pragma omp critical
+#endif
+      if (part < failed_part) {
+        failure = std::current_exception();
+        failed_part = part;
+      }
+    }
   }
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace tk::cpu

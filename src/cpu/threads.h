@@ -24,6 +24,7 @@ class ThreadScope {
 /// The scratch memory that `run_kernel` needs for all its threads.
 size_t total_scratch(const host::Kernel& kernel, int threads);
 /// Spreads the tasks over the threads, unless there is too little work to pay for waking them.
+/// If tasks throw, the first of them decides what this does.
 void run_kernel(const host::Kernel& kernel, const host::Call& call, int threads);
 
 }  // namespace tk::cpu

@@ -41,6 +41,8 @@ host::Kernels convolve(const Problem& problem, const Tensor& weights) {
   return kernels;
 }
 
+}  // namespace
+
 host::Kernel bias_kernel(const Problem& problem) {
   const int64_t width = element_count(problem.inputs[1].shape);
   return {.tasks = element_count(problem.result.shape) / width,
@@ -49,8 +51,6 @@ host::Kernel bias_kernel(const Problem& problem) {
             scale_floats(floats(call.result) + row * width, 1, floats(call.inputs[1]), width);
           })};
 }
-
-}  // namespace
 
 Tactic unpacked_tactic(const Problem& problem) {
   const Tensor& weights = problem.step.weights->plain();

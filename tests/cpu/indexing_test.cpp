@@ -165,6 +165,34 @@ TEST_F(Indices, LookUpsThatAreAllInside) {
   EXPECT_TRUE(is_exact());
 }
 
+TEST_F(Indices, ElementsAreCheckedAsTheyArePicked) {
+  for (const DType type : {u8, f16, f32, i64}) {
+    // The last rows of the shorter table lie outside it.
+    for (const int64_t table_size : {300 * 7, 290 * 7 + 3}) {
+      start_over();
+      Ints values(300 * 90);
+      for (int64_t& value : values) value = below(14) - 7;
+      const Value x =
+          check_index(input(Tensor::of_integers(i64, {300, 90}, values)), 7, Negative::from_end);
+      const Value starts = iota(*graph, {300, 1}, 0) * 7;
+      output(gather(input({table_size}, type),
+                    starts + select(binary(Op::less, x, scalar_like(x, 0)), x + 7, x), 0));
+      ASSERT_TRUE(is_exact());
+      EXPECT_TRUE(layers().ends_with("check_index+gather")) << layers();
+
+      values[150 * 90] = -8;
+      values.back() = 7;
+      inputs[0] = Tensor::of_integers(i64, {300, 90}, values);
+      try {
+        run(*program);
+        ADD_FAILURE() << "nothing was thrown";
+      } catch (const Error& error) {
+        EXPECT_NE(std::string(error.what()).find("-8"), std::string::npos) << error.what();
+      }
+    }
+  }
+}
+
 TEST_F(Indices, TransposesOfAnySize) {
   for (int trial = 0; trial < 60; ++trial) {
     start_over();

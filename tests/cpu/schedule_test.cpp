@@ -40,6 +40,21 @@ TEST_F(Schedules, KeepChannelsLastBetweenConvolutions) {
   EXPECT_EQ(layers(), "copy conv+add max conv+add add+max pool reduce");
 }
 
+TEST_F(Schedules, TransposeAChainsTilesIntoTheOutput) {
+  for (const int64_t channels : {1, 3, 8, 70, 200}) {
+    for (const int64_t width : {1, 5, 37}) {
+      start_over();
+      const Shape shape = {size(2), size(3), size(width), size(channels)};
+      const Value image = transpose(input(shape), {0, 3, 1, 2});
+      output(relu(image));
+      output(transpose(input(shape) * input(shape), {0, 3, 1, 2}));
+      EXPECT_TRUE(agrees());
+      EXPECT_EQ(layers(), "max mul");
+      EXPECT_EQ(program->arena_size(), 0);
+    }
+  }
+}
+
 TEST_F(Schedules, SplitAndJoinHeadsWithoutCopies) {
   const Dim batch = size(2);
   const Dim length = size(5);
