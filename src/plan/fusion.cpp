@@ -165,14 +165,26 @@ class Fuser {
            facts(input).index == facts(root).index && !facts(input).crop;
   }
 
-  /// Whether `slice` is all that is read of a product, and keeps or drops whole vectors of it.
+  /// Whether `slice` steps over pixels on its way into a convolution's input, and would be copied.
+  bool is_subsample(const Node& slice, const Group& group) const {
+    const auto joins_for_conv = [&](const Node* reader) {
+      const auto readers = uses_.readers(reader->result());
+      return reader->op == Op::concat && readers.size() == 1 && readers[0]->op == Op::conv;
+    };
+    const Ints& steps = slice.attributes.ints("steps");
+    return group.root().is(Op::conv) && std::ranges::min(steps) > 0 &&
+           std::ranges::max(steps) > 1 &&
+           std::ranges::all_of(uses_.readers(slice.result()), joins_for_conv);
+  }
+
+  /// Whether `slice` is that or all that is read of a product, and keeps or drops whole vectors.
   bool is_crop(const Node& slice, const Group& group) {
     const Value input = slice.inputs[0];
     const Value root = group.root();
-    if (!(root.is(Op::matmul) || root.is(Op::conv)) || uses_.count(input) != 1 ||
-        slice.attributes.ints("steps") != Ints(input.rank(), 1) || group.columns_combined() > 1) {
-      return false;
-    }
+    const bool is_all_read = (root.is(Op::matmul) || root.is(Op::conv)) &&
+                             uses_.count(input) == 1 &&
+                             slice.attributes.ints("steps") == Ints(input.rank(), 1);
+    if (!(is_all_read || is_subsample(slice, group)) || group.columns_combined() > 1) return false;
     const Shape shape = indexer_.shape(root);
     const int64_t axis = group.order.back();
     const auto bounds_at = [&](const Dim& column) {
@@ -180,10 +192,10 @@ class Fuser {
       index[axis] = column;
       const auto place = std::ranges::find(group.members, input) - group.members.begin();
       const Index inside = member_elements(group, indexer_, index)[place].index;
-      return indexer_.bounds(slice, indexer_.destination(slice, inside));
+      return indexer_.bounds(slice, inside);
     };
     const Dim first = 8 * Dim::index("vector", ceil_div(shape[axis], 8));
-    return bounds_at(first) == bounds_at(first + 7);
+    return bounds_at(first) == bounds_at(first + 1) && bounds_at(first) == bounds_at(first + 7);
   }
 
   bool join_as_totals(const Node& node) {

@@ -200,12 +200,15 @@ Index Indexer::destination(const Node& node, const Index& index) const {
 
 Dims Indexer::bounds(const Node& slice, const Index& index) const {
   const Dims starts = sizes(slice.attributes.dims("starts"));
+  const Index place = destination(slice, index);
   Dims conditions;
   for (size_t axis = 0; axis < index.size(); ++axis) {
     const Dim length = size(slice.types[0].shape[axis]);
-    if (starts[axis] != 0) conditions.push_back(less_equal(0, index[axis]));
-    if (starts[axis] + length != size(slice.inputs[0].shape()[axis]))
-      conditions.push_back(less(index[axis], length));
+    const int64_t step = slice.attributes.ints("steps")[axis];
+    if (step > 1) conditions.push_back(equal(index[axis] % step, starts[axis] % step));
+    if (starts[axis] != 0) conditions.push_back(less_equal(0, place[axis]));
+    if (starts[axis] + length * step != size(slice.inputs[0].shape()[axis]))
+      conditions.push_back(less(place[axis], length));
   }
   return conditions;
 }

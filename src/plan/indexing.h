@@ -59,7 +59,7 @@ class Indexer {
   /// Where a rearrangement or a slice puts the element at `index` of its input. For a slice that
   /// may be outside, and those that it steps over count as their neighbour.
   Index destination(const Node& node, const Index& index) const;
-  /// What holds if such a destination is inside a slice whose steps are 1.
+  /// What holds if a slice whose steps are positive shows the element at `index` of its input.
   Dims bounds(const Node& slice, const Index& index) const;
 
   /// The order in which a view's result lies in memory when its input lies in `order`, or as near

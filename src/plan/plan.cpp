@@ -10,13 +10,15 @@ bool Group::has(Value value) const {
   return std::find(members.begin(), members.end(), value) != members.end();
 }
 
+int Group::columns_picked_from(Value member) const {
+  const bool may_pick = root().is(Op::matmul) && member.is(Op::slice);
+  return may_pick ? static_cast<int>(member.attributes().ints("steps").back()) : 1;
+}
+
 int Group::columns_combined() const {
-  int64_t most = 1;
-  for (const Value member : members) {
-    if (member != root() && member.is(Op::slice))
-      most = std::max(most, member.attributes().ints("steps").back());
-  }
-  return static_cast<int>(most);
+  int most = 1;
+  for (const Value member : members) most = std::max(most, columns_picked_from(member));
+  return most;
 }
 
 std::vector<int> Plan::producers_of(const Group& group) const {
@@ -65,13 +67,13 @@ std::vector<MemberElement> member_elements(const Group& group, const Indexer& in
     const auto parent =
         std::find_first_of(members.begin(), members.end(), node.inputs.begin(), node.inputs.end());
     MemberElement element = elements[parent - members.begin()];
-    if (is_view(node.op)) element.index = indexer.destination(node, element.index);
     if (node.op == Op::slice) {
-      element.step = static_cast<int>(node.attributes.ints("steps").back());
+      element.step = group.columns_picked_from(members[i]);
       if (element.step == 1)
         std::ranges::copy(indexer.bounds(node, element.index),
                           std::back_inserter(element.conditions));
     }
+    if (is_view(node.op)) element.index = indexer.destination(node, element.index);
     elements.push_back(std::move(element));
   }
   return elements;

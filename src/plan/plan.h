@@ -5,8 +5,8 @@
 // A group is one kernel. It has a root: a heavy primitive such as a matmul, or any other value that
 // is worth storing. Views and light elementwise producers are computed where the group reads them.
 // Elementwise consumers and rearrangements of the root are its members, and form its epilogue. So
-// are two kinds of slice of a product: a crop, which drops some of its elements, and a pick of
-// every second or fourth column, through which an epilogue combines neighbouring columns.
+// are two kinds of slice of a product: a crop, which drops its borders or some pixels, and a pick
+// of every second or fourth column, through which an epilogue combines neighbouring columns.
 
 #include <functional>
 #include <optional>
@@ -81,6 +81,7 @@ struct Group {
 
   Value root() const { return members.front(); }
   bool has(Value value) const;
+  int columns_picked_from(Value member) const;  ///< 1 unless it is a pick.
   /// How many neighbouring columns of the root its epilogue needs at once.
   int columns_combined() const;
 };

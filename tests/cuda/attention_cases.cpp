@@ -39,7 +39,7 @@ Case attend(const char* name, Heads h) {
 /// Each query sees the keys within `radius` of it, up to a length that differs between the two
 /// sequences. The last queries of the shorter one see none.
 Case banded(const char* name, int64_t depth, int64_t radius, double fill, bool adds = false,
-            bool large = true) {
+            bool large = true, DType dtype = f16) {
   return {name,
           [=](Sample& s) {
             const Dim length = s.size(large ? 700 : 520);
@@ -54,7 +54,8 @@ Case banded(const char* name, int64_t depth, int64_t radius, double fill, bool a
             const Value inside = adds ? s.input({1, 1, 1, length}, f32) : scalar_like(margin, 0);
             const Value mask = select(binary(Op::less, margin, scalar_like(margin, 0)),
                                       scalar_like(margin, fill), inside);
-            const Value q = s.input(heads), k = s.input(heads), v = s.input(heads);
+            const Value q = s.input(heads, dtype), k = s.input(heads, dtype),
+                        v = s.input(heads, dtype);
             s.output(attention(q, k, v, {.mask = mask, .scale = 0.5, .zero_masked = true}));
           },
           large};
@@ -241,6 +242,11 @@ std::vector<Case> attention_cases() {
       attend(
           "tf32_attention_long",
           {.queries = 300, .keys = 330, .depth = 128, .causal = true, .dtype = f32, .large = true}),
+      attend("tf32_attention_grouped",
+             {.queries = 530, .keys = 601, .depth = 64, .groups = 1, .dtype = f32, .large = true}),
+      attend("tf32_attention_head_80",
+             {.queries = 197, .keys = 197, .depth = 80, .dtype = f32, .large = true}),
+      banded("tf32_attention_padded", 40, 1000, -3e38, false, true, f32),
       banded("attention_band", 8, 40, -INFINITY, false, false),
       banded("attention_band_long", 64, 64, -INFINITY),
       banded("attention_band_finite", 64, 64, -3e38),

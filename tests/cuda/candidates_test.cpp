@@ -92,6 +92,7 @@ TEST(Candidates, FusedLayersTakeNoStepOfTheirOwn) {
                                     {"gated_few_rows", 1},
                                     {"gated_cell", 1},
                                     {"cropped", 1},
+                                    {"strided_shortcut", 3},
                                     {"upsampled", 1},
                                     {"upsampled_1x1", 2},
                                     {"concatenated", 6},
@@ -126,14 +127,16 @@ TEST(Candidates, OnlyHopperHandsOver) {
 TEST(Candidates, HopperServesOpenSizes) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
   for (const std::string_view name :
-       {"attention", "conv_strided_and_dilated", "conv_open_3x3", "conv_open_1x1", "dense",
-        "batched_along_columns", "batched_along_depth", "batched_of_many_tiles", "wide_groups"}) {
+       {"attention", "tf32_attention", "conv_strided_and_dilated", "conv_open_3x3", "conv_open_1x1",
+        "dense", "batched_along_columns", "batched_along_depth", "batched_of_many_tiles",
+        "wide_groups"}) {
     bool has_wgmma = false;
     const auto compile = [&](const Candidates& list, const Gpu& gpu) {
       if (!list.front().name.starts_with("wgmma")) return;
       has_wgmma = true;
       EXPECT_EQ(
-          error_of([&] { nvrtc().compile(list.front().make()[0].source, architecture(gpu)); }), "");
+          error_of([&] { nvrtc().compile(list.front().make().back().source, architecture(gpu)); }),
+          "");
     };
     for_each_step(*std::ranges::find(cases(), name, &Case::name), 90, compile, false);
     EXPECT_TRUE(has_wgmma) << name;

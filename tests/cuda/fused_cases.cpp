@@ -190,6 +190,16 @@ std::vector<Case> fused_cases() {
          const Value last = conv(inner, s.weight({32, 8, 1, 1}), same(0)) + s.weight({32, 1, 1});
          s.output(last + (conv(x, s.weight({32, 16, 1, 1}), narrow) + s.weight({32, 1, 1})));
        }},
+      {"strided_shortcut",
+       [](Sample& s) {
+         const Value x = sigmoid(
+             conv(image(s, s.size(2), 16, s.size(9), 14), s.weight({32, 16, 3, 3}), same()));
+         const Window wide = {{2, 3}, {1, 1}, {1, 1}, {1, 1}};
+         const Window narrow = {{2, 3}, {1, 1}, {0, 0}, {0, 0}};
+         const Value inner = sigmoid(conv(x, s.weight({16, 32, 3, 3}), wide));
+         s.output(conv(inner, s.weight({64, 16, 1, 1}), same(0)) +
+                  conv(x, s.weight({64, 32, 1, 1}), narrow));
+       }},
       {"transposed_in_strips",
        [](Sample& s) {
          const auto level = [&](int64_t side) {

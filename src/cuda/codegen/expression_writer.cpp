@@ -168,7 +168,7 @@ void ExpressionWriter::store(int buffer, const Index& index, const Variable& val
 }
 
 Variable ExpressionWriter::view(const Node& node, const Variable& input) {
-  const int64_t step = node.op == Op::slice ? node.attributes.ints("steps").back() : 1;
+  const int step = context_.group.columns_picked_from(node.result());
   if (step == 1) return input;
   return define(node.types[0].dtype, true,
                 str("{}[{} * lane + {}]", input.name, step, node.attributes.dims("starts").back()));

@@ -38,6 +38,7 @@ struct TensorMap {
     std::array<unsigned, 3> steps;
   };
   std::optional<Im2col> im2col;
+  std::optional<DType> dtype;  ///< Of the elements, in a buffer of bytes.
 };
 
 struct Launch {

@@ -215,9 +215,9 @@ std::vector<float> TacticTimer::time(const std::vector<CompiledTactics>& rivals,
   for (const CompiledTactics& tactics : rivals)
     launchers.emplace_back(bound(tactics)).replay(frame);
 
-  // Rivals are whole programs, which a run should not have to wait for many of.
+  // A run should not have to wait for many of them.
   const size_t all = count * rivals.size();
-  const int at_once = rivals.size() > 1 && turns_ ? 1 : static_cast<int>(all);
+  const int at_once = turns_ ? 1 : static_cast<int>(all);
   std::vector<float> times;
   std::deque<Laps> pending;
   for (size_t turn = 0; turn < all;) {

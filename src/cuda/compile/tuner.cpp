@@ -280,7 +280,9 @@ class Tuner {
       try {
         timer.run({entry.tactic});
         // Launches in a row overlap as they will in the program, and outweigh the graph's own cost.
-        const int repeats = timer.time({{entry.tactic}}, 2)[0] > 0.1F ? 2 : 12;
+        constexpr float kMilliseconds = 0.25F;
+        const float once = timer.time({{entry.tactic}}, 2)[0];
+        const auto repeats = static_cast<int>(std::clamp(kMilliseconds / once, 2.0F, 12.0F));
         timed.push_back({entry.tactic, timer.time({CompiledTactics(repeats, entry.tactic)}, 3)[0] /
                                            static_cast<float>(repeats)});
       } catch (const Error& error) {
@@ -319,6 +321,8 @@ class Tuner {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
     double microseconds = 0;
     for (const Group& group : plan_.groups) microseconds += rough_microseconds(group, trial_.sizes);
+    // Long layers gain little by it, and a class is timed at only one of its sizes anyway.
+    if (!own_.specialized && microseconds > 500) return;
     const bool is_too_long_to_wait_for = microseconds > 3000;
     for (const Family& family : families_) {
       trial_.checkpoint();

@@ -190,7 +190,6 @@ class QuerySlab {
 
   /// Turns the scores of the `step`-th 32 bytes of keys into weights.
   KILN_INLINE void exponentiate(Scores& scores, int step) {
-    constexpr int kEights = is_half<typename K::Element> ? 2 : 1;
     KILN_UNROLL for (int i = 0; i < 2 * kEights; ++i) {
       f32* two = scores[kEights * step + i / 2] + i % 2 * 2;
       KILN_LANES(2) two[lane] = weight(two[lane], i % 2);
@@ -216,18 +215,15 @@ class QuerySlab {
     arrange(scores, step, weights);
   }
 
-  /// In place of `admit` and `weigh`, in a half type, for a tile that only queries with flat spans
-  /// see.
+  /// In place of `admit` and `weigh`, for a tile that only queries with flat spans see.
   KILN_INLINE void weigh_flat(Index first, int step, u32 (&weights)[4]) {
-    KILN_UNROLL for (int i = 0; i < 4; ++i) {
-      const Span& span = spans_[i % 2];
-      const Index key = key_at(first, 8 * step + i / 2 * 4);
-      const f32 left = span.is_flat && key < span.end;
-      const f32 right = span.is_flat && key + 1 < span.end;
-      if (span.is_flat) peaks_[i % 2] = 0;
-      totals_[i % 2] += left + right;
-      weights[i] = pack<typename K::Element>(left, right);
+    Scores scores;
+    KILN_UNROLL for (int i = 4 * kEights * step; i < 4 * kEights * (step + 1); ++i) {
+      const int r = i / 2 % 2;
+      if (spans_[r].is_flat) peaks_[r] = 0;
+      totals_[r] += scores[i / 4][i % 4] = spans_[r].is_flat && key_at(first, i) < spans_[r].end;
     }
+    arrange(scores, step, weights);
   }
 
   /// Leaves what the queries have drawn from some keys as `kFours` runs of four, `pitch` apart.
@@ -276,6 +272,7 @@ class QuerySlab {
   }
 
  private:
+  static constexpr int kEights = is_half<typename K::Element> ? 2 : 1;  ///< Of keys, in a step.
   // A mask may hold the lowest float, which must not be scaled. Without one the scale is folded in.
   static constexpr bool kFolded = !Masked && K::kScale > 0;
   static constexpr f32 kExponent = kFolded ? f32(K::kScale) * fast::kLog2E : fast::kLog2E;

@@ -268,23 +268,27 @@ KILN_INLINE void pin(Sum* sums) {
 #define KILN_AFTER_32 "%19, %20, %21, %22"
 #define KILN_AFTER_48 "%27, %28, %29, %30"
 #define KILN_AFTER_64 "%35, %36, %37, %38"
+#define KILN_AFTER_80 "%43, %44, %45, %46"
+#define KILN_AFTER_96 "%51, %52, %53, %54"
+#define KILN_AFTER_112 "%59, %60, %61, %62"
 #define KILN_AFTER_128 "%67, %68, %69, %70"
 #define KILN_AFTER_256 "%131, %132, %133, %134"
 
-#define KILN_WGMMA_FROM_REGISTERS(name, n, types, transposed)                             \
+#define KILN_WGMMA_FROM_REGISTERS(name, n, form, options)                                 \
   KILN_INLINE static void name(f32* sums, const u32 (&a)[4], u64 b) {                     \
     u32 unused[2] = {};  /* They keep the sums at the numbers that the list gives them. */ \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." types                  \
-                 " {" KILN_OPERANDS_##n "}, {" KILN_AFTER_##n "}, %0, 1, 1, 1, " transposed ";" \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n form                              \
+                 " {" KILN_OPERANDS_##n "}, {" KILN_AFTER_##n "}, %0, 1, 1, 1" options ";" \
                  : "+l"(b), "+r"(unused[0]), "+r"(unused[1]), KILN_SUMS_##n("+f")         \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                           \
   }
 
 /// `name` starts sums[64 x n] += a b, with `a` in registers as for `mma`, and `b` not transposed: the
 /// first n halves of 16 rows of 64.
-#define KILN_WGMMA_HELD(name, n, types) KILN_WGMMA_FROM_REGISTERS(name, n, types, "1")
+#define KILN_WGMMA_HELD(name, n, types) KILN_WGMMA_FROM_REGISTERS(name, n, "k16.f32." types, ", 1")
 /// The same as `wgmma`, for a b', where `b` is n rows.
-#define KILN_WGMMA_HELD_BY_ROWS(n, types) KILN_WGMMA_FROM_REGISTERS(wgmma, n, types, "0")
+#define KILN_WGMMA_HELD_BY_ROWS(n, types) KILN_WGMMA_FROM_REGISTERS(wgmma, n, "k16.f32." types, ", 0")
+#define KILN_WGMMA_HELD_TF32(name, n, types) KILN_WGMMA_FROM_REGISTERS(name, n, "k8.f32." types, "")
 // clang-format on
 
 }  // namespace kiln

@@ -5,11 +5,12 @@
 
 namespace kiln {
 
-/// Attention on Hopper. Features lie in panels of 64, the last of which TMA fills up with zeros.
-/// Each warpgroup takes 64 queries, and tiles of keys and values stream through `kStages` stages.
-/// Where those hold the whole sequence, a block may make `kPasses` passes over them, each with
-/// other queries. Where queries are few, `kTeams` warpgroups have the same ones, and take the tiles
-/// in turn.
+/// Attention on Hopper. Features lie in panels of 128 bytes, the last of which TMA fills up with
+/// zeros. In TF32 the values come from `value_columns`, and their panels are of keys. Each
+/// warpgroup takes 64 queries, and tiles of keys and values stream through `kStages` stages. Where
+/// those hold the whole sequence, a block may make `kPasses` passes over them, each with other
+/// queries. Where queries are few, `kTeams` warpgroups have the same ones, and take the tiles in
+/// turn.
 ///
 /// Whichever warp is the last to leave a stage refills it. So warpgroups drift apart, and one's
 /// softmax overlaps with the others' products, without a producer that would take registers.
@@ -62,16 +63,23 @@ class HopperAttention {
 
  private:
   enum class Part { keys, values, both };
-  using Weights = u32[K::kTileKeys / 16][4];
+  static constexpr bool kIsHalf = is_half<typename K::Element>;
+  static constexpr int kPanelWidth = 128 / sizeof(typename K::Element);
+  static constexpr int kDepth = kPanelWidth / 4;  ///< Of one instruction.
+  static constexpr int kKeySteps = K::kTileKeys / kDepth;
+  using Weights = u32[kKeySteps][4];
   static constexpr int kTeamThreads = K::kThreads / K::kTeams;
   static constexpr int kPassQueries = kTeamThreads / 2;
   static constexpr int kBlockQueries = K::kPasses * kPassQueries;
-  static constexpr int kPanels = (K::kHeadSize + 63) / 64;
-  static constexpr int kValuePanels = (K::kValueSize + 63) / 64;
+  static constexpr int kPanels = (K::kHeadSize - 1) / kPanelWidth + 1;
+  static constexpr int kValuePanels =
+      ((kIsHalf ? K::kValueSize : K::kTileKeys) - 1) / kPanelWidth + 1;
   static constexpr int kQueryPanelSize = kPassQueries * 128;
   static constexpr int kPanelSize = K::kTileKeys * 128;
+  static constexpr int kValuePanelSize =
+      kIsHalf ? kPanelSize : (K::kValueSize + 15) / 16 * 16 * 128;
   static constexpr int kQuerySlots = K::kPasses > 1 ? 2 : 1;
-  static constexpr int kStageSize = (kPanels + kValuePanels) * kPanelSize;
+  static constexpr int kStageSize = kPanels * kPanelSize + kValuePanels * kValuePanelSize;
   static constexpr int kTilesEnd =
       kQuerySlots * kPanels * kQueryPanelSize + K::kStages * kStageSize;
   static constexpr int kBarriers = 2 * K::kStages + kQuerySlots;
@@ -98,8 +106,8 @@ class HopperAttention {
   KILN_INLINE void load_queries(int pass) const {
     queries_full(pass % 2).arrive_expecting(kPanels * kQueryPanelSize);
     KILN_UNROLL for (int p = 0; p < kPanels; ++p) {
-      copy_tile(queries(pass % 2) + p * kQueryPanelSize, queries_full(pass % 2), k_.q_map, 64 * p,
-                top_ + pass * kPassQueries, k_.head(pair_), k_.batch(pair_));
+      copy_tile(queries(pass % 2) + p * kQueryPanelSize, queries_full(pass % 2), k_.q_map,
+                kPanelWidth * p, top_ + pass * kPassQueries, k_.head(pair_), k_.batch(pair_));
     }
   }
 
@@ -109,15 +117,16 @@ class HopperAttention {
     if constexpr (Which != Part::values) {
       keys_full(stage).arrive_expecting(kPanels * kPanelSize);
       KILN_UNROLL for (int p = 0; p < kPanels; ++p) {
-        copy_tile(keys(stage) + p * kPanelSize, keys_full(stage), k_.k_map, 64 * p, first_key(tile),
-                  k_.group(pair_), k_.batch(pair_));
+        copy_tile(keys(stage) + p * kPanelSize, keys_full(stage), k_.k_map, kPanelWidth * p,
+                  first_key(tile), k_.group(pair_), k_.batch(pair_));
       }
     }
     if constexpr (Which != Part::keys) {
-      values_full(stage).arrive_expecting(kValuePanels * kPanelSize);
+      values_full(stage).arrive_expecting(kValuePanels * kValuePanelSize);
       KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
-        copy_tile(values(stage) + p * kPanelSize, values_full(stage), k_.v_map, 64 * p,
-                  first_key(tile), k_.group(pair_), k_.batch(pair_));
+        copy_tile(values(stage) + p * kValuePanelSize, values_full(stage), k_.v_map,
+                  kPanelWidth * p + (kIsHalf ? 0 : first_key(tile)), kIsHalf ? first_key(tile) : 0,
+                  k_.group(pair_), k_.batch(pair_));
       }
     }
   }
@@ -157,7 +166,7 @@ class HopperAttention {
       first_key(tile + 1) > seen_by_all ? slab.screen(first_key(tile), true, scores, scores)
                                         : slab.screen(first_key(tile), false, scores, scores);
       const Vec<f32, 2> decays = slab.raise_peaks(scores);
-      KILN_LANES(K::kTileKeys / 16) slab.exponentiate(scores, lane);
+      KILN_LANES(kKeySteps) slab.exponentiate(scores, lane);
       pin<K::kTileKeys / 2>(scores[0]);
       return decays;
     };
@@ -168,7 +177,7 @@ class HopperAttention {
     start_scores(scores, 0, 0);
     wgmma_wait<0>();
     soften(0);
-    KILN_LANES(K::kTileKeys / 16) Slab::arrange(scores, lane, weights[lane]);
+    KILN_LANES(kKeySteps) Slab::arrange(scores, lane, weights[lane]);
     if (own == kGroups - 1 && tiles_ > 1) pass_turn(0);
 #pragma unroll 1
     for (Index tile = 1; tile < tiles_; ++tile) {
@@ -181,10 +190,10 @@ class HopperAttention {
       wgmma_wait<1>();
       const Vec<f32, 2> decays = soften(tile);
       finish_values(slab);
-      pin<K::kTileKeys / 4>(weights[0]);
+      pin<4 * kKeySteps>(weights[0]);
       leave<Part::values>(tile - 1);
       slab.decay_results(decays);
-      KILN_LANES(K::kTileKeys / 16) Slab::arrange(scores, lane, weights[lane]);
+      KILN_LANES(kKeySteps) Slab::arrange(scores, lane, weights[lane]);
     }
     add_values(slab, tiles_ - 1, weights);
     slab.finish(k_);
@@ -239,7 +248,7 @@ class HopperAttention {
     const u64 a = describe_rows<128>(queries(pass % 2) + group_in_team() * 64 * 128);
     const u64 b = describe_rows<128>(keys(unsigned_mod(tile, K::kStages)));
     wgmma_begin();
-    KILN_UNROLL for (int d = 0; d < (K::kHeadSize + 15) / 16; ++d) {
+    KILN_UNROLL for (int d = 0; d < (K::kHeadSize + kDepth - 1) / kDepth; ++d) {
       K::wgmma(scores[0], a + d / 4 * (kQueryPanelSize / 16) + d % 4 * 2,
                b + d / 4 * (kPanelSize / 16) + d % 4 * 2, d > 0);
     }
@@ -260,7 +269,7 @@ class HopperAttention {
     Weights weights;
     if (K::kSpans) slab.fetch_mask(k_, first_key(tile), edge, mask);
     slab.admit(first_key(tile), edge, mask, scores);
-    KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n) slab.weigh(scores, n, weights[n]);
+    KILN_UNROLL for (int n = 0; n < kKeySteps; ++n) slab.weigh(scores, n, weights[n]);
     add_values(slab, tile, weights);
   }
 
@@ -268,8 +277,7 @@ class HopperAttention {
   template <class Slab>
   KILN_INLINE void add_flat_tile(Slab& slab, Index tile) const {
     Weights weights;
-    KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n)
-        slab.weigh_flat(first_key(tile), n, weights[n]);
+    KILN_UNROLL for (int n = 0; n < kKeySteps; ++n) slab.weigh_flat(first_key(tile), n, weights[n]);
     await_keys(tile);
     add_values(slab, tile, weights);
   }
@@ -284,14 +292,19 @@ class HopperAttention {
   template <class Slab>
   KILN_INLINE void start_values(Slab& slab, Index tile, Weights& weights) const {
     const u64 v = describe_rows<128>(values(unsigned_mod(tile, K::kStages)));
-    pin<K::kTileKeys / 4>(weights[0]);
+    pin<4 * kKeySteps>(weights[0]);
     pin<8 * Slab::kValueSteps>(slab.results[0]);
     wgmma_begin();
-    KILN_UNROLL for (int n = 0; n < K::kTileKeys / 16; ++n) {
-      KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
-        const u64 rows = v + (p * kPanelSize + n * 16 * 128) / 16;
-        if (p + 1 < kValuePanels) K::wgmma_panel(slab.results[8 * p], weights[n], rows);
-        if (p + 1 == kValuePanels) K::wgmma_last_panel(slab.results[8 * p], weights[n], rows);
+    KILN_UNROLL for (int n = 0; n < kKeySteps; ++n) {
+      if constexpr (kIsHalf) {
+        KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
+          const u64 rows = v + (p * kPanelSize + n * 16 * 128) / 16;
+          if (p + 1 < kValuePanels) K::wgmma_panel(slab.results[8 * p], weights[n], rows);
+          if (p + 1 == kValuePanels) K::wgmma_last_panel(slab.results[8 * p], weights[n], rows);
+        }
+      } else {
+        K::wgmma_values(slab.results[0], weights[n],
+                        v + n / 4 * (kValuePanelSize / 16) + n % 4 * 2);
       }
     }
     wgmma_commit();

@@ -132,7 +132,8 @@ void Executable::add_call(size_t step, const Dim& count, const Launch& launch,
   for (const Address& address : launch.pointers) call.pointers.push_back(pointer_to(address));
   for (const Dim& size : launch.sizes) call.sizes.push_back(sizes_.add(size));
   for (const TensorMap& map : launch.maps) {
-    const int64_t element_size = byte_size(plan_.buffers[map.base.buffer].dtype(), 1);
+    const int64_t element_size =
+        byte_size(map.dtype.value_or(plan_.buffers[map.base.buffer].dtype()), 1);
     Map& added = call.maps.emplace_back(Map{pointer_to(map.base), element_size});
     for (const Dim& size : map.sizes) added.slots.push_back(sizes_.add(size));
     for (const Dim& stride : map.strides) added.slots.push_back(sizes_.add(stride));

@@ -9,6 +9,7 @@
 #include "cuda/tactics/query_attention.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/tma.h"
+#include "cuda/tactics/value_columns.h"
 #include "ir/ops.h"
 
 namespace tk::cuda {
@@ -63,7 +64,10 @@ class Attention : public AttentionProblem {
 
   /// For q, k and v, without boxes. Empty if Hopper's kernel cannot take them.
   std::vector<TensorMap> tensor_maps() const {
-    if (!is_on_hopper(context_) || !is_half(dtype()) || keys() == 0) return {};
+    if (!is_on_hopper(context_) || keys() == 0) return {};
+    if (!is_half(dtype()) &&
+        context_.estimate(value_columns_size(node_, context_.gpu(), context_.indexer())) == 0)
+      return {};
     if (lengths()) return {};  // TMA would copy the unused rest of a tile, which may hold NaN.
     std::vector<TensorMap> maps;
     for (size_t operand = 0; operand < 3; ++operand) {
@@ -81,12 +85,16 @@ class Attention : public AttentionProblem {
       }
       if (!is_reachable(context_, map)) return {};
     }
+    if (!is_half(dtype())) maps[2] = map_value_columns(context_);
     return maps;
   }
 
   int stage_size(int tile_keys) const {
-    return 128 * tile_keys * (panels(head_size()) + panels(value_size()));
+    const int values = is_half(dtype()) ? 128 * panels(value_size()) : 4 * padded_value_size();
+    return tile_keys * (128 * panels(head_size()) + values);
   }
+  /// What the keys of a tile are a multiple of.
+  int key_unit() const { return is_half(dtype()) ? 16 : panel_width(); }
   int most_stages(int tile_keys) const { return stage_size(tile_keys) > (32 << 10) ? 2 : 3; }
 
   /// `kernels/hopper_attention.cuh` has the meanings.
@@ -115,14 +123,14 @@ class Attention : public AttentionProblem {
            stages(crew) * stage_size(crew.tile_keys) + 128;
   }
   bool fits(const Crew& crew) const {
-    const int merged = (crew.teams - 1) * crew.groups * 128 * ((value_size() + 15) / 16 * 32 + 16);
+    const int merged = (crew.teams - 1) * crew.groups * 128 * (2 * padded_value_size() + 16);
     return registers(crew) <=
                std::min(512 / (crew.groups * crew.teams), crew.overlaps ? 232 : 208) &&
            shared_size(crew) <= context_.gpu().shared_per_block &&
            merged <= shared_size(crew) - 128;
   }
 
-  Launch on_hopper(const Crew& crew) const {
+  Tactic on_hopper(const Crew& crew) const {
     const auto [groups, tile_keys, passes, teams, overlaps] = crew;
     const std::string types = wgmma_types(dtype(), dtype());
     KernelWriter kernel = describe_tiled(tile_keys);
@@ -131,36 +139,49 @@ class Attention : public AttentionProblem {
     kernel.integer("kPasses", passes);
     kernel.integer("kTeams", teams);
     kernel.flag("kOverlaps", overlaps);
-    kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, types));
-    kernel.member(str("KILN_WGMMA_HELD(wgmma_panel, 64, {})", types));
-    kernel.member(str("KILN_WGMMA_HELD(wgmma_last_panel, {}, {})",
-                      (value_size() - 1) % 64 / 16 * 16 + 16, types));
+    Tactic tactic;
+    std::vector<TensorMap> maps = tensor_maps();
+    maps[0].box = {panel_width(), 64 * groups, 1, 1};
+    maps[1].box = maps[2].box = {panel_width(), tile_keys, 1, 1};
+    if (is_half(dtype())) {
+      kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, types));
+      kernel.member(str("KILN_WGMMA_HELD(wgmma_panel, 64, {})", types));
+      kernel.member(str("KILN_WGMMA_HELD(wgmma_last_panel, {}, {})",
+                        (padded_value_size() - 1) % 64 + 1, types));
+    } else {
+      kernel.member(str("KILN_WGMMA_TF32({}, {})", tile_keys, types));
+      kernel.member(str("KILN_WGMMA_HELD_TF32(wgmma_values, {}, {})", padded_value_size(), types));
+      maps[2].box[1] = padded_value_size();
+      tactic.push_back(store_value_columns(context_));
+    }
     Coordinates at;
     const Index pair = unflatten(at.add("pair", pairs()), {q_[0], q_[1]});
     kernel.size("heads", q_[1]);
     kernel.function("batch", at, pair[0]);
     kernel.function("head", at, pair[1]);
     kernel.function("group", at, pair[1] / (q_[1] / v_[1]));
-    std::vector<TensorMap> maps = tensor_maps();
-    for (size_t operand = 0; operand < 3; ++operand) {
-      maps[operand].box = {64, operand == 0 ? 64 * groups : tile_keys, 1, 1};
+    for (size_t operand = 0; operand < 3; ++operand)
       kernel.tensor_map(str("{}_map", kOperands.at(operand)), maps[operand]);
-    }
-    return kernel.launch("hopper_attention.cuh", "hopper_attention",
-                         {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
-                          .threads = 128 * groups * teams,
-                          .shared_size = shared_size(crew),
-                          .blocks_per_sm = std::max(512 / registers(crew) / (groups * teams), 1)});
+    tactic.push_back(
+        kernel.launch("hopper_attention.cuh", "hopper_attention",
+                      {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
+                       .threads = 128 * groups * teams,
+                       .shared_size = shared_size(crew),
+                       .blocks_per_sm = std::max(512 / registers(crew) / (groups * teams), 1)}));
+    return tactic;
   }
 
   /// About how many a thread of Hopper's kernel needs.
   int registers(const Crew& crew) const {
     const bool holds_more = crew.overlaps || (is_masked() && !has_spans());
-    return value_size() / 2 + crew.tile_keys * (holds_more ? 3 : 2) / 4 + 32;
+    const int more = holds_more ? crew.tile_keys * bit_width(dtype()) / 64 : 0;
+    return value_size() / 2 + crew.tile_keys / 2 + more + 32;
   }
 
  private:
-  static int panels(int features) { return (features + 63) / 64; }
+  int panel_width() const { return 1024 / bit_width(dtype()); }
+  int panels(int features) const { return (features - 1) / panel_width() + 1; }
+  int padded_value_size() const { return (value_size() + 15) / 16 * 16; }
 
   std::optional<Location> row(size_t operand, Coordinates& at) const {
     const Value value = node_.inputs[operand];
@@ -206,13 +227,13 @@ class Attention : public AttentionProblem {
 
 void offer(Candidates& list, const Attention& attention, const Attention::Crew& crew) {
   if (attention.fits(crew))
-    list.push_back({crew.name(), [=] { return Tactic{attention.on_hopper(crew)}; }});
+    list.push_back({crew.name(), [=] { return attention.on_hopper(crew); }});
 }
 
 /// The keys of a tile, so that each of `teams` has as many, and a short sequence is padded least.
-int even_tiles(int64_t steps, int most_keys, int teams = 1) {
-  return static_cast<int>(16 *
-                          ceil_div(steps, teams * ceil_div(steps, teams * most_keys / 16)).value());
+int even_tiles(const Attention& attention, int64_t steps, int most_keys, int teams = 1) {
+  const Dim keys = 16 * ceil_div(steps, teams * ceil_div(steps, teams * most_keys / 16));
+  return static_cast<int>(ceil_div(keys, attention.key_unit()).value()) * attention.key_unit();
 }
 
 /// A warpgroup alone leaves most of a multiprocessor idle, since its products and its softmax wait
@@ -225,7 +246,8 @@ Candidates hopper_teams(const Attention& attention, const GroupContext& context)
     if (context.estimate(blocks) > context.gpu().multiprocessors) continue;
     for (int teams = 2; teams * groups <= 4 && steps >= 3 * teams * groups; teams *= 2) {
       const bool has_room = attention.fits({groups, 128, 1, teams});
-      offer(list, attention, {groups, even_tiles(steps, has_room ? 128 : 64, teams), 1, teams});
+      offer(list, attention,
+            {groups, even_tiles(attention, steps, has_room ? 128 : 64, teams), 1, teams});
     }
     break;
   }
@@ -248,7 +270,7 @@ Candidates hopper_tilings(const Attention& attention, const GroupContext& contex
   Candidates list = hopper_teams(attention, context);
   int previous = 0;
   for (const int most : reads_mask ? std::array{64, 128, 256} : std::array{128, 256, 64}) {
-    const int tile_keys = even_tiles(steps, most);
+    const int tile_keys = even_tiles(attention, steps, most);
     if (tile_keys == std::exchange(previous, tile_keys) ||
         (most == 256 && (tile_keys <= 128 || steps > 32)))
       continue;
@@ -265,7 +287,8 @@ Candidates hopper_tilings(const Attention& attention, const GroupContext& contex
   }
   if (few || slabs <= 4 || steps <= 16 || attention.is_masked()) return list;
 
-  const int tile_keys = even_tiles(steps, attention.fits({2, 128, 1, 1, true}) ? 128 : 64);
+  const int tile_keys =
+      even_tiles(attention, steps, attention.fits({2, 128, 1, 1, true}) ? 128 : 64);
   Candidates overlapped;
   if (fills_three_groups) offer(overlapped, attention, {3, tile_keys, 1, 1, true});
   offer(overlapped, attention, {2, tile_keys, 1, 1, true});

@@ -1,6 +1,7 @@
 #include "cuda/tactics/scratch.h"
 
 #include "cuda/tactics/query_attention.h"
+#include "cuda/tactics/value_columns.h"
 
 namespace tk::cuda {
 
@@ -23,7 +24,8 @@ Dim scratch_size(const Plan& plan, const Group& group, const Gpu& gpu, const Ind
     case Op::sort: return sort_scratch(node, gpu, indexer);
     case Op::scatter: return scatter_scratch(node, gpu, indexer);
     case Op::conv: return depthwise_scratch(group, indexer);
-    case Op::attention: return attention_scratch(node, gpu, indexer);
+    case Op::attention:
+      return max(attention_scratch(node, gpu, indexer), value_columns_size(node, gpu, indexer));
     default: return 0;
   }
 }
