@@ -162,12 +162,11 @@ class Attention : public AttentionProblem {
     kernel.function("group", at, pair[1] / (q_[1] / v_[1]));
     for (size_t operand = 0; operand < 3; ++operand)
       kernel.tensor_map(str("{}_map", kOperands.at(operand)), maps[operand]);
-    tactic.push_back(
-        kernel.launch("hopper_attention.cuh", "hopper_attention",
-                      {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
-                       .threads = 128 * groups * teams,
-                       .shared_size = shared_size(crew),
-                       .blocks_per_sm = std::max(512 / registers(crew) / (groups * teams), 1)}));
+    tactic.push_back(kernel.launch("hopper_attention.cuh", "hopper_attention",
+                                   {.blocks = pairs() * ceil_div(queries(), 64 * groups * passes),
+                                    .threads = 128 * groups * teams,
+                                    .shared_size = shared_size(crew),
+                                    .blocks_per_sm = blocks_per_sm(crew)}));
     return tactic;
   }
 
@@ -179,6 +178,11 @@ class Attention : public AttentionProblem {
   }
 
  private:
+  int blocks_per_sm(const Crew& crew) const {
+    const int by_memory =
+        context_.gpu().shared_per_multiprocessor / (shared_size(crew) + kDriversSharedMemory);
+    return std::max(std::min(512 / registers(crew) / (crew.groups * crew.teams), by_memory), 1);
+  }
   int panel_width() const { return 1024 / bit_width(dtype()); }
   int panels(int features) const { return (features - 1) / panel_width() + 1; }
   int padded_value_size() const { return (value_size() + 15) / 16 * 16; }
@@ -289,8 +293,10 @@ Candidates hopper_tilings(const Attention& attention, const GroupContext& contex
 
   const int tile_keys =
       even_tiles(attention, steps, attention.fits({2, 128, 1, 1, true}) ? 128 : 64);
+  // In TF32 a small tile takes as long as a large one does in a half type.
+  const int for_three = is_half(attention.dtype()) ? tile_keys : 64;
   Candidates overlapped;
-  if (fills_three_groups) offer(overlapped, attention, {3, tile_keys, 1, 1, true});
+  if (fills_three_groups) offer(overlapped, attention, {3, for_three, 1, 1, true});
   offer(overlapped, attention, {2, tile_keys, 1, 1, true});
   // Causal blocks are short, and two plain ones share a multiprocessor.
   const bool goes_second = !list.empty() && context.root().attributes.flag("causal");
