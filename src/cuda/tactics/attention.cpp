@@ -289,14 +289,13 @@ Candidates hopper_tilings(const Attention& attention, const GroupContext& contex
     if (fills_three_groups) add(3, 1);
     if (!are_small) add(1, 1);
   }
-  if (few || slabs <= 4 || steps <= 16 || attention.is_masked()) return list;
+  if (few || slabs <= 4 || steps <= 16 || attention.is_masked() || !is_half(attention.dtype()))
+    return list;
 
   const int tile_keys =
       even_tiles(attention, steps, attention.fits({2, 128, 1, 1, true}) ? 128 : 64);
-  // In TF32 a small tile takes as long as a large one does in a half type.
-  const int for_three = is_half(attention.dtype()) ? tile_keys : 64;
   Candidates overlapped;
-  if (fills_three_groups) offer(overlapped, attention, {3, for_three, 1, 1, true});
+  if (fills_three_groups) offer(overlapped, attention, {3, tile_keys, 1, 1, true});
   offer(overlapped, attention, {2, tile_keys, 1, 1, true});
   // Causal blocks are short, and two plain ones share a multiprocessor.
   const bool goes_second = !list.empty() && context.root().attributes.flag("causal");
@@ -362,6 +361,9 @@ Candidates attention_candidates(const GroupContext& context) {
                       [=] { return Tactic{attention.flash(tiling)}; }});
     }
   }
+  // In TF32, `wgmma` needs a pass over the values first, which short sequences do not repay.
+  if (!is_half(attention.dtype()) && queries <= 128)
+    std::rotate(list.begin(), list.begin() + std::ssize(hopper), list.end());
   if (list.empty() || queries <= 4) list.push_back(block_for_each_query(context));
   return list;
 }
