@@ -208,7 +208,7 @@ std::vector<Tensor> TacticTimer::results(size_t step,
   return tensors;
 }
 
-std::vector<float> TacticTimer::time(const std::vector<CompiledTactics>& rivals, int count) {
+std::vector<float> TacticTimer::take_turns(const std::vector<CompiledTactics>& rivals, int count) {
   const Frame frame{.stream = stream_.get()};
   std::vector<Launcher> launchers;
   launchers.reserve(rivals.size());
@@ -235,8 +235,20 @@ std::vector<float> TacticTimer::time(const std::vector<CompiledTactics>& rivals,
         std::this_thread::sleep_for(std::chrono::duration<float, std::milli>(3 * taken));
     }
   }
+  return times;
+}
 
-  if (rivals.size() == 1) return {std::ranges::min(times)};
+float TacticTimer::time(const CompiledTactics& tactics, int count) {
+  return std::ranges::min(take_turns({tactics}, count));
+}
+
+std::vector<float> TacticTimer::compare(const std::vector<CompiledTactics>& rivals) {
+  // Two graphs of the same kernels can differ by more than two rivals do, however often they run.
+  constexpr int kGraphs = 3;
+  constexpr int kReplays = 3;
+  std::vector<CompiledTactics> graphs;
+  for (int i = 0; i < kGraphs; ++i) std::ranges::copy(rivals, std::back_inserter(graphs));
+  const std::vector<float> times = take_turns(graphs, kReplays);
   const auto median_of = [&](const std::function<float(const float* round)>& measure) {
     std::vector<float> values;
     for (size_t i = 0; i < times.size(); i += rivals.size()) values.push_back(measure(&times[i]));

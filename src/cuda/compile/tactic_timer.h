@@ -27,13 +27,16 @@ class TacticTimer {
   /// Runs one step's tactic over NaNs, and gives the buffers that the step writes, or pieces of
   /// those that are large.
   std::vector<Tensor> results(size_t step, const std::shared_ptr<const CompiledTactic>& tactic);
-  /// The median milliseconds of `count` replays of each list of tactics as one graph. The lists
-  /// take turns and each is compared with the first in its own round, because the clock falls as
-  /// the GPU reaches its power limit. A single list gets its shortest time, since it is replayed
-  /// only a few times, and a host that is busy loading kernels may hold up most of those.
-  std::vector<float> time(const std::vector<CompiledTactics>& rivals, int count);
+  /// The fewest milliseconds of `count` replays as one graph, since a host that is busy loading
+  /// kernels may hold up most of them.
+  float time(const CompiledTactics& tactics, int count);
+  /// The median milliseconds of each list. They take turns and each is compared with the first in
+  /// its own round, because the clock falls as the GPU reaches its power limit.
+  std::vector<float> compare(const std::vector<CompiledTactics>& rivals);
 
  private:
+  /// The milliseconds of each replay, round after round.
+  std::vector<float> take_turns(const std::vector<CompiledTactics>& rivals, int count);
   Launcher bound(CompiledTactics tactics) const;
   size_t size_of(const Type& type) const;
   void* allocate(size_t size);

@@ -85,6 +85,9 @@ class Tuner {
     };
     if (families_.empty() && std::ranges::none_of(chosen_, is_library)) return {chosen_, choices_};
 
+    if (!families_.empty()) generic_ = trial_.reference();
+    enter_own_candidates();
+    trial_.await_turn();
     std::optional<TacticTimer> timer;
     try {
       timer.emplace(choosing_.plan, trial_.sizes, choosing_.urgency);
@@ -95,8 +98,7 @@ class Tuner {
                                str("choosing kernels without timing them: {}", error.what()));
       return {modelled_tactics(choosing_), {}};
     }
-    if (!families_.empty()) generic_ = trial_.reference();
-    enter_candidates();
+    enter_libraries();
     // This also lets the libraries load their kernels, which they cannot do during a caller's
     // capture.
     time_alone(*timer);
@@ -182,14 +184,17 @@ class Tuner {
     }
   }
 
+  size_t most_entries() const {
+    const int most = environment_.options.max_tactics;
+    return most > 0 ? most : SIZE_MAX;
+  }
+
   /// NVRTC parses one kernel at a time however many threads call it, so tuning takes time by the
   /// kernel. Where there are many families they share an allowance, those that take longer getting
   /// more.
-  void enter_candidates() {
+  void enter_own_candidates() {
     constexpr std::array<double, 6> kAllowanceAtLevel = {0, 0, 85, 170, 340, 1e9};
-    const DeviceOptions& device = environment_.options;
-    const double allowance = kAllowanceAtLevel[std::clamp(device.tuning_level, 0, 5)];
-    const size_t most = device.max_tactics > 0 ? device.max_tactics : SIZE_MAX;
+    const double allowance = kAllowanceAtLevel[std::clamp(environment_.options.tuning_level, 0, 5)];
     const auto claim = [&](const Family& family) {
       const double each = rough_microseconds(plan_.groups[family.steps[0]], trial_.sizes);
       return static_cast<double>(family.offered) *
@@ -200,15 +205,20 @@ class Tuner {
     for (Family& family : families_) {
       const GroupContext context{plan_, plan_.groups[family.steps[0]], own_};
       Candidates list = candidates(context);
-      const size_t share = std::lround(allowance * claim(family) / claims);
-      list.resize(std::min(most, std::clamp<size_t>(share, 2, list.size())));
+      // Classes come by the dozen, so each of their families gets only a few.
+      const double most = own_.specialized ? allowance : allowance / 32;
+      const size_t share = std::lround(std::min(allowance * claim(family) / claims, most));
+      list.resize(std::min(most_entries(), std::clamp<size_t>(share, 2, list.size())));
       for (const Candidate& candidate : list) family.entries.push_back({make(candidate)});
     }
-    // The libraries are slow to load and to ask, which now overlaps with our compiling.
+  }
+
+  /// They are slow to load and to ask, which overlaps with our compiling.
+  void enter_libraries() {
     for (Family& family : families_) {
       const GroupContext context{plan_, plan_.groups[family.steps[0]], all_};
       for (const Candidate& candidate : candidates(context)) {
-        if (candidate.from_library && family.entries.size() < most) {
+        if (candidate.from_library && family.entries.size() < most_entries()) {
           family.entries.push_back({make(candidate)});
         }
       }
@@ -281,9 +291,9 @@ class Tuner {
         timer.run({entry.tactic});
         // Launches in a row overlap as they will in the program, and outweigh the graph's own cost.
         constexpr float kMilliseconds = 0.25F;
-        const float once = timer.time({{entry.tactic}}, 2)[0];
+        const float once = timer.time({entry.tactic}, 2);
         const auto repeats = static_cast<int>(std::clamp(kMilliseconds / once, 2.0F, 12.0F));
-        timed.push_back({entry.tactic, timer.time({CompiledTactics(repeats, entry.tactic)}, 3)[0] /
+        timed.push_back({entry.tactic, timer.time(CompiledTactics(repeats, entry.tactic), 3) /
                                            static_cast<float>(repeats)});
       } catch (const Error& error) {
         report += str("\n  {} failed: {}", entry.tactic->name, error.what());
@@ -316,7 +326,6 @@ class Tuner {
   /// Alone, a kernel finds its weights in the cache and overlaps only with itself. So the finalists
   /// are tried again in the whole program, for as long as that is affordable.
   void time_together(TacticTimer& timer) {
-    constexpr int kReplays = 9;
     constexpr float kNoise = 0.9985F;
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
     double microseconds = 0;
@@ -335,7 +344,7 @@ class Tuner {
         if (timer.has_results(step)) continue;
         for (CompiledTactics& rival : rivals) rival[step] = nullptr;
       }
-      const std::vector<float> times = timer.time(rivals, kReplays);
+      const std::vector<float> times = timer.compare(rivals);
       const auto best = std::min_element(times.begin(), times.end()) - times.begin();
       if (times[best] >= kNoise * times[0]) continue;
       log(str("in the program, {} takes {:.1f} us off {:.1f}", family.entries[best].tactic->name,

@@ -23,6 +23,8 @@ enum class Urgency {
 /// the tasks that are running.
 void submit(std::weak_ptr<Task> task, Urgency urgency, int threads);
 
+int most_workers(int threads);
+
 bool is_exiting();
 /// Waits until no task is queued or running. False if none was.
 bool wait_for_tasks();
