@@ -102,6 +102,7 @@ TEST(Candidates, FusedLayersTakeNoStepOfTheirOwn) {
                                     {"ragged_depth", 5},
                                     {"ragged_patches", 2},
                                     {"squeezed", 4},
+                                    {"norm_gemv_float32", 1},
                                     {"cache_of_normalized_heads", 1},
                                     {"decode_normalized", 1}}) {
     int kernels = 0;

@@ -152,13 +152,13 @@ Case quantized_siblings(const char* name, Blocks b) {
 }
 
 /// A norm of one row, and the product that reads it.
-Case normalized(const char* name, int64_t depth, bool center, bool fixed_scale) {
-  return {
-      name, [=](Sample& s) {
-        const Value normal = normalize(s.input({1, 1, depth}) + s.input({depth}), 1e-5, center);
-        const Value scaled = normal * (fixed_scale ? s.weight({depth}) : s.input({depth}));
-        s.output(matmul(reshape(scaled + s.weight({depth}), {1, depth}), s.weight({depth, 37})));
-      }};
+Case normalized(const char* name, int64_t depth, bool center, bool fixed_scale, DType type = f16) {
+  return {name, [=](Sample& s) {
+            const Value x = s.input({1, 1, depth}, type) + s.input({depth}, type);
+            const Value scale = fixed_scale ? s.weight({depth}, type) : s.input({depth}, type);
+            const Value row = normalize(x, 1e-5, center) * scale + s.weight({depth}, type);
+            s.output(matmul(reshape(row, {1, depth}), s.weight({depth, 37}, type)));
+          }};
 }
 
 std::vector<Case> make_cases() {
@@ -376,6 +376,7 @@ std::vector<Case> make_cases() {
       open_image("conv_open_1x1", {40, 32, 1, 1}, window(1, 0)),
       open_image("conv_open_stem", {16, 3, 7, 7}, window(2, 3)),
       normalized("norm_gemv", 2056, true, true),
+      normalized("norm_gemv_float32", 772, true, true, f32),
       normalized("rms_norm_gemv", 50, false, false),
   };
 }

@@ -309,6 +309,12 @@ std::vector<Case> spread_cases() {
       grouped("group_norm_small", 32, 2, 4),
       grouped("instance_norm", 8, 8, 34),
       grouped("group_norm_large", 320, 32, 64, true),
+      {"group_norm_after_a_large_layer",
+       [](Sample& s) {
+         const Value x = matmul(s.input({1, 129, s.size(131), 8}), s.weight({1, 1, 8, 64}));
+         s.output(move_axis(group_norm(s, move_axis(x, 3, 1), 4), 1, 3));
+       },
+       true},
       {"norms_between_layouts", norms_between_layouts},
       {"long_rows", long_rows},
       {"rows_side_by_side", rows_side_by_side},

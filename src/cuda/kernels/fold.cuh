@@ -48,7 +48,8 @@ struct Extreme {
 };
 
 /// Folds each part of each line. The fold goes to `partial_folds()`, unless the line has but one
-/// part and the kernel `kConcludes`.
+/// part and the kernel `kConcludes`. Parts that `kInterleave` sweep the line together, and so keep
+/// to the order in which the kernels around them use the L2 cache.
 template <class K>
 KILN_INLINE void fold(const K& k) {
   using Fold = typename K::Fold;
@@ -59,16 +60,23 @@ KILN_INLINE void fold(const K& k) {
 
   Vec<Fold, K::kWidth> lanes;
   KILN_LANES(K::kWidth) lanes[lane] = Fold::empty();
+  const Index first = K::kInterleave ? me.part * kBatch * me.team : me.first;
+  const Index last = K::kInterleave ? k.steps() : me.last;
+  const Index pitch = kBatch * me.team * (K::kInterleave ? k.parts() : 1);
 #pragma unroll 1
-  for (Index start = me.first + me.rank; start < me.last; start += kBatch * me.team) {
+  for (Index place = first + me.rank; place < last; place += pitch) {
+    const auto step_at = [&](Index step) {
+      if constexpr (K::kInterleave) return in_turn(k, step, last);
+      return step;
+    };
     decltype(k.x(0, 0, 0)) x[kBatch];
     KILN_LANES(kBatch) {
-      const Index step = start + lane * me.team;
-      x[lane] = k.x(me.outer, me.column, step < me.last ? step : start);
+      const Index step = place + lane * me.team;
+      x[lane] = k.x(me.outer, me.column, step_at(step < last ? step : place));
     }
     KILN_UNROLL for (int i = 0; i < kBatch; ++i) {
-      const Index step = start + i * me.team;
-      if (step >= me.last) continue;
+      if (place + i * me.team >= last) continue;
+      const Index step = step_at(place + i * me.team);
       KILN_LANES(K::kWidth)
         lanes[lane].add(x[i][lane], K::kAcross ? step : step * K::kWidth + lane);
     }

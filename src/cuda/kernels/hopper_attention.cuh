@@ -44,6 +44,8 @@ class HopperAttention {
     const Reach block = reach_of<kBlockQueries>(k_, pair_, top_);
     const int unit = block.any.is_plain ? 16 : K::kTileKeys;  // A mask is read by whole tiles.
     begin_ = K::kSpans ? block.any.begin / unit * unit : 0;
+    scored_begin_ = block.any.is_plain ? block.scored_begin : 0;
+    scored_end_ = block.any.is_plain ? block.scored_end : k_.keys();
     tiles_ = ceil_div(greatest(block.any.end - begin_, 0), K::kTileKeys);
     if (threadIdx.x == 0) {
       for (Index tile = 0; tile < least(tiles_, K::kStages); ++tile) load<Part::both>(tile);
@@ -114,7 +116,10 @@ class HopperAttention {
   template <Part Which>
   KILN_INLINE void load(Index tile) const {
     const int stage = unsigned_mod(tile, K::kStages);
-    if constexpr (Which != Part::values) {
+    if (Which != Part::values && K::kSpans &&
+        (first_key(tile) >= scored_end_ || first_key(tile + 1) <= scored_begin_)) {
+      keys_full(stage).arrive();
+    } else if constexpr (Which != Part::values) {
       keys_full(stage).arrive_expecting(kPanels * kPanelSize);
       KILN_UNROLL for (int p = 0; p < kPanels; ++p) {
         copy_tile(keys(stage) + p * kPanelSize, keys_full(stage), k_.k_map, kPanelWidth * p,
@@ -320,7 +325,8 @@ class HopperAttention {
   int warp_;
   Index pair_, top_;
   int passes_;
-  Index begin_, tiles_;  ///< The first key of the first tile, and their number.
+  Index begin_, tiles_;              ///< The first key of the first tile, and their number.
+  Index scored_begin_, scored_end_;  ///< No query needs the keys outside, only their values.
 };
 
 template <class K>

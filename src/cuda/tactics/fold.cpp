@@ -22,6 +22,9 @@ Launch fold_launch(const GroupContext& context, const Fold& fold, const Lines& l
   fold.describe(kernel);
   kernel.join_waves();
   teams.describe(kernel, lines);
+  const bool interleaves = fold.is_read_again && likely(context, teams.parts) != 1;
+  kernel.flag("kInterleave", interleaves);
+  if (interleaves) kernel.allow_reversal();
   kernel.flag("kConcludes", concludes);
   kernel.integer("kFoldSize", leaves_folds ? fold.size : 0);
   if (leaves_folds) kernel.scratch("partial_folds", DType::u8, 0);
@@ -54,7 +57,9 @@ Launch merge_launch(const GroupContext& context, const Fold& fold, const Lines& 
     const Dim line = at.add("line", folds.outer);
     kernel.epilogue(at, lines.element(line / lines.columns, line % lines.columns, 0));
   }
-  return kernel.launch(fold.header, "merge_folds", mergers.grid(folds));
+  Launch launch = kernel.launch(fold.header, "merge_folds", mergers.grid(folds));
+  launch.results = folds.outer;
+  return launch;
 }
 
 }  // namespace tk::cuda

@@ -10,7 +10,8 @@ namespace tk::cuda {
 struct Fold {
   std::string_view name;  ///< Of the template.
   std::string_view header = "fold.cuh";
-  int size = 0;  ///< The most bytes that one takes.
+  int size = 0;                ///< The most bytes that one takes.
+  bool is_read_again = false;  ///< The input, by the launch after the merge.
   /// Writes the constants that the template reads.
   std::function<void(KernelWriter&)> constants;
 

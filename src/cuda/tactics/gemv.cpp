@@ -56,10 +56,12 @@ bool gemv_takes_prologue(const Node& matmul, const Group& producer, const Indexe
   const Shape weights = indexer.shape(matmul.inputs[1]);
   const Dim& k = weights[weights.size() - 2];
   const auto keeps_order = [](Value member) { return !member.is(Op::transpose); };
-  return norm.is(Op::normalize) && is_half(norm.dtype()) && is_half(matmul.types[0].dtype) &&
-         is_one_matrix(matmul.inputs[1]) && known_or(weights.back(), INT64_MAX) <= kMostColumns &&
-         known_or(k, 0) > 0 && k.value() <= kMostDepth && indexer.shape(norm).back() == k &&
-         indexer.count(norm) == k && std::ranges::all_of(producer.members, keeps_order);
+  const auto sums_in_float = [](DType dtype) { return is_half(dtype) || dtype == DType::f32; };
+  return norm.is(Op::normalize) && sums_in_float(norm.dtype()) &&
+         sums_in_float(matmul.types[0].dtype) && is_one_matrix(matmul.inputs[1]) &&
+         known_or(weights.back(), INT64_MAX) <= kMostColumns && known_or(k, 0) > 0 &&
+         k.value() <= kMostDepth && indexer.shape(norm).back() == k && indexer.count(norm) == k &&
+         std::ranges::all_of(producer.members, keeps_order);
 }
 
 Candidates gemv_candidates(const Contraction& problem) {

@@ -22,6 +22,7 @@ Fold fold_of(const Node& node) {
   return {.name = is_norm ? "Moments" : "Exponentials",
           .header = "long_rows.cuh",
           .size = 3 * computed_size(dtype),
+          .is_read_again = true,
           .constants = [=, &node](KernelWriter& kernel) {
             kernel.type("Element", dtype);
             if (!is_norm) return;
