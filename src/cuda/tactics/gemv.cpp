@@ -51,17 +51,18 @@ void add_norm_prologue(KernelWriter& kernel, const Contraction& problem, int wid
 bool gemv_takes_prologue(const Node& matmul, const Group& producer, const Indexer& indexer) {
   // Each block repeats the work, and holds the row in shared memory.
   constexpr int64_t kMostColumns = 16384;
-  constexpr int64_t kMostDepth = 8192;
   const Value norm = producer.root();
+  const DType dtype = matmul.types[0].dtype;
+  // Float32 has no `thin_matmul`, and a block of `gemv` takes few columns of a deep product.
+  const int64_t most_depth = is_half(dtype) ? 8192 : dtype == DType::f32 ? 1024 : 0;
   const Shape weights = indexer.shape(matmul.inputs[1]);
   const Dim& k = weights[weights.size() - 2];
   const auto keeps_order = [](Value member) { return !member.is(Op::transpose); };
-  const auto sums_in_float = [](DType dtype) { return is_half(dtype) || dtype == DType::f32; };
-  return norm.is(Op::normalize) && sums_in_float(norm.dtype()) &&
-         sums_in_float(matmul.types[0].dtype) && is_one_matrix(matmul.inputs[1]) &&
-         known_or(weights.back(), INT64_MAX) <= kMostColumns && known_or(k, 0) > 0 &&
-         k.value() <= kMostDepth && indexer.shape(norm).back() == k && indexer.count(norm) == k &&
-         std::ranges::all_of(producer.members, keeps_order);
+  return norm.is(Op::normalize) &&
+         (is_half(norm.dtype()) ? is_half(dtype) : norm.dtype() == dtype) &&
+         is_one_matrix(matmul.inputs[1]) && known_or(weights.back(), INT64_MAX) <= kMostColumns &&
+         known_or(k, 0) > 0 && k.value() <= most_depth && indexer.shape(norm).back() == k &&
+         indexer.count(norm) == k && std::ranges::all_of(producer.members, keeps_order);
 }
 
 Candidates gemv_candidates(const Contraction& problem) {
