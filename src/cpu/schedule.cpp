@@ -10,6 +10,7 @@
 #include "cpu/split_pools.h"
 #include "cpu/widen_halves.h"
 #include "eval/loops.h"
+#include "ir/in_place.h"
 
 namespace tk::cpu {
 namespace {
@@ -364,13 +365,16 @@ void find_lifetimes(Schedule& schedule) {
 /// Whether a chain can write each element over the one that it has just read from `input`.
 bool can_overwrite(const Step& step, const View& input) {
   return input.whole && input.type == step.result.type && input.is_dense(step.order) &&
+         step.result.is_dense(step.order) &&
          std::all_of(step.inputs.begin(), step.inputs.end(), [&](const View& other) {
            return other.buffer != input.buffer || other == input;
          });
 }
 
-/// Lets chains work in the memory of an input that dies there, which is still in the cache.
+/// Lets chains work in the memory of an input that dies there, which is still in the cache. If the
+/// result is an output, that input is made there.
 void work_in_place(Schedule& schedule) {
+  const std::vector<std::optional<size_t>> caches = updated_inputs(*schedule.graph);
   std::vector<int> replacement(schedule.buffers.size());
   std::iota(replacement.begin(), replacement.end(), 0);
   for (int index = 0; index < std::ssize(schedule.steps); ++index) {
@@ -379,10 +383,13 @@ void work_in_place(Schedule& schedule) {
     step.result.buffer = replacement[step.result.buffer];
     Buffer& result = schedule.buffers[step.result.buffer];
     if (step.kind != Kind::chain || step.group.result().is(Op::reduce)) continue;
+    if (result.home == Home::output && caches[result.port]) continue;  // It may be an input too.
     for (const View& input : step.inputs) {
       Buffer& source = schedule.buffers[input.buffer];
-      if (result.home != Home::arena || source.home != Home::arena) continue;
-      if (source.last != index || !can_overwrite(step, input)) continue;
+      if (source.home != Home::arena || source.last != index || !can_overwrite(step, input))
+        continue;
+      source.home = result.home;
+      source.port = result.port;
       source.last = result.last;
       result.first = result.last = -1;
       replacement[step.result.buffer] = input.buffer;

@@ -55,6 +55,16 @@ TEST_F(Schedules, TransposeAChainsTilesIntoTheOutput) {
   }
 }
 
+TEST_F(Schedules, MakeWhatAnOutputOverwritesInItsMemory) {
+  const Value rows = normalize(input({2, 3, 40}), 1e-5);
+  const Value y = reshape(rows, {2, 3, 5, 8}) * weight({3, 1, 1});
+  output(y);
+  output(reduce(Reduction::max, y, {2}));
+  EXPECT_TRUE(agrees(1e-6));
+  EXPECT_EQ(layers(), "normalize mul reduce");
+  EXPECT_EQ(program->arena_size(), 0);
+}
+
 TEST_F(Schedules, SplitAndJoinHeadsWithoutCopies) {
   const Dim batch = size(2);
   const Dim length = size(5);

@@ -6,6 +6,7 @@
 #include "cuda/driver/gpu.h"
 #include "cuda/tactics/attention_problem.h"
 #include "cuda/tactics/cache_operands.h"
+#include "cuda/tactics/launches.h"
 #include "cuda/tactics/query_attention.h"
 #include "cuda/tactics/tactics.h"
 #include "cuda/tactics/tma.h"
@@ -65,9 +66,8 @@ class Attention : public AttentionProblem {
   /// For q, k and v, without boxes. Empty if Hopper's kernel cannot take them.
   std::vector<TensorMap> tensor_maps() const {
     if (!is_on_hopper(context_) || keys() == 0) return {};
-    if (!is_half(dtype()) &&
-        context_.estimate(value_columns_size(node_, context_.gpu(), context_.indexer())) == 0)
-      return {};
+    const Dim columns = value_columns_size(node_, context_.gpu(), context_.indexer());
+    if (!is_half(dtype()) && likely(context_, columns) == 0) return {};
     if (lengths()) return {};  // TMA would copy the unused rest of a tile, which may hold NaN.
     std::vector<TensorMap> maps;
     for (size_t operand = 0; operand < 3; ++operand) {
