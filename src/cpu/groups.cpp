@@ -111,7 +111,7 @@ std::optional<Group> cut_ending_at(const Node& node) {
   return std::nullopt;
 }
 
-std::optional<Group> picks_ending_at(const Node& node) {
+std::optional<Group> elements_ending_at(const Node& node) {
   if (node.op != Op::gather || node.inputs[0].rank() != 1 || !node.inputs[1].is(Op::add) ||
       node.inputs[1].dtype() != DType::i64 || bit_width(node.types[0].dtype) < 8) {
     return std::nullopt;
@@ -127,7 +127,7 @@ std::optional<Group> picks_ending_at(const Node& node) {
     };
     if (x.is(Op::check_index) && x.input(0).shape() == places.shape() &&
         takes_scalar(wrapped.input(0), Op::less) && takes_scalar(wrapped.input(1), Op::add)) {
-      return Group{Group::Kind::picks,
+      return Group{Group::Kind::elements,
                    {&x.node(), &node},
                    {node.inputs[0], starts, x.input(0), x.input(1), wrapped.input(0).input(1),
                     wrapped.input(1).input(1)}};
@@ -171,7 +171,7 @@ class Grouper {
     const int reader = reader_[node.id];
     if (reader == kNone) return;
     if (std::optional<Group> weighted = weighted_ending_at(node)) return add(*std::move(weighted));
-    if (std::optional<Group> picks = picks_ending_at(node)) return add(*std::move(picks));
+    if (std::optional<Group> elements = elements_ending_at(node)) return add(*std::move(elements));
     const bool fuses = can_chain(node) || gathers_long_rows(node) || gathers_by_list(node, uses_);
     if (fuses && reader != kMany && can_join(node, groups_[reader])) {
       groups_[reader].nodes.push_back(&node);

@@ -21,7 +21,7 @@ struct Group {
     /// `table[start + (x < limit ? x + shift : x)]`, with a start for each row and `x` checked
     /// against a size: a gather of elements along the last axis. It reads the table, the starts, x,
     /// the size, the limit and the shift.
-    picks,
+    elements,
     /// A comparison of each column's number with a limit for the row, and the choice by that
     /// between an element and a scalar, as in taking a triangle. It reads the limits and those two.
     cut,

@@ -229,7 +229,7 @@ host::Kernel gather_kernel(const Problem& problem) {
           .run = run};
 }
 
-host::Kernel pick_kernel(const Problem& problem) {
+host::Kernel gather_elements_kernel(const Problem& problem) {
   const Ints& shape = problem.result.shape;
   const int64_t width = shape.back();
   const int64_t table_size = problem.inputs[0].shape[0];

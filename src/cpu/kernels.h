@@ -40,7 +40,7 @@ host::Kernel iota_kernel(const Problem& problem);
 host::Kernel check_kernel(const Problem& problem);
 /// For one gather, or for two by lists along different axes.
 host::Kernel gather_kernel(const Problem& problem);
-host::Kernel pick_kernel(const Problem& problem);
+host::Kernel gather_elements_kernel(const Problem& problem);
 host::Kernel cut_kernel(const Problem& problem);
 bool has_scatter_kernel(DType type, Reduction kind);
 host::Kernels scatter_kernels(const Problem& problem);

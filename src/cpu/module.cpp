@@ -25,7 +25,7 @@ Tactic choose_tactic(const Problem& problem) {
     case Step::Kind::copy: return {"strided", {copy_kernel(inputs[0], problem.result)}};
     case Step::Kind::gather: return {"rows", {gather_kernel(problem)}};
     case Step::Kind::scatter: return {"rows", scatter_kernels(problem)};
-    case Step::Kind::pick: return {"rows", {pick_kernel(problem)}};
+    case Step::Kind::elements: return {"rows", {gather_elements_kernel(problem)}};
     case Step::Kind::cut: return {"rows", {cut_kernel(problem)}};
     case Step::Kind::iota: return {"vector", {iota_kernel(problem)}};
     case Step::Kind::check: return {"in place", {check_kernel(problem)}};

@@ -10,7 +10,6 @@
 #include "cpu/split_pools.h"
 #include "cpu/widen_halves.h"
 #include "eval/loops.h"
-#include "ir/in_place.h"
 
 namespace tk::cpu {
 namespace {
@@ -104,7 +103,7 @@ class Scheduler {
     if (group.kind == Group::Kind::chain) return place_chain(group);
     if (group.kind == Group::Kind::weighted) return place_weighted(group);
     if (group.kind == Group::Kind::packed) return place_dense(Kind::packed, group);
-    if (group.kind == Group::Kind::picks) return place_dense(Kind::pick, group);
+    if (group.kind == Group::Kind::elements) return place_dense(Kind::elements, group);
     if (group.kind == Group::Kind::cut) return place_dense(Kind::cut, group);
     if (group.kind == Group::Kind::gathers) return place_gathers(group);
     const Value result = group.result();
@@ -374,7 +373,6 @@ bool can_overwrite(const Step& step, const View& input) {
 /// Lets chains work in the memory of an input that dies there, which is still in the cache. If the
 /// result is an output, that input is made there.
 void work_in_place(Schedule& schedule) {
-  const std::vector<std::optional<size_t>> caches = updated_inputs(*schedule.graph);
   std::vector<int> replacement(schedule.buffers.size());
   std::iota(replacement.begin(), replacement.end(), 0);
   for (int index = 0; index < std::ssize(schedule.steps); ++index) {
@@ -383,7 +381,6 @@ void work_in_place(Schedule& schedule) {
     step.result.buffer = replacement[step.result.buffer];
     Buffer& result = schedule.buffers[step.result.buffer];
     if (step.kind != Kind::chain || step.group.result().is(Op::reduce)) continue;
-    if (result.home == Home::output && caches[result.port]) continue;  // It may be an input too.
     for (const View& input : step.inputs) {
       Buffer& source = schedule.buffers[input.buffer];
       if (source.home != Home::arena || source.last != index || !can_overwrite(step, input))

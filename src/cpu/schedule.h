@@ -25,7 +25,7 @@ struct Step {
     copy,
     gather,
     scatter,
-    pick,
+    elements,
     cut,
     iota,
     check,  ///< Its result is its first input, where that lies.

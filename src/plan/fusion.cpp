@@ -167,17 +167,18 @@ class Fuser {
 
   /// Whether `slice` steps over pixels on its way into a convolution's input, and would be copied.
   bool is_subsample(const Node& slice, const Group& group) const {
+    constexpr int64_t kMaxStride = 8;  // Models write steps that no index can hold.
     const auto joins_for_conv = [&](const Node* reader) {
       const auto readers = uses_.readers(reader->result());
       return reader->op == Op::concat && readers.size() == 1 && readers[0]->op == Op::conv;
     };
-    const Ints& steps = slice.attributes.ints("steps");
-    return group.root().is(Op::conv) && std::ranges::min(steps) > 0 &&
-           std::ranges::max(steps) > 1 &&
-           std::ranges::all_of(uses_.readers(slice.result()), joins_for_conv);
+    const auto [least, most] = std::ranges::minmax(slice.attributes.ints("steps"));
+    return group.root().is(Op::conv) && least > 0 && most > 1 && most <= kMaxStride &&
+           std::ranges::any_of(uses_.readers(slice.result()), joins_for_conv);
   }
 
-  /// Whether `slice` is that or all that is read of a product, and keeps or drops whole vectors.
+  /// Whether `slice` is a subsample or all that is read of a product, and keeps or drops whole
+  /// vectors.
   bool is_crop(const Node& slice, const Group& group) {
     const Value input = slice.inputs[0];
     const Value root = group.root();

@@ -200,6 +200,12 @@ std::vector<Case> fused_cases() {
          s.output(conv(inner, s.weight({64, 16, 1, 1}), same(0)) +
                   conv(x, s.weight({64, 32, 1, 1}), narrow));
        }},
+      {"subsampled_in_one_step",
+       [](Sample& s) {
+         const Value x = conv(image(s, 2, 8, s.size(5), 6), s.weight({8, 8, 3, 3}), same());
+         const Value row = slice_axis(x, 2, 0, 1, int64_t{1} << 32);
+         s.output(conv(concat({row, s.input(row.shape())}, 1), s.weight({8, 16, 1, 1}), same(0)));
+       }},
       {"transposed_in_strips",
        [](Sample& s) {
          const auto level = [&](int64_t side) {

@@ -56,7 +56,7 @@ struct Launch {
   int shared_size = 0;
   int cluster = 1;
 
-  Dim results = 0;             ///< As a rule, the elements of its group's root.
+  Dim results = 0;             ///< Launches with many take turns going forwards and backwards.
   bool is_reversible = false;  ///< A word after `sizes` tells it to take them from the last.
 
   /// Set if the kernel can run beside those of the wave's other groups. One more word at the end of

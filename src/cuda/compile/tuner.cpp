@@ -78,7 +78,6 @@ class Tuner {
   }
 
   std::pair<CompiledTactics, TacticChoices> choose() {
-    const int revision = choosing_.plan.weight_store().revision();
     sort_into_families();
     const auto is_library = [](const SharedTactic& tactic) {
       return tactic && tactic->is_from_library();
@@ -88,6 +87,7 @@ class Tuner {
     if (!families_.empty()) generic_ = trial_.reference();
     enter_own_candidates();
     trial_.await_turn();
+    const int revision = choosing_.plan.weight_store().revision();
     std::optional<TacticTimer> timer;
     try {
       timer.emplace(choosing_.plan, trial_.sizes, choosing_.urgency);
@@ -206,8 +206,8 @@ class Tuner {
       const GroupContext context{plan_, plan_.groups[family.steps[0]], own_};
       Candidates list = candidates(context);
       // Classes come by the dozen, so each of their families gets only a few.
-      const double most = own_.specialized ? allowance : allowance / 32;
-      const size_t share = std::lround(std::min(allowance * claim(family) / claims, most));
+      const double ceiling = own_.specialized ? allowance : allowance / 32;
+      const size_t share = std::lround(std::min(allowance * claim(family) / claims, ceiling));
       list.resize(std::min(most_entries(), std::clamp<size_t>(share, 2, list.size())));
       for (const Candidate& candidate : list) family.entries.push_back({make(candidate)});
     }

@@ -23,6 +23,7 @@ enum class Urgency {
 /// the tasks that are running.
 void submit(std::weak_ptr<Task> task, Urgency urgency, int threads);
 
+/// `threads`, or if that is 0 the number of cores.
 int most_workers(int threads);
 
 bool is_exiting();
