@@ -128,9 +128,9 @@ TEST(Candidates, OnlyHopperHandsOver) {
 TEST(Candidates, HopperServesOpenSizes) {
   if (const std::string why = error_of([] { nvrtc(); }); !why.empty()) GTEST_SKIP() << why;
   for (const std::string_view name :
-       {"attention", "tf32_attention", "conv_strided_and_dilated", "conv_open_3x3", "conv_open_1x1",
-        "dense", "batched_along_columns", "batched_along_depth", "batched_of_many_tiles",
-        "wide_groups"}) {
+       {"attention", "tf32_attention_grouped", "conv_strided_and_dilated", "conv_open_3x3",
+        "conv_open_1x1", "dense", "batched_along_columns", "batched_along_depth",
+        "batched_of_many_tiles", "wide_groups"}) {
     bool has_wgmma = false;
     const auto compile = [&](const Candidates& list, const Gpu& gpu) {
       if (!list.front().name.starts_with("wgmma")) return;
