@@ -143,6 +143,13 @@ struct Row {
   }
 };
 
+KILN_VECTORIZED bool has_key_below(const int32_t* keys, int64_t count, int32_t bar) {
+  int32_t found = 0;
+#pragma omp simd reduction(| : found)
+  for (int64_t i = 0; i < count; ++i) found |= keys[i] < bar ? -1 : 0;
+  return found != 0;
+}
+
 template <class Key>
 void insert_each(const Row& row) {
   constexpr int64_t kStretch = 16;
@@ -160,6 +167,9 @@ void insert_each(const Row& row) {
     row.positions[place] = position;
   };
   row.read<Key>([&](const Key* keys, int64_t done, int64_t size) {
+    if constexpr (std::is_same_v<Key, int32_t>) {
+      if (held > last && !has_key_below(keys, size, best[last])) return;
+    }
     for (int64_t at = 0; at < size; at += kStretch) {
       if (held > last && at + kStretch <= size) {
         const Key bar = best[last];
@@ -212,7 +222,7 @@ std::optional<Tactic> choose(const Problem& problem, const Order& order) {
   if (length == 0 || length > INT32_MAX) return std::nullopt;
   if (length <= kShortRow) return Tactic{"counting", {short_rows_kernel<Key>(problem, order)}};
   const bool inserts = count <= kFew || length <= kLongestInserted;
-  if (problem.node().op != Op::sort || (!inserts && count * 16 < length)) return std::nullopt;
+  if (order.last_first || (!inserts && count * 16 < length)) return std::nullopt;
 
   const auto task = [=](const host::Call& call, int64_t index) {
     int64_t* const positions = elements<int64_t>(call.result) + index * count;

@@ -273,7 +273,7 @@ TEST_F(Indices, ScansAlongAnyAxis) {
 TEST_F(Indices, SortsAreStableInEveryType) {
   for (int trial = 0; trial < 300; ++trial) {
     start_over();
-    const int64_t length = one_of({1, 2, 3, 7, 16, 17, 32, 33, 100, 600});
+    const int64_t length = one_of({1, 2, 3, 7, 16, 17, 32, 33, 100, 600, 1300});
     const Ints shape = {one_of({0, 1, 2, 3}), length < 20 ? one_of({1, 5, 150}) : 2, length};
     const Value x = shuffled(shape, one_of({f32, f32, f64, f16, bf16, i8, u8, i32, u32, i64, u64}));
     for (const int64_t count : {int64_t{1}, 1 + below(std::min<int64_t>(length, 12)), length}) {

@@ -23,8 +23,6 @@ struct Trial {
   /// Gives the tactics that the candidates' results are checked against.
   std::function<CompiledTactics()> reference;
   std::function<void()> checkpoint;  ///< Called often, and may throw.
-  /// Called once the candidates are compiling, before anything takes memory or time on the GPU.
-  std::function<void()> await_turn;
 };
 
 /// By what the cache remembers, or else by timing the candidates, the libraries' among them. One

@@ -40,7 +40,6 @@ class Variants {
   void publish(Order& order, Variant variant);
 
   mutable std::mutex mutex_;  ///< Never held while anything compiles.
-  std::mutex timing_;         ///< Held by the one order in the background that is being timed.
   std::vector<std::shared_ptr<Order>> orders_;
   std::vector<std::string> warnings_;
   std::atomic<uint64_t> generation_ = 0;

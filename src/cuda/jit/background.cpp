@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <list>
@@ -14,7 +13,6 @@ namespace tk::cuda {
 
 struct Background::State {
   int threads = 0;
-  int abreast = 1;
   pid_t process = getpid();
   std::atomic<bool> is_closed = false;
 
@@ -22,7 +20,7 @@ struct Background::State {
   std::condition_variable idle;
   int running = 0;
   std::list<std::shared_ptr<Task>> free;
-  std::list<std::shared_ptr<Task>> line;  ///< Only the first `abreast` have been submitted.
+  std::list<std::shared_ptr<Task>> line;  ///< Only the first has been submitted.
 };
 
 class Background::Job final : public Task {
@@ -40,8 +38,7 @@ class Background::Job final : public Task {
     lock.lock();
     auto& list = in_line_ ? state_->line : state_->free;
     list.remove_if([this](const auto& task) { return task.get() == this; });
-    if (in_line_ && std::ssize(list) >= state_->abreast)
-      submit(*std::next(list.begin(), state_->abreast - 1), Urgency::background, state_->threads);
+    if (in_line_ && !list.empty()) submit(list.front(), Urgency::background, state_->threads);
     if (--state_->running == 0) state_->idle.notify_all();
   }
 
@@ -53,7 +50,6 @@ class Background::Job final : public Task {
 
 Background::Background(int threads) : state_(std::make_shared<State>()) {
   state_->threads = threads;
-  state_->abreast = std::clamp(most_workers(threads) / 4, 1, 4);
 }
 
 Background::~Background() {
@@ -69,8 +65,7 @@ void Background::add(std::function<void()> job, bool in_line) {
   const std::scoped_lock lock(state_->mutex);
   auto& list = in_line ? state_->line : state_->free;
   list.push_back(std::make_shared<Job>(state_, std::move(job), in_line));
-  if (!in_line || std::ssize(list) <= state_->abreast)
-    submit(list.back(), Urgency::background, state_->threads);
+  if (!in_line || list.size() == 1) submit(list.back(), Urgency::background, state_->threads);
 }
 
 void Background::checkpoint() const {

@@ -13,13 +13,18 @@
 namespace tk::cuda {
 namespace {
 
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
 class WorkQueue {
  public:
   void submit(std::weak_ptr<Task> task, Urgency urgency, int threads) {
     const std::scoped_lock lock(mutex_);
     if (closed_) return;
     (urgency == Urgency::urgent ? urgent_ : background_).push_back(std::move(task));
-    if (workers_ >= most_workers(threads)) return;
+    if (workers_ >= (threads > 0 ? threads : usable_cores())) return;
     try {
       std::thread([this] { work(); }).detach();
       ++workers_;
@@ -93,12 +98,6 @@ bool watch_main_thread() {
 [[maybe_unused]] const bool watched_from_start = watch_main_thread();
 
 }  // namespace
-
-int most_workers(int threads) {
-  if (threads > 0) return threads;
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 void submit(std::weak_ptr<Task> task, Urgency urgency, int threads) {
   watch_main_thread();

@@ -23,9 +23,6 @@ enum class Urgency {
 /// the tasks that are running.
 void submit(std::weak_ptr<Task> task, Urgency urgency, int threads);
 
-/// `threads`, or if that is 0 the number of cores.
-int most_workers(int threads);
-
 bool is_exiting();
 /// Waits until no task is queued or running. False if none was.
 bool wait_for_tasks();
