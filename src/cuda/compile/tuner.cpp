@@ -86,7 +86,6 @@ class Tuner {
 
     if (!families_.empty()) generic_ = trial_.reference();
     enter_own_candidates();
-    trial_.await_turn();
     const int revision = choosing_.plan.weight_store().revision();
     std::optional<TacticTimer> timer;
     try {

@@ -137,14 +137,9 @@ void Variants::build(Order& order, Urgency urgency, const ProgramOptions& option
     const auto checkpoint = [&] {
       if (urgency == Urgency::background) background_.checkpoint();
     };
-    std::unique_lock turn(timing_, std::defer_lock);
-    const auto await_turn = [&] {
-      if (urgency == Urgency::background) turn.lock();
-      checkpoint();
-    };
     if (urgency == Urgency::urgent) plan.settle_weights(options);
     std::tie(variant.tactics, variant.choices) =
-        timed_tactics(choosing, {request.sizes, generic, checkpoint, await_turn});
+        timed_tactics(choosing, {request.sizes, generic, checkpoint});
   } else {
     variant.tactics = modelled_tactics(choosing);
     if (urgency == Urgency::urgent) plan.settle_weights(options);  // While the kernels compile.
