@@ -143,11 +143,17 @@ struct Row {
   }
 };
 
-KILN_VECTORIZED bool has_key_below(const int32_t* keys, int64_t count, int32_t bar) {
-  int32_t found = 0;
+template <class Key>
+[[gnu::always_inline]] inline bool has_key_below(const Key* keys, int64_t count, Key bar) {
+  Key found = 0;
 #pragma omp simd reduction(| : found)
   for (int64_t i = 0; i < count; ++i) found |= keys[i] < bar ? -1 : 0;
   return found != 0;
+}
+
+/// Narrow keys take this processor's widest vectors.
+KILN_VECTORIZED bool has_key_below(const int32_t* keys, int64_t count, int32_t bar) {
+  return has_key_below<int32_t>(keys, count, bar);
 }
 
 template <class Key>
@@ -167,16 +173,11 @@ void insert_each(const Row& row) {
     row.positions[place] = position;
   };
   row.read<Key>([&](const Key* keys, int64_t done, int64_t size) {
-    if constexpr (std::is_same_v<Key, int32_t>) {
-      if (held > last && !has_key_below(keys, size, best[last])) return;
-    }
+    if (held > last && !has_key_below(keys, size, best[last])) return;
     for (int64_t at = 0; at < size; at += kStretch) {
-      if (held > last && at + kStretch <= size) {
-        const Key bar = best[last];
-        Key passes = 0;
-        for (int64_t i = 0; i < kStretch; ++i) passes |= keys[at + i] < bar ? -1 : 0;
-        if (passes == 0) continue;
-      }
+      if (held > last && at + kStretch <= size &&
+          !has_key_below<Key>(keys + at, kStretch, best[last]))
+        continue;
       for (int64_t i = at; i < std::min(size, at + kStretch); ++i) offer(keys[i], done + i);
     }
   });

@@ -78,15 +78,13 @@ class Tuner {
   }
 
   std::pair<CompiledTactics, TacticChoices> choose() {
+    const int revision = choosing_.plan.weight_store().revision();
     sort_into_families();
     const auto is_library = [](const SharedTactic& tactic) {
       return tactic && tactic->is_from_library();
     };
     if (families_.empty() && std::ranges::none_of(chosen_, is_library)) return {chosen_, choices_};
 
-    if (!families_.empty()) generic_ = trial_.reference();
-    enter_own_candidates();
-    const int revision = choosing_.plan.weight_store().revision();
     std::optional<TacticTimer> timer;
     try {
       timer.emplace(choosing_.plan, trial_.sizes, choosing_.urgency);
@@ -97,7 +95,8 @@ class Tuner {
                                str("choosing kernels without timing them: {}", error.what()));
       return {modelled_tactics(choosing_), {}};
     }
-    enter_libraries();
+    if (!families_.empty()) generic_ = trial_.reference();
+    enter_candidates();
     // This also lets the libraries load their kernels, which they cannot do during a caller's
     // capture.
     time_alone(*timer);
@@ -183,17 +182,14 @@ class Tuner {
     }
   }
 
-  size_t most_entries() const {
-    const int most = environment_.options.max_tactics;
-    return most > 0 ? most : SIZE_MAX;
-  }
-
   /// NVRTC parses one kernel at a time however many threads call it, so tuning takes time by the
   /// kernel. Where there are many families they share an allowance, those that take longer getting
   /// more.
-  void enter_own_candidates() {
+  void enter_candidates() {
     constexpr std::array<double, 6> kAllowanceAtLevel = {0, 0, 85, 170, 340, 1e9};
-    const double allowance = kAllowanceAtLevel[std::clamp(environment_.options.tuning_level, 0, 5)];
+    const DeviceOptions& device = environment_.options;
+    const double allowance = kAllowanceAtLevel[std::clamp(device.tuning_level, 0, 5)];
+    const size_t most = device.max_tactics > 0 ? device.max_tactics : SIZE_MAX;
     const auto claim = [&](const Family& family) {
       const double each = rough_microseconds(plan_.groups[family.steps[0]], trial_.sizes);
       return static_cast<double>(family.offered) *
@@ -207,17 +203,14 @@ class Tuner {
       // Classes come by the dozen, so each of their families gets only a few.
       const double ceiling = own_.specialized ? allowance : allowance / 32;
       const size_t share = std::lround(std::min(allowance * claim(family) / claims, ceiling));
-      list.resize(std::min(most_entries(), std::clamp<size_t>(share, 2, list.size())));
+      list.resize(std::min(most, std::clamp<size_t>(share, 2, list.size())));
       for (const Candidate& candidate : list) family.entries.push_back({make(candidate)});
     }
-  }
-
-  /// They are slow to load and to ask, which overlaps with our compiling.
-  void enter_libraries() {
+    // The libraries are slow to load and to ask, which now overlaps with our compiling.
     for (Family& family : families_) {
       const GroupContext context{plan_, plan_.groups[family.steps[0]], all_};
       for (const Candidate& candidate : candidates(context)) {
-        if (candidate.from_library && family.entries.size() < most_entries()) {
+        if (candidate.from_library && family.entries.size() < most) {
           family.entries.push_back({make(candidate)});
         }
       }
