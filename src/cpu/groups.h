@@ -40,6 +40,8 @@ constexpr size_t kMaxChain = 32;
 
 /// Rows of at most as many elements are computed side by side, one in each lane of a vector.
 constexpr int64_t kShortRow = 16;
+/// So many of a row are selected in one pass, in any layout.
+constexpr int64_t kFewSelected = 8;
 
 constexpr bool needs_whole_rows(Op op) { return op == Op::softmax || op == Op::normalize; }
 

@@ -48,7 +48,8 @@ host::Kernels scatter_kernels(const Problem& problem);
 /// In float32, int32 or int64.
 host::Kernel scan_kernel(const Problem& problem);
 /// For `sort` and `arg_reduce`. Operands are dense and row-major, unless rows have at most
-/// `kShortRow` elements. Nothing where the plain kernel is as good.
+/// `kShortRow` elements, or at most `kFewSelected` are wanted and the first of equals wins. Nothing
+/// where the plain kernel is as good.
 std::optional<Tactic> sort_tactic(const Problem& problem);
 
 /// For a weighted group. Nothing where oneDNN is left out or has no fast code for the problem.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "cpu/integer_math.h"
 #include "cpu/join_repeats.h"
@@ -10,6 +11,7 @@
 #include "cpu/split_pools.h"
 #include "cpu/widen_halves.h"
 #include "eval/loops.h"
+#include "ir/in_place.h"
 
 namespace tk::cpu {
 namespace {
@@ -20,6 +22,11 @@ using Home = Buffer::Home;
 Ints row_major(Value value) { return host::all_axes(value.rank()); }
 
 bool has_short_rows(Value x) { return x.dim(-1).range().high <= kShortRow; }
+
+bool selects_few(Value selection) {
+  return selection.dim(-1).range().high <= kFewSelected &&
+         !(selection.is(Op::arg_reduce) && selection.attributes().flag("last"));
+}
 
 /// The kind of step that computes a value from dense row-major inputs.
 Kind dense_kind(Value value) {
@@ -138,7 +145,7 @@ class Scheduler {
     const bool suits = result.is(Op::scan)
                            ? (x.dtype() == DType::f32 || is_index_type(x.dtype())) &&
                                  !view.is_contiguous(x.rank() - 1) && view.is_dense(order)
-                           : has_short_rows(x);
+                           : has_short_rows(x) || selects_few(result);
     if (!suits) return std::nullopt;
     const Kind kind = result.is(Op::scan) ? Kind::scan : Kind::sort;
     return emit({kind, group, {view}, temporary(result, order), order});
@@ -396,6 +403,24 @@ void work_in_place(Schedule& schedule) {
   }
 }
 
+/// Until an output is written, its memory holds temporaries of its size.
+void borrow_outputs(Schedule& schedule) {
+  const std::vector<std::optional<size_t>> caches = updated_inputs(*schedule.graph);
+  for (const Buffer& output : std::vector(schedule.buffers)) {
+    if (output.home != Home::output || output.first < 0 || caches[output.port]) continue;
+    int busy_from = output.first;
+    for (Buffer& buffer : schedule.buffers | std::views::reverse) {
+      if (buffer.home != Home::arena || buffer.first < 0 || buffer.last >= busy_from ||
+          buffer.type.dtype != output.type.dtype ||
+          product(buffer.type.shape) != product(output.type.shape))
+        continue;
+      buffer.home = Home::output;
+      buffer.port = output.port;
+      busy_from = buffer.first;
+    }
+  }
+}
+
 }  // namespace
 
 Schedule make_schedule(std::shared_ptr<const Graph> graph, WeightStore& store) {
@@ -404,6 +429,7 @@ Schedule make_schedule(std::shared_ptr<const Graph> graph, WeightStore& store) {
           .run();
   find_lifetimes(schedule);
   work_in_place(schedule);
+  borrow_outputs(schedule);
   return schedule;
 }
 

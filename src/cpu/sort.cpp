@@ -16,8 +16,7 @@ namespace {
 using host::kBlock;
 
 constexpr int64_t kMostLanes = 128;
-/// Insertion keeps the first few of any row, and all of a row that is too short for a radix sort.
-constexpr int64_t kFew = 8;
+/// Insertion keeps the first `kFewSelected` of any row, and all of one too short for a radix sort.
 constexpr int64_t kLongestInserted = 32;
 
 struct Order {
@@ -122,27 +121,6 @@ host::Kernel short_rows_kernel(const Problem& problem, const Order& order) {
           .run = host::each_task(task)};
 }
 
-/// One row of a dense input, and where the positions of its first `count` go.
-struct Row {
-  const Order& order;
-  const std::byte* data;
-  int64_t first;
-  int64_t length;
-  int64_t* positions;
-  int64_t count;
-
-  /// Calls `visit(keys, position of the first, how many)`.
-  template <class Key, class Visit>
-  void read(const Visit& visit) const {
-    Key keys[kBlock];
-    for (int64_t done = 0; done < length; done += kBlock) {
-      const int64_t size = std::min(kBlock, length - done);
-      load_keys(order, data, {first + done, size}, keys);
-      visit(keys, done, size);
-    }
-  }
-};
-
 template <class Key>
 [[gnu::always_inline]] inline bool has_key_below(const Key* keys, int64_t count, Key bar) {
   Key found = 0;
@@ -156,32 +134,102 @@ KILN_VECTORIZED bool has_key_below(const int32_t* keys, int64_t count, int32_t b
   return has_key_below<int32_t>(keys, count, bar);
 }
 
+/// The first `count` in order of the keys that have come so far.
 template <class Key>
-void insert_each(const Row& row) {
-  constexpr int64_t kStretch = 16;
-  Key best[kLongestInserted];
+struct Leaders {
+  Key keys[kLongestInserted];
+  int64_t positions[kLongestInserted];
   int64_t held = 0;
-  const int64_t last = row.count - 1;
-  const auto offer = [&](Key key, int64_t position) {
-    if (held > last && key >= best[last]) return;
-    int64_t place = held > last ? last : held++;
-    for (; place > 0 && key < best[place - 1]; --place) {
-      best[place] = best[place - 1];
-      row.positions[place] = row.positions[place - 1];
-    }
-    best[place] = key;
-    row.positions[place] = position;
-  };
-  row.read<Key>([&](const Key* keys, int64_t done, int64_t size) {
-    if (held > last && !has_key_below(keys, size, best[last])) return;
+
+  void offer(int64_t count, const Key* run, int64_t size, int64_t first_position) {
+    constexpr int64_t kStretch = 16;
+    const int64_t last = count - 1;
+    if (held > last && !has_key_below(run, size, keys[last])) return;
     for (int64_t at = 0; at < size; at += kStretch) {
       if (held > last && at + kStretch <= size &&
-          !has_key_below<Key>(keys + at, kStretch, best[last]))
+          !has_key_below<Key>(run + at, kStretch, keys[last]))
         continue;
-      for (int64_t i = at; i < std::min(size, at + kStretch); ++i) offer(keys[i], done + i);
+      for (int64_t i = at; i < std::min(size, at + kStretch); ++i) {
+        if (held > last && run[i] >= keys[last]) continue;
+        int64_t place = held > last ? last : held++;
+        for (; place > 0 && run[i] < keys[place - 1]; --place) {
+          keys[place] = keys[place - 1];
+          positions[place] = positions[place - 1];
+        }
+        keys[place] = run[i];
+        positions[place] = first_position + i;
+      }
     }
-  });
+  }
+};
+
+constexpr int64_t kAbreast = 64;
+
+/// Both offer each row all its keys. `rows` has their starts, and `along` the steps from those.
+template <class Key>
+void offer_along(const Order& order, const std::byte* data, host::Run rows, host::Run along,
+                 int64_t count, Leaders<Key>* leaders) {
+  Key keys[kBlock];
+  for (int64_t done = 0; done < along.count; done += kBlock) {
+    const int64_t size = std::min(kBlock, along.count - done);
+    for (int64_t i = 0; i < rows.count; ++i) {
+      load_keys(order, data,
+                {rows.first + i * rows.stride + done * along.stride, size, along.stride}, keys);
+      leaders[i].offer(count, keys, size, done);
+    }
+  }
 }
+
+template <class Key>
+void offer_across(const Order& order, const std::byte* data, host::Run rows, host::Run along,
+                  int64_t count, Leaders<Key>* leaders) {
+  constexpr int64_t kDepth = 48;
+  Key keys[kAbreast];
+  Key tile[kAbreast][kDepth];
+  for (int64_t done = 0; done < along.count; done += kDepth) {
+    const int64_t size = std::min(kDepth, along.count - done);
+    for (int64_t j = 0; j < size; ++j) {
+      load_keys(order, data, {rows.first + (done + j) * along.stride, rows.count, rows.stride},
+                keys);
+      for (int64_t i = 0; i < rows.count; ++i) tile[i][j] = keys[i];
+    }
+    for (int64_t i = 0; i < rows.count; ++i) leaders[i].offer(count, tile[i], size, done);
+  }
+}
+
+/// Rows that share their cache lines advance together.
+template <class Key>
+host::Kernel insertion_kernel(const Problem& problem, const Order& order) {
+  const int64_t from_step = problem.inputs[0].strides.back();
+  const Lanes lanes(problem, from_step == 1 ? 1 : kAbreast);
+  const int64_t length = problem.inputs[0].shape.back();
+  const int64_t count = problem.result.shape.back();
+  const auto task = [=, to_step = problem.result.strides.back()](const host::Call& call,
+                                                                 int64_t index) {
+    const Lanes::Block block = lanes[index];
+    Leaders<Key> leaders[kAbreast];
+    const auto offer = block.count >= 16 && from_step > 1 ? offer_across<Key> : offer_along<Key>;
+    offer(order, call.inputs[0], {block.from, block.count, lanes.from_stride()},
+          {0, length, from_step}, count, leaders);
+    for (int64_t i = 0; i < block.count; ++i) {
+      int64_t* const to = elements<int64_t>(call.result) + block.to + i * lanes.to_stride();
+      for (int64_t place = 0; place < count; ++place)
+        to[place * to_step] = leaders[i].positions[place];
+    }
+  };
+  return {.tasks = lanes.blocks(),
+          .task_cost = lanes.width() * length * 2,
+          .run = host::each_task(task)};
+}
+
+/// One row of a dense input, and where the positions of its first `count` go.
+struct Row {
+  const std::byte* data;
+  int64_t first;
+  int64_t length;
+  int64_t* positions;
+  int64_t count;
+};
 
 template <class Key>
 struct Entry {
@@ -191,17 +239,20 @@ struct Entry {
 
 /// By bytes from the lowest, of which only those count that the range of the keys needs.
 template <class Key>
-void radix_sort(const Row& row, Entry<Key>* entries) {
+void radix_sort(const Order& order, const Row& row, Entry<Key>* entries) {
   using Bits = std::make_unsigned_t<Key>;
   Key low = std::numeric_limits<Key>::max();
   Key high = std::numeric_limits<Key>::min();
-  row.read<Key>([&](const Key* keys, int64_t done, int64_t size) {
+  for (int64_t done = 0; done < row.length; done += kBlock) {
+    const int64_t size = std::min(kBlock, row.length - done);
+    Key keys[kBlock];
+    load_keys(order, row.data, {row.first + done, size}, keys);
     for (int64_t i = 0; i < size; ++i) {
       entries[done + i] = {keys[i], static_cast<Key>(done + i)};
       low = std::min(low, keys[i]);
       high = std::max(high, keys[i]);
     }
-  });
+  }
   const auto above_low = [low](Key key) { return static_cast<Bits>(key) - static_cast<Bits>(low); };
   std::span from(entries, row.length);
   std::span to(entries + row.length, row.length);
@@ -220,21 +271,22 @@ template <class Key>
 std::optional<Tactic> choose(const Problem& problem, const Order& order) {
   const int64_t length = problem.inputs[0].shape.back();
   const int64_t count = problem.result.shape.back();
-  if (length == 0 || length > INT32_MAX) return std::nullopt;
+  if (length == 0) return std::nullopt;
   if (length <= kShortRow) return Tactic{"counting", {short_rows_kernel<Key>(problem, order)}};
-  const bool inserts = count <= kFew || length <= kLongestInserted;
-  if (order.last_first || (!inserts && count * 16 < length)) return std::nullopt;
+  if (order.last_first) return std::nullopt;
+  if (count <= kFewSelected || length <= kLongestInserted)
+    return Tactic{"insertion", {insertion_kernel<Key>(problem, order)}};
+  if (count * 16 < length || length > INT32_MAX) return std::nullopt;
 
   const auto task = [=](const host::Call& call, int64_t index) {
     int64_t* const positions = elements<int64_t>(call.result) + index * count;
-    const Row row{order, call.inputs[0], index * length, length, positions, count};
-    if (inserts) return insert_each<Key>(row);
-    radix_sort(row, elements<Entry<Key>>(call.scratch));
+    radix_sort(order, {call.inputs[0], index * length, length, positions, count},
+               elements<Entry<Key>>(call.scratch));
   };
-  return Tactic{inserts ? "insertion" : "radix",
+  return Tactic{"radix",
                 {{.tasks = element_count(problem.result.shape) / count,
-                  .task_cost = length * (inserts ? 2 : 16),
-                  .scratch_size = inserts ? 0 : 2 * length * sizeof(Entry<Key>),
+                  .task_cost = length * 16,
+                  .scratch_size = 2 * length * sizeof(Entry<Key>),
                   .run = host::each_task(task)}}};
 }
 

@@ -100,11 +100,23 @@ TEST_F(Schedules, ReuseMemoryAndStayWithinTheBound) {
   for (int i = 0; i < 10; ++i) x = unary(Op::sign, matmul(x, weight({64, 64})));
   output(x);
   ASSERT_TRUE(agrees());
-  EXPECT_EQ(program->arena_size(), 2 * 16 * 64 * sizeof(float));
-  EXPECT_EQ(module->arena_bound(), 2 * 64 * 64 * sizeof(float));
+  // Every other result lies in the output.
+  EXPECT_EQ(program->arena_size(), 16 * 64 * sizeof(float));
+  EXPECT_EQ(module->arena_bound(), 64 * 64 * sizeof(float));
 
   output(matmul(-input({size(1), 64}), weight({64, 64})));
   EXPECT_FALSE(device->load(graph)->arena_bound());
+}
+
+TEST_F(Schedules, SelectFromColumnsWhereTheyLie) {
+  for (const int64_t columns : {3, 150}) {
+    start_over();
+    const Value x = transpose(input({700, columns}), {1, 0});
+    output(sort(x, true, 2));
+    output(arg_reduce(Reduction::min, x, 1, false));
+    ASSERT_TRUE(agrees());
+    EXPECT_LT(program->arena_size(), 700 * columns);
+  }
 }
 
 TEST_F(Schedules, ShareWeightsBetweenModulesAndThreads) {

@@ -48,7 +48,8 @@ Values lower_top_k(const Call& c) {
   // A count that comes from the data then has a bound, and so does the memory for it.
   const bool is_unbounded = k.range().low < 0 && k.range().high == Range::kUnbounded;
   const Value order = sort(x, c.flag("largest", true), is_unbounded ? min(k, x.dim(-1)) : k);
-  return {move_axis(gather_elements(x, order, -1), -1, axis), move_axis(order, -1, axis)};
+  const Value indices = move_axis(order, -1, axis);
+  return {gather_elements(c[0], indices, axis), indices};
 }
 
 /// For counts up to `limit`. The narrower takes half the memory, and half the rounds of a sort.
