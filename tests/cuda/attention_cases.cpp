@@ -61,6 +61,17 @@ Case banded(const char* name, int64_t depth, int64_t radius, double fill, bool a
           large};
 }
 
+/// Scores climb from tile to tile, for some queries by a little and for others beyond what float16
+/// could hold as a weight. For the rest they fall.
+Case rising(const char* name) {
+  return {name, [](Sample& s) {
+            const Shape heads = {1, 1, s.size(400), 16};
+            const Value q = s.input(heads);
+            const Value k = cast(cast(iota(*s.graph, heads, 2), f32) * 0.25, f16);
+            s.output(attention(q, k, s.input(heads), {.scale = 0.25}));
+          }};
+}
+
 /// The keys that the mask hides are NaN.
 Case hidden_nan(const char* name, int64_t queries, int64_t depth) {
   return {name, [=](Sample& s) {
@@ -209,6 +220,9 @@ std::vector<Case> attention_cases() {
       update_and_attend("cache_few_tokens", {50, 30, 3}),
       update_and_attend("cache_prompt", {150, 100, 70, 2, 1, 32}),
       update_and_attend("cache_of_wide_heads", {20, 15, 2, 2, 1, 264}),
+      update_and_attend("cache_of_wide_heads_one_token", {90, 75, 1, 4, 1, 512}),
+      update_and_attend("cache_prompt_of_wide_heads", {60, 50, 30, 1, 1, 328}),
+      update_and_attend("cache_of_too_wide_heads", {20, 15, 2, 2, 1, 520}),
       update_and_attend("cache_of_eight_heads", {700, 690, 1, 16, 2, 128, 0, f16, true}),
       update_and_attend(
           "cache_of_normalized_heads",
@@ -237,6 +251,18 @@ std::vector<Case> attention_cases() {
              {.queries = 300, .keys = 400, .depth = 160, .causal = true, .large = true}),
       attend("attention_head_256", {.queries = 300, .keys = 330, .depth = 256, .large = true}),
       attend("attention_head_512", {.queries = 20, .keys = 40, .depth = 512, .masked = true}),
+      attend("attention_head_328",
+             {.queries = 200, .keys = 210, .depth = 328, .causal = true, .large = true}),
+      attend("attention_head_512_long",
+             {.queries = 300, .keys = 330, .depth = 512, .causal = true, .large = true}),
+      attend("attention_head_520", {.queries = 20, .keys = 40, .depth = 520, .masked = true}),
+      attend("tf32_attention_head_160",
+             {.queries = 40, .keys = 70, .depth = 160, .causal = true, .dtype = f32}),
+      attend(
+          "tf32_attention_head_456",
+          {.queries = 140, .keys = 150, .depth = 456, .causal = true, .dtype = f32, .large = true}),
+      rising("attention_rising_scores"),
+      banded("attention_band_wide", 512, 64, -INFINITY),
       attend("tf32_attention",
              {.queries = 40, .keys = 70, .depth = 24, .masked = true, .dtype = f32}),
       attend(
@@ -254,7 +280,7 @@ std::vector<Case> attention_cases() {
       banded("attention_padded", 128, 1000, -3e38),
       hidden_nan("attention_hides_nan", 24, 16),
       hidden_nan("attention_hides_nan_from_one_query", 1, 16),
-      hidden_nan("attention_hides_nan_in_steps", 8, 264),
+      hidden_nan("attention_hides_nan_in_steps", 8, 520),
       decode("decode", {.past = 150}),
       decode("decode_first", {.past = 0, .masked = true}),
       decode("decode_grouped",

@@ -1,5 +1,6 @@
 #include "cuda/compile/legalize_attention.h"
 
+#include <climits>
 #include <cmath>
 
 #include "cuda/tactics/attention.h"
@@ -54,13 +55,15 @@ Value pad_features(Value x) {
 
 }  // namespace
 
-bool AttentionLegalizer::has_kernel(const Values& inputs) const {
+bool AttentionLegalizer::has_kernel(const Node& node, const Values& inputs) const {
   const DType dtype = inputs[0].dtype();
   const bool is_tf32 = dtype == DType::f32 && tf32_;
+  // In TF32 the widest heads are faster as two products, unless there are keys to skip.
+  const bool sees_all = inputs.size() == 3 && !node.attributes.flag("causal");
+  const int most = std::min(max_head_size(dtype, gpu_), is_tf32 && sees_all ? 256 : INT_MAX);
   // As in a matmul, few features stay out of TF32.
   const auto fits = [&](const Dim& size) {
-    return size.is_constant() && size.value() > (is_tf32 ? 16 : 0) &&
-           size.value() <= max_head_size(dtype);
+    return size.is_constant() && size.value() > (is_tf32 ? 16 : 0) && size.value() <= most;
   };
   return (is_tf32 || (is_half(dtype) && gpu_.has_mma(dtype))) && fits(inputs[0].dim(3)) &&
          fits(inputs[2].dim(3));
@@ -88,7 +91,7 @@ Value AttentionLegalizer::spans_of(Value mask, const Dim& queries, const Dim& ke
 }
 
 Value AttentionLegalizer::operator()(const Node& node, Values inputs) {
-  if (!has_kernel(inputs)) return decompose(node, inputs);
+  if (!has_kernel(node, inputs)) return decompose(node, inputs);
   for (size_t i = 0; i < 3; ++i) inputs[i] = pad_features(inputs[i]);
   if (inputs.size() == 4 && mask_among(inputs)) {
     if (const Value spans = spans_of(inputs[3], inputs[0].dim(2), inputs[1].dim(2)))

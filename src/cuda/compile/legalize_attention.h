@@ -16,7 +16,7 @@ class AttentionLegalizer {
   Value operator()(const Node& node, Values inputs);
 
  private:
-  bool has_kernel(const Values& inputs) const;
+  bool has_kernel(const Node& node, const Values& inputs) const;
   /// The fifth input of attention, or none where it would not pay.
   Value spans_of(Value mask, const Dim& queries, const Dim& keys);
 

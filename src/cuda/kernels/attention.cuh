@@ -115,13 +115,20 @@ KILN_INLINE void with_or_without_mask(const Reach& reach, Attend attend) {
   attend(Flag<K::kMasked>());
 }
 
+/// Registers hold a *slice* of `kSliceSize` features of the results. Where there are more,
+/// `kSlices` blocks in a row have the same queries, and each finds the scores for itself.
+template <class K>
+KILN_INLINE int first_feature() {
+  return blockIdx.x % K::kSlices * K::kSliceSize;
+}
+
 /// The state of a warp's 16 queries in the tensor-core kernels. Scores and results are laid out as
 /// `mma` leaves them: [j][2 r + e] is row 8 r + lane / 4, and column 8 j + 2 (lane % 4) + e.
 template <class K, bool Masked>
 class QuerySlab {
  public:
   using Scores = f32[K::kTileKeys / 8][4];
-  static constexpr int kValueSteps = (K::kValueSize + 15) / 16;
+  static constexpr int kValueSteps = (K::kSliceSize + 15) / 16;
   static constexpr int kFours = 2 * kValueSteps + 1;
 
   f32 results[2 * kValueSteps][4] = {};
@@ -162,7 +169,8 @@ class QuerySlab {
     }
   }
 
-  /// Takes in their maximum, and gives what the results so far must decay by.
+  /// Takes in their maximum, and gives what the results so far must decay by. A peak lags behind
+  /// until a weight would pass 256, so that most tiles leave the results alone.
   KILN_INLINE Vec<f32, 2> raise_peaks(const Scores& scores) {
     Vec<f32, 2> peaks = {peaks_[0], peaks_[1]}, decays;
     KILN_LANES(K::kTileKeys / 2)
@@ -170,14 +178,16 @@ class QuerySlab {
     KILN_UNROLL for (int r = 0; r < 2; ++r) {
       peaks[r] = fmaxf(peaks[r], shuffle_xor(peaks[r], 1));
       peaks[r] = fmaxf(peaks[r], shuffle_xor(peaks[r], 2));
-      decays[r] = fast::exp2((peaks_[r] - finite_or_zero(peaks[r])) * kExponent);
+      const bool rises = peaks[r] > peaks_[r] + 8 / kExponent;
+      decays[r] = rises ? fast::exp2((peaks_[r] - peaks[r]) * kExponent) : 1.f;
       totals_[r] *= decays[r];
-      peaks_[r] = peaks[r];
+      if (rises) peaks_[r] = peaks[r];
     }
     return decays;
   }
 
   KILN_INLINE void decay_results(const Vec<f32, 2>& decays) {
+    if (!__any_sync(~0u, decays[0] != 1 || decays[1] != 1)) return;
     KILN_LANES(8 * kValueSteps) results[lane / 4][lane % 4] *= decays[lane / 2 % 2];
   }
 
@@ -261,12 +271,13 @@ class QuerySlab {
     if constexpr (is_half<typename K::Element>) {
       finish_in_eights(k, scales);
     } else {
-      KILN_UNROLL for (int i = 0; i < K::kValueSize / 4; ++i) {
+      KILN_UNROLL for (int i = 0; i < K::kSliceSize / 4; ++i) {
         const Index query = top_ + i % 2 * 8 + threadIdx.x % 32 / 4;
-        const int part = i / 2 * 4 + threadIdx.x % 4;
+        const int part = first_feature<K>() / 2 + i / 2 * 4 + threadIdx.x % 4;
         Vec<f32, 2> two;
         KILN_LANES(2) two[lane] = results[i / 2][i % 2 * 2 + lane] * scales[i % 2];
-        if (query < k.queries()) k.finish(pair_, query, part, two, k.fetch(pair_, query, part));
+        if (query < k.queries() && part < K::kValueSize / 2)
+          k.finish(pair_, query, part, two, k.fetch(pair_, query, part));
       }
     }
   }
@@ -302,7 +313,7 @@ class QuerySlab {
           x[low + bit] = t & bit ? x[low + bit] : received;
         }
       }
-      const int part = 2 * step + t / 2;
+      const int part = first_feature<K>() / 8 + 2 * step + t / 2;
       if (query < k.queries() && part < K::kValueSize / 8)
         k.finish(pair_, query, part, unpacked(packed), k.fetch(pair_, query, part));
     }

@@ -13,9 +13,10 @@ struct FeatureTile {
   static constexpr int kPitch = (2 * kSteps + 1) * kChunk;  // Spreads rows over the banks.
   typename K::Element data[Rows * kPitch];
 
-  /// Starts copying the rows from `first`, with zeros for those from `end` on.
+  /// Starts copying the rows from `first`, with zeros for those from `end` on, and beyond
+  /// `features`.
   template <class Source>
-  KILN_INLINE void fill(Index first, Index end, Source source) {
+  KILN_INLINE void fill(Index first, Index end, Source source, int features = Features) {
     constexpr int kChunks = Rows * 2 * kSteps;
     KILN_UNROLL for (int base = 0; base < kChunks; base += K::kThreads) {
       const int slot = base + threadIdx.x;
@@ -23,7 +24,7 @@ struct FeatureTile {
       const int row = slot / (2 * kSteps);
       const int chunk = slot % (2 * kSteps);
       cp_async_16(at(row, chunk), source(first + row) + chunk * kChunk,
-                  first + row < end && chunk * kChunk < Features);
+                  first + row < end && chunk * kChunk < features);
     }
   }
 
@@ -44,7 +45,7 @@ struct FeatureTile {
 template <class K>
 class FlashAttention {
  public:
-  KILN_INLINE explicit FlashAttention(const K& k) : k_(k), pair_(blockIdx.x) {
+  KILN_INLINE explicit FlashAttention(const K& k) : k_(k), pair_(blockIdx.x / K::kSlices) {
     // The last queries see the most keys, so they go first.
     const Index tiles = ceil_div(k.queries(), kQueries);
     top_ = (tiles - 1 - take_digit(pair_, tiles)) * kQueries;
@@ -57,17 +58,14 @@ class FlashAttention {
     KILN_UNROLL for (int i = 0; i < K::kStages - 1; ++i) load_tile(first_tile() + i);
     cp_async_wait<K::kStages - 2>();
     __syncthreads();
-    KILN_UNROLL for (int s = 0; s < K::kSlabs; ++s) {
-      KILN_UNROLL for (int d = 0; d < Keys::kSteps; ++d) shared_.queries.fragment(
-          q_[s][d], warp_top() + s * 16 + place() % 16, 2 * d + place() / 16);
-    }
+    KILN_UNROLL for (int d = 0; K::kHoldsQueries && d < Keys::kSteps; ++d) load_queries(d);
     with_or_without_mask<K>(block_, [&](auto masked) { attend<decltype(masked)::kValue>(); });
   }
 
  private:
   using T = typename K::Element;
   using Keys = FeatureTile<K, K::kTileKeys, K::kHeadSize>;
-  using Values = FeatureTile<K, K::kTileKeys, K::kValueSize>;
+  using Values = FeatureTile<K, K::kTileKeys, K::kSliceSize>;
   static constexpr int kQueries = K::kThreads / 32 * K::kSlabs * 16;
   static constexpr int kKeySteps = K::kTileKeys / 16;
 
@@ -81,14 +79,22 @@ class FlashAttention {
   KILN_INLINE static int place() { return threadIdx.x % 32; }
   KILN_INLINE Index first_tile() const { return unsigned_div(block_.any.begin, K::kTileKeys); }
 
+  KILN_INLINE void load_queries(int step) {
+    KILN_LANES(K::kSlabs)
+      shared_.queries.fragment(q_[lane][step], warp_top() + lane * 16 + place() % 16,
+                               2 * step + place() / 16);
+  }
+
   KILN_INLINE void load_tile(Index tile) {
     const Index first = tile * K::kTileKeys;
     if (first < block_.any.end) {
       const Index end = K::kLengths ? block_.any.end : k_.keys();
       shared_.keys[tile % K::kStages].fill(first, end,
                                            [&](Index key) { return k_.k_row(pair_, key); });
-      shared_.values[tile % K::kStages].fill(first, end,
-                                             [&](Index key) { return k_.v_row(pair_, key); });
+      const int skipped = first_feature<K>();
+      shared_.values[tile % K::kStages].fill(
+          first, end, [&](Index key) { return k_.v_row(pair_, key) + skipped; },
+          K::kValueSize - skipped);
     }
     cp_async_commit();
   }
@@ -121,6 +127,7 @@ class FlashAttention {
     KILN_UNROLL for (int n = 0; n < kKeySteps; ++n) {
       if (n >= steps) break;
       KILN_UNROLL for (int d = 0; d < Keys::kSteps; ++d) {
+        if (!K::kHoldsQueries) load_queries(d);
         u32 b[4];
         keys.fragment(b, n * 16 + place() / 16 * 8 + place() % 8, 2 * d + place() / 8 % 2);
         KILN_UNROLL for (int s = 0; s < K::kSlabs; ++s) {

@@ -272,6 +272,13 @@ KILN_INLINE void pin(Sum* sums) {
 #define KILN_AFTER_96 "%51, %52, %53, %54"
 #define KILN_AFTER_112 "%59, %60, %61, %62"
 #define KILN_AFTER_128 "%67, %68, %69, %70"
+#define KILN_AFTER_144 "%75, %76, %77, %78"
+#define KILN_AFTER_160 "%83, %84, %85, %86"
+#define KILN_AFTER_176 "%91, %92, %93, %94"
+#define KILN_AFTER_192 "%99, %100, %101, %102"
+#define KILN_AFTER_208 "%107, %108, %109, %110"
+#define KILN_AFTER_224 "%115, %116, %117, %118"
+#define KILN_AFTER_240 "%123, %124, %125, %126"
 #define KILN_AFTER_256 "%131, %132, %133, %134"
 
 #define KILN_WGMMA_FROM_REGISTERS(name, n, form, options)                                 \
@@ -283,8 +290,8 @@ KILN_INLINE void pin(Sum* sums) {
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                           \
   }
 
-/// `name` starts sums[64 x n] += a b, with `a` in registers as for `mma`, and `b` not transposed: the
-/// first n halves of 16 rows of 64.
+/// `name` starts sums[64 x n] += a b, with `a` in registers as for `mma`, and `b` not transposed: 16
+/// rows of n halves, in panels.
 #define KILN_WGMMA_HELD(name, n, types) KILN_WGMMA_FROM_REGISTERS(name, n, "k16.f32." types, ", 1")
 /// The same as `wgmma`, for a b', where `b` is n rows.
 #define KILN_WGMMA_HELD_BY_ROWS(n, types) KILN_WGMMA_FROM_REGISTERS(wgmma, n, "k16.f32." types, ", 0")

@@ -18,13 +18,13 @@ template <class K>
 class HopperAttention {
  public:
   KILN_INLINE explicit HopperAttention(const K& k)
-      : k_(k), warp_(shuffle(int(threadIdx.x / 32), 0)), pair_(blockIdx.x) {
+      : k_(k), warp_(shuffle(int(threadIdx.x / 32), 0)), pair_(blockIdx.x / K::kSlices) {
     // The last queries see the most keys, so those of all heads go first.
     const Index blocks = ceil_div(k.queries(), kBlockQueries);
     const Index abreast = K::kCausal || K::kSpans ? k.heads() : 1;
     const Index head = take_digit(pair_, abreast);
     top_ = (blocks - 1 - take_digit(pair_, blocks)) * kBlockQueries;
-    pair_ = in_turn(k, pair_ * abreast + head, unsigned_div(k.grid_size(), blocks));
+    pair_ = in_turn(k, pair_ * abreast + head, unsigned_div(k.grid_size(), K::kSlices * blocks));
     passes_ = least(K::kPasses, ceil_div(k.queries() - top_, kPassQueries));
   }
 
@@ -75,16 +75,18 @@ class HopperAttention {
   static constexpr int kBlockQueries = K::kPasses * kPassQueries;
   static constexpr int kPanels = (K::kHeadSize - 1) / kPanelWidth + 1;
   static constexpr int kValuePanels =
-      ((kIsHalf ? K::kValueSize : K::kTileKeys) - 1) / kPanelWidth + 1;
+      ((kIsHalf ? K::kSliceSize : K::kTileKeys) - 1) / kPanelWidth + 1;
   static constexpr int kQueryPanelSize = kPassQueries * 128;
   static constexpr int kPanelSize = K::kTileKeys * 128;
   static constexpr int kValuePanelSize =
-      kIsHalf ? kPanelSize : (K::kValueSize + 15) / 16 * 16 * 128;
+      kIsHalf ? kPanelSize : (K::kSliceSize + 15) / 16 * 16 * 128;
   static constexpr int kQuerySlots = K::kPasses > 1 ? 2 : 1;
   static constexpr int kStageSize = kPanels * kPanelSize + kValuePanels * kValuePanelSize;
   static constexpr int kTilesEnd =
       kQuerySlots * kPanels * kQueryPanelSize + K::kStages * kStageSize;
   static constexpr int kBarriers = 2 * K::kStages + kQuerySlots;
+  /// With few stages the next keys would come late, if they waited for the values too.
+  static constexpr bool kRefillsApart = K::kStages < (kIsHalf ? 2 : 3) * K::kTeams;
   static_assert(K::kStages % K::kTeams == 0 && (K::kTeams == 1 || K::kPasses == 1));
 
   KILN_INLINE static u32 queries(int slot) {
@@ -128,9 +130,10 @@ class HopperAttention {
     }
     if constexpr (Which != Part::keys) {
       values_full(stage).arrive_expecting(kValuePanels * kValuePanelSize);
+      const Index key = first_key(tile), feature = first_feature<K>();
       KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
         copy_tile(values(stage) + p * kValuePanelSize, values_full(stage), k_.v_map,
-                  kPanelWidth * p + (kIsHalf ? 0 : first_key(tile)), kIsHalf ? first_key(tile) : 0,
+                  kPanelWidth * p + (kIsHalf ? feature : key), kIsHalf ? key : feature,
                   k_.group(pair_), k_.batch(pair_));
       }
     }
@@ -220,9 +223,10 @@ class HopperAttention {
         is_flat ? add_flat_tile(slab, tile) : add_tile(slab, pass, tile, true);
       } else {  // A warp that ran ahead would leave a stage twice.
         await_keys(tile);
+        if (kRefillsApart) leave<Part::keys>(tile);
         await_values(tile);
       }
-      leave<Part::both>(tile);
+      leave<kRefillsApart ? Part::values : Part::both>(tile);
     }
     if (pass + 2 < passes_) {
       __syncthreads();
@@ -270,6 +274,7 @@ class HopperAttention {
     start_scores(scores, pass, tile);
     wgmma_wait<0>();
     pin<K::kTileKeys / 2>(scores[0]);
+    if (kRefillsApart) leave<Part::keys>(tile);
 
     Weights weights;
     if (K::kSpans) slab.fetch_mask(k_, first_key(tile), edge, mask);
@@ -284,6 +289,7 @@ class HopperAttention {
     Weights weights;
     KILN_UNROLL for (int n = 0; n < kKeySteps; ++n) slab.weigh_flat(first_key(tile), n, weights[n]);
     await_keys(tile);
+    if (kRefillsApart) leave<Part::keys>(tile);
     add_values(slab, tile, weights);
   }
 
@@ -296,21 +302,14 @@ class HopperAttention {
 
   template <class Slab>
   KILN_INLINE void start_values(Slab& slab, Index tile, Weights& weights) const {
-    const u64 v = describe_rows<128>(values(unsigned_mod(tile, K::kStages)));
+    const u32 start = values(unsigned_mod(tile, K::kStages));
+    const u64 v = kIsHalf ? describe_panels<K::kTileKeys>(start) : describe_rows<128>(start);
     pin<4 * kKeySteps>(weights[0]);
     pin<8 * Slab::kValueSteps>(slab.results[0]);
     wgmma_begin();
     KILN_UNROLL for (int n = 0; n < kKeySteps; ++n) {
-      if constexpr (kIsHalf) {
-        KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
-          const u64 rows = v + (p * kPanelSize + n * 16 * 128) / 16;
-          if (p + 1 < kValuePanels) K::wgmma_panel(slab.results[8 * p], weights[n], rows);
-          if (p + 1 == kValuePanels) K::wgmma_last_panel(slab.results[8 * p], weights[n], rows);
-        }
-      } else {
-        K::wgmma_values(slab.results[0], weights[n],
-                        v + n / 4 * (kValuePanelSize / 16) + n % 4 * 2);
-      }
+      const int step = kIsHalf ? 128 * n : n / 4 * (kValuePanelSize / 16) + n % 4 * 2;
+      K::wgmma_values(slab.results[0], weights[n], v + step);
     }
     wgmma_commit();
   }

@@ -40,9 +40,9 @@ KILN_INLINE T conclude(Accumulator<Kind, T> total, Index count) {
   return T(total);
 }
 
-/// Combines lane by lane among teams of `Count` threads that lie `Stride` apart, both powers of two
-/// and `Stride` at most 32. The whole block calls it. All of a team get the result, or with
-/// `Everywhere` false at least its first.
+/// Combines lane by lane among teams of `Count` threads that lie `Stride` apart, both powers of
+/// two. The whole block calls it. All of a team get the result, or with `Everywhere` false at least
+/// its first.
 template <Reduction Kind, int Threads, int Count, int Stride = 1, bool Everywhere = true, class T,
           int N>
 KILN_INLINE Vec<T, N> reduce_among(Vec<T, N> x) {
@@ -55,7 +55,9 @@ KILN_INLINE Vec<T, N> reduce_among(Vec<T, N> x) {
   within_warp();
   if constexpr (kSpan > 32) {
     constexpr int kWarps = kSpan / 32;
-    __shared__ T partial[Threads / 32][N][Stride];
+    constexpr int kTeamsInWarp = Stride < 32 ? Stride : 32;
+    constexpr int kWarpsApart = Stride / kTeamsInWarp;
+    __shared__ T partial[Threads / 32][N][kTeamsInWarp];
     const int warp = threadIdx.x / 32;
     const int place = threadIdx.x % 32;
     __syncthreads();  // An earlier call may still be reading.
@@ -63,9 +65,10 @@ KILN_INLINE Vec<T, N> reduce_among(Vec<T, N> x) {
       KILN_LANES(N) partial[warp][lane][place] = x[lane];
     }
     __syncthreads();
-    if (Everywhere || warp % kWarps == 0) {
+    if (Everywhere || warp % kWarps < kWarpsApart) {
       KILN_LANES(N) x[lane] = identity<Kind, T>();
-      for (int other = place / Stride; other < kWarps; other += 32 / Stride) {
+      for (int other = place / Stride + warp % kWarpsApart; other < kWarps;
+           other += 32 / kTeamsInWarp * kWarpsApart) {
         KILN_LANES(N)
           x[lane] =
               combine<Kind>(x[lane], partial[warp / kWarps * kWarps + other][lane][place % Stride]);

@@ -12,7 +12,7 @@
 namespace tk::cuda {
 
 /// Of float32, or of a half type.
-int max_head_size(DType dtype);
+int max_head_size(DType dtype, const Gpu& gpu);
 /// 1 at the sizes where there are spans, and 0 where they have no rows.
 Dim are_spans_worthwhile(const Dim& queries, const Dim& keys);
 

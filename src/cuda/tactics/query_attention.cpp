@@ -114,7 +114,7 @@ class QueryAttention : public CacheOperands {
   }
 
   void describe_teams(KernelWriter& kernel, int threads, const Dim& splits) const {
-    const int team = power_of_two(std::max(head_size(), value_size()) / 8, 1, 32);
+    const int team = power_of_two(std::max(head_size(), value_size()) / 8, 1, 64);
     const int64_t turns = known_or(ceil_div(keys(), splits * (threads / team)), 4);
     kernel.integer("kTeam", team);
     kernel.integer("kBatch", std::clamp<int64_t>(turns, 1, 4));
