@@ -14,8 +14,8 @@ struct Price {
 };
 constexpr Price kModelledPoint = {2, 1};
 constexpr Price kTimedPoint = {3, 8};
+constexpr Price kTimedClass = {3, 2};
 constexpr Price kFineClass = {12, 2};
-constexpr int kVisitsToTimeClass = 3;
 
 /// How often a class has come. 0 if there have been too many others.
 int visit(std::vector<std::pair<Bindings, int>>& visits, const Bindings& size_class) {
@@ -100,7 +100,8 @@ void Strategy::plan_classes(const Use& use, const ProgramOptions& options) {
     return variants_.improve(of, Scope::size_class, effort, Urgency::background, options);
   };
   ask(request, Effort::modelled);
-  if (is_new_shape && visits >= kVisitsToTimeClass) ask(request, Effort::timed);
+  if (is_new_shape && kTimedClass.is_met(visits, timed_classes_))
+    timed_classes_ += ask(request, Effort::timed) ? 1 : 0;
   if (kFineClass.is_met(fine_visits, fine_classes_)) {
     Request finer = request;
     finer.size_class = request.fine_class;

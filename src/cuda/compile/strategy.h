@@ -35,6 +35,7 @@ class Strategy {
   std::atomic<bool> has_generic_plans_ = false;
   std::atomic<int> modelled_points_ = 0;
   std::atomic<int> timed_points_ = 0;
+  std::atomic<int> timed_classes_ = 0;
   std::atomic<int> fine_classes_ = 0;
 
   std::mutex mutex_;

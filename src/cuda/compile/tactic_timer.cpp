@@ -152,7 +152,8 @@ Launcher TacticTimer::bound(CompiledTactics tactics) const {
 }
 
 void TacticTimer::run(const CompiledTactics& tactics) {
-  bound(tactics).enqueue({.stream = stream_.get()});
+  Launcher launcher = bound(tactics);
+  environment_.turns->trial(stream_.get(), [&] { launcher.enqueue({.stream = stream_.get()}); });
 }
 
 Tensor TacticTimer::sample(int buffer) {

@@ -85,6 +85,9 @@ class Tuner {
     };
     if (families_.empty() && std::ranges::none_of(chosen_, is_library)) return {chosen_, choices_};
 
+    if (!families_.empty()) generic_ = trial_.reference();
+    enter_candidates();
+    const std::unique_lock stopwatch = await_stopwatch();
     std::optional<TacticTimer> timer;
     try {
       timer.emplace(choosing_.plan, trial_.sizes, choosing_.urgency);
@@ -95,8 +98,6 @@ class Tuner {
                                str("choosing kernels without timing them: {}", error.what()));
       return {modelled_tactics(choosing_), {}};
     }
-    if (!families_.empty()) generic_ = trial_.reference();
-    enter_candidates();
     // This also lets the libraries load their kernels, which they cannot do during a caller's
     // capture.
     time_alone(*timer);
@@ -215,6 +216,20 @@ class Tuner {
         }
       }
     }
+  }
+
+  std::unique_lock<std::mutex> await_stopwatch() const {
+    if (is_urgent()) return {};
+    std::unique_lock stopwatch(trial_.stopwatch, std::defer_lock);
+    for (const Family& family : families_) {
+      for (const Entry& entry : family.entries) {
+        if (stopwatch.try_lock()) return stopwatch;
+        trial_.checkpoint();
+        for (const Kernel& kernel : entry.tactic->kernels) kernel.help();
+      }
+    }
+    stopwatch.lock();
+    return stopwatch;
   }
 
   void adopt(const Family& family, const SharedTactic& tactic, CompiledTactics& into) const {

@@ -2,6 +2,8 @@
 
 // Chooses a tactic for each step of a plan.
 
+#include <mutex>
+
 #include "cuda/compile/device_plan.h"
 
 namespace tk::cuda {
@@ -23,6 +25,9 @@ struct Trial {
   /// Gives the tactics that the candidates' results are checked against.
   std::function<CompiledTactics()> reference;
   std::function<void()> checkpoint;  ///< Called often, and may throw.
+  /// Held while it has memory and launches, if that is in the background. Until it is free, the
+  /// candidates compile.
+  std::mutex& stopwatch;
 };
 
 /// By what the cache remembers, or else by timing the candidates, the libraries' among them. One

@@ -139,7 +139,7 @@ void Variants::build(Order& order, Urgency urgency, const ProgramOptions& option
     };
     if (urgency == Urgency::urgent) plan.settle_weights(options);
     std::tie(variant.tactics, variant.choices) =
-        timed_tactics(choosing, {request.sizes, generic, checkpoint});
+        timed_tactics(choosing, {request.sizes, generic, checkpoint, stopwatch_});
   } else {
     variant.tactics = modelled_tactics(choosing);
     if (urgency == Urgency::urgent) plan.settle_weights(options);  // While the kernels compile.

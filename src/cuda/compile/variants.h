@@ -43,6 +43,7 @@ class Variants {
   std::vector<std::shared_ptr<Order>> orders_;
   std::vector<std::string> warnings_;
   std::atomic<uint64_t> generation_ = 0;
+  std::mutex stopwatch_;
   Background background_;  ///< Last, so that its jobs end before what they read does.
 };
 

@@ -20,7 +20,8 @@ struct Background::State {
   std::condition_variable idle;
   int running = 0;
   std::list<std::shared_ptr<Task>> free;
-  std::list<std::shared_ptr<Task>> line;  ///< Only the first has been submitted.
+  std::list<std::shared_ptr<Task>> line;  ///< Only the first `kAbreast` have been submitted.
+  static constexpr size_t kAbreast = 2;
 };
 
 class Background::Job final : public Task {
@@ -38,7 +39,8 @@ class Background::Job final : public Task {
     lock.lock();
     auto& list = in_line_ ? state_->line : state_->free;
     list.remove_if([this](const auto& task) { return task.get() == this; });
-    if (in_line_ && !list.empty()) submit(list.front(), Urgency::background, state_->threads);
+    if (in_line_ && list.size() >= State::kAbreast)
+      submit(*std::next(list.begin(), State::kAbreast - 1), Urgency::background, state_->threads);
     if (--state_->running == 0) state_->idle.notify_all();
   }
 
@@ -65,7 +67,8 @@ void Background::add(std::function<void()> job, bool in_line) {
   const std::scoped_lock lock(state_->mutex);
   auto& list = in_line ? state_->line : state_->free;
   list.push_back(std::make_shared<Job>(state_, std::move(job), in_line));
-  if (!in_line || list.size() == 1) submit(list.back(), Urgency::background, state_->threads);
+  if (!in_line || list.size() <= State::kAbreast)
+    submit(list.back(), Urgency::background, state_->threads);
 }
 
 void Background::checkpoint() const {

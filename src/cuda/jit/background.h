@@ -18,7 +18,7 @@ class Background {
   /// Drops the jobs that have not begun, and waits for the others to end or reach a checkpoint.
   ~Background();
 
-  /// `job` must not throw. Of those that are `in_line`, one runs at a time.
+  /// `job` must not throw. Of those that are `in_line`, two run at a time.
   void add(std::function<void()> job, bool in_line);
   /// Throws `Abandoned` if the owner or the process is ending.
   void checkpoint() const;

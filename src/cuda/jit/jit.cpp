@@ -160,6 +160,10 @@ void dump(const KernelSource& source) {
 
 bool Kernel::ready() const { return job_ && job_->done(); }
 
+void Kernel::help() const {
+  if (job_) job_->run();
+}
+
 CUfunction Kernel::get() const {
   KILN_ASSERT(job_);
   return job_->wait();

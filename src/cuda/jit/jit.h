@@ -37,6 +37,8 @@ class Kernel {
   /// compiles it on this thread if no other has begun; takes no lock once ready. Fails with the
   /// compiler's log.
   CUfunction get() const;
+  /// Compiles it on this thread if no other has begun, and neither waits nor fails.
+  void help() const;
   /// Has the machine code put in another cache too.
   void share_with(const std::shared_ptr<RuntimeCache>& cache) const;
 
