@@ -15,37 +15,10 @@ namespace {
 /// Kernels with this many results take turns going forwards and backwards.
 constexpr int64_t kFewestToReverse = 1 << 20;
 
-void encode(const TensorMap& map, const Ints& extents, int64_t element_size, void* address,
-            CUtensorMap* to) {
-  std::array<cuuint64_t, 5> sizes{};
-  std::array<cuuint64_t, 4> strides{};
-  std::array<cuuint32_t, 5> box{};
-  std::array<cuuint32_t, 5> steps = {1, 1, 1, 1, 1};
-  const auto first_stride = extents.begin() + std::ssize(map.sizes);
-  std::copy(extents.begin(), first_stride, sizes.begin());
-  std::transform(first_stride, extents.end(), strides.begin(),
-                 [=](int64_t stride) { return element_size * stride; });
-  std::copy(map.box.begin(), map.box.end(), box.begin());
-  const auto rank = static_cast<cuuint32_t>(map.sizes.size());
-  // TMA rounds float32 to TF32 as it copies, where `wgmma` alone would truncate.
-  const auto type = element_size == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                    : element_size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                        : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
-  const int64_t row_size = box[0] * element_size;
-  const CUtensorMapSwizzle swizzle = row_size == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                                     : row_size == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                      : CU_TENSOR_MAP_SWIZZLE_32B;
-  if (const auto& im2col = map.im2col) {
-    std::copy_n(im2col->steps.begin(), rank - 2, steps.begin() + 1);
-    KILN_CUDA(cuTensorMapEncodeIm2col, to, type, rank, address, sizes.data(), strides.data(),
-              im2col->lower.data(), im2col->upper.data(), box[0], box[1], steps.data(),
-              CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  } else {
-    KILN_CUDA(cuTensorMapEncodeTiled, to, type, rank, address, sizes.data(), strides.data(),
-              box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  }
+template <class T>
+void prefetch(std::span<const T> items) {
+  const auto bytes = std::as_bytes(items);
+  for (size_t at = 0; at < bytes.size(); at += 64) __builtin_prefetch(&bytes[at]);
 }
 
 /// The driver takes over three times as long to patch a node of a graph if its grid changes, so one
@@ -134,10 +107,7 @@ void Executable::add_call(size_t step, const Dim& count, const Launch& launch,
   for (const TensorMap& map : launch.maps) {
     const int64_t element_size =
         byte_size(map.dtype.value_or(plan_.buffers[map.base.buffer].dtype()), 1);
-    Map& added = call.maps.emplace_back(Map{pointer_to(map.base), element_size});
-    for (const Dim& size : map.sizes) added.slots.push_back(sizes_.add(size));
-    for (const Dim& stride : map.strides) added.slots.push_back(sizes_.add(stride));
-    added.extents.resize(added.slots.size());
+    call.maps.push_back({pointer_to(map.base), BoundMap(map, element_size, sizes_)});
   }
   call.arguments.resize((call.argument_size() + sizeof(void*)) / sizeof(Line) + 1);
   if (!launch.vendor) call.function = kernel.get();
@@ -173,17 +143,9 @@ bool Executable::write_arguments(Call& call, const Placement& placement) const {
   bool changed =
       update(call.shape.grid[0], grid_for(launch, values_[call.blocks], call.shape.grid[0]));
   auto* maps = reinterpret_cast<CUtensorMap*>(call.arguments.data());
-  for (size_t i = 0; i < call.maps.size(); ++i) {
-    Map& map = call.maps[i];
-    void* address = map.base.resolve(placement);
-    bool differs = std::exchange(map.address, nullptr) != address;
-    for (size_t j = 0; j < map.slots.size(); ++j)
-      differs |= update(map.extents[j], values_[map.slots[j]]);
-    if (differs) encode(launch.maps[i], map.extents, map.element_size, address, maps + i);
-    map.address = address;
-    changed |= differs;
-  }
-  auto* pointer = reinterpret_cast<void**>(maps + call.maps.size());
+  for (auto& [base, map] : call.maps)
+    changed |= map.update(values_, base.resolve(placement), *maps++);
+  auto* pointer = reinterpret_cast<void**>(maps);
   for (const Pointer& each : call.pointers) changed |= update(*pointer++, each.resolve(placement));
   if (launch.vendor) changed |= update(*pointer++, placement.workspace);
   auto* size = reinterpret_cast<int64_t*>(pointer);
@@ -194,6 +156,14 @@ bool Executable::write_arguments(Call& call, const Placement& placement) const {
 }
 
 void Executable::bind(const Bindings& sizes, const Placement& placement) {
+  // Where sizes vary, requests go to many executables in turn, and find each cold.
+  for (const Call& call : calls_) {
+    prefetch<Launch>({call.launch, 1});
+    prefetch<Pointer>(call.pointers);
+    prefetch<Slot>(call.sizes);
+    prefetch<Map>(call.maps);
+    prefetch<Line>(call.arguments);
+  }
   sizes_.evaluate(sizes, values_);
   const Call* previous = nullptr;
   bool went_forwards = false;

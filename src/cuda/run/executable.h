@@ -4,7 +4,7 @@
 #include "cuda/driver/environment.h"
 #include "cuda/driver/launch.h"
 #include "cuda/jit/jit.h"
-#include "ir/dim_program.h"
+#include "cuda/run/bound_map.h"
 
 namespace tk::cuda {
 
@@ -55,10 +55,7 @@ class Executable {
   };
   struct Map {
     Pointer base;
-    int64_t element_size;
-    std::vector<Slot> slots;  ///< Its sizes and then its strides.
-    Ints extents;
-    void* address = nullptr;
+    BoundMap bound;
   };
 
  public:
