@@ -280,6 +280,35 @@ class Tuner {
     }
   }
 
+  /// Without those that fail, which are added to `report`.
+  std::vector<Entry> time_each(TacticTimer& timer, const std::vector<Entry>& entries,
+                               std::string& report) const {
+    std::vector<Entry> timed;
+    for (const Entry& entry : entries) {
+      trial_.checkpoint();
+      try {
+        timer.run({entry.tactic});
+        timed.push_back({entry.tactic, timer.time({entry.tactic}, 2)});
+      } catch (const Error& error) {
+        report += str("\n  {} failed: {}", entry.tactic->name, error.what());
+      }
+    }
+    if (timed.empty()) return timed;
+    // Launches in a row overlap as they will in the program, and outweigh the graph's own cost. All
+    // get as many, so that each bears the same share of that, unless it would hold up runs for
+    // long.
+    constexpr float kMilliseconds = 0.25F;
+    const float least = std::ranges::min(timed, {}, &Entry::time).time;
+    for (Entry& entry : timed) {
+      trial_.checkpoint();
+      const float fitting = kMilliseconds / std::max(least, entry.time / 8);
+      const auto repeats = static_cast<int>(std::clamp(fitting, 2.0F, 12.0F));
+      entry.time =
+          timer.time(CompiledTactics(repeats, entry.tactic), 3) / static_cast<float>(repeats);
+    }
+    return timed;
+  }
+
   /// Leaves the correct entries that came close to the best, fastest first.
   void rank(TacticTimer& timer, Family& family) const {
     constexpr size_t kFinalists = 5;
@@ -291,21 +320,7 @@ class Tuner {
     for (const Value input : group.root().node().inputs)
       report += str(" {}", own_.indexer.shape(input));
 
-    std::vector<Entry> timed;
-    for (const Entry& entry : family.entries) {
-      trial_.checkpoint();
-      try {
-        timer.run({entry.tactic});
-        // Launches in a row overlap as they will in the program, and outweigh the graph's own cost.
-        constexpr float kMilliseconds = 0.25F;
-        const float once = timer.time({entry.tactic}, 2);
-        const auto repeats = static_cast<int>(std::clamp(kMilliseconds / once, 2.0F, 12.0F));
-        timed.push_back({entry.tactic, timer.time(CompiledTactics(repeats, entry.tactic), 3) /
-                                           static_cast<float>(repeats)});
-      } catch (const Error& error) {
-        report += str("\n  {} failed: {}", entry.tactic->name, error.what());
-      }
-    }
+    std::vector<Entry> timed = time_each(timer, family.entries, report);
     std::stable_sort(timed.begin(), timed.end(),
                      [](const Entry& a, const Entry& b) { return a.time < b.time; });
 

@@ -162,6 +162,7 @@ Candidates hopper_candidates(const Contraction& general) {
       .batch = context.estimate(problem.batch),
       .rows = context.estimate(problem.rows),
       .columns = problem.columns.value(),
+      .element_size = static_cast<int>(byte_size(problem.dtype(), 1)),
       .row_size = feed->row_size,
       .steps = (feed->taps() * ceil_div(tap_size, feed->row_size)).value(),
       .im2col = feed->a.im2col.has_value(),

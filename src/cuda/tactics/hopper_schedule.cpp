@@ -92,41 +92,72 @@ bool complete(HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
   return s.stages >= std::min<int64_t>(needed, 3);
 }
 
-/// In clock cycles. It only has to get the best few into the shortlist; timing does the rest.
-double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
-  constexpr double kCyclesPerPixel = 4;  // That TMA takes under a window.
-  constexpr double kBytesPerCycle = 56;  // From the L2 cache into one multiprocessor.
-  constexpr double kLatency = 900;
-  const int64_t units = tile_count(problem, s) * s.split_k;
-  const auto rounds = static_cast<double>(ceil_div(units, usable_multiprocessors(gpu, s.split_k)));
-  const auto steps = static_cast<double>(ceil_div(problem.steps / s.shifts, s.split_k) * s.shifts);
-  const double together = std::min<double>(rounds, s.blocks_per_sm);
+// The cost model counts clock cycles. Its constants are fitted to timings on an H100.
 
+double rows_of_a_per_step(const HopperSchedule& s, const HopperProblem& problem) {
+  return static_cast<double>(s.rows_of_a(problem)) / s.shifts;
+}
+
+/// For one stage to enter a multiprocessor.
+double load_cycles(const HopperSchedule& s, const HopperProblem& problem) {
+  constexpr double kBytesPerCycle = 107;
+  const double rows_of_b = (s.multicast > 1 ? 1.5 : 1) * s.tile_n;
+  return (rows_of_a_per_step(s, problem) + rows_of_b) * problem.row_size / kBytesPerCycle;
+}
+
+/// For one step along the depth, with `together` blocks on a multiprocessor.
+double step_cycles(const HopperSchedule& s, const HopperProblem& problem, double together) {
+  constexpr double kLatency = 700;
   // A narrow instruction is bound by reading its operands from shared memory.
   const double multiply =
       s.tile_m / 64.0 * problem.row_size / 32 * std::max(s.tile_n / 2.0, 16 + s.tile_n / 4.0);
-  // Sharing relieves the L2 cache, but each block still receives the whole tile.
-  const double rows_of_a = static_cast<double>(s.rows_of_a(problem)) / s.shifts;
-  const double bytes = (rows_of_a + (s.multicast > 1 ? 0.8 : 1) * s.tile_n) * problem.row_size;
-  const double load =
-      std::max(bytes / kBytesPerCycle, problem.im2col ? kCyclesPerPixel * rows_of_a : 0);
+  const double load = load_cycles(s, problem);
   // A warpgroup waits for its own loads, stores and barrier, so only more of them hide that.
   const double rewrite = problem.rewrites ? (150 + 2.5 * problem.row_size) / together : 0;
   // Loads that hide behind the products still slow them, and draw power.
-  const double loop = steps * (std::max({multiply, load, rewrite, kLatency / s.stages / together}) +
-                               (problem.shifts > 1 ? load / 8 : 0));
-  // An epilogue waits on its own loads and functions, so more warpgroups get more done in a cycle.
-  const double per_element = (problem.epilogue_ops + (problem.ragged ? 8 : 3)) /
-                             (66 * std::pow(s.groups * together, 0.55));
-  const double epilogue = 200 + per_element * s.tile_m * s.tile_n / s.split_k +
-                          (s.split_k > 1 ? 700 + s.tile_m * s.tile_n / 8.0 : 0);
+  return std::max({multiply, load, rewrite, kLatency / s.stages / together}) +
+         (problem.shifts > 1 ? 0.17 * load : 0);
+}
 
+double epilogue_cycles(const HopperSchedule& s, const HopperProblem& problem) {
+  constexpr double kOpsPerCycle = 165;
+  const double elements = s.tile_m * s.tile_n;
+  const double exchange = s.split_k > 1 ? elements / 4 + (s.sums_in_ring ? 500 : 0) : 0;
+  return (problem.epilogue_ops + (problem.ragged ? 11 : 6)) / kOpsPerCycle * elements / s.split_k +
+         exchange;
+}
+
+/// The bytes that one block asks of the L2 cache for a tile, weighted by what they cost there.
+double cache_traffic(const HopperSchedule& s, const HopperProblem& problem, double steps) {
+  const double rows = rows_of_a_per_step(s, problem) + (s.multicast > 1 ? 0.7 : 1) * s.tile_n;
+  // Neighbours that divide a depth read nothing in common.
+  const double loads = steps * rows * problem.row_size * (s.split_k > 1 ? 1.5 : 1);
+  return loads + 2.8 * s.tile_m * s.tile_n * problem.element_size / s.split_k;
+}
+
+double cost(const HopperSchedule& s, const HopperProblem& problem, const Gpu& gpu) {
+  constexpr double kCacheBytesPerCycle = 63;  // For each multiprocessor, when all ask at once.
+  constexpr double kLaunch = 2100;
+  const int64_t units = tile_count(problem, s) * s.split_k;
+  const int64_t usable = usable_multiprocessors(gpu, s.split_k);
+  const auto rounds = static_cast<double>(ceil_div(units, usable));
+  const auto steps = static_cast<double>(ceil_div(problem.steps / s.shifts, s.split_k) * s.shifts);
+  const double together = std::min<double>(rounds, s.blocks_per_sm);
+
+  const double loop = steps * step_cycles(s, problem, together);
+  const double epilogue = epilogue_cycles(s, problem);
   const bool overlaps = s.ping_pong > 1 || together > 1;
   const double body = overlaps
                           ? rounds * std::max(loop, epilogue) + std::min(loop, epilogue) * together
                           : rounds * (loop + epilogue);
-  // A block that leaves room for the next kernel's lets that one start early.
-  return kLatency + body + (s.blocks_per_sm == 1 ? 300 : 0) + (s.multicast > 1 ? 600 : 0);
+  const double cache = static_cast<double>(units) * cache_traffic(s, problem, steps) /
+                       (kCacheBytesPerCycle * gpu.multiprocessors);
+
+  double start = kLaunch + 2 * load_cycles(s, problem) + (s.multicast > 1 ? 450 : 0) +
+                 (s.sums() > 64 ? 400 : 0);
+  // A block that leaves no room for the next kernel's delays it, and most of all a cluster.
+  if (s.blocks_per_sm == 1) start += s.split_k > 1 && 5 * units > 4 * usable ? 750 : 100;
+  return start + std::hypot(body, cache);
 }
 
 /// The geometric mean over the problem's range of rows. Large tiles that fill their last wave at
@@ -191,7 +222,7 @@ std::vector<HopperSchedule> hopper_schedules(const HopperProblem& problem, const
     const auto kind = s.split_k > 1
                           ? std::array{0, 0, 0, 0}
                           : std::array{s.groups, s.ping_pong, s.multicast, s.blocks_per_sm};
-    cycles *= 1 + 0.06 * seen[kind]++;
+    cycles *= 1 + 0.03 * seen[kind]++;
   }
   std::stable_sort(ranked.begin(), ranked.end(), by_cost);
 

@@ -12,6 +12,7 @@ struct Gpu;
 
 struct HopperProblem {
   int64_t batch, rows, columns;
+  int element_size;
   int row_size;          ///< The bytes of depth in one step.
   int64_t steps;         ///< In the whole depth.
   bool im2col;           ///< The left operand is an image under a window.
