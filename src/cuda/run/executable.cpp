@@ -15,8 +15,9 @@ namespace {
 /// Kernels with this many results take turns going forwards and backwards.
 constexpr int64_t kFewestToReverse = 1 << 20;
 
+/// GCC would drop a call of it, as having no effect.
 template <class T>
-void prefetch(std::span<const T> items) {
+[[gnu::always_inline]] inline void prefetch(std::span<const T> items) {
   const auto bytes = std::as_bytes(items);
   for (size_t at = 0; at < bytes.size(); at += 64) __builtin_prefetch(&bytes[at]);
 }
