@@ -1,6 +1,5 @@
 #include "cuda/compile/legalize_attention.h"
 
-#include <climits>
 #include <cmath>
 
 #include "cuda/tactics/attention.h"
@@ -58,9 +57,7 @@ Value pad_features(Value x) {
 bool AttentionLegalizer::has_kernel(const Node& node, const Values& inputs) const {
   const DType dtype = inputs[0].dtype();
   const bool is_tf32 = dtype == DType::f32 && tf32_;
-  // In TF32 the widest heads are faster as two products, unless there are keys to skip.
-  const bool sees_all = inputs.size() == 3 && !node.attributes.flag("causal");
-  const int most = std::min(max_head_size(dtype, gpu_), is_tf32 && sees_all ? 256 : INT_MAX);
+  const int most = max_head_size(dtype, inputs.size() > 3 || node.attributes.flag("causal"), gpu_);
   // As in a matmul, few features stay out of TF32.
   const auto fits = [&](const Dim& size) {
     return size.is_constant() && size.value() > (is_tf32 ? 16 : 0) && size.value() <= most;

@@ -152,8 +152,9 @@ Launcher TacticTimer::bound(CompiledTactics tactics) const {
 }
 
 void TacticTimer::run(const CompiledTactics& tactics) {
-  Launcher launcher = bound(tactics);
-  environment_.turns->trial(stream_.get(), [&] { launcher.enqueue({.stream = stream_.get()}); });
+  // It takes no turn, since runs would then wait while a library loads its kernels.
+  if (turns_) environment_.turns->give_way();
+  bound(tactics).enqueue({.stream = stream_.get()});
 }
 
 Tensor TacticTimer::sample(int buffer) {

@@ -25,10 +25,14 @@ void Turns::mark_run(CUstream stream) {
   latest_run_ = Clock::now();
 }
 
-void Turns::trial(CUstream stream, const std::function<void()>& enqueue) {
+void Turns::give_way() const {
   constexpr std::chrono::milliseconds kRightOfWay(20);
-  if (timers_ == 0) return enqueue();
   std::this_thread::sleep_until(busy_since_.load() + kRightOfWay);
+}
+
+void Turns::trial(CUstream stream, const std::function<void()>& enqueue) {
+  if (timers_ == 0) return enqueue();
+  give_way();
   const std::scoped_lock lock(mutex_);
   if (running_) KILN_CUDA(cuStreamWaitEvent, stream, run_end_.get(), 0);
   KILN_CUDA(cuStreamWaitEvent, stream, trial_end_.get(), 0);  // Another stage's, perhaps.

@@ -26,7 +26,9 @@ class Turns {
     enqueue();
     mark_run(stream);
   }
-  /// Calls `enqueue`, which puts a trial on `stream`. A short burst of runs goes first.
+  /// Lets a short burst of runs go first.
+  void give_way() const;
+  /// Does so, and calls `enqueue`, which puts a trial on `stream`.
   void trial(CUstream stream, const std::function<void()>& enqueue);
 
   /// Whether a run has come lately.

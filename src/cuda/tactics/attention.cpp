@@ -11,10 +11,13 @@
 
 namespace tk::cuda {
 
-int max_head_size(DType dtype, const Gpu& gpu) {
+int max_head_size(DType dtype, bool hides_keys, const Gpu& gpu) {
   constexpr unsigned kRowsOfSmallestTiles = 100;
-  const unsigned row_size = std::bit_floor(gpu.shared_per_block / kRowsOfSmallestTiles);
-  return std::min(static_cast<int>(row_size) * 8 / bit_width(dtype), 512);
+  const auto fitting =
+      static_cast<int>(std::bit_floor(gpu.shared_per_block / kRowsOfSmallestTiles));
+  // In bytes. Wider heads leave room for only such small tiles that two products are faster.
+  const int paying = 512 * (gpu.arch().wgmma ? 2 : 1) * (hides_keys ? 2 : 1);
+  return std::min(std::min(fitting, paying) * 8 / bit_width(dtype), 512);
 }
 
 Dim are_spans_worthwhile(const Dim& queries, const Dim& keys) {

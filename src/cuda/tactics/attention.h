@@ -11,8 +11,8 @@
 
 namespace tk::cuda {
 
-/// Of float32, or of a half type.
-int max_head_size(DType dtype, const Gpu& gpu);
+/// Of float32, or of a half type. A mask, lengths or causality `hides_keys`.
+int max_head_size(DType dtype, bool hides_keys, const Gpu& gpu);
 /// 1 at the sizes where there are spans, and 0 where they have no rows.
 Dim are_spans_worthwhile(const Dim& queries, const Dim& keys);
 

@@ -69,8 +69,8 @@ class HopperAttention : public TiledAttention {
   int stages(const Crew& crew) const {
     const int stage = stage_size(crew.tile_keys);
     // Beside wide heads of queries there may be room for only one.
-    const bool is_cramped = has_wide_heads() && !crew.overlaps &&
-                            query_size(crew) + 2 * stage + 128 > context_.gpu().shared_per_block;
+    const bool is_cramped =
+        has_wide_heads() && query_size(crew) + 2 * stage + 128 > context_.gpu().shared_per_block;
     const int most = is_cramped                               ? 1
                      : crew.teams == 1                        ? most_stages(crew.tile_keys)
                      : crew.teams == 2 && stage <= (32 << 10) ? 2
@@ -208,11 +208,12 @@ Candidates hopper_tilings(const GroupContext& context) {
     if (fills_three_groups) add(3, 1);
     if (!are_small) add(1, 1);
   }
-  if (few || slabs <= 4 || steps <= 16 || attention.is_masked() || !is_half(attention.dtype()))
+  if (few || slabs <= 4 || steps <= 16 || attention.is_masked() || !is_half(attention.dtype()) ||
+      attention.has_wide_heads())
     return list;
 
   int most = 128;
-  while (most > 32 && !attention.fits({2, most, 1, 1, true})) most -= 16;
+  while (most > 64 && !attention.fits({2, most, 1, 1, true})) most -= 16;
   const int tile_keys = even_tiles(attention, steps, most);
   Candidates overlapped;
   if (fills_three_groups) offer(overlapped, attention, {3, tile_keys, 1, 1, true});
