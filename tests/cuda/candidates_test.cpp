@@ -9,6 +9,7 @@
 #include "cuda/compile/plan_handovers.h"
 #include "cuda/driver/gpu.h"
 #include "cuda/handover_cases.h"
+#include "cuda/tactics/hopper_schedule.h"
 #include "cuda_driver/gpu_fixture.h"
 #include "plan/abbreviate.h"
 
@@ -177,6 +178,41 @@ TEST(Candidates, FitTheSharedMemoryOfEachArchitecture) {
       });
     }
   }
+}
+
+/// Where sizes vary, a block may get any number of tiles. The feed then overwrites a slot of `a` as
+/// soon as the step that is `stages` back has been multiplied.
+TEST(Candidates, NoTileOfAnImageIsOverwrittenInUse) {
+  const Gpu gpu{.capability = 90,
+                .multiprocessors = 132,
+                .shared_per_block = find_arch(90)->shared_per_block,
+                .shared_per_multiprocessor = find_arch(90)->shared_per_multiprocessor};
+  int checked = 0;
+  for (const int taps : {2, 3, 7, 16}) {
+    for (const int64_t lines : {1, 3, 12}) {
+      for (const int64_t rows : {100, 5000, 400000}) {
+        const HopperProblem problem{.batch = 1,
+                                    .rows = rows,
+                                    .columns = 64,
+                                    .element_size = 2,
+                                    .row_size = 128,
+                                    .steps = lines * taps,
+                                    .im2col = true,
+                                    .shifts = taps,
+                                    .reach = taps - 1,
+                                    .shifted_rows = rows,
+                                    .column_step = 32};
+        for (const HopperSchedule& s : hopper_schedules(problem, gpu)) {
+          if (s.shifts == 1 || s.split_k > 1) continue;
+          const int last_reader = s.shifts - 1;
+          const int next_writer = s.slots_a * s.shifts;
+          EXPECT_GE(next_writer - s.stages, last_reader) << to_string(s) << " for " << rows;
+          ++checked;
+        }
+      }
+    }
+  }
+  EXPECT_GT(checked, 50);
 }
 
 TEST(Candidates, TuringHasTensorCoresAndFusedAttention) {

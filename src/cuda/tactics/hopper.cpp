@@ -176,6 +176,7 @@ Candidates hopper_candidates(const Contraction& general) {
       .normalizes = taken != nullptr && taken->is_of_norm(),
       .measures = handover_as(&Handover::source, context) != nullptr,
       .epilogue_ops = epilogue_ops(context.group) + (feed->columns == Columns::shuffled ? 0 : 4),
+      .is_exact = problem.batch.is_constant() && shifted_rows(problem, *feed).is_constant(),
       .fewest_rows = context.options.lowest
                          ? context.options.lowest->try_evaluate(problem.rows).value_or(0)
                          : 0};

@@ -35,9 +35,12 @@ int64_t usable_multiprocessors(const Gpu& gpu, int size) {
 int fill_ring(HopperSchedule& s, const HopperProblem& problem, int64_t needed, int room) {
   const auto pitch_a =
       static_cast<int>(ceil_div(int64_t{s.rows_of_a(problem)} * problem.row_size, 1024)) * 1024;
+  // A slot is free again by the time that the ring is. Fewer do only if none is ever used twice.
+  const bool may_get_more = !problem.is_exact && s.split_k == 1;
+  const int64_t most_slots = may_get_more ? INT64_MAX : needed / s.shifts;
   for (s.stages = static_cast<int>(std::min<int64_t>(needed, s.shifts > 1 ? 13 : 12));;
        --s.stages) {
-    s.slots_a = static_cast<int>(std::min(ceil_div(s.stages - 1, s.shifts) + 1, needed / s.shifts));
+    s.slots_a = static_cast<int>(std::min(ceil_div(s.stages - 1, s.shifts) + 1, most_slots));
     const int size = s.slots_a * pitch_a + s.stages * s.tile_n * problem.row_size;
     if (size <= room || s.stages == 1) return size;
   }

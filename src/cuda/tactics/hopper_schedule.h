@@ -26,6 +26,7 @@ struct HopperProblem {
   bool normalizes;   ///< Its rows are to be normalized.
   bool measures;     ///< The rows of the result are to be normalized.
   int epilogue_ops;  ///< For each element.
+  bool is_exact;     ///< Otherwise the sizes are only typical, and a block may get more tiles.
   int64_t fewest_rows;  ///< A schedule should be fast for all from these to `rows`.
 };
 
