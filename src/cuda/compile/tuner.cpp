@@ -281,32 +281,34 @@ class Tuner {
   }
 
   /// Without those that fail, which are added to `report`.
-  std::vector<Entry> time_each(TacticTimer& timer, const std::vector<Entry>& entries,
+  std::vector<Entry> time_each(TacticTimer& timer, std::vector<Entry> entries,
                                std::string& report) const {
-    std::vector<Entry> timed;
-    for (const Entry& entry : entries) {
-      trial_.checkpoint();
-      try {
-        timer.run({entry.tactic});
-        timed.push_back({entry.tactic, timer.time({entry.tactic}, 2)});
-      } catch (const Error& error) {
-        report += str("\n  {} failed: {}", entry.tactic->name, error.what());
+    const auto measure = [&](const std::function<float(const Entry&)>& time_of) {
+      for (const Entry& entry : std::exchange(entries, {})) {
+        trial_.checkpoint();
+        try {
+          entries.push_back({entry.tactic, time_of(entry)});
+        } catch (const Error& error) {
+          report += str("\n  {} failed: {}", entry.tactic->name, error.what());
+        }
       }
-    }
-    if (timed.empty()) return timed;
+    };
+    float least = INFINITY;
+    measure([&](const Entry& entry) {
+      timer.run({entry.tactic});
+      const float once = timer.time({entry.tactic}, 2);
+      least = std::min(least, once);
+      return once;
+    });
     // Launches in a row overlap as they will in the program, and outweigh the graph's own cost. All
-    // get as many, so that each bears the same share of that, unless it would hold up runs for
-    // long.
-    constexpr float kMilliseconds = 0.25F;
-    const float least = std::ranges::min(timed, {}, &Entry::time).time;
-    for (Entry& entry : timed) {
-      trial_.checkpoint();
+    // but the slowest get as many, so that each bears the same share of that.
+    measure([&](const Entry& entry) {
+      constexpr float kMilliseconds = 0.25F;
       const float fitting = kMilliseconds / std::max(least, entry.time / 8);
       const auto repeats = static_cast<int>(std::clamp(fitting, 2.0F, 12.0F));
-      entry.time =
-          timer.time(CompiledTactics(repeats, entry.tactic), 3) / static_cast<float>(repeats);
-    }
-    return timed;
+      return timer.time(CompiledTactics(repeats, entry.tactic), 3) / static_cast<float>(repeats);
+    });
+    return entries;
   }
 
   /// Leaves the correct entries that came close to the best, fastest first.
