@@ -42,7 +42,7 @@ MOST_TIME_GROWTH = 15
 MOST_MEMORY_GROWTH = 12
 MOST_OVER_PYTORCH = 1.25  # For CLIFFS.
 MOST_OVER_ONNXRUNTIME = 2
-MEMORY_NOISE_MB = 20  # Of a process's peak.
+GROWTH_NOISE_MB = 20  # The rise of a process's peak is too coarse for small cases to be compared.
 CPU_TURNS = 5
 TOLERANCE = 1e-2
 
@@ -79,10 +79,10 @@ class Row:
             "VARIES": not all(each.repeats for each in (usual, grown) if each),
             "slow": is_raced and usual.ms > most * (usual.peer_ms or 0),
             "large": usual.peer_megabytes is not None
-            and usual.megabytes > most * usual.peer_megabytes + MEMORY_NOISE_MB,
+            and usual.megabytes > most * usual.peer_megabytes,
         }
         if grown and self.linear:
-            noise = 0 if on_gpu else MEMORY_NOISE_MB
+            noise = 0 if on_gpu else GROWTH_NOISE_MB
             checks["time grows"] = grown.ms > MOST_TIME_GROWTH * usual.ms
             checks["memory grows"] = grown.megabytes > MOST_MEMORY_GROWTH * (
                 usual.megabytes + noise
@@ -182,7 +182,10 @@ def keep_freed_memory() -> None:
 def first_run(
     load: Callable[[], Callable[[], Tensor]],
 ) -> tuple[Callable[[], Tensor], Tensor, float]:
-    """The run, its first result, and the megabytes by which they raised this process's memory."""
+    """The run, its first result, and the megabytes by which they raised this process's memory.
+
+    Pages of the libraries' code are left out: they would count against the first case to use them.
+    """
 
     def megabytes(field: str) -> float:
         return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) / 1e3
@@ -190,10 +193,10 @@ def first_run(
     with suppress(OSError, AttributeError):
         ctypes.CDLL(None).malloc_trim(0)  # Freed memory that the process keeps would hide new use.
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = megabytes("VmRSS:")
+    before = megabytes("VmRSS:") - megabytes("RssFile:")
     run = load()
     result = run()
-    return run, result, megabytes("VmHWM:") - before
+    return run, result, megabytes("VmHWM:") - megabytes("RssFile:") - before
 
 
 def arena_bytes(engine: bytes) -> int:

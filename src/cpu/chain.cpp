@@ -523,7 +523,12 @@ class Machine {
 
   void accumulate(const Tile& tile, Stack& stack, double* totals) {
     const Reduction kind = code_.reduction;
-    const float* values = floats(compute(tile, nullptr));
+    const std::byte* answer = compute(tile, nullptr);
+    if (code_.answers_integers) {
+      std::copy_n(elements<int64_t>(answer), tile.size(), floats(spare()));
+      answer = spare();
+    }
+    const float* values = floats(answer);
     if (!tiling_.rows.reduced) return fold_rows_into(kind, values, totals, tile.height, tile.width);
     if (tiling_.columns.reduced) {
       *totals = host::combine(kind, *totals, fold_floats(kind, values, tile.size()));

@@ -43,7 +43,7 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<Module> load(std::shared_ptr<const Graph> graph) override {
-    return cpu::make_module(cpu::make_schedule(std::move(graph), weights_), threads_);
+    return cpu::make_module(cpu::make_schedule(std::move(graph), weights_, threads_), threads_);
   }
   size_t weight_size() const override { return weights_.size(); }
   DeviceWeights* weights() override { return &weights_; }

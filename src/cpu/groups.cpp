@@ -28,6 +28,13 @@ bool looks_up(const Node& node) {
          node.inputs[1].rank() > 1;
 }
 
+/// Whether a reduction counts booleans, which a chain's floats do exactly.
+bool counts(const Node& node) {
+  const Value x = node.inputs[0];
+  return node.attributes.kind() == Reduction::sum && x.dtype() == DType::i64 && x.is(Op::cast) &&
+         x.input(0).dtype() == DType::boolean;
+}
+
 bool can_chain(const Node& node) {
   if (node.inputs.empty()) return false;
   if (looks_up(node)) return true;
@@ -37,6 +44,7 @@ bool can_chain(const Node& node) {
     const bool is_exact = is_index_type(type) || (is_integer(type) && bit_width(type) <= 16);
     return (is_exact && is_index_type(to)) || casts_through_float(type, to);
   }
+  if (is_index_type(type) && node.op == Op::reduce) return counts(node);
   if (is_index_type(type)) return has_integer_loop(node.op);
   if (node.op == Op::bitcast) return false;
   if (is_elementwise(node.op)) return computes_in_float(type) || type == DType::boolean;

@@ -236,10 +236,13 @@ std::optional<Tactic> choose(const Problem& problem, const Operation& operation,
     description = other;
     return true;
   };
-  const Weights::Packing weights = problem.step.weights->packed(
-      suits, [from = operation.plain_weights, preferred](const Tensor& plain) {
-        return pack(plain, from, preferred);
-      });
+  const auto packer = [from = operation.plain_weights, preferred](const Tensor& plain) {
+    return pack(plain, from, preferred);
+  };
+  Weights& forms = *problem.step.weights;
+  const Weights::Packing weights = preferred == operation.plain_weights
+                                       ? Weights::Packing{preferred, forms.plain().bytes()}
+                                       : forms.packed(suits, packer);
   return Tactic{"oneDNN " + name, {make_kernel(operation, *description, weights)}};
 }
 

@@ -1,14 +1,17 @@
 #include "cpu/schedule.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <ranges>
+#include <utility>
 
 #include "cpu/integer_math.h"
 #include "cpu/join_repeats.h"
 #include "cpu/kernels.h"
 #include "cpu/split_batches.h"
 #include "cpu/split_pools.h"
+#include "cpu/split_work.h"
 #include "cpu/widen_halves.h"
 #include "eval/loops.h"
 #include "ir/in_place.h"
@@ -20,6 +23,12 @@ using Kind = Step::Kind;
 using Home = Buffer::Home;
 
 Ints row_major(Value value) { return host::all_axes(value.rank()); }
+
+Ints inverse(const Ints& order) {
+  Ints places(order.size());
+  for (int64_t place = 0; place < std::ssize(order); ++place) places[order[place]] = place;
+  return places;
+}
 
 bool has_short_rows(Value x) { return x.dim(-1).range().high <= kShortRow; }
 
@@ -63,6 +72,7 @@ class Scheduler {
       if (group.result().is(Op::input)) continue;
       View result = place(group);
       views_[group.result().id()] = {std::move(result)};
+      join_early(group.result());
     }
     for (size_t port = 0; port < graph.outputs().size(); ++port) {
       deliver(graph.outputs()[port].value, port);
@@ -71,6 +81,12 @@ class Scheduler {
   }
 
  private:
+  /// A concatenation, with the places of the parts that it still lacks.
+  struct Joint {
+    View whole;
+    std::vector<std::optional<View>> gaps;
+  };
+
   View allocate(Buffer buffer, const Ints& order) {
     schedule_.buffers.push_back(std::move(buffer));
     const int index = static_cast<int>(schedule_.buffers.size()) - 1;
@@ -199,14 +215,46 @@ class Scheduler {
   }
 
   View place_concat(Value value) {
-    const int64_t axis = value.attributes().integer("axis");
-    const View result = temporary(value, view_of(value.input(0)).order());
-    Dims starts(value.rank());
-    for (const Value part : value.node().inputs) {
-      copy(value, view_of(part), result.sliced(starts, Ints(value.rank(), 1), part.shape()));
+    for (size_t part = 0; part < value.node().inputs.size(); ++part) join(value, part);
+    return joints_.at(value.id()).whole;
+  }
+
+  /// Made on first use. It has the layout of its first part, or that of the caller's memory.
+  Joint& joint_of(Value concat) {
+    if (const auto found = joints_.find(concat.id()); found != joints_.end()) return found->second;
+    const Ints order =
+        uses_.is_output(concat) ? row_major(concat) : view_of(concat.input(0)).order();
+    Joint joint{temporary(concat, order)};
+    const int64_t axis = concat.attributes().integer("axis");
+    Dims starts(concat.rank());
+    for (const Value part : concat.node().inputs) {
+      joint.gaps.emplace_back(joint.whole.sliced(starts, Ints(concat.rank(), 1), part.shape()));
       starts[axis] = starts[axis] + part.dim(axis);
     }
-    return result;
+    return joints_[concat.id()] = std::move(joint);
+  }
+
+  void join(Value concat, size_t part) {
+    const View from = view_of(concat.input(part));
+    const std::optional<View> gap = std::exchange(joint_of(concat).gaps[part], std::nullopt);
+    if (gap && (gap->buffer != from.buffer)) copy(concat, from, *gap);
+  }
+
+  /// The concatenation that alone reads a value, and which of its parts that is.
+  std::optional<std::pair<Value, size_t>> sole_joiner(Value value) const {
+    if (uses_.count(value) != 1 || uses_.is_output(value) || bit_width(value.dtype()) < 8)
+      return std::nullopt;
+    const Node& reader = *uses_.readers(value).front();
+    if (reader.op != Op::concat) return std::nullopt;
+    return {{reader.result(), std::ranges::find(reader.inputs, value) - reader.inputs.begin()}};
+  }
+
+  /// Moves a part while it is in the cache, which also frees its memory for the next.
+  void join_early(Value value) {
+    const auto joiner = sole_joiner(value);
+    if (!joiner || schedule_.buffers[view_of(value).buffer].home != Home::arena) return;
+    const auto [concat, part] = *joiner;
+    if (part == 0 || joints_.contains(concat.id())) join(concat, part);
   }
 
   View place_pad(Value value) {
@@ -251,28 +299,38 @@ class Scheduler {
         *leader = arranged(group.inputs[leader - step.inputs.begin()], step.order);
       }
     }
-    step.result = temporary(result, order_of_result(step));
+    step.result = place_of_result(step);
     return emit(std::move(step));
   }
 
-  /// A chain transposes its tiles into an output, which spares a copy and its memory.
-  Ints order_of_result(const Step& chain) const {
+  /// A chain writes straight into an output or its part of one, if need be transposing its tiles.
+  /// That spares a copy and its memory.
+  View place_of_result(const Step& chain) {
+    const Value result = chain.group.result();
+    Value delivered = result;
+    Ints order = row_major(result);
+    if (uses_.count(result) == 1 && !uses_.is_output(result) &&
+        uses_.readers(result).front()->op == Op::transpose) {
+      delivered = uses_.readers(result).front()->result();
+      order = delivered.attributes().ints("order");
+    }
+    const bool transposes = can_transpose(chain) && order.back() == chain.order[result.rank() - 2];
+    if (transposes && uses_.is_output(delivered)) return temporary(result, order);
+    if (const auto joiner = sole_joiner(delivered); joiner && uses_.is_output(joiner->first)) {
+      const View gap = joint_of(joiner->first).gaps[joiner->second]->transposed(inverse(order));
+      if (transposes || gap.is_dense(chain.order)) return gap;
+    }
+    return temporary(result, chain.order);
+  }
+
+  bool can_transpose(const Step& chain) const {
     const Value result = chain.group.result();
     const auto has_fixed_tiles = [](const Node* node) {
       return node->op == Op::reduce || needs_whole_rows(node->op);
     };
-    if (result.dtype() != DType::f32 || result.rank() < 2 || uses_.count(result) != 1 ||
-        is_index_type(result.input(0).dtype()) ||
-        std::ranges::any_of(chain.group.nodes, has_fixed_tiles)) {
-      return chain.order;
-    }
-    Ints order = row_major(result);
-    if (!uses_.is_output(result)) {
-      const Node& reader = *uses_.readers(result).front();
-      if (reader.op != Op::transpose || !uses_.is_output(reader.result())) return chain.order;
-      order = reader.attributes.ints("order");
-    }
-    return order.back() == chain.order[result.rank() - 2] ? order : chain.order;
+    return result.dtype() == DType::f32 && result.rank() >= 2 && uses_.count(result) == 1 &&
+           !is_index_type(result.input(0).dtype()) &&
+           std::ranges::none_of(chain.group.nodes, has_fixed_tiles);
   }
 
   View place_weighted(const Group& group) {
@@ -353,6 +411,7 @@ class Scheduler {
   WeightStore& store_;
   Uses uses_;
   std::vector<std::vector<View>> views_;  ///< For each value: where it was made, then its copies.
+  std::map<int, Joint> joints_;
 };
 
 void find_lifetimes(Schedule& schedule) {
@@ -370,8 +429,8 @@ void find_lifetimes(Schedule& schedule) {
 
 /// Whether a chain can write each element over the one that it has just read from `input`.
 bool can_overwrite(const Step& step, const View& input) {
-  return input.whole && input.type == step.result.type && input.is_dense(step.order) &&
-         step.result.is_dense(step.order) &&
+  return input.whole && step.result.whole && input.type == step.result.type &&
+         input.is_dense(step.order) && step.result.is_dense(step.order) &&
          std::all_of(step.inputs.begin(), step.inputs.end(), [&](const View& other) {
            return other.buffer != input.buffer || other == input;
          });
@@ -423,10 +482,11 @@ void borrow_outputs(Schedule& schedule) {
 
 }  // namespace
 
-Schedule make_schedule(std::shared_ptr<const Graph> graph, WeightStore& store) {
-  Schedule schedule =
-      Scheduler(split_pools(split_batches(join_repeats(widen_halves(std::move(graph))))), store)
-          .run();
+Schedule make_schedule(std::shared_ptr<const Graph> graph, WeightStore& store, int threads) {
+  // A few such temporaries fit a core's second-level cache.
+  constexpr int64_t kPieceSize = 128 << 10;
+  graph = split_pools(split_batches(join_repeats(widen_halves(std::move(graph)))));
+  Schedule schedule = Scheduler(split_work(std::move(graph), kPieceSize * threads), store).run();
   find_lifetimes(schedule);
   work_in_place(schedule);
   borrow_outputs(schedule);

@@ -52,6 +52,6 @@ struct Schedule {
   std::vector<Step> steps;
 };
 
-Schedule make_schedule(std::shared_ptr<const Graph> graph, WeightStore& store);
+Schedule make_schedule(std::shared_ptr<const Graph> graph, WeightStore& store, int threads);
 
 }  // namespace tk::cpu

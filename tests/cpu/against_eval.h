@@ -76,7 +76,13 @@ class AgainstEval : public testing::Test {
 
   /// Within `tolerance` of the greater of `floor` and the expected magnitude.
   testing::AssertionResult agrees(double tolerance = 0, double floor = 1) {
-    module = device->load(graph);
+    return agrees_with(graph, tolerance, floor);
+  }
+
+  /// The same where the device runs a rewritten graph.
+  testing::AssertionResult agrees_with(std::shared_ptr<const Graph> rewritten, double tolerance,
+                                       double floor = 1) {
+    module = device->load(std::move(rewritten));
     program = module->program(bindings, {});
     const std::vector<Tensor> actual = run(*program);
     const std::vector<Tensor> expected = evaluate(*graph, inputs);

@@ -55,6 +55,30 @@ TEST_F(Schedules, TransposeAChainsTilesIntoTheOutput) {
   }
 }
 
+TEST_F(Schedules, WriteThePartsOfAnOutputStraightIntoIt) {
+  const auto part = [&] { return transpose(relu(input({2, size(9), 20})), {0, 2, 1}); };
+  output(concat({part(), part(), part()}, 2));
+  output(concat({relu(input({3, 7})), -input({size(4), 7})}, 0));
+  EXPECT_TRUE(agrees());
+  EXPECT_EQ(layers(), "max max max max neg");
+  EXPECT_EQ(program->arena_size(), 0);
+}
+
+TEST_F(Schedules, CountPastWhatFloat32HoldsWithoutStoringIntegers) {
+  Tensor mask(boolean, {(1 << 24) + 3});
+  std::memset(mask.data<void>(), 1, mask.size());
+  output(reduce(Reduction::sum, cast(input(mask), i64), {0}));
+  module = device->load(graph);
+  program = module->program(bindings, {});
+  EXPECT_EQ(run(*program)[0].real(0), (1 << 24) + 3);
+  EXPECT_EQ(program->arena_size(), 0);
+
+  start_over();
+  for (const int64_t axis : {0, 1})
+    output(reduce(Reduction::sum, cast(input({300, 70}, boolean), i64), {axis}));
+  EXPECT_TRUE(agrees());
+}
+
 TEST_F(Schedules, MakeWhatAnOutputOverwritesInItsMemory) {
   const Value rows = normalize(input({2, 3, 40}), 1e-5);
   const Value y = reshape(rows, {2, 3, 5, 8}) * weight({3, 1, 1});

@@ -7,8 +7,6 @@ namespace {
 
 /// The samples that one piece of the work takes, which a device may have to hold several times.
 constexpr int64_t kPieceSamples = 1 << 22;
-/// As many pieces are spelled out, and so need no step on the host.
-constexpr int64_t kMostFixedPieces = 16;
 
 /// One axis of the regions, as vectors.
 struct RegionAxis {
@@ -113,8 +111,8 @@ Value align_regions(const Call& c, const Values& maps, const Regions& regions,
   // Only a node that makes the host wait anyway is given a loop.
   const Dim samples = sides[0].most_points * sides[1].most_points * pixels.dim(1) *
                       binning.bins[0] * binning.bins[1];
-  Dim pieces = max(min(ceil_div(count * samples, kPieceSamples), count), 1);
-  if (binning.points > 0) pieces = pieces.is_constant() ? min(pieces, kMostFixedPieces) : 1;
+  Dim pieces =
+      binning.points > 0 ? 1 : max(min(ceil_div(count * samples, kPieceSamples), count), 1);
   Dim length = ceil_div(count, pieces);
   if (!pieces.is_constant()) {
     const Dims named = c.region().arithmetic().abbreviate(Dims{pieces, max(length, 0)});
