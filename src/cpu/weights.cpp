@@ -15,8 +15,7 @@ constexpr int kMaxNodes = 48;
 bool is_weight(Value value, int& nodes_left) {
   if (value.is(Op::constant)) return true;
   if (--nodes_left < 0 || !(is_elementwise(value.op()) || is_movement(value.op()))) return false;
-  bool fixed = true;
-  for_each_dim(value.node(), [&](const Dim& dim) { fixed = fixed && dim.is_constant(); });
+  bool fixed = !has_symbols(value.node());
   for (const Value input : value.node().inputs) fixed = fixed && is_weight(input, nodes_left);
   return fixed;
 }

@@ -181,6 +181,12 @@ void for_each_dim(const Node& node, const std::function<void(const Dim&)>& visit
   }
 }
 
+bool has_symbols(const Node& node) {
+  bool found = false;
+  for_each_dim(node, [&](const Dim& dim) { found = found || !dim.is_constant(); });
+  return found;
+}
+
 Graph& Rewriter::graph() const { return copy_.graph(); }
 
 Value Rewriter::operator[](Value old) const { return copy_.find(old); }

@@ -26,6 +26,7 @@ class Uses {
 
 /// Calls `visit` for each expression in the node's attributes and types, subgraphs included.
 void for_each_dim(const Node& node, const std::function<void(const Dim&)>& visit);
+bool has_symbols(const Node& node);
 
 class GraphCopy;
 

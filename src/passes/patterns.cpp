@@ -36,12 +36,6 @@ bool amplifies_error(const Node& node) {
 
 }  // namespace
 
-bool has_symbols(const Node& node) {
-  bool found = false;
-  for_each_dim(node, [&](const Dim& dim) { found = found || !dim.is_constant(); });
-  return found;
-}
-
 bool keeps_precision(const Node& node) {
   return std::any_of(node.origin.begin(), node.origin.end(),
                      [](const auto& source) { return source->keeps_precision; });

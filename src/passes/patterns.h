@@ -11,7 +11,6 @@ namespace tk {
 /// Whether the primitive has one input and only changes how its elements are indexed.
 constexpr bool is_view(Op op) { return op >= Op::reshape && op <= Op::slice; }
 
-bool has_symbols(const Node& node);
 /// Whether one of its sources is marked so.
 bool keeps_precision(const Node& node);
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/rewrite.h"
+#include "ir/rotation.h"
 
 namespace tk {
 namespace {
@@ -48,7 +49,8 @@ class Fuser {
     bool repeated = false;  ///< Some reader wants each element many times.
     int inlined = 0;        ///< The nodes that a reader would compute.
     int growth = 1;         ///< By how much following an index through them may lengthen it.
-    bool costly = false;    ///< Whether arithmetic is among them.
+    bool costly = false;    ///< Whether arithmetic is among them,
+    bool looks_up = false;  ///< or a gather.
     Value unshaped;  ///< What it was before a reshape, if its elements have kept their places.
   };
 
@@ -104,12 +106,21 @@ class Fuser {
     return row_major(value.rank());
   }
 
-  /// Whether `node` adds up indices that each lack an axis of the result, which takes less than to
-  /// load their sum.
-  bool spans_indices(const Node& node) const {
-    return node.op == Op::add && is_integer(node.types[0].dtype) &&
+  /// Whether `node` adds or chooses among operands that each lack an axis of the result, as indices
+  /// and masks are made. That takes less than to load the result.
+  bool spans_operands(const Node& node) const {
+    return (node.op == Op::add || node.op == Op::select) &&
            std::ranges::none_of(node.inputs, [&](Value input) {
              return indexer_.shape(input) == indexer_.shape(node.result());
+           });
+  }
+
+  /// Whether `value` is looked up in a table, and then spread over a mask.
+  bool is_looked_up_bias(Value value) {
+    return facts(value).looks_up && is_float(value.dtype()) &&
+           std::ranges::any_of(uses_.readers(value), [&](const Node* reader) {
+             const auto further = uses_.readers(reader->result());
+             return spans_operands(*reader) && !further.empty() && further[0]->op == Op::attention;
            });
   }
 
@@ -131,14 +142,18 @@ class Fuser {
 
     own.inlined = node.op == Op::concat ? 2 * static_cast<int>(node.inputs.size()) : 1;
     own.costly = is_elementwise(node.op) && node.op != Op::cast && node.op != Op::check_index &&
-                 (own.repeated || !spans_indices(node));
+                 (own.repeated || !spans_operands(node));
+    own.looks_up = node.op == Op::gather;
     for (const Value input : node.inputs) {
       own.inlined += facts(input).inlined;
       own.costly |= facts(input).costly;
+      own.looks_up |= facts(input).looks_up;
     }
+    const bool is_bias = is_looked_up_bias(value);
+    if (is_bias) result_.orders[value.id()] = row_major(value.rank());
     const bool shared = own.repeated || uses_.count(value) > 1;
     if (uses_.is_output(value) || own.inlined > kMaxInlinedNodes || own.growth > kMaxGrowth ||
-        (own.costly && shared)) {
+        (own.costly && shared) || is_bias) {
       start_group(value, {own.ready.first, ++loop_count_});
     }
   }
@@ -152,17 +167,22 @@ class Fuser {
                    .unshaped = facts(root).unshaped};
   }
 
+  /// Whether `member` lies as `root` does, whose epilogue can combine neighbouring columns.
+  bool has_columns_of(Value member, Value root) {
+    return root.is(Op::matmul) && demands_.takes_picks && demands_.takes_picks(root.node()) &&
+           facts(member).index == facts(root).index && !facts(member).crop;
+  }
+
   /// Whether `slice` takes every second or fourth column of a product.
   bool is_pick(const Node& slice, Value root) {
     const Value input = slice.inputs[0];
     const Ints& steps = slice.attributes.ints("steps");
     Shape widened = slice.types[0].shape;
     widened.back() = widened.back() * steps.back();
-    return root.is(Op::matmul) && demands_.takes_picks && demands_.takes_picks(root.node()) &&
-           (steps.back() == 2 || steps.back() == 4) && widened == input.shape() &&
+    return has_columns_of(input, root) && (steps.back() == 2 || steps.back() == 4) &&
+           widened == input.shape() &&
            std::all_of(steps.begin(), steps.end() - 1, [](int64_t step) { return step == 1; }) &&
-           slice.attributes.dims("starts").back().is_constant() &&
-           facts(input).index == facts(root).index && !facts(input).crop;
+           slice.attributes.dims("starts").back().is_constant();
   }
 
   /// Whether `slice` steps over pixels on its way into a convolution's input, and would be copied.
@@ -224,20 +244,46 @@ class Fuser {
            std::ranges::any_of(uses_.readers(node.inputs[0]), multiplies);
   }
 
+  /// Whether `node` is the straight term of a rotation, which stores and reads its operand anyway.
+  bool starts_rotation(const Node& node) const {
+    const auto readers = uses_.readers(node.result());
+    return node.op == Op::mul && readers.size() == 1 && as_rotation(readers[0]->result());
+  }
+
+  /// Whether `node` is on its way to a reduction alone, from a value that is stored for a kernel.
+  bool prepares_reduction(const Node& node) const {
+    constexpr int kMostSteps = 4;
+    const auto is_stored = [&](Value input) {
+      return indexer_.shape(input) == indexer_.shape(node.result()) &&
+             std::ranges::any_of(uses_.readers(input),
+                                 [](const Node* reader) { return is_heavy(reader->op); });
+    };
+    const Node* step = &node;
+    for (int i = 0; i < kMostSteps && is_elementwise(step->op); ++i) {
+      const Value value = step->result();
+      if (uses_.count(value) != 1 || uses_.is_output(value)) return false;
+      step = uses_.readers(value)[0];
+    }
+    return step->op == Op::reduce && std::ranges::any_of(node.inputs, is_stored);
+  }
+
   /// A node joins the last group that it depends on, if it needs only that group's current element.
   /// All else that it reads is then complete before the group starts.
   bool join(const Node& node) {
     Facts& own = facts(node.result());
     const bool is_slice = node.op == Op::slice && node.result().rank() > 0;
+    const bool is_swap = swaps_neighbours(node);
     if (own.ready == kAtStart ||
-        !(is_elementwise(node.op) || is_rearrangement(node.op) || is_slice))
+        !(is_elementwise(node.op) || is_rearrangement(node.op) || is_slice || is_swap))
       return false;
     // Quantized data and masks are narrow in order to be stored so. Each reader widens them itself.
     if (node.op == Op::cast && bit_width(node.inputs[0].dtype()) <= 8 &&
         (is_float(node.types[0].dtype) || bit_width(node.types[0].dtype) > 8))
       return false;
     Group& group = groups_.at(own.ready);
-    if (group.members.size() >= kMaxMembers || scales_stored_norm(node)) return false;
+    if (group.members.size() >= kMaxMembers || scales_stored_norm(node) || starts_rotation(node) ||
+        prepares_reduction(node))
+      return false;
     if (group.heavy && !demands_.takes_epilogue(group.root().node())) return false;
 
     Value parent;
@@ -254,6 +300,7 @@ class Fuser {
     Index index = facts(parent).index;
     const bool crops = is_slice && is_crop(node, group);
     if (is_slice && !crops && !is_pick(node, group.root())) return false;
+    if (is_swap && !has_columns_of(parent, group.root())) return false;
     if (is_view(node.op)) {
       index = indexer_.destination(node, index);
       if (own.growth > kMaxGrowth || longest(index) > kMaxMemberIndex) return false;

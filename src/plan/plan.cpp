@@ -17,7 +17,8 @@ int Group::columns_picked_from(Value member) const {
 
 int Group::columns_combined() const {
   int most = 1;
-  for (const Value member : members) most = std::max(most, columns_picked_from(member));
+  for (const Value member : members)
+    most = std::max(most, is_swap(member) ? 2 : columns_picked_from(member));
   return most;
 }
 
@@ -102,7 +103,8 @@ std::string name_of(const Group& group) {
   }
   ops.push_back(group.root().op());
   for (const Value member : group.members) {
-    if (member != group.root() && !is_view(member.op())) ops.push_back(member.op());
+    if (member != group.root() && !is_view(member.op()) && !group.is_swap(member))
+      ops.push_back(member.op());
   }
   if (group.totals) ops.push_back(group.totals.op());
   return join(ops, "+");

@@ -6,7 +6,8 @@
 // is worth storing. Views and light elementwise producers are computed where the group reads them.
 // Elementwise consumers and rearrangements of the root are its members, and form its epilogue. So
 // are two kinds of slice of a product: a crop, which drops its borders or some pixels, and a pick
-// of every second or fourth column, through which an epilogue combines neighbouring columns.
+// of every second or fourth column, through which an epilogue combines neighbouring columns. So
+// is a gather that swaps such neighbours.
 
 #include <functional>
 #include <optional>
@@ -82,6 +83,7 @@ struct Group {
   Value root() const { return members.front(); }
   bool has(Value value) const;
   int columns_picked_from(Value member) const;  ///< 1 unless it is a pick.
+  bool is_swap(Value member) const { return member != root() && member.is(Op::gather); }
   /// How many neighbouring columns of the root its epilogue needs at once.
   int columns_combined() const;
 };

@@ -184,7 +184,7 @@ class Storer {
     }
     for (size_t i = 1; i < group.members.size(); ++i) {
       for (const Value input : group.members[i].node().inputs) {
-        if (!group.has(input)) read(group, input);
+        if (!group.has(input) && !group.is_swap(group.members[i])) read(group, input);
       }
     }
 

@@ -72,6 +72,67 @@ Case rising(const char* name) {
           }};
 }
 
+/// Two layers share a bias by distance, which is looked up in a table, and a mask for padding.
+Case biased(const char* name, bool is_fixed) {
+  return {name, [=](Sample& s) {
+            constexpr int64_t kLength = 24;
+            const Dim length = is_fixed ? kLength : s.size(kLength);
+            Tensor distances(i64, {kLength, kLength});
+            for (int64_t i = 0; i < distances.size(); ++i)
+              distances.set_integer(i, std::abs(i / kLength - i % kLength) / 3);
+            const Value places =
+                slice(constant(*s.graph, distances), {0, 0}, {1, 1}, {length, length});
+            const Value bias = move_axis(gather(s.weight({8, 2}, f32), places, 0), 2, 0);
+            const Value padding = s.input({3, 1, 1, length}, f32);
+            const Value mask = select(binary(Op::less, padding, scalar_like(padding, -0.5)),
+                                      scalar_like(bias, -3e38), with_rank(bias, 4));
+            Value x = s.input({3, 2, length, 16});
+            for (int layer = 0; layer < 2; ++layer)
+              x = attention(x, x, x, {.mask = mask, .scale = 0.5});
+            s.output(x);
+          }};
+}
+
+struct Rotary {
+  int64_t tokens, features;
+  DType dtype = f16;
+  bool in_halves = false;  ///< As ONNX's operator is lowered, and in float32.
+  bool caches = false;
+  bool normalizes = false;
+  bool large = false;
+};
+
+/// One product gives four heads of queries, two of values, and two of keys.
+Case rotary(const char* name, Rotary r) {
+  return {name,
+          [=](Sample& s) {
+            const Dim tokens = s.size(r.tokens);
+            const int64_t half = r.features / 2;
+            const Value x = s.input({2, tokens, 32}, r.dtype);
+            const Value sums = matmul(x, s.weight({32, 8 * r.features}, r.dtype)) +
+                               s.weight({1, 1, 8 * r.features}, r.dtype);
+            const auto heads = [&](int64_t first, int64_t count) {
+              const Value columns = slice_axis(sums, 2, first * r.features, count * r.features);
+              const Value apart = reshape(columns, {2, tokens, count, r.features});
+              return transpose(r.normalizes ? normalize(apart, 1e-5, false) : apart, {0, 2, 1, 3});
+            };
+            const Shape table = {r.in_halves ? 2 : 1, 1, tokens, r.in_halves ? half : r.features};
+            const DType wide = r.in_halves ? f32 : r.dtype;
+            const Value cos = s.input(table, wide), sin = s.input(table, wide);
+            const auto rotated = [&](Value y) {
+              y = cast(y, wide);
+              const Value a = slice_axis(y, 3, 0, half), b = slice_axis(y, 3, half, half);
+              return cast(r.in_halves ? concat({a * cos - b * sin, a * sin + b * cos}, 3)
+                                      : y * cos + concat({-b, a}, 3) * sin,
+                          r.dtype);
+            };
+            const Value keys = rotated(heads(6, 2));
+            s.output(attention(rotated(heads(0, 4)), keys, heads(4, 2), {.scale = 0.03}));
+            if (r.caches) s.output(keys);
+          },
+          r.large};
+}
+
 /// The keys that the mask hides are NaN.
 Case hidden_nan(const char* name, int64_t queries, int64_t depth) {
   return {name, [=](Sample& s) {
@@ -278,6 +339,15 @@ std::vector<Case> attention_cases() {
       banded("attention_band_finite", 64, 64, -3e38),
       banded("attention_band_biased", 64, 200, -INFINITY, true),
       banded("attention_padded", 128, 1000, -3e38),
+      biased("attention_fixed_bias", true),
+      biased("attention_computed_bias", false),
+      rotary("rotary", {.tokens = 40, .features = 16}),
+      rotary("rotary_few_rows", {.tokens = 2, .features = 8}),
+      rotary("rotary_in_halves", {.tokens = 9, .features = 24, .in_halves = true}),
+      rotary("rotary_float32", {.tokens = 20, .features = 24, .dtype = f32}),
+      rotary("rotary_cached", {.tokens = 9, .features = 16, .caches = true}),
+      rotary("rotary_normalized", {.tokens = 9, .features = 16, .normalizes = true}),
+      rotary("rotary_large", {.tokens = 700, .features = 64, .large = true}),
       hidden_nan("attention_hides_nan", 24, 16),
       hidden_nan("attention_hides_nan_from_one_query", 1, 16),
       hidden_nan("attention_hides_nan_in_steps", 8, 520),

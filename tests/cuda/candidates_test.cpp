@@ -93,6 +93,9 @@ TEST(Candidates, FusedLayersTakeNoStepOfTheirOwn) {
                                     {"gated_few_rows", 1},
                                     {"gated_cell", 1},
                                     {"cropped", 1},
+                                    {"attention_fixed_bias", 3},
+                                    {"rotary", 4},  // Two are the tables', which layers share.
+                                    {"rotary_in_halves", 4},
                                     {"strided_shortcut", 3},
                                     {"upsampled", 1},
                                     {"upsampled_1x1", 2},

@@ -174,6 +174,11 @@ Variable ExpressionWriter::view(const Node& node, const Variable& input) {
                 str("{}[{} * lane + {}]", input.name, step, node.attributes.dims("starts").back()));
 }
 
+Variable ExpressionWriter::swapped(const Node& node, const Variable& input) {
+  KILN_ASSERT(width_ % 2 == 0 && input.varying);
+  return define(node.types[0].dtype, true, str("{}[lane ^ 1]", input.name));
+}
+
 std::optional<Variable> ExpressionWriter::convert_packed(const Node& cast, const Variable& input) {
   const DType from = cast.inputs[0].dtype();
   const DType to = cast.types[0].dtype;

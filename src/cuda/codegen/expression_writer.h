@@ -44,6 +44,8 @@ class ExpressionWriter {
   void store(int buffer, const Index& index, const Variable& value, const Variable& guard = {});
   /// A view that is a member of the group. A pick takes some lanes of `input`, and the others all.
   Variable view(const Node& node, const Variable& input);
+  /// A member that swaps neighbouring lanes.
+  Variable swapped(const Node& node, const Variable& input);
   /// An elementwise primitive. It reports no fault where `guard` is false.
   Variable apply(const Node& node, const std::vector<Variable>& inputs, const Variable& guard = {});
   /// Reports if the lanes of `value`, which are about to be rounded to its type, overflow float16.

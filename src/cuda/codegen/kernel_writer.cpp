@@ -183,6 +183,10 @@ struct KernelWriter::Halves {
     for (size_t i = 1; i < group.members.size(); ++i) {
       const Node& node = group.members[i].node();
       const Index at = turn_to(i);
+      if (group.is_swap(group.members[i])) {
+        members.push_back(finish.swapped(node, members[place_in(group, node.inputs[0])]));
+        continue;
+      }
       std::vector<Variable> inputs;
       for (const Value input : node.inputs) {
         inputs.push_back(group.has(input)

@@ -3,6 +3,7 @@
 #include <tuple>
 #include <utility>
 
+#include "cuda/compile/fold_rotations.h"
 #include "cuda/compile/interleave_gates.h"
 #include "cuda/compile/legalize_attention.h"
 #include "cuda/compile/legalize_conv.h"
@@ -61,8 +62,10 @@ Value concat_in_stages(Values parts, int64_t axis) {
 }  // namespace
 
 std::shared_ptr<Graph> legalize(const Graph& graph, const Gpu& gpu, bool tf32) {
-  std::shared_ptr<Graph> merged = merge_quantized(graph);
-  if (auto further = merge_convs(merged ? *merged : graph)) merged = std::move(further);
+  std::shared_ptr<Graph> merged;
+  for (const auto merge : {merge_quantized, merge_convs, fold_rotations}) {
+    if (auto further = merge(merged ? *merged : graph)) merged = std::move(further);
+  }
   const Graph& source = merged ? *merged : graph;
   tf32 = tf32 && gpu.has_mma(DType::f32);
   AttentionLegalizer legalize_attention(gpu, tf32);

@@ -1,10 +1,14 @@
 #include "cuda/compile/legalize_attention.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "cuda/compile/folded.h"
 #include "cuda/tactics/attention.h"
 #include "ir/attention_mask.h"
 #include "ir/ops.h"
+#include "ir/rewrite.h"
+#include "runtime/fault_sites.h"
 
 namespace tk::cuda {
 namespace {
@@ -87,7 +91,30 @@ Value AttentionLegalizer::spans_of(Value mask, const Dim& queries, const Dim& ke
                     3);
 }
 
+/// The builder keeps a bias as its small table, for the sake of the file's size.
+Value AttentionLegalizer::with_folded_bias(Value mask, int depth) {
+  constexpr int64_t kMostElements = 1 << 22;
+  const Node& node = mask.node();
+  const bool is_light = is_elementwise(node.op) || is_view(node.op) || node.op == Op::gather;
+  if (depth == 0 || !is_light) return mask;
+  if (const auto found = masks_.find(mask.id()); found != masks_.end()) return found->second;
+  Values inputs;
+  for (const Value input : node.inputs) inputs.push_back(with_folded_bias(input, depth - 1));
+  mask.graph().set_origin(node.origin);
+  Value result =
+      inputs == node.inputs ? mask : mask.graph().add(node.op, inputs, node.attributes).result();
+  const bool is_known = std::ranges::all_of(inputs, [](Value x) { return x.is(Op::constant); });
+  const bool may_fail = node.op == Op::check_index || overflow_site(node) != 0;
+  if (is_known && !may_fail && node.op != Op::expand && !has_symbols(node) &&
+      product(mask.shape()).value() <= kMostElements)
+    result = folded(result);
+  return masks_[mask.id()] = result;
+}
+
 Value AttentionLegalizer::operator()(const Node& node, Values inputs) {
+  constexpr int kMostSteps = 8;
+  if (mask_among(inputs)) inputs[3] = with_folded_bias(inputs[3], kMostSteps);
+  inputs[0].graph().set_origin(node.origin);
   if (!has_kernel(node, inputs)) return decompose(node, inputs);
   for (size_t i = 0; i < 3; ++i) inputs[i] = pad_features(inputs[i]);
   if (inputs.size() == 4 && mask_among(inputs)) {

@@ -17,12 +17,14 @@ class AttentionLegalizer {
 
  private:
   bool has_kernel(const Node& node, const Values& inputs) const;
+  Value with_folded_bias(Value mask, int depth);
   /// The fifth input of attention, or none where it would not pay.
   Value spans_of(Value mask, const Dim& queries, const Dim& keys);
 
   const Gpu& gpu_;
   bool tf32_;
   std::map<std::pair<int, uint64_t>, Value> spans_;  ///< Layers share their masks.
+  std::map<int, Value> masks_;
 };
 
 }  // namespace tk::cuda

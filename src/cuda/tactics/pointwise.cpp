@@ -20,6 +20,18 @@ int widest_store(const GroupContext& context) {
   return limit;
 }
 
+/// Vectors would give a few threads many copies of a long computation, while most of the GPU idles.
+bool is_long_and_small(const GroupContext& context) {
+  constexpr size_t kLeastMembers = 8;
+  const auto has_addresses = [&](int buffer) {
+    return bit_width(context.plan.buffers[buffer].dtype()) >= 8;
+  };
+  return context.group.members.size() >= kLeastMembers && !context.group.heavy &&
+         std::ranges::all_of(context.group.writes, has_addresses) &&
+         context.estimate(context.indexer().count(context.group.root()), INT64_MAX) <=
+             int64_t{context.gpu().multiprocessors} * kThreads;
+}
+
 /// The axis along which a large loop's loads lie, if that is not the one along which it stores.
 std::optional<int64_t> transposed_axis(const GroupContext& context) {
   constexpr int64_t kLeastCount = 1 << 17;
@@ -51,7 +63,7 @@ Launch loop(const GroupContext& context, Value source, std::optional<int> stored
   const AxisOrder& order = context.group.order;
   const Shape shape = context.shape(context.group.root());
   const Dim count = product(shape);
-  const int limit = widest_store(context);
+  const int limit = is_long_and_small(context) ? 1 : widest_store(context);
   // Vectors stay within a row if they can, so that an operand that broadcasts is loaded whole too.
   const int in_row = shape.empty() ? 1 : vector_width(shape[order.back()], limit);
   const int width =
