@@ -47,6 +47,24 @@ Case cell(const char* name, int64_t gates, int64_t rows, int64_t width, bool lar
           large};
 }
 
+/// A bilinear resize between two convolutions.
+void resized(Sample& s) {
+  Value x = conv(image(s, s.size(2), 8, 5, 6), s.weight({8, 8, 3, 3}), same());
+  for (const int axis : {2, 3}) {
+    const int64_t length = 2 * x.dim(axis).value();
+    Ints shape(4, 1);
+    shape[axis] = length;
+    const auto tap = [&](int64_t shift) {
+      Tensor places(i64, {length});
+      for (int64_t i = 0; i < length; ++i)
+        places.set_integer(i, std::clamp<int64_t>((i + shift) / 2, 0, length / 2 - 1));
+      return gather(x, constant(*s.graph, places), axis) * s.weight(shape);
+    };
+    x = tap(-1) + tap(1);
+  }
+  s.output(conv(x, s.weight({8, 8, 3, 3}), same()));
+}
+
 /// With BERT's epsilon, the last bit of a mean would be all of the result.
 Case constant_rows(const char* name, int64_t rows, int64_t length, DType dtype) {
   return {name, [=](Sample& s) {
@@ -102,6 +120,7 @@ std::vector<Case> fused_cases() {
       constant_rows("constant_rows_in_float32", 5, 1000, f32),
       constant_rows("constant_long_rows", 2, 41000, f32),
       constant_rows("constant_row_before_a_product", 1, 96, f16),
+      {"resized", resized},
       gated("gated", 1024, 64, 512, true),
       gated("gated_few_rows", 3, 72, 40),
       gated("gated_deep", 70, 1024, 64, true),

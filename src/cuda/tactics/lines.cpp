@@ -34,7 +34,7 @@ Layout loaded_layout(const Plan& plan, const Group& group, const Indexer& indexe
     source = std::ranges::max_element(node.inputs, {},
                                       [=](Value part) { return known_or(part.dim(axis), 0); });
   }
-  if (source == node.inputs.end() || node.op == Op::gather)
+  if (source == node.inputs.end() || (node.op == Op::gather && node.inputs[1].rank() != 1))
     return exactly(shape, row_major(value.rank()));
   Layout layout = loaded_layout(plan, group, indexer, *source);
   if (node.op == Op::reshape) {
