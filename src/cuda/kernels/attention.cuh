@@ -89,6 +89,7 @@ KILN_INLINE Reach reach_of(const K& k, Index pair, Index top) {
       include(span.is_flat ? Reach{span, 0, 0, k.keys(), 0}
                            : Reach{span, span.begin, span.end, span.begin, span.end});
     }
+    // Not `redux`: NVRTC 13.0 can give it another instruction's predicate.
     KILN_UNROLL for (int bit = 1; bit < 32; bit *= 2) {
       const auto of = [=](auto own) { return shuffle_xor(own, bit); };
       include({{of(reach.any.begin), of(reach.any.end), of(reach.any.is_plain)},
@@ -157,13 +158,17 @@ class QuerySlab {
 
   /// Scales and masks a tile's scores.
   KILN_INLINE void screen(Index first, bool edge, const Scores& mask, Scores& scores) const {
+    if (K::kSpans && !Masked && edge && __any_sync(~0u, spans_[0].is_flat || spans_[1].is_flat)) {
+      KILN_LANES(K::kTileKeys / 2) {
+        if (spans_[lane / 2 % 2].is_flat) scores[lane / 4][lane % 4] = 0;
+      }
+    }
     KILN_UNROLL for (int i = 0; i < K::kTileKeys / 2; ++i) {
       const int r = i / 2 % 2;
       const Index key = key_at(first, i);
       f32& score = scores[i / 4][i % 4];
       if (!kFolded) score *= f32(K::kScale);
       if (Masked) score = masked_score(score, mask[i / 4][i % 4]);
-      if (K::kSpans && !Masked && edge && spans_[r].is_flat) score = 0;
       if (edge && (key >= spans_[r].end || (K::kSpans && key < spans_[r].begin)))
         score = lowest<f32>();
     }

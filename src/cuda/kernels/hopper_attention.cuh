@@ -58,7 +58,7 @@ class HopperAttention {
     } else {
       with_or_without_mask<K>(block, [&](auto masked) {
 #pragma unroll 1
-        for (int pass = 0; pass < passes_; ++pass) attend<decltype(masked)::kValue>(pass);
+        for (int pass = 0; pass < passes_; ++pass) attend<decltype(masked)::kValue>(pass, block);
       });
     }
   }
@@ -208,9 +208,9 @@ class HopperAttention {
   }
 
   template <bool Masked>
-  KILN_INLINE void attend(int pass) const {
+  KILN_INLINE void attend(int pass, const Reach& block) const {
     const Index group_top = top_ + pass * kPassQueries + group_in_team() * 64;
-    const Reach group = reach_of<64>(k_, pair_, group_top);
+    const Reach group = kBlockQueries == 64 ? block : reach_of<64>(k_, pair_, group_top);
     QuerySlab<K, Masked> slab;
     slab.start(k_, pair_, group_top + warp_ % 4 * 16);
     queries_full(pass % 2).wait(pass / 2 % 2);

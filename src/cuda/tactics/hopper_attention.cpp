@@ -72,6 +72,7 @@ class HopperAttention : public TiledAttention {
     const bool is_cramped =
         has_wide_heads() && query_size(crew) + 2 * stage + 128 > context_.gpu().shared_per_block;
     const int most = is_cramped                               ? 1
+                     : spares_a_stage(crew)                   ? 2
                      : crew.teams == 1                        ? most_stages(crew.tile_keys)
                      : crew.teams == 2 && stage <= (32 << 10) ? 2
                                                               : 1;
@@ -123,7 +124,7 @@ class HopperAttention : public TiledAttention {
                                      {.blocks = blocks(64 * groups * passes),
                                       .threads = 128 * groups * teams,
                                       .shared_size = shared_size(crew),
-                                      .blocks_per_sm = blocks_per_sm(crew)}));
+                                      .blocks_per_sm = blocks_per_sm(crew, shared_size(crew))}));
     return launches;
   }
 
@@ -135,9 +136,21 @@ class HopperAttention : public TiledAttention {
   }
 
  private:
-  int blocks_per_sm(const Crew& crew) const {
+  /// Whether the memory of a third stage would hold another block, and there are blocks for that.
+  /// They hide each other's starts and ends, which gains more than the stage does.
+  bool spares_a_stage(const Crew& crew) const {
+    if (crew.passes > 1 || crew.teams > 1 || crew.overlaps || most_stages(crew.tile_keys) < 3)
+      return false;
+    const auto resident = [&](int stages) {
+      return blocks_per_sm(crew, query_size(crew) + stages * stage_size(crew.tile_keys) + 128);
+    };
+    return resident(2) > resident(3) && context_.estimate(blocks(64 * crew.groups)) >
+                                            resident(3) * context_.gpu().multiprocessors;
+  }
+
+  int blocks_per_sm(const Crew& crew, int shared) const {
     const int by_memory =
-        context_.gpu().shared_per_multiprocessor / (shared_size(crew) + kDriversSharedMemory);
+        context_.gpu().shared_per_multiprocessor / (shared + kDriversSharedMemory);
     return std::max(std::min(512 / registers(crew) / (crew.groups * crew.teams), by_memory), 1);
   }
   int panel_width() const { return 1024 / bit_width(dtype()); }
@@ -218,8 +231,9 @@ Candidates hopper_tilings(const GroupContext& context) {
   Candidates overlapped;
   if (fills_three_groups) offer(overlapped, attention, {3, tile_keys, 1, 1, true});
   offer(overlapped, attention, {2, tile_keys, 1, 1, true});
-  // Causal blocks are short, and two plain ones share a multiprocessor.
-  const bool goes_second = !list.empty() && context.root().attributes.flag("causal");
+  // Two plain blocks share a multiprocessor, which suits short ones.
+  const bool are_short = context.root().attributes.flag("causal") || steps <= 64;
+  const bool goes_second = !list.empty() && are_short;
   list.insert(list.begin() + (goes_second ? 1 : 0), overlapped.begin(), overlapped.end());
   return list;
 }
