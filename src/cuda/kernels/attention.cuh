@@ -89,16 +89,19 @@ KILN_INLINE Reach reach_of(const K& k, Index pair, Index top) {
       include(span.is_flat ? Reach{span, 0, 0, k.keys(), 0}
                            : Reach{span, span.begin, span.end, span.begin, span.end});
     }
-    // Not `redux`: NVRTC 13.0 can give it another instruction's predicate.
-    KILN_UNROLL for (int bit = 1; bit < 32; bit *= 2) {
-      const auto of = [=](auto own) { return shuffle_xor(own, bit); };
-      include({{of(reach.any.begin), of(reach.any.end), of(reach.any.is_plain)},
-               of(reach.all_begin),
-               of(reach.all_end),
-               of(reach.scored_begin),
-               of(reach.scored_end)});
-    }
-    return reach;
+    // The broadcast lets the compiler keep a result in a uniform register. `redux` would too, but
+    // NVRTC 13.0 can give it another instruction's predicate.
+    const auto first = [](Index key) {
+      return shuffle(reduce_one_among<Reduction::min, K::kThreads, 32>(key), 0);
+    };
+    const auto last = [](Index key) {
+      return shuffle(reduce_one_among<Reduction::max, K::kThreads, 32>(key), 0);
+    };
+    return {{first(reach.any.begin), last(reach.any.end), __all_sync(~0u, reach.any.is_plain) != 0},
+            last(reach.all_begin),
+            first(reach.all_end),
+            first(reach.scored_begin),
+            last(reach.scored_end)};
   }
 }
 
