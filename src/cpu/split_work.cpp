@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
-#include <utility>
 
 #include "cpu/groups.h"
 #include "cpu/piece.h"
@@ -44,6 +43,7 @@ struct Region {
   std::vector<Member> members;  ///< From that value backwards.
   int64_t length = 0;           ///< Of a piece.
   int64_t saved = 0;            ///< Bytes of temporaries.
+  int64_t added = 0;  ///< Bytes of the values at its edge that a chain would not have stored.
 };
 
 class Splitter {
@@ -116,12 +116,17 @@ class Splitter {
     };
     Region region;
     std::map<int, Wish> wishes = {{result.node().id, {result, cut, uses_.count(result)}}};
-    while (!wishes.empty() && region.members.size() < kMostNodes) {
+    while (!wishes.empty()) {
       const Wish wish = wishes.extract(std::prev(wishes.end())).mapped();
-      if (!wish.cut || wish.reads != uses_.count(wish.value)) continue;
       const Node& node = wish.value.node();
-      const std::optional<InputCuts> cuts = worthwhile_cuts(node, *wish.cut);
-      if (!cuts) continue;
+      const bool is_ours = wish.cut && wish.reads == uses_.count(wish.value);
+      const std::optional<InputCuts> cuts = is_ours && region.members.size() < kMostNodes
+                                                ? worthwhile_cuts(node, *wish.cut)
+                                                : std::nullopt;
+      if (!cuts) {
+        if (!ends_group_[node.id]) region.added += bytes_of(wish.value);
+        continue;
+      }
       region.members.push_back({&node, *wish.cut, *cuts});
       for (size_t i = 0; i < cuts->size(); ++i) {
         const Value x = node.inputs[i];
@@ -136,12 +141,14 @@ class Splitter {
   /// A factor that each piece would read again must stay in the cache, and weights stay whole.
   std::optional<InputCuts> worthwhile_cuts(const Node& node, const Cut& cut) const {
     const auto is_plain = [](Value x) { return bytes_of(x) > 0 && bit_width(x.dtype()) >= 8; };
-    if (!is_plain(node.result()) || !std::ranges::all_of(node.inputs, is_plain) ||
-        is_weight(node.result())) {
+    // A gather's table may have any size, unless it is cut.
+    const auto others = node.inputs | std::views::drop(node.op == Op::gather ? 1 : 0);
+    if (!is_plain(node.result()) || !std::ranges::all_of(others, is_plain) ||
+        is_weight(node.result()))
       return std::nullopt;
-    }
     std::optional<InputCuts> cuts = cuts_of_inputs(node, cut);
-    if (!cuts || (node.op != Op::matmul && node.op != Op::conv)) return cuts;
+    if (!cuts || (cuts->front() && !is_plain(node.inputs[0]))) return std::nullopt;
+    if (node.op != Op::matmul && node.op != Op::conv) return cuts;
     for (const int side : {0, 1}) {
       const Value x = node.inputs[side];
       if ((*cuts)[side] ? is_weight(x) : bytes_of(x) > 4 * piece_size_) return std::nullopt;
@@ -152,19 +159,25 @@ class Splitter {
   void size_pieces(Region& region) const {
     const Region::Member& last = region.members.front();
     const auto is_conv = [](const Region::Member& member) { return member.node->op == Op::conv; };
-    // The last step's result is stored whole either way, unless it was only there to be copied.
-    bool is_spared =
+    const auto is_stored = [&](const Region::Member& member) {
+      return ends_group_[member.node->id] && !is_view(member.node->op);
+    };
+    // The last step's result stays whole, unless it was only there to be copied to an output.
+    const bool is_copied =
         uses_.is_output(last.node->result()) && std::ranges::any_of(region.members, is_conv);
+    const auto whole =
+        is_copied ? region.members.end() : std::ranges::find_if(region.members, is_stored);
     int64_t largest = 0;
     int64_t total = 0;
     int64_t unit = 1;
     int64_t least = 1;
-    for (const auto& [node, cut, input_cuts] : region.members) {
+    for (auto member = region.members.begin(); member != region.members.end(); ++member) {
+      const auto& [node, cut, input_cuts] = *member;
       if (const auto halo = input_cuts[0] ? input_cuts[0]->halo : std::nullopt)
         least = std::max(least, 4 * (halo->reach - 1) / halo->stride);
-      if (!ends_group_[node->id] || is_view(node->op)) continue;
+      if (!is_stored(*member)) continue;
       unit = std::max(unit, blocks_of(cut.stride(node->result()), kLeastRun));
-      if (!std::exchange(is_spared, true)) continue;
+      if (member == whole) continue;
       largest = std::max(largest, bytes_of(node->result()));
       total += bytes_of(node->result());
     }
@@ -172,7 +185,8 @@ class Splitter {
     const int64_t wanted = std::min(blocks_of(piece_size_, largest), kMostPieces);
     region.length = blocks_of(unit, std::max(blocks_of(wanted, last.cut.count), least)) * unit;
     // More than four pieces save little more, and are no reason to take an inner axis.
-    region.saved = total - total / std::min<int64_t>(blocks_of(region.length, last.cut.count), 4);
+    region.saved = total - region.added -
+                   total / std::min<int64_t>(blocks_of(region.length, last.cut.count), 4);
   }
 
   Uses uses_;

@@ -83,7 +83,7 @@ struct Group {
   Value root() const { return members.front(); }
   bool has(Value value) const;
   int columns_picked_from(Value member) const;  ///< 1 unless it is a pick.
-  bool is_swap(Value member) const { return member != root() && member.is(Op::gather); }
+  bool is_swap(Value member) const { return root().is(Op::matmul) && member.is(Op::gather); }
   /// How many neighbouring columns of the root its epilogue needs at once.
   int columns_combined() const;
 };

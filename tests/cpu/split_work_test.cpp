@@ -115,6 +115,14 @@ TEST_F(SplitWork, LeavesAGraphWholeWhoseWeightsOutweighItsTemporaries) {
   }
 }
 
+TEST_F(SplitWork, StoresNoRowsThatItGathersFromATableOfAnySize) {
+  const Value table = input({size(50), 256});
+  const Value samples = gather(table, input({4096, 4}, i64), 0) * input({4096, 4, 1});
+  output(transpose(reduce(Reduction::sum, samples, {1}) * 0.25, {2, 1, 0}));
+  EXPECT_TRUE(agrees());
+  EXPECT_LT(program->arena_size(), 4096 * 256);
+}
+
 TEST_F(SplitWork, KeepsLessThanOneWholeTemporaryByDefault) {
   const Value rows = scan(Reduction::sum, unary(Op::abs, input({4096, 256})), 1);
   output(reduce(Reduction::max, rows, {1}));

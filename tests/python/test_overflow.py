@@ -276,3 +276,30 @@ def test_one_query_that_overflows_as_attention_rotates_it(device):
     inputs["x"] = np.full((1, 2, 1, 16), 6e4, F32)
     found = Half(source, device, tf32=False).run(inputs)
     assert relative_error(found, expected(source, inputs)) < 2e-3
+
+
+def test_a_rotation_after_a_product_that_is_declared_half_is_watched(device):
+    def heads(name, place):
+        return f"""{name}s = Slice(wide, at{place}, at{place + 1}, two)
+            {name}r = Reshape({name}s, apart) {name} = Transpose<perm = [0, 2, 1, 3]>({name}r)"""
+
+    def rotated(x):
+        return f"""{x}a, {x}b = Split<axis = 3, num_outputs = 2>({x}) {x}n = Neg({x}b)
+            {x}t = Concat<axis = 3>({x}n, {x}a) {x}c = Mul({x}, cos) {x}d = Mul({x}t, sin)
+            {x}y = Add({x}c, {x}d)"""
+
+    graph = f"""(float16[1, 20, 16] x, float[1, 1, 20, 8] cos, float[1, 1, 20, 8] sin) => (y) {{
+        all = MatMul(x, w) wide = Cast<to = 1>(all) {heads("q", 0)} {heads("k", 1)} {heads("v", 2)}
+        {rotated("q")} {rotated("k")} keys = Transpose<perm = [0, 1, 3, 2]>(ky)
+        scores = MatMul(qy, keys) shares = Softmax(scores) y = MatMul(shares, v) }}"""
+    places = {f"at{i}": [16 * i] for i in range(4)}
+    w = np.sign(normal(16, 48)).astype(np.float16)
+    source = model(graph, w=w, two=[2], apart=[1, 20, 2, 8], **places)
+    inputs = {
+        "x": np.sign(normal(1, 20, 16)).astype(np.float16),
+        "cos": normal(1, 1, 20, 8) * F32(3e4),
+        "sin": normal(1, 1, 20, 8, seed=1) * F32(3e4),
+    }
+    half = Half(source, device, tf32=False)
+    assert relative_error(half.run(inputs), expected(source, inputs)) < 2e-3
+    assert half.said

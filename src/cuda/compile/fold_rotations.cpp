@@ -9,6 +9,7 @@
 #include "ir/rewrite.h"
 #include "ir/rotation.h"
 #include "plan/indexing.h"
+#include "runtime/fault_sites.h"
 
 namespace tk::cuda {
 namespace {
@@ -112,7 +113,7 @@ class Folder {
     const auto q = trace(node.inputs[0], true);
     const auto k = trace(node.inputs[1], true);
     const auto v = trace(node.inputs[2], false);
-    if (!q || !k || !v || !share_a_product(*q, *k, *v) || !ends_at(q->product, node)) return {};
+    if (!q || !k || !v || !share_a_product(*q, *k, *v) || !can_replace(q->product, node)) return {};
 
     Graph& graph = into.graph();
     graph.set_origin(matmul_of(q->product).node().origin);
@@ -142,10 +143,11 @@ class Folder {
            q.product.dim(-1) % x.dim(-1) == 0 && spares_values(q.heads) && spares_values(k.heads);
   }
 
-  /// Whether `last` is all that needs `x`. A cache would keep the keys in their old order.
-  bool ends_at(Value x, const Node& last) const {
+  /// Only `last` may need `sums`, since a cache would keep the keys in their old order. An overflow
+  /// on the way will be reported as the matmul's, so that must be watched if any step is.
+  bool can_replace(Value sums, const Node& last) const {
     constexpr size_t kMostReached = 64;
-    Values reached = {x};
+    Values reached = {sums};
     for (size_t next = 0; next < reached.size(); ++next) {
       if (uses_.is_output(reached[next]) || reached.size() > kMostReached) return false;
       for (const Node* reader : uses_.readers(reached[next])) {
@@ -153,7 +155,8 @@ class Folder {
           reached.push_back(reader->result());
       }
     }
-    return true;
+    const auto is_watched = [](Value x) { return overflow_site(x.node()) != 0; };
+    return is_watched(matmul_of(sums)) || std::ranges::none_of(reached, is_watched);
   }
 
   Value rotated_product(const Operand& q, const Operand& k, const Rewriter& into) {
@@ -191,7 +194,8 @@ class Folder {
         term(plain, cos, false) + term(reshape(swap_neighbours(sums), shape), sin, true);
     const Value is_rotated =
         constant(graph, Tensor::of_integers(DType::boolean, {heads, 1}, rotates));
-    return reshape(select(is_rotated, cast(rotated, sums.dtype()), plain), sums.shape());
+    const Value chosen = select(is_rotated, rotated, cast(plain, rotated.dtype()));
+    return reshape(cast(chosen, sums.dtype()), sums.shape());
   }
 
   /// A table in the new order of the features, and with the heads' axis before theirs. A choice

@@ -5,12 +5,16 @@
 
 namespace tk::cuda {
 
+inline Tensor computed(Value value) {
+  if (value.is(Op::constant)) return *value.constant();
+  std::vector<Tensor> inputs;
+  for (const Value input : value.node().inputs) inputs.push_back(computed(input));
+  return evaluate(value.node(), inputs);
+}
+
 /// Computes an expression of constants now, so that it is a weight like any other.
 inline Value folded(Value value) {
-  if (value.is(Op::constant)) return value;
-  std::vector<Tensor> inputs;
-  for (const Value input : value.node().inputs) inputs.push_back(*folded(input).constant());
-  return constant(value.graph(), evaluate(value.node(), inputs));
+  return value.is(Op::constant) ? value : constant(value.graph(), computed(value));
 }
 
 /// The same for a sum of weights. None if it is not finite, since the run would take an infinity

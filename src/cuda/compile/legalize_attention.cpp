@@ -51,6 +51,20 @@ Value decompose(const Node& node, const Values& inputs) {
   return result;
 }
 
+/// Whether at most `depth` steps of moderate size give `x` from constants, and none of them can
+/// report a fault.
+bool is_foldable(Value x, int depth) {
+  constexpr int64_t kMostElements = 1 << 22;
+  if (x.is(Op::constant)) return true;
+  const Node& node = x.node();
+  const bool is_light = is_elementwise(node.op) || is_view(node.op) || node.op == Op::gather;
+  return depth > 0 && is_light && node.op != Op::expand && node.op != Op::check_index &&
+         overflow_site(node) == 0 && !has_symbols(node) &&
+         product(x.shape()).value() <= kMostElements &&
+         std::ranges::all_of(node.inputs,
+                             [&](Value input) { return is_foldable(input, depth - 1); });
+}
+
 /// The kernels take features in eights.
 Value pad_features(Value x) {
   return pad(x, scalar_like(x, 0), Dims(4, 0), {0, 0, 0, -x.dim(3) % 8});
@@ -93,22 +107,20 @@ Value AttentionLegalizer::spans_of(Value mask, const Dim& queries, const Dim& ke
 
 /// The builder keeps a bias as its small table, for the sake of the file's size.
 Value AttentionLegalizer::with_folded_bias(Value mask, int depth) {
-  constexpr int64_t kMostElements = 1 << 22;
   const Node& node = mask.node();
-  const bool is_light = is_elementwise(node.op) || is_view(node.op) || node.op == Op::gather;
-  if (depth == 0 || !is_light) return mask;
+  if (depth == 0 || !(is_elementwise(node.op) || is_view(node.op) || node.op == Op::gather))
+    return mask;
   if (const auto found = masks_.find(mask.id()); found != masks_.end()) return found->second;
+  if (is_foldable(mask, depth) && product(mask.shape()).value() <= foldable_elements_) {
+    foldable_elements_ -= product(mask.shape()).value();
+    return masks_[mask.id()] = folded(mask);
+  }
   Values inputs;
   for (const Value input : node.inputs) inputs.push_back(with_folded_bias(input, depth - 1));
   mask.graph().set_origin(node.origin);
-  Value result =
-      inputs == node.inputs ? mask : mask.graph().add(node.op, inputs, node.attributes).result();
-  const bool is_known = std::ranges::all_of(inputs, [](Value x) { return x.is(Op::constant); });
-  const bool may_fail = node.op == Op::check_index || overflow_site(node) != 0;
-  if (is_known && !may_fail && node.op != Op::expand && !has_symbols(node) &&
-      product(mask.shape()).value() <= kMostElements)
-    result = folded(result);
-  return masks_[mask.id()] = result;
+  return masks_[mask.id()] = inputs == node.inputs
+                                 ? mask
+                                 : mask.graph().add(node.op, inputs, node.attributes).result();
 }
 
 Value AttentionLegalizer::operator()(const Node& node, Values inputs) {

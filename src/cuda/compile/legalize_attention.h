@@ -25,6 +25,7 @@ class AttentionLegalizer {
   bool tf32_;
   std::map<std::pair<int, uint64_t>, Value> spans_;  ///< Layers share their masks.
   std::map<int, Value> masks_;
+  int64_t foldable_elements_ = 1 << 24;  ///< Of the biases still to come, which become weights.
 };
 
 }  // namespace tk::cuda
