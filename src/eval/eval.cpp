@@ -1,5 +1,7 @@
 #include "eval/eval.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -8,6 +10,7 @@
 #include "base/pages.h"
 #include "base/vectorized.h"
 #include "eval/kernel.h"
+#include "eval/wide.h"
 #include "ir/derivation.h"
 
 namespace tk {
@@ -89,10 +92,16 @@ Tensor evaluate(const Node& node, std::span<const Tensor> inputs, const Bindings
 }
 
 bool is_finite(const Tensor& tensor) {
-  for (int64_t i = 0; is_float(tensor.dtype()) && i < tensor.size(); ++i) {
-    if (!std::isfinite(tensor.real(i))) return false;
-  }
-  return true;
+  const auto scan = [&]<class T>(T) {
+    std::array<T, 1024> reals{};
+    for (int64_t first = 0; first < tensor.size(); first += std::ssize(reals)) {
+      const int64_t count = std::min(std::ssize(reals), tensor.size() - first);
+      host::load(tensor.dtype(), tensor.bytes().data(), {first, count}, reals.data());
+      if (!std::ranges::all_of(reals, [](T x) { return std::isfinite(x); })) return false;
+    }
+    return true;
+  };
+  return !is_float(tensor.dtype()) || (tensor.dtype() == DType::f64 ? scan(0.0) : scan(0.0F));
 }
 
 float largest_magnitude(const Tensor& tensor) {

@@ -4,6 +4,7 @@
 #include <set>
 #include <tuple>
 
+#include "base/content_keys.h"
 #include "base/error.h"
 #include "base/flat_map.h"
 #include "base/pages.h"
@@ -26,7 +27,7 @@ class Weights {
     // Subgraphs share weights by address, and those need no second hash.
     const auto [seen, is_new_address] = by_address_.insert({bytes.data(), bytes.size()}, 0);
     if (!is_new_address) return *seen;
-    const auto [placed, is_new] = by_contents_.insert(digest(bytes.view()), size_);
+    const auto [placed, is_new] = by_contents_.insert(keys_.of(bytes.view()), size_);
     if (is_new) {
       blocks_.push_back(bytes);
       size_ += align_weight(bytes.size());
@@ -58,6 +59,7 @@ class Weights {
 
   FlatMap<Span, uint64_t, Hash> by_address_;
   FlatMap<Digest, uint64_t, Hash> by_contents_;
+  ContentKeys keys_;
   std::vector<Bytes> blocks_;
   uint64_t size_ = 0;
 };
