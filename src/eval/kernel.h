@@ -31,7 +31,8 @@ using Kernels = std::vector<Kernel>;
 /// The kernels that compute a node from dense inputs. They do not refer to the node.
 Kernels prepare(const Node& node, const Bindings& bindings);
 
-/// Runs every task on this thread, with scratch memory of its own.
+/// Runs every task, with scratch memory of its own. Much work gets a few threads, which end with
+/// it.
 void run(const Kernels& kernels, std::span<const std::byte* const> inputs, std::byte* result);
 
 /// The `run` of a kernel that takes its tasks one at a time, as `task(call, index)`.
