@@ -15,6 +15,7 @@
 #include "cpu/widen_halves.h"
 #include "eval/loops.h"
 #include "ir/in_place.h"
+#include "ir/ops.h"
 
 namespace tk::cpu {
 namespace {
@@ -23,12 +24,6 @@ using Kind = Step::Kind;
 using Home = Buffer::Home;
 
 Ints row_major(Value value) { return host::all_axes(value.rank()); }
-
-Ints inverse(const Ints& order) {
-  Ints places(order.size());
-  for (int64_t place = 0; place < std::ssize(order); ++place) places[order[place]] = place;
-  return places;
-}
 
 bool has_short_rows(Value x) { return x.dim(-1).range().high <= kShortRow; }
 
@@ -317,7 +312,8 @@ class Scheduler {
     const bool transposes = can_transpose(chain) && order.back() == chain.order[result.rank() - 2];
     if (transposes && uses_.is_output(delivered)) return temporary(result, order);
     if (const auto joiner = sole_joiner(delivered); joiner && uses_.is_output(joiner->first)) {
-      const View gap = joint_of(joiner->first).gaps[joiner->second]->transposed(inverse(order));
+      const View gap =
+          joint_of(joiner->first).gaps[joiner->second]->transposed(inverse_order(order));
       if (transposes || gap.is_dense(chain.order)) return gap;
     }
     return temporary(result, chain.order);

@@ -56,6 +56,12 @@ std::optional<Ints> constant_shape(const Shape& shape) {
   return sizes;
 }
 
+Ints inverse_order(const Ints& order) {
+  Ints places(order.size());
+  for (int64_t place = 0; place < std::ssize(order); ++place) places[order[place]] = place;
+  return places;
+}
+
 Shape to_shape(const Ints& sizes) { return {sizes.begin(), sizes.end()}; }
 
 Value constant(Graph& graph, Tensor tensor) {

@@ -12,6 +12,8 @@ int64_t normalize_axis(int64_t axis, int64_t rank);
 /// The sizes of a shape without symbols.
 std::optional<Ints> constant_shape(const Shape& shape);
 Shape to_shape(const Ints& sizes);
+/// The order of the transposition that undoes one by `order`.
+Ints inverse_order(const Ints& order);
 
 Value constant(Graph& graph, Tensor tensor);
 /// Rank 0.

@@ -68,8 +68,7 @@ Value normalize_along(Value x, const Norm& norm) {
   }
   order.insert(order.end(), norm.axes.begin(), norm.axes.end());
   rows.push_back(length);
-  Ints back(order.size());
-  for (int axis = 0; axis < x.rank(); ++axis) back[order[axis]] = axis;
+  const Ints back = inverse_order(order);
   const Value moved = transpose(x, order);
   const Value normalized = normalize(reshape(moved, rows), norm.epsilon, norm.center);
   return transpose(reshape(normalized, moved.shape()), back);

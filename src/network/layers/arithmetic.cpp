@@ -126,8 +126,7 @@ Value normalize_over(Value x, const Ints& axes, double epsilon) {
   order.insert(order.end(), axes.begin(), axes.end());
   const Value moved = transpose(x, order);
   const Value y = reshape(normalize(merge_axes(moved, kept, x.rank()), epsilon), moved.shape());
-  Ints back(order.size());
-  for (int axis = 0; axis < x.rank(); ++axis) back[order[axis]] = axis;
+  const Ints back = inverse_order(order);
   return transpose(y, back);
 }
 
