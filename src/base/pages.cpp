@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/parts.h"
 
 namespace tk {
 namespace {
@@ -205,8 +206,10 @@ void read_and_release(std::string_view bytes, const std::function<void(std::stri
 }
 
 void copy_and_release(const Bytes& from, std::byte* to) {
-  read_and_release(from.view(), [&](std::string_view part) {
-    to += part.copy(reinterpret_cast<char*>(to), part.size());
+  in_parts(static_cast<int64_t>(from.size()), kChunk, [&](int64_t begin, int64_t end) {
+    char* next = reinterpret_cast<char*>(to) + begin;
+    read_and_release(from.view().substr(begin, end - begin),
+                     [&](std::string_view part) { next += part.copy(next, part.size()); });
   });
 }
 

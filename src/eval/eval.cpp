@@ -5,9 +5,11 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <mutex>
 
 #include "base/error.h"
 #include "base/pages.h"
+#include "base/parts.h"
 #include "base/vectorized.h"
 #include "eval/kernel.h"
 #include "eval/wide.h"
@@ -105,7 +107,16 @@ bool is_finite(const Tensor& tensor) {
 }
 
 float largest_magnitude(const Tensor& tensor) {
-  return std::bit_cast<float>(largest_finite_bits(tensor.bytes().data(), tensor.size()));
+  constexpr int64_t kFewestEach = 1 << 19;
+  std::mutex mutex;
+  int32_t largest = 0;
+  in_parts(tensor.size(), kFewestEach, [&](int64_t begin, int64_t end) {
+    const int32_t bits =
+        largest_finite_bits(tensor.bytes().data() + begin * sizeof(float), end - begin);
+    const std::scoped_lock lock(mutex);
+    largest = std::max(largest, bits);
+  });
+  return std::bit_cast<float>(largest);
 }
 
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs) {

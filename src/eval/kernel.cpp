@@ -1,10 +1,9 @@
 #include "eval/kernel.h"
 
 #include <algorithm>
-#include <future>
-#include <thread>
 
 #include "base/error.h"
+#include "base/parts.h"
 #include "eval/primitives.h"
 
 namespace tk::host {
@@ -42,18 +41,6 @@ Kernels choose_kernels(const Problem& problem) {
   }
 }
 
-/// A build spends most of its time converting weights, which a few threads do as fast as memory
-/// allows.
-int64_t part_count(const Kernel& kernel) {
-  constexpr int64_t kLeastCost = 1 << 19;
-  constexpr unsigned kMostThreads = 8;
-  const int64_t wanted =
-      kernel.tasks / blocks_of(std::max<int64_t>(kernel.task_cost, 1), kLeastCost);
-  if (wanted < 2) return 1;
-  return std::min<int64_t>(wanted,
-                           std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads));
-}
-
 }  // namespace
 
 Kernels prepare(const Node& node, const Bindings& bindings) {
@@ -82,18 +69,14 @@ Kernels prepare(const Node& node, const Bindings& bindings) {
 }
 
 void run(const Kernels& kernels, std::span<const std::byte* const> inputs, std::byte* result) {
+  constexpr int64_t kLeastCost = 1 << 19;
   for (const Kernel& kernel : kernels) {
-    const int64_t parts = part_count(kernel);
-    const auto run_part = [&](int64_t part) {
+    const int64_t fewest = blocks_of(std::max<int64_t>(kernel.task_cost, 1), kLeastCost);
+    in_parts(kernel.tasks, fewest, [&](int64_t begin, int64_t end) {
       const Bytes scratch =
           kernel.scratch_size == 0 ? Bytes() : Bytes::allocate(kernel.scratch_size);
-      kernel.run({inputs, result, scratch.mutable_data()}, kernel.tasks * part / parts,
-                 kernel.tasks * (part + 1) / parts);
-    };
-    std::vector<std::future<void>> others;
-    for (int64_t part = 1; part < parts; ++part) others.push_back(std::async(run_part, part));
-    run_part(0);
-    for (std::future<void>& other : others) other.get();
+      kernel.run({inputs, result, scratch.mutable_data()}, begin, end);
+    });
   }
 }
 

@@ -185,5 +185,15 @@ TEST_F(Elementwise, Broadcasts) {
   EXPECT_TRUE(gives(counting({3, 1, 1}) * 700 + counting({100, 7}), expected));
 }
 
+TEST(LargestMagnitude, IsFoundInAnyPartOfLargeWeights) {
+  Tensor weights(f32, {3'000'001});
+  for (int64_t i = 0; i < weights.size(); ++i) weights.set_real(i, i % 1000 == 1 ? INFINITY : 0.5);
+  double largest = 1;
+  for (const int64_t place : {0, 1'499'999, 1'500'000, 3'000'000}) {
+    weights.set_real(place, -++largest);
+    EXPECT_EQ(largest_magnitude(weights), largest);
+  }
+}
+
 }  // namespace
 }  // namespace tk

@@ -1,6 +1,5 @@
 #include "cuda/jit/work_queue.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -10,13 +9,10 @@
 #include <system_error>
 #include <thread>
 
+#include "base/parts.h"
+
 namespace tk::cuda {
 namespace {
-
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 class WorkQueue {
  public:
