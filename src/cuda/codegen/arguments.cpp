@@ -70,7 +70,7 @@ std::string Arguments::word(const Dim& value, const std::string& role) {
 }
 
 std::string Arguments::size(const Dim& dim) {
-  if (!dim.is_constant()) return word(dim);
+  if (!dim.is_constant() || context_.options.shares_kernels) return word(dim);
   return dim == INT64_MIN ? "lowest<i64>()" : str("i64({})", dim);
 }
 
