@@ -19,6 +19,8 @@ std::optional<tk::cpu::Tactic> tk::cpu::onednn_integer_tactic(const Problem& /*p
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "base/error.h"
+#include "cpu/panel.h"
+#include "cpu/threads.h"
 #include "eval/loops.h"
 
 namespace tk::cpu {
@@ -246,6 +248,18 @@ std::optional<Tactic> choose(const Problem& problem, const Operation& operation,
   return Tactic{"oneDNN " + name, {make_kernel(operation, *description, weights)}};
 }
 
+/// Whether our own kernel beats oneDNN's general one. That makes a poor use of memory for a few
+/// rows. And up to a few hundred it reads the weights in place, at half its speed if their rows
+/// fall in the same sets of the cache.
+bool suits_panels(const Problem& problem) {
+  if (problem.node().op != Op::matmul) return false;
+  const int64_t columns = problem.result.shape.back();
+  const int64_t rows = element_count(problem.result.shape) / columns;
+  const bool feeds_all_threads = columns >= panel_columns(rows) * thread_count(0);
+  return feeds_all_threads && columns % 16 == 0 && rows > 1 &&
+         rows < (columns % 512 == 0 ? 512 : 7);
+}
+
 bool mentions(const std::string& name, const char* word) {
   return name.find(word) != std::string::npos;
 }
@@ -267,9 +281,9 @@ std::optional<Tactic> onednn_tactic(const Problem& problem) {
     const Ints shape = weight_shape_of(problem);
     const Operation operation = problem.node().op == Op::matmul ? matmul_operation(problem, shape)
                                                                 : conv_operation(problem, shape);
-    // The general code would make a tiny product of each channel.
+    // The general code would make a tiny product of each channel of a depthwise convolution.
     std::optional<Tactic> tactic = choose(problem, operation, kFloat, [&](const std::string& name) {
-      return !mentions(name, "gemm:") || !is_depthwise(problem);
+      return !mentions(name, "gemm:") || !(is_depthwise(problem) || suits_panels(problem));
     });
     if (tactic && problem.inputs.size() > 1 && operation.bias.is_zero())
       tactic->kernels.push_back(bias_kernel(problem));

@@ -9,6 +9,10 @@ namespace tk::cpu {
 /// The columns that `host::gemm` takes at once at most. It runs best on a dense panel this wide.
 constexpr int64_t kPanelWidth = 64;
 
+/// The columns of one task of `matmul_kernel`. A few rows wait for memory, which serves long runs
+/// best. The factor is odd, or a panel's rows would fall in few sets of the cache.
+constexpr int64_t panel_columns(int64_t rows) { return (rows <= 32 ? 5 : 1) * kPanelWidth; }
+
 /// Part of a matrix with any strides.
 template <class T>
 struct Block {

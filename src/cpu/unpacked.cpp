@@ -56,9 +56,15 @@ Tactic unpacked_tactic(const Problem& problem) {
   const Tensor& weights = problem.step.weights->plain();
   Tactic tactic;
   if (problem.node().op == Op::matmul) {
-    const Operand b{DType::f32, weights.shape(), host::dense_strides(weights.shape())};
-    tactic = {"panels",
-              {redirect(matmul_kernel(problem.inputs[0], b, problem.result), {}, weights, {})}};
+    // All batches meet the same weights, so their rows go through them together.
+    const int64_t n = problem.result.shape.back();
+    const int64_t m = element_count(problem.result.shape) / n;
+    const int64_t k = weights.size() / n;
+    const auto matrix = [](int64_t rows, int64_t columns) {
+      return Operand{DType::f32, {rows, columns}, {columns, 1}};
+    };
+    const host::Kernel kernel = matmul_kernel(matrix(m, k), matrix(k, n), matrix(m, n));
+    tactic = {"panels", {redirect(kernel, {}, weights, {})}};
   } else {
     tactic = {"plain", convolve(problem, weights)};
   }

@@ -20,12 +20,14 @@ template <int Rows, int Vectors, int Lanes, class T>
 
   Vector sums[Rows][Vectors] = {};
   for (int64_t k = 0; k < problem.k; ++k) {
+    Vector right[Vectors];
 #pragma GCC unroll 8
-    for (int64_t j = 0; j < Vectors; ++j) {
-      Vector right;
-      std::memcpy(&right, b.row(k) + j * Lanes, sizeof right);
+    for (int64_t j = 0; j < Vectors; ++j)
+      std::memcpy(&right[j], b.row(k) + j * Lanes, sizeof(Vector));
 #pragma GCC unroll 8
-      for (int64_t i = 0; i < Rows; ++i) sums[i][j] += a.row(i)[k] * right;
+    for (int64_t i = 0; i < Rows; ++i) {
+#pragma GCC unroll 8
+      for (int64_t j = 0; j < Vectors; ++j) sums[i][j] += a.row(i)[k] * right[j];
     }
   }
 #pragma GCC unroll 8
@@ -50,7 +52,12 @@ template <int Vectors, int Lanes, class T>
     if constexpr (Vectors == 1) {
       for (; row + 8 <= problem.m; row += 8) tile<8, 1, Lanes>(problem, row, column);
     }
+    if constexpr (Vectors == 2) {
+      for (; row + 6 <= problem.m && row + 8 != problem.m; row += 6)
+        tile<6, 2, Lanes>(problem, row, column);
+    }
     for (; row + 4 <= problem.m; row += 4) tile<4, Vectors, Lanes>(problem, row, column);
+    for (; row + 2 <= problem.m; row += 2) tile<2, Vectors, Lanes>(problem, row, column);
     for (; row < problem.m; ++row) tile<1, Vectors, Lanes>(problem, row, column);
   }
   return column;

@@ -111,8 +111,13 @@ TEST_F(Chains, SoftmaxAndNormalizeRowsOfAnyLength) {
 using Products = AgainstEval;
 
 TEST_F(Products, MatmulWithWeights) {
-  for (const auto& [m, k, n] :
-       {std::array{1, 1, 1}, {1, 70, 130}, {33, 200, 17}, {5, 0, 3}, {0, 4, 4}}) {
+  for (const auto& [m, k, n] : {std::array{1, 1, 1},
+                                {1, 70, 130},
+                                {33, 200, 17},
+                                {2, 21, 2064},
+                                {7, 130, 1024},
+                                {5, 0, 3},
+                                {0, 4, 4}}) {
     const Value x = input({2, size(m), k});
     output(matmul(x, weight({k, n})) + weight({n}));
     output(matmul(x, transpose(weight({n, k}), {1, 0})) + weight({2, 1, n}));
@@ -123,7 +128,8 @@ TEST_F(Products, MatmulWithWeights) {
 }
 
 TEST_F(Products, MatmulOfActivations) {
-  for (const auto& [m, k, n] : {std::array{1, 1, 1}, {6, 131, 83}, {259, 3, 2}, {2, 0, 3}}) {
+  for (const auto& [m, k, n] :
+       {std::array{1, 1, 1}, {6, 131, 83}, {7, 19, 336}, {14, 9, 331}, {259, 3, 2}, {2, 0, 3}}) {
     const Value a = input({2, 1, m, k});
     output(matmul(a, input({1, 3, k, n})));
     output(transpose(matmul(a, transpose(input({2, n, 3, k}), {0, 2, 3, 1})), {0, 2, 1, 3}));
