@@ -121,13 +121,16 @@ def export(problem: Problem, names: list[str]) -> bytes:
     operands = names + [constant.name for constant in constants]
     nodes = [helper.make_node(node.name, operands, ["y"], **node.attributes)]
     graph = helper.make_graph(nodes, node.name, inputs, [ValueInfoProto(name="y")], constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+    model = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", node.opset)], ir_version=10
+    )
     return shape_inference.infer_shapes(model).SerializeToString()
 
 
 def onnxruntime_run(model: bytes, feed: dict[str, Tensor], threads: int) -> Callable[[], Tensor]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3  # Errors only.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     arrays = {name: x.cpu().numpy() for name, x in feed.items()}

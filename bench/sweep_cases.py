@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ class Operator:
     name: str
     constants: list[Tensor] = field(default_factory=list)  # Its inputs after the case's own.
     attributes: dict[str, Any] = field(default_factory=dict)
+    opset: int = 18
 
 
 class Problem:
@@ -60,6 +62,19 @@ def attention(
 ) -> Problem:
     inputs = [f32(2 * n, heads, tokens, size).to(dtype or half()) for _ in range(3)]
     return Problem(functional.scaled_dot_product_attention, *inputs)
+
+
+def masked_attention(n: int, mask: Tensor | None) -> Problem:
+    """Causal, without a mask."""
+    function = partial(
+        functional.scaled_dot_product_attention, attn_mask=mask, is_causal=mask is None
+    )
+    return Problem(function, *(f16(2 * n, 12, 512, 64) for _ in range(3)))
+
+
+def cache_update(n: int) -> Problem:
+    node = Operator("TensorScatter", opset=24)
+    return Problem(node, f32(4 * n, 8, 4096, 128), f32(4 * n, 8, 16, 128), below(4000, 4 * n))
 
 
 def top(count: int, *shape: int) -> Problem:
@@ -226,6 +241,10 @@ OPERATORS: Cases = {
     "matmul of a long depth": lambda n: Problem(torch.mm, f32(16, n << 17), f32(n << 17, 16)),
     "matmul of tiny matrices": lambda n: Problem(torch.bmm, f32(n << 16, 4, 4), f32(n << 16, 4, 4)),
     "conv 3 x 3": lambda n: layer(nn.Conv2d(64, 64, 3, padding=1), n, 64, 56, 56),
+    "conv in 32 groups": lambda n: layer(
+        nn.Conv2d(256, 256, 3, padding=1, groups=32), 4 * n, 256, 28, 28
+    ),
+    "conv 3-D": lambda n: layer(nn.Conv3d(64, 64, 3, padding=1), n, 64, 8, 28, 28),
     "depthwise 13 x 13": lambda n: layer(
         nn.Conv2d(128, 128, 13, padding=6, groups=128), n, 128, 56, 56
     ),
@@ -234,6 +253,10 @@ OPERATORS: Cases = {
     ),
     "transposed conv": lambda n: layer(nn.ConvTranspose2d(64, 32, 4, 2, 1), n, 64, 64, 64),
     "attention": lambda n: attention(64, 256, 12, n),
+    "causal attention": lambda n: masked_attention(n, None),
+    "attention with a bias": lambda n: masked_attention(n, f16(1, 12, 512, 512)),
+    "cache update": cache_update,
+    "LSTM": lambda n: layer(nn.LSTM(256, 256, bidirectional=True), n * 100, 8, 256),
     "DFT": lambda n: Problem(Operator("DFT"), f32(n * 64, 1024, 1)),
     "STFT": lambda n: Problem(
         Operator("STFT", [torch.tensor(128), torch.sin(torch.arange(512) * math.pi / 512) ** 2]),
