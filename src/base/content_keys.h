@@ -8,7 +8,8 @@
 namespace tk {
 
 /// Gives equal bytes equal keys, as `digest` does, but reads only samples of a large run unless an
-/// earlier one has the same. The bytes must outlive it.
+/// earlier one has the same. So a key depends on the calls before, and is not for storing. The
+/// bytes must outlive it.
 class ContentKeys {
  public:
   Digest of(std::string_view bytes);
