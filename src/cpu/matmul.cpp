@@ -22,7 +22,7 @@ host::Kernel matmul_of(const Operand& a, const Operand& b, const Operand& result
   const int64_t row_blocks = host::blocks_of(kRows, m);
   const bool has_runs = n >= panel_columns(m) && b.strides[across] == 1;
   const int64_t panel_width = has_runs ? panel_columns(m) : kPanelWidth;
-  // The fewest do not repay a copy of `b`, and read it in place.
+  // The fewest rows do not repay a copy of `b`, and read it in place.
   const bool streams = has_runs && m < 8 && n % 16 == 0;
   const int64_t panel_depth = streams ? 8 : 128;
   const int64_t panels = host::blocks_of(panel_width, n);
