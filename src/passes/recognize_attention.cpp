@@ -111,6 +111,8 @@ class Matcher {
     if (only_recasts(x)) return true;
     if (x.input(side).shape() != x.shape()) return false;
     if (x.is(Op::add)) return true;
+    // It keeps a sum of masks finite.
+    if (x.is(Op::max)) return uniform(x.input(1 - side)).value_or(0) <= kAbsorbing;
     if (const auto scaled = as_scaled(x))
       return scaled->value == x.input(side) && scaled->factor > 0;
     if (!x.is(Op::select) || side == 0) return false;
@@ -166,6 +168,8 @@ AttentionOptions scale_and_mask(const Match& found, const Rewriter& into) {
     } else if (x.is(Op::add)) {
       const Value term = cast(into[x.input(1 - step->side)], DType::f32);
       mask = mask ? mask + term : term;
+    } else if (x.is(Op::max)) {
+      if (mask) mask = binary(Op::max, mask, cast(into[x.input(1 - step->side)], DType::f32));
     } else if (x.is(Op::select)) {
       // Far enough below the bound to stay there when it is scaled.
       const double low = std::min(*uniform(x.input(3 - step->side)), 1e4 * kAbsorbing);
@@ -182,15 +186,8 @@ AttentionOptions scale_and_mask(const Match& found, const Rewriter& into) {
   return options;
 }
 
-/// The [batch, heads] that the model has in mind, even where it merges them for a batched matmul.
 Shape batch_and_heads(const Match& found) {
-  Shape leading = leading_axes(found.scores);
-  if (leading.size() == 2) return leading;
-  const Value q = found.scores.input(0);
-  if (q.is(Op::reshape) && only_recasts(q) && q.input(0).rank() == 4 &&
-      leading_axes(q) == leading) {
-    return leading_axes(q.input(0));
-  }
+  const Shape leading = leading_axes(found.scores);
   if (leading.size() < 2) return {product(leading), 1};
   return {product(Shape(leading.begin(), leading.end() - 1)), leading.back()};
 }

@@ -51,6 +51,34 @@ TEST_F(Attention, TakesMergedHeadsWithAMaskBetweenReshapes) {
   EXPECT_EQ(mask_shape(), (Shape{batch, 1, 1, length}));
 }
 
+TEST_F(Attention, TakesApartHeadsThatWereMergedBehindTheLength) {
+  const auto heads = [&] {
+    return transpose(reshape(input({length, batch, 32}), {length, batch * 4, 8}), {1, 0, 2});
+  };
+  const Value mask = expand(additive(padding(), kLowest), {batch, 4, 1, length});
+  const Value merged = matmul(heads() * 0.5, swapped(heads()));
+  run({matmul(softmax(merged + reshape(mask, {batch * 4, 1, length})), heads())});
+  EXPECT_EQ(only(Op::attention).shape(), (Shape{batch, 4, length, 8}));
+  EXPECT_EQ(mask_shape(), (Shape{batch, 1, 1, length}));
+}
+
+TEST_F(Attention, AProductOfMergedHeadsRepeatsNoTable) {
+  const Value table = expand(input({1, 4, 8, 5}), {batch, 4, 8, 5});
+  run({matmul(reshape(q, {batch * 4, length, 8}), reshape(table, {batch * 4, 8, 5}))});
+  EXPECT_EQ(ops(), "matmul reshape");
+}
+
+TEST_F(Attention, TakesAFloorThatKeepsMasksFinite) {
+  const Value sum = scores() + additive(padding(), kLowest) + additive(triangle(), kLowest);
+  run({mix(binary(Op::max, sum, scalar_like(sum, kLowest)))});
+  EXPECT_TRUE(all(Op::softmax).empty());
+}
+
+TEST_F(Attention, LeavesAFloorThatScoresReach) {
+  run({mix(binary(Op::max, scores(), scalar_like(q, 0)))});
+  EXPECT_TRUE(all(Op::attention).empty());
+}
+
 TEST_F(Attention, GivesTheQueriesAScaleForEachHead) {
   run({mix(matmul(q, swapped(k)) * input({1, 4, 1, 1}) + input({1, 4, length, length}))});
   EXPECT_EQ(ops(), "mul attention");

@@ -10,6 +10,7 @@ namespace tk {
 
 Value simplify_views(Value x);
 Value simplify_broadcasts(Value x);
+Value simplify_batches(Value x);
 Value simplify_arithmetic(Value x);
 Value simplify_windows(Value x);
 Value simplify_positions(Value x, Positions& positions);
