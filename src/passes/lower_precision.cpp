@@ -34,6 +34,8 @@ enum class Need : uint8_t {
 /// A scalar further from 1 than this is an epsilon, a mask or a change of units.
 constexpr double kModerateScalar = 1024;
 constexpr double kLargestF16 = 65504;
+/// Float16 rounds a bias this large by 1/32 at most.
+constexpr double kLargestBias = 128;
 /// A matmul this shallow that feeds a sine is an outer product of positions and frequencies.
 constexpr int64_t kOuterProductDepth = 4;
 
@@ -146,6 +148,7 @@ class Analysis {
         sensitive_(find_error_sensitive(graph, false)),
         feeds_contraction_(graph.value_count()),
         is_score_(graph.value_count()),
+        is_mask_(graph.value_count()),
         needs_(graph.value_count(), Need::either) {
     for (size_t i = graph.nodes().size(); i-- > 0;) {
       const Node& node = *graph.nodes()[i];
@@ -153,6 +156,10 @@ class Analysis {
       const bool passes_scores = node.op == Op::add || node.op == Op::select || is_view(node.op);
       if (node.op == Op::softmax || (passes_scores && is_score_[node.result().id()])) {
         for (const Value input : node.inputs) is_score_[input.id()] = true;
+      }
+      if (node.op == Op::attention && node.inputs.size() > 3) is_mask_[node.inputs[3].id()] = true;
+      if (passes_scores && is_mask_[node.result().id()]) {
+        for (const Value input : node.inputs) is_mask_[input.id()] = true;
       }
       if (!is_contraction(node.op) && !feeds_contraction_[node.result().id()]) continue;
       for (const Value input : operands(node)) feeds_contraction_[input.id()] = true;
@@ -218,7 +225,7 @@ class Analysis {
         return kind == Reduction::sum || kind == Reduction::prod ? Need::range : inherited;
       }
       case Op::update: return std::max(inherited, Need::either);  // So that it stays in place.
-      case Op::gather: return is_embedding(node) ? Need::none : inherited;
+      case Op::gather: return is_embedding(node) || is_bias(result) ? Need::none : inherited;
       default: return inherited;
     }
   }
@@ -266,15 +273,24 @@ class Analysis {
            feeds_contraction_[result] && !sensitive_[result];
   }
 
+  /// Attention takes longer to read a float32 bias for each score than to do all else.
+  bool is_bias(Value x) const {
+    if (half_ != DType::f16 || !x.is(Op::gather) || !is_mask_[x.id()]) return false;
+    const Tensor* table = under_views(x.input(0)).constant();
+    return table != nullptr && largest_magnitude(*table) <= kLargestBias;
+  }
+
   /// What the result needs because its operands do.
   Need inherit(const Node& node) const {
     Need most = Need::none;
     bool reads_half = false;
     bool reads_epilogue = false;
     bool reads_full = false;
+    bool reads_bias = false;
     for (const Value input : operands(node)) {
       most = std::max(most, need(input));
       reads_half = reads_half || need(input) == Need::none;
+      reads_bias = reads_bias || is_bias(under_views(input));
       reads_epilogue = reads_epilogue || need(input) == Need::epilogue;
       reads_full = reads_full || (need(input) > Need::epilogue && !is_weight(input));
     }
@@ -285,13 +301,14 @@ class Analysis {
     if (most > Need::faint || (most == Need::faint && is_view(node.op))) return most;
     if (most == Need::faint && node.op == Op::mul) return Need::either;
     const int result = node.result().id();
+    const bool combines = node.op == Op::add || node.op == Op::select;
+    if (reads_bias && combines) return Need::either;  // With what may be any mask.
     if (reads_epilogue && !reads_half && is_elementwise(node.op)) return Need::epilogue;
     if (!(reads_half || reads_epilogue) || sensitive_[result]) return Need::either;
     // Data that is only moved, as a key-value cache is, stays exact; so does what is added to a
     // result after the last contraction, and to scores: that is a mask, and may be float32's
     // lowest.
-    const bool is_masking =
-        half_ == DType::f16 && is_score_[result] && (node.op == Op::add || node.op == Op::select);
+    const bool is_masking = half_ == DType::f16 && is_score_[result] && combines;
     const bool rounds_data = is_elementwise(node.op) && feeds_contraction_[result] && !is_masking;
     return reads_full && !rounds_data ? Need::either : Need::none;
   }
@@ -301,6 +318,7 @@ class Analysis {
   std::vector<bool> sensitive_;
   std::vector<bool> feeds_contraction_;
   std::vector<bool> is_score_;  ///< It reaches a softmax through sums, choices and views alone.
+  std::vector<bool> is_mask_;   ///< It reaches attention's mask in that way.
   std::vector<Need> needs_;
 };
 

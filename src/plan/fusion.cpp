@@ -27,6 +27,15 @@ int longest(const Index& index) {
   return length;
 }
 
+/// Quantized data, masks and indices are narrow in order to be stored so. Each reader widens them.
+bool widens_narrow_data(const Node& node) {
+  if (node.op != Op::cast) return false;
+  const DType from = node.inputs[0].dtype();
+  const DType to = node.types[0].dtype;
+  return (bit_width(from) <= 8 && (is_float(to) || bit_width(to) > 8)) ||
+         (from == DType::i16 && to == DType::i64);
+}
+
 class Fuser {
  public:
   Fuser(const Graph& graph, const Demands& demands, const Indexer& indexer)
@@ -115,13 +124,14 @@ class Fuser {
            });
   }
 
-  /// Whether `value` is looked up in a table, and then spread over a mask.
-  bool is_looked_up_bias(Value value) {
-    return facts(value).looks_up && is_float(value.dtype()) &&
-           std::ranges::any_of(uses_.readers(value), [&](const Node* reader) {
-             const auto further = uses_.readers(reader->result());
-             return spans_operands(*reader) && !further.empty() && further[0]->op == Op::attention;
-           });
+  /// Whether `value` is spread over attention's mask, as it is or widened.
+  bool is_spread_over_mask(Value value) const {
+    return std::ranges::any_of(uses_.readers(value), [&](const Node* reader) {
+      if (reader->op == Op::cast && is_half(value.dtype()) && !is_half(reader->types[0].dtype))
+        return is_spread_over_mask(reader->result());
+      const auto further = uses_.readers(reader->result());
+      return spans_operands(*reader) && !further.empty() && further[0]->op == Op::attention;
+    });
   }
 
   void place(const Node& node) {
@@ -149,7 +159,7 @@ class Fuser {
       own.costly |= facts(input).costly;
       own.looks_up |= facts(input).looks_up;
     }
-    const bool is_bias = is_looked_up_bias(value);
+    const bool is_bias = own.looks_up && is_spread_over_mask(value);
     if (is_bias) result_.orders[value.id()] = row_major(value.rank());
     const bool shared = own.repeated || uses_.count(value) > 1;
     if (uses_.is_output(value) || own.inlined > kMaxInlinedNodes || own.growth > kMaxGrowth ||
@@ -276,10 +286,7 @@ class Fuser {
     if (own.ready == kAtStart ||
         !(is_elementwise(node.op) || is_rearrangement(node.op) || is_slice || is_swap))
       return false;
-    // Quantized data and masks are narrow in order to be stored so. Each reader widens them itself.
-    if (node.op == Op::cast && bit_width(node.inputs[0].dtype()) <= 8 &&
-        (is_float(node.types[0].dtype) || bit_width(node.types[0].dtype) > 8))
-      return false;
+    if (widens_narrow_data(node)) return false;
     Group& group = groups_.at(own.ready);
     if (group.members.size() >= kMaxMembers || scales_stored_norm(node) || starts_rotation(node) ||
         prepares_reduction(node))

@@ -93,6 +93,39 @@ Case biased(const char* name, bool is_fixed) {
           }};
 }
 
+/// A bias for each head and score, which the sequences share. It hides some of the keys.
+Case with_bias(const char* name, Heads h, DType bias_type = f16) {
+  return {name,
+          [=](Sample& s) {
+            const Dim queries = s.size(h.queries), keys = s.size(h.keys);
+            const auto heads = [&](const Dim& length, int64_t count) {
+              return transpose(s.input({2, length, count, h.depth}), {0, 2, 1, 3});
+            };
+            const Value q = heads(queries, 2), k = heads(keys, h.groups), v = heads(keys, h.groups);
+            const Value bias = s.input({1, 2, queries, keys}, bias_type) * 4.0;
+            const Value mask =
+                select(s.input({2, 1, 1, keys}, boolean), bias, scalar_like(bias, -INFINITY));
+            s.output(attention(
+                q, k, v, {.mask = mask, .scale = 0.5, .causal = h.causal, .zero_masked = true}));
+          },
+          h.large};
+}
+
+/// Each head has its own table of biases, in which the distance to a key picks one.
+Case by_distance(const char* name, int64_t entries) {
+  return {
+      name, [=](Sample& s) {
+        constexpr int64_t kLength = 32;
+        Tensor places(i64, {1, 1, kLength, kLength});
+        for (int64_t i = 0; i < places.size(); ++i)
+          places.set_integer(i, entries - 1 - std::abs(i / kLength - i % kLength));
+        const Value starts = iota(*s.graph, {1, 2, kLength, 1}, 1) * static_cast<double>(entries);
+        const Value mask = gather(s.input({2 * entries}), starts + constant(*s.graph, places), 0);
+        const Value x = s.input({1, 2, kLength, 16});
+        s.output(attention(x, x, x, {.mask = mask, .scale = 0.5}));
+      }};
+}
+
 struct Rotary {
   int64_t tokens, features;
   DType dtype = f16;
@@ -341,6 +374,13 @@ std::vector<Case> attention_cases() {
       banded("attention_padded", 128, 1000, -3e38),
       biased("attention_fixed_bias", true),
       biased("attention_computed_bias", false),
+      with_bias("attention_bias", {.queries = 40, .keys = 96, .depth = 16}),
+      with_bias("attention_bias_long",
+                {.queries = 330, .keys = 544, .depth = 72, .groups = 1, .large = true}, f32),
+      with_bias("attention_bias_causal",
+                {.queries = 300, .keys = 352, .depth = 64, .causal = true, .large = true}),
+      by_distance("attention_short_indices", 1 << 15),
+      by_distance("attention_long_indices", (1 << 15) + 1),
       rotary("rotary", {.tokens = 40, .features = 16}),
       rotary("rotary_few_rows", {.tokens = 2, .features = 8}),
       rotary("rotary_in_halves", {.tokens = 9, .features = 24, .in_halves = true}),

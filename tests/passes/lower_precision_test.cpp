@@ -42,6 +42,19 @@ TEST_F(LowerPrecision, ALowestMaskStaysFinite) {
   EXPECT_EQ(only(Op::softmax).dtype(), DType::f32);
 }
 
+TEST_F(LowerPrecision, AModerateBiasIsRoundedButNotItsSumWithAMask) {
+  const Value x = input({batch, 2, length, 4});
+  const Value places = iota(graph, {1, 1, length, 1}, 2) + iota(graph, {1, 1, 1, length}, 3);
+  const auto attend = [&](double scale) {
+    const Value bias = gather(weights({12}, scale), places, 0);
+    return attention(x, x, x, {.mask = bias + weights({1, 2, 1, 1})});
+  };
+  lower({attend(2), attend(1000)});
+  EXPECT_EQ(all(Op::gather).at(0).dtype(), DType::f16);
+  EXPECT_EQ(all(Op::gather).at(1).dtype(), DType::f32);
+  for (const Value y : all(Op::attention)) EXPECT_EQ(y.input(3).dtype(), DType::f32);
+}
+
 TEST_F(LowerPrecision, WhatCouldOverflowStaysFloat32) {
   const Value y = linear(input({batch, 4}), 4);
   const Value big = y * 1000;

@@ -25,7 +25,7 @@ class Planner : public testing::Test {
       const int rank = node.inputs[position].rank();
       if (node.op == Op::conv) return {Need::Kind::dense, channels_last(rank)};
       if (node.op == Op::matmul) return {Need::Kind::matrix, row_major(rank)};
-      if (node.op == Op::attention) return {Need::Kind::strided, row_major(rank)};
+      if (node.op == Op::attention && position < 3) return {Need::Kind::strided, row_major(rank)};
       return {};
     };
     plan = make_plan(graph, {need, [](const Node&) { return true; }}, Indexer());
@@ -52,6 +52,17 @@ TEST_F(Planner, AResidualJoinsTheLaterConvolution) {
   EXPECT_EQ(groups(unary(Op::tanh, second + first)), "input conv conv+add+tanh");
   EXPECT_EQ(written_by(1).order, (AxisOrder{0, 2, 3, 1}));
   EXPECT_EQ(written_by(2).home, Buffer::Home::output);
+}
+
+TEST_F(Planner, WhatAMaskLooksUpIsStoredAsNarrowAsItIs) {
+  const Value x = input({batch, 2, length, 8});
+  const Value table = input({9}, DType::f16);
+  const Value bias = cast(gather(table, input({1, 2, length, length}, DType::i64), 0), DType::f32);
+  const Value is_seen =
+      gather(input({9}, DType::boolean), input({batch, 1, 1, length}, DType::i64), 0);
+  const Value mask = select(is_seen, bias, scalar_like(bias, -3e38));
+  EXPECT_EQ(groups(attention(x, x, x, {.mask = mask})), "gather+cast gather attention");
+  EXPECT_EQ(written_by(0).dtype(), DType::f16);
 }
 
 TEST_F(Planner, AttentionNeedsNoCopyOnEitherSide) {

@@ -6,6 +6,7 @@
 #include "cuda/compile/folded.h"
 #include "cuda/tactics/attention.h"
 #include "ir/attention_mask.h"
+#include "ir/derivation.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 #include "runtime/fault_sites.h"
@@ -65,6 +66,24 @@ bool is_foldable(Value x, int depth) {
                              [&](Value input) { return is_foldable(input, depth - 1); });
 }
 
+/// What no element of an index exceeds in magnitude, unless a check fails the run.
+double reach_of(Value index, int depth = 4) {
+  if (const Tensor* table = index.constant(); table != nullptr && !is_refittable(*table)) {
+    double reach = 0;
+    for (int64_t i = 0; i < table->size(); ++i) reach = std::max(reach, std::abs(table->real(i)));
+    return reach;
+  }
+  if (depth == 0) return INFINITY;
+  const auto of_input = [&](size_t i) { return reach_of(index.input(i), depth - 1); };
+  if (is_view(index.op())) return of_input(0);
+  switch (index.op()) {
+    case Op::check_index: return of_input(1);
+    case Op::add: return of_input(0) + of_input(1);
+    case Op::select: return std::max(of_input(1), of_input(2));
+    default: return INFINITY;
+  }
+}
+
 /// The kernels take features in eights.
 Value pad_features(Value x) {
   return pad(x, scalar_like(x, 0), Dims(4, 0), {0, 0, 0, -x.dim(3) % 8});
@@ -105,22 +124,41 @@ Value AttentionLegalizer::spans_of(Value mask, const Dim& queries, const Dim& ke
                     3);
 }
 
+/// An index for each score, as relative positions have, would be more to read than all else.
+Value AttentionLegalizer::with_short_indices(Value gather) {
+  const Value sum = gather.input(1);
+  if (!sum.is(Op::add) || sum.dtype() != DType::i64 || sum.rank() < 2) return gather;
+  Values terms = sum.node().inputs;
+  for (Value& term : terms) {
+    if (term.dim(-1) == 1 || term.dim(-2) == 1 || reach_of(term) > INT16_MAX) continue;
+    Value& narrow = short_indices_[term.id()];
+    if (!narrow)
+      narrow = term.is(Op::constant) ? folded(cast(term, DType::i16)) : cast(term, DType::i16);
+    term = cast(narrow, DType::i64);
+  }
+  if (terms == sum.node().inputs) return gather;
+  return gather.graph()
+      .add(Op::gather, {gather.input(0), terms[0] + terms[1]}, gather.attributes())
+      .result();
+}
+
 /// The builder keeps a bias as its small table, for the sake of the file's size.
 Value AttentionLegalizer::with_folded_bias(Value mask, int depth) {
   const Node& node = mask.node();
   if (depth == 0 || !(is_elementwise(node.op) || is_view(node.op) || node.op == Op::gather))
     return mask;
   if (const auto found = masks_.find(mask.id()); found != masks_.end()) return found->second;
-  if (is_foldable(mask, depth) && product(mask.shape()).value() <= foldable_elements_) {
+  if (!is_integer(mask.dtype()) && is_foldable(mask, depth) &&
+      product(mask.shape()).value() <= foldable_elements_) {
     foldable_elements_ -= product(mask.shape()).value();
     return masks_[mask.id()] = folded(mask);
   }
   Values inputs;
   for (const Value input : node.inputs) inputs.push_back(with_folded_bias(input, depth - 1));
   mask.graph().set_origin(node.origin);
-  return masks_[mask.id()] = inputs == node.inputs
-                                 ? mask
-                                 : mask.graph().add(node.op, inputs, node.attributes).result();
+  const Value same =
+      inputs == node.inputs ? mask : mask.graph().add(node.op, inputs, node.attributes).result();
+  return masks_[mask.id()] = same.is(Op::gather) ? with_short_indices(same) : same;
 }
 
 Value AttentionLegalizer::operator()(const Node& node, Values inputs) {

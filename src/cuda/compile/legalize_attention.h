@@ -17,6 +17,7 @@ class AttentionLegalizer {
 
  private:
   bool has_kernel(const Node& node, const Values& inputs) const;
+  Value with_short_indices(Value gather);
   Value with_folded_bias(Value mask, int depth);
   /// The fifth input of attention, or none where it would not pay.
   Value spans_of(Value mask, const Dim& queries, const Dim& keys);
@@ -25,6 +26,7 @@ class AttentionLegalizer {
   bool tf32_;
   std::map<std::pair<int, uint64_t>, Value> spans_;  ///< Layers share their masks.
   std::map<int, Value> masks_;
+  std::map<int, Value> short_indices_;
   int64_t foldable_elements_ = 1 << 24;  ///< Of the biases still to come, which become weights.
 };
 
