@@ -43,7 +43,7 @@ Case banded(const char* name, int64_t depth, int64_t radius, double fill, bool a
   return {name,
           [=](Sample& s) {
             const Dim length = s.size(large ? 700 : 520);
-            const Shape heads = {2, large ? 3 : 1, length, depth};
+            const Shape heads = {2, large ? 3 : 2, length, depth};
             const auto along = [&](int axis) {
               Shape shape(4, 1);
               shape[axis] = axis == 0 ? 2 : length;
@@ -91,6 +91,19 @@ Case biased(const char* name, bool is_fixed) {
               x = attention(x, x, x, {.mask = mask, .scale = 0.5});
             s.output(x);
           }};
+}
+
+/// The heads lie along the batch, and each has a bias of its own: a term for the key's row in an
+/// image plus one for its column.
+Case by_row_and_column(const char* name) {
+  return {name,
+          [](Sample& s) {
+            const Shape heads = {3, 1, 576, 16};
+            const Value bias = s.input({3, 576, 18, 1}) + s.input({3, 576, 1, 32});
+            const Value q = s.input(heads), k = s.input(heads), v = s.input(heads);
+            s.output(attention(q, k, v, {.mask = reshape(bias, {3, 1, 576, 576}), .scale = 0.5}));
+          },
+          true};
 }
 
 /// A bias for each head and score, which the sequences share. It hides some of the keys.
@@ -379,6 +392,7 @@ std::vector<Case> attention_cases() {
                 {.queries = 330, .keys = 544, .depth = 72, .groups = 1, .large = true}, f32),
       with_bias("attention_bias_causal",
                 {.queries = 300, .keys = 352, .depth = 64, .causal = true, .large = true}),
+      by_row_and_column("attention_bias_by_row_and_column"),
       by_distance("attention_short_indices", 1 << 15),
       by_distance("attention_long_indices", (1 << 15) + 1),
       rotary("rotary", {.tokens = 40, .features = 16}),

@@ -94,6 +94,7 @@ TEST(Candidates, FusedLayersTakeNoStepOfTheirOwn) {
                                     {"gated_cell", 1},
                                     {"cropped", 1},
                                     {"attention_fixed_bias", 3},
+                                    {"attention_bias_by_row_and_column", 1},
                                     {"rotary", 4},  // Two are the tables', which layers share.
                                     {"rotary_in_halves", 4},
                                     {"strided_shortcut", 3},

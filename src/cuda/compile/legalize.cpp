@@ -68,7 +68,7 @@ std::shared_ptr<Graph> legalize(const Graph& graph, const Gpu& gpu, bool tf32) {
   }
   const Graph& source = merged ? *merged : graph;
   tf32 = tf32 && gpu.has_mma(DType::f32);
-  AttentionLegalizer legalize_attention(gpu, tf32);
+  AttentionLegalizer legalize_attention(source, gpu, tf32);
   GateInterleaver interleave_gates(source);
   return rewrite(source, [&](const Node& node, Rewriter& into) {
     switch (node.op) {

@@ -8,7 +8,6 @@
 #include "ir/attention_mask.h"
 #include "ir/derivation.h"
 #include "ir/ops.h"
-#include "ir/rewrite.h"
 #include "runtime/fault_sites.h"
 
 namespace tk::cuda {
@@ -103,6 +102,14 @@ bool AttentionLegalizer::has_kernel(const Node& node, const Values& inputs) cons
          fits(inputs[2].dim(3));
 }
 
+/// With other queries, heads, sequences or layers. To find the spans of a mask that is not shared
+/// would take longer than attention's own pass over it.
+bool AttentionLegalizer::shares_mask(const Node& node) const {
+  const Value q = node.inputs[0], mask = node.inputs[3];
+  return mask.dim(0) != q.dim(0) || mask.dim(1) != q.dim(1) || mask.dim(2) != q.dim(2) ||
+         uses_.readers(mask).size() > 1;
+}
+
 Value AttentionLegalizer::spans_of(Value mask, const Dim& queries, const Dim& keys) {
   const Dim pays = are_spans_worthwhile(queries, keys);
   if (pays == 0 || mask.dim(1) != 1 || mask.dim(3) != keys) return {};
@@ -167,7 +174,7 @@ Value AttentionLegalizer::operator()(const Node& node, Values inputs) {
   inputs[0].graph().set_origin(node.origin);
   if (!has_kernel(node, inputs)) return decompose(node, inputs);
   for (size_t i = 0; i < 3; ++i) inputs[i] = pad_features(inputs[i]);
-  if (inputs.size() == 4 && mask_among(inputs)) {
+  if (inputs.size() == 4 && mask_among(inputs) && shares_mask(node)) {
     if (const Value spans = spans_of(inputs[3], inputs[0].dim(2), inputs[1].dim(2)))
       inputs.push_back(spans);
   }

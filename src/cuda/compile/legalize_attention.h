@@ -3,7 +3,7 @@
 #include <map>
 
 #include "cuda/driver/gpu.h"
-#include "ir/graph.h"
+#include "ir/rewrite.h"
 
 namespace tk::cuda {
 
@@ -11,17 +11,20 @@ namespace tk::cuda {
 /// softmax.
 class AttentionLegalizer {
  public:
-  AttentionLegalizer(const Gpu& gpu, bool tf32) : gpu_(gpu), tf32_(tf32) {}
+  AttentionLegalizer(const Graph& graph, const Gpu& gpu, bool tf32)
+      : uses_(graph), gpu_(gpu), tf32_(tf32) {}
 
   Value operator()(const Node& node, Values inputs);
 
  private:
   bool has_kernel(const Node& node, const Values& inputs) const;
+  bool shares_mask(const Node& node) const;
   Value with_short_indices(Value gather);
   Value with_folded_bias(Value mask, int depth);
   /// The fifth input of attention, or none where it would not pay.
   Value spans_of(Value mask, const Dim& queries, const Dim& keys);
 
+  Uses uses_;
   const Gpu& gpu_;
   bool tf32_;
   std::map<std::pair<int, uint64_t>, Value> spans_;  ///< Layers share their masks.

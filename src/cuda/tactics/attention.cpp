@@ -32,8 +32,7 @@ Need attention_need(const Node& attention, size_t position, const Indexer& index
     // A bias with an element for each score is as large as what fusion avoids storing.
     const Shape q = indexer.shape(attention.inputs[0]);
     const Shape scores = {q[0], q[1], q[2], indexer.size(attention.inputs[1].dim(2))};
-    return {indexer.shape(input) == scores && q[1] != 1 ? Need::Kind::once
-                                                        : Need::Kind::repeatedly};
+    return {indexer.shape(input) == scores ? Need::Kind::once : Need::Kind::repeatedly};
   }
   const bool is_rounded_input = input.is(Op::cast) && input.input(0).is(Op::input);
   if (has_one_query(attention, indexer) &&
