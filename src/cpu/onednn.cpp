@@ -281,9 +281,10 @@ std::optional<Tactic> onednn_tactic(const Problem& problem) {
     const Ints shape = weight_shape_of(problem);
     const Operation operation = problem.node().op == Op::matmul ? matmul_operation(problem, shape)
                                                                 : conv_operation(problem, shape);
-    // The general code would make a tiny product of each channel of a depthwise convolution.
+    // The general kernels would make a tiny product of each channel of a depthwise convolution.
     std::optional<Tactic> tactic = choose(problem, operation, kFloat, [&](const std::string& name) {
-      return !mentions(name, "gemm:") || !(is_depthwise(problem) || suits_panels(problem));
+      if (is_depthwise(problem)) return mentions(name, "_dw:");
+      return !mentions(name, "gemm:") || !suits_panels(problem);
     });
     if (tactic && problem.inputs.size() > 1 && operation.bias.is_zero())
       tactic->kernels.push_back(bias_kernel(problem));

@@ -230,6 +230,15 @@ TEST_F(Windows, LargeDepthwiseFilters) {
   EXPECT_TRUE(agrees());
 }
 
+TEST_F(Windows, DepthwiseFiltersOfOneAxisGetNoGeneralKernel) {
+  output(conv(input({2, 32, 100}), weight({32, 1, 31}), {{1}, {1}, {15}, {15}}, 32));
+  EXPECT_TRUE(agrees());
+  const auto is_made_for_it = [](const Layer& layer) {
+    return layer.tactic == "depthwise" || layer.tactic.find("_dw:") != std::string::npos;
+  };
+  EXPECT_TRUE(std::ranges::any_of(program->layers(), is_made_for_it));
+}
+
 TEST_F(Windows, PoolsThatLeaveTheLastAxesAlone) {
   for (const Reduction kind : {Reduction::mean, Reduction::max}) {
     const Value x = unary(Op::log, input({2, 3, 7, 37}) + 1.875);
