@@ -48,6 +48,10 @@ KILN_VECTORIZED void load_keys(const Order& order, const std::byte* data, host::
   float values[kBlock];
   const bool in_place = order.type == DType::f32 && run.stride == 1;
   if (!in_place) host::load(order.type, data, run, values);
+  // Memory would otherwise stand idle while the caller looks through these keys.
+  constexpr int64_t kLine = 16;
+  for (int64_t i = 0; in_place && i < run.count; i += kLine)
+    __builtin_prefetch(floats(data) + run.first + 2 * kBlock + i);
   keys_of_reals(order, in_place ? floats(data) + run.first : values, run.count, keys);
 }
 

@@ -175,9 +175,13 @@ class Splitter {
       const auto& [node, cut, input_cuts] = *member;
       if (const auto halo = input_cuts[0] ? input_cuts[0]->halo : std::nullopt)
         least = std::max(least, 4 * (halo->reach - 1) / halo->stride);
-      if (!is_stored(*member)) continue;
-      unit = std::max(unit, blocks_of(cut.stride(node->result()), kLeastRun));
-      if (member == whole) continue;
+      // A piece of a large transpose would otherwise use a part of each cache line.
+      const bool turns = node->op == Op::transpose && bytes_of(node->result()) > piece_size_;
+      if (turns)
+        unit = std::max(unit, blocks_of(input_cuts[0]->stride(node->inputs[0]), kLeastRun));
+      if (turns || is_stored(*member))
+        unit = std::max(unit, blocks_of(cut.stride(node->result()), kLeastRun));
+      if (!is_stored(*member) || member == whole) continue;
       largest = std::max(largest, bytes_of(node->result()));
       total += bytes_of(node->result());
     }

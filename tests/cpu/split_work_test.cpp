@@ -123,6 +123,15 @@ TEST_F(SplitWork, StoresNoRowsThatItGathersFromATableOfAnySize) {
   EXPECT_LT(program->arena_size(), 4096 * 256);
 }
 
+TEST_F(SplitWork, CutsTheInnermostAxisOfAnInputIntoWholeCacheLines) {
+  const Value planes = transpose(input({4096, 64}), {1, 0});
+  output(transpose(unary(Op::abs, scan(Reduction::sum, unary(Op::abs, planes), 1)), {1, 0}));
+  const auto split = cpu::split_work(graph, 1024);
+  const Value joined = split->outputs()[0].value;
+  ASSERT_TRUE(joined.is(Op::concat));
+  EXPECT_EQ(joined.node().inputs.size(), 64 / 16);
+}
+
 TEST_F(SplitWork, KeepsLessThanOneWholeTemporaryByDefault) {
   const Value rows = scan(Reduction::sum, unary(Op::abs, input({4096, 256})), 1);
   output(reduce(Reduction::max, rows, {1}));
