@@ -127,7 +127,9 @@ KILN_INLINE int first_feature() {
 }
 
 /// The state of a warp's 16 queries in the tensor-core kernels. Scores and results are laid out as
-/// `mma` leaves them: [j][2 r + e] is row 8 r + lane / 4, and column 8 j + 2 (lane % 4) + e.
+/// `mma` leaves them: [j][2 r + e] is row 8 r + lane / 4, and column 8 j + 2 (lane % 4) + e. With
+/// `kHasRuns`, column 8 j + c of each 32 is the key 4 c + j. A thread then has runs of eight keys,
+/// and reads their mask with one load.
 template <class K, bool Masked>
 class QuerySlab {
  public:
@@ -148,13 +150,13 @@ class QuerySlab {
     if constexpr (Masked) {
       KILN_UNROLL for (int i = 0; i < K::kTileKeys / 2; ++i) {
         const Index query = query_at(k, i / 2 % 2);
-        const Index key = least(key_at(first, i), k.keys() - 1);
+        const int lane = (K::kHasRuns ? in_eight(i) : i) % K::kMaskWidth;
+        const Index key = least(key_at(first, i) - lane, k.keys() - 1);
         // Told the parts of a key apart, the compiler sees which loads of a computed bias are one.
-        const auto lanes =
-            edge ? k.mask(pair_, query, unsigned_div(key, K::kMaskWidth))
-                 : k.mask_in_tile(pair_, query, unsigned_div(first, K::kTileKeys), i / 4,
-                                  (threadIdx.x % 4 * 2 + i % 2) / K::kMaskWidth);
-        mask[i / 4][i % 4] = f32(lanes[i % K::kMaskWidth]);
+        const auto lanes = edge ? k.mask(pair_, query, unsigned_div(key, K::kMaskWidth))
+                                : k.mask_in_tile(pair_, query, unsigned_div(first, K::kTileKeys),
+                                                 eight_of(i), in_eight(i) / K::kMaskWidth);
+        mask[i / 4][i % 4] = f32(lanes[lane]);
       }
     }
   }
@@ -330,8 +332,15 @@ class QuerySlab {
   KILN_INLINE Index query_at(const K& k, int r) const {
     return least(top_ + 8 * r + threadIdx.x % 32 / 4, k.queries() - 1);
   }
+  /// Which eight of a tile's keys a thread's `i`-th score is among, and its place there.
+  KILN_INLINE static u32 eight_of(int i) {
+    return K::kHasRuns ? i / 16 * 4 + threadIdx.x % 4 : i / 4;
+  }
+  KILN_INLINE static u32 in_eight(int i) {
+    return K::kHasRuns ? i % 2 * 4 + i / 4 % 4 : threadIdx.x % 4 * 2 + i % 2;
+  }
   KILN_INLINE static Index key_at(Index first, int i) {
-    return first + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+    return first + 8 * eight_of(i) + in_eight(i);
   }
 
   Index pair_, top_;

@@ -124,6 +124,15 @@ KILN_INLINE void copy_tile(u32 to, Barrier done, const TensorMap& map, int x, in
       : "memory");
 }
 
+KILN_INLINE void copy_tile(u32 to, Barrier done, const TensorMap& map, int x, int y, int z, int w,
+                           int v) {
+  asm volatile(
+      KILN_COPY("5d") ".mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(
+          to),
+      "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
+      : "memory");
+}
+
 /// Of a five-axis map whose three middle axes fit in the box whole. With `Blocks` above 1 the tile
 /// goes to the same place, and is reported to the same barrier, in each block of the cluster.
 template <int Blocks>

@@ -115,6 +115,16 @@ class HopperAttention {
     }
   }
 
+  KILN_INLINE void copy_panel(u32 to, Barrier done, const TensorMap& map, int x, int y) const {
+    if constexpr (K::kHasRuns) {
+      KILN_UNROLL for (int key = 0; key < K::kTileKeys; key += 32) {
+        copy_tile(to + 128 * key, done, map, x, 0, y + key, k_.group(pair_), k_.batch(pair_));
+      }
+    } else {
+      copy_tile(to, done, map, x, y, k_.group(pair_), k_.batch(pair_));
+    }
+  }
+
   template <Part Which>
   KILN_INLINE void load(Index tile) const {
     const int stage = unsigned_mod(tile, K::kStages);
@@ -124,17 +134,16 @@ class HopperAttention {
     } else if constexpr (Which != Part::values) {
       keys_full(stage).arrive_expecting(kPanels * kPanelSize);
       KILN_UNROLL for (int p = 0; p < kPanels; ++p) {
-        copy_tile(keys(stage) + p * kPanelSize, keys_full(stage), k_.k_map, kPanelWidth * p,
-                  first_key(tile), k_.group(pair_), k_.batch(pair_));
+        copy_panel(keys(stage) + p * kPanelSize, keys_full(stage), k_.k_map, kPanelWidth * p,
+                   first_key(tile));
       }
     }
     if constexpr (Which != Part::keys) {
       values_full(stage).arrive_expecting(kValuePanels * kValuePanelSize);
       const Index key = first_key(tile), feature = first_feature<K>();
       KILN_UNROLL for (int p = 0; p < kValuePanels; ++p) {
-        copy_tile(values(stage) + p * kValuePanelSize, values_full(stage), k_.v_map,
-                  kPanelWidth * p + (kIsHalf ? feature : key), kIsHalf ? key : feature,
-                  k_.group(pair_), k_.batch(pair_));
+        copy_panel(values(stage) + p * kValuePanelSize, values_full(stage), k_.v_map,
+                   kPanelWidth * p + (kIsHalf ? feature : key), kIsHalf ? key : feature);
       }
     }
   }

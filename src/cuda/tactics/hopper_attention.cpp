@@ -11,6 +11,14 @@
 namespace tk::cuda {
 namespace {
 
+/// Turns a map of keys or values into one whose box is 32 keys, in the order of `kHasRuns`.
+void arrange_runs(TensorMap& map) {
+  map.sizes[1] = map.sizes[1] - 28;
+  map.sizes.insert(map.sizes.begin() + 1, 8);
+  map.strides.insert(map.strides.begin(), 4 * map.strides[0]);
+  map.box = {map.box[0], 8, 4, 1, 1};
+}
+
 class HopperAttention : public TiledAttention {
  public:
   using TiledAttention::TiledAttention;
@@ -45,8 +53,13 @@ class HopperAttention : public TiledAttention {
     const int values = is_half(dtype()) ? 128 * panels(slice_size()) : 4 * padded_slice_size();
     return tile_keys * (128 * panels(head_size()) + values);
   }
+  /// Whether the mask differs between queries, and the keys fill runs for reading it.
+  bool has_runs() const {
+    return is_masked() && context_.shape(node_.inputs[3])[2] != 1 && !has_spans() &&
+           is_half(dtype()) && !has_wide_heads() && keys().is_constant() && keys() % 32 == 0;
+  }
   /// What the keys of a tile are a multiple of.
-  int key_unit() const { return is_half(dtype()) ? 16 : panel_width(); }
+  int key_unit() const { return is_half(dtype()) && !has_runs() ? 16 : 32; }
   int most_stages(int tile_keys) const { return stage_size(tile_keys) > (32 << 10) ? 2 : 3; }
 
   /// `kernels/hopper_attention.cuh` has the meanings.
@@ -93,7 +106,7 @@ class HopperAttention : public TiledAttention {
   Tactic tactic(const Crew& crew) const {
     const auto [groups, tile_keys, passes, teams, overlaps] = crew;
     const std::string types = wgmma_types(dtype(), dtype());
-    KernelWriter kernel = describe_tiled(tile_keys);
+    KernelWriter kernel = describe_tiled(tile_keys, has_runs());
     kernel.allow_reversal();
     kernel.integer("kStages", stages(crew));
     kernel.integer("kPasses", passes);
@@ -103,6 +116,7 @@ class HopperAttention : public TiledAttention {
     std::vector<TensorMap> maps = tensor_maps();
     maps[0].box = {panel_width(), 64 * groups, 1, 1};
     maps[1].box = maps[2].box = {panel_width(), tile_keys, 1, 1};
+    if (has_runs()) std::for_each(maps.begin() + 1, maps.end(), arrange_runs);
     if (is_half(dtype())) {
       kernel.member(str("KILN_WGMMA_HALF({}, {})", tile_keys, types));
       kernel.member(str("KILN_WGMMA_HELD(wgmma_values, {}, {})", padded_slice_size(), types));

@@ -25,8 +25,10 @@ bool TiledAttention::has_few_queries() const {
          int64_t{128} * context_.gpu().multiprocessors;
 }
 
-KernelWriter TiledAttention::describe_tiled(int tile_keys) const {
-  KernelWriter kernel = describe(vector_width(keys(), 2), is_half(dtype()) ? 8 : 2);
+KernelWriter TiledAttention::describe_tiled(int tile_keys, bool has_runs) const {
+  const int mask_width = vector_width(keys(), has_runs ? 8 : 2);
+  KernelWriter kernel = describe(mask_width, is_half(dtype()) ? 8 : 2);
+  kernel.flag("kHasRuns", has_runs);
   kernel.integer("kTileKeys", tile_keys);
   kernel.integer("kSlices", slices());
   kernel.integer("kSliceSize", slice_size());
@@ -35,8 +37,7 @@ KernelWriter TiledAttention::describe_tiled(int tile_keys) const {
     Index index = row_index(0, at);
     const Dim tile = at.add("tile", ceil_div(keys(), tile_keys));
     const Dim eight = at.add("eight", tile_keys / 8);
-    index.push_back(tile * tile_keys + eight * 8 +
-                    at.add_vector("key", 8, vector_width(keys(), 2)));
+    index.push_back(tile * tile_keys + eight * 8 + at.add_vector("key", 8, mask_width));
     add_mask_reader(kernel, "mask_in_tile", at, index);
   }
   kernel.flag("kSpans", has_spans());

@@ -21,7 +21,7 @@ class TiledAttention : public AttentionProblem {
   bool has_few_queries() const;
 
  protected:
-  KernelWriter describe_tiled(int tile_keys) const;
+  KernelWriter describe_tiled(int tile_keys, bool has_runs = false) const;
 };
 
 /// On `mma.sync`. Empty unless each row of q, k and v is contiguous and aligned.
