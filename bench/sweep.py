@@ -10,6 +10,7 @@ import fcntl
 import io
 import json
 import math
+import mmap
 import multiprocessing
 import re
 import statistics
@@ -182,6 +183,17 @@ def keep_freed_memory() -> None:
         mallopt(trim_threshold, 2**31 - 1)
 
 
+def forget_freed_memory() -> None:
+    """What the process keeps would hide new use, and huge pages for old arrays would inflate it."""
+    library = ctypes.CDLL(None)
+    library.malloc_trim(0)
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if line.endswith("[heap]"):
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            size = ctypes.c_size_t(end - start)
+            library.madvise(ctypes.c_void_p(start), size, mmap.MADV_NOHUGEPAGE)
+
+
 def first_run(
     load: Callable[[], Callable[[], Tensor]],
 ) -> tuple[Callable[[], Tensor], Tensor, float]:
@@ -194,7 +206,7 @@ def first_run(
         return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) / 1e3
 
     with suppress(OSError, AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)  # Freed memory that the process keeps would hide new use.
+        forget_freed_memory()
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = megabytes("VmRSS:") - megabytes("RssFile:")
     run = load()
