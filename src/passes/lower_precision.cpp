@@ -34,8 +34,8 @@ enum class Need : uint8_t {
 /// A scalar further from 1 than this is an epsilon, a mask or a change of units.
 constexpr double kModerateScalar = 1024;
 constexpr double kLargestF16 = 65504;
-/// Float16 rounds a bias this large by 1/32 at most.
-constexpr double kLargestBias = 128;
+/// Float16 rounds a bias this large by 1/128 at most, which changes a probability by under 1%.
+constexpr double kLargestBias = 32;
 /// A matmul this shallow that feeds a sine is an outer product of positions and frequencies.
 constexpr int64_t kOuterProductDepth = 4;
 
@@ -277,7 +277,8 @@ class Analysis {
   bool is_bias(Value x) const {
     if (half_ != DType::f16 || !x.is(Op::gather) || !is_mask_[x.id()]) return false;
     const Tensor* table = under_views(x.input(0)).constant();
-    return table != nullptr && largest_magnitude(*table) <= kLargestBias;
+    return table != nullptr && !sensitive_[x.id()] && may_read(*table) &&
+           largest_magnitude(*table) <= kLargestBias;
   }
 
   /// What the result needs because its operands do.

@@ -1,3 +1,4 @@
+#include "ir/derivation.h"
 #include "passes/pass_fixture.h"
 
 namespace tk {
@@ -49,10 +50,20 @@ TEST_F(LowerPrecision, AModerateBiasIsRoundedButNotItsSumWithAMask) {
     const Value bias = gather(weights({12}, scale), places, 0);
     return attention(x, x, x, {.mask = bias + weights({1, 2, 1, 1})});
   };
-  lower({attend(2), attend(1000)});
+  lower({attend(2), attend(100)});
   EXPECT_EQ(all(Op::gather).at(0).dtype(), DType::f16);
   EXPECT_EQ(all(Op::gather).at(1).dtype(), DType::f32);
   for (const Value y : all(Op::attention)) EXPECT_EQ(y.input(3).dtype(), DType::f32);
+}
+
+TEST_F(LowerPrecision, ABiasStaysFloat32IfARefitMayChangeItOrASineReadsIt) {
+  const Value x = input({batch, 2, length, 4});
+  const Value places = iota(graph, {1, 1, length, 1}, 2) + iota(graph, {1, 1, 1, length}, 3);
+  const Value table = constant(graph, as_source(*weights({12}).constant(), 0, Freedom::full));
+  const Value phase = gather(weights({12}), places, 0);
+  lower({attention(x, x, x, {.mask = gather(table, places, 0)}),
+         attention(x, x, x, {.mask = phase}), unary(Op::sin, phase * 500)});
+  for (const int i : {0, 1}) EXPECT_EQ(all(Op::gather).at(i).dtype(), DType::f32);
 }
 
 TEST_F(LowerPrecision, WhatCouldOverflowStaysFloat32) {
