@@ -34,7 +34,7 @@ enum class Need : uint8_t {
 /// A scalar further from 1 than this is an epsilon, a mask or a change of units.
 constexpr double kModerateScalar = 1024;
 constexpr double kLargestF16 = 65504;
-/// Float16 rounds a bias this large by 1/128 at most, which changes a probability by under 1%.
+/// Float16 rounds a bias this large by 1/128 at most, which changes a key's weight by under 1%.
 constexpr double kLargestBias = 32;
 /// A matmul this shallow that feeds a sine is an outer product of positions and frequencies.
 constexpr int64_t kOuterProductDepth = 4;

@@ -138,11 +138,7 @@ KILN_INLINE void copy_tile(u32 to, Barrier done, const TensorMap& map, int x, in
 template <int Blocks>
 KILN_INLINE void copy_outer_tile(u32 to, Barrier done, const TensorMap& map, int x, int y) {
   if constexpr (Blocks == 1) {
-    asm volatile(
-        KILN_COPY(
-            "5d") ".mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %4, %4, %5}], [%2];" ::"r"(to),
-        "l"(&map), "r"(done.address), "r"(x), "r"(0), "r"(y)
-        : "memory");
+    copy_tile(to, done, map, x, 0, 0, 0, y);
   } else {
     asm volatile(KILN_COPY("5d") ".mbarrier::complete_tx::bytes.multicast::cluster "
                  "[%0], [%1, {%3, %4, %4, %4, %5}], [%2], %6;" ::"r"(to),

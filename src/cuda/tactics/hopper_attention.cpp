@@ -11,9 +11,10 @@
 namespace tk::cuda {
 namespace {
 
-/// Turns a map of keys or values into one whose box is 32 keys, in the order of `kHasRuns`.
+/// Turns a map of keys or values into one whose box is 32 keys, in the order of `kHasRuns`. A new
+/// axis takes eight steps of four keys, so the old one must end seven such steps early.
 void arrange_runs(TensorMap& map) {
-  map.sizes[1] = map.sizes[1] - 28;
+  map.sizes[1] = map.sizes[1] - 7 * 4;
   map.sizes.insert(map.sizes.begin() + 1, 8);
   map.strides.insert(map.strides.begin(), 4 * map.strides[0]);
   map.box = {map.box[0], 8, 4, 1, 1};
