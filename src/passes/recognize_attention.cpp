@@ -192,6 +192,14 @@ Shape batch_and_heads(const Match& found) {
   return {product(Shape(leading.begin(), leading.end() - 1)), leading.back()};
 }
 
+/// Half-precision scores meet wider values where an exporter has added a float32 mask to them.
+DType common_type(Value root, const Match& found) {
+  const Value values = root.input(found.is_transposed ? 0 : 1);
+  const DType of_scores = found.scores.dtype();
+  const bool are_widened = values.is(Op::cast) && values.input(0).dtype() == of_scores;
+  return are_widened || root.dtype() == of_scores ? of_scores : DType::f32;
+}
+
 Value build(Value root, const Match& found, Rewriter& into) {
   into.absorb(found.scores.node());
   for (const Step& step : found.steps) into.absorb(step.value.node());
@@ -199,7 +207,7 @@ Value build(Value root, const Match& found, Rewriter& into) {
 
   Shape heads = batch_and_heads(found);
   if (heads[1].range().low < 1) heads = {product(heads), 1};  // The primitive needs a head.
-  const DType dtype = found.scores.dtype() == root.dtype() ? root.dtype() : DType::f32;
+  const DType dtype = common_type(root, found);
   const auto operand = [&](Value product, size_t side) {
     return regroup(cast(into[product.input(side)], dtype), leading_axes(product), heads);
   };

@@ -123,6 +123,40 @@ TEST_F(Attention, TakesCastsAroundTheSoftmax) {
   EXPECT_EQ(ops(), "attention");
 }
 
+class HalfAttention : public Attention {
+ protected:
+  Value half(DType dtype = DType::f16) { return input({batch, 4, length, 8}, dtype); }
+  static Value wide(Value x) { return cast(x, DType::f32); }
+  Value weights_in_float32() { return softmax(matmul(wide(half()) * 0.5, swapped(wide(half())))); }
+};
+
+TEST_F(HalfAttention, NeedsNoCastsForFloat32Scores) {
+  run({matmul(cast(weights_in_float32(), DType::f16), half())}, {}, 1e-2);
+  EXPECT_EQ(ops(), "attention");
+}
+
+TEST_F(HalfAttention, NeedsNoneIfOnlyItsResultIsRounded) {
+  const Value mixed = matmul(weights_in_float32(), wide(half()));
+  run({cast(transpose(mixed, {0, 2, 1, 3}), DType::f16)}, {}, 1e-2);
+  EXPECT_EQ(ops(), "attention transpose");
+}
+
+TEST_F(HalfAttention, IsNotWidenedByAFloat32Mask) {
+  const Value scores = wide(matmul(half() * 0.5, swapped(half())));
+  run({matmul(softmax(scores + additive(triangle(), -INFINITY)), wide(half()))}, {}, 1e-2);
+  EXPECT_EQ(ops(), "attention cast");
+}
+
+TEST_F(HalfAttention, StaysInFloat32IfNothingIsRounded) {
+  run({matmul(weights_in_float32(), wide(half()))});
+  EXPECT_EQ(only(Op::attention).dtype(), DType::f32);
+}
+
+TEST_F(HalfAttention, StaysInFloat32ForValuesOfAnotherType) {
+  run({cast(matmul(weights_in_float32(), wide(half(DType::bf16))), DType::f16)}, {}, 1e-2);
+  EXPECT_EQ(only(Op::attention).dtype(), DType::f32);
+}
+
 TEST_F(Attention, TurnsRepeatedHeadsIntoGroups) {
   const auto repeated = [&] {
     const Value x = reshape(input({batch, 2, length, 8}), {batch, 2, 1, length, 8});
