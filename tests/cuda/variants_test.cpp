@@ -173,14 +173,13 @@ TEST_P(CudaVariants, OneGraphServesAClassOfSizes) {
   }
   const SharedVariant shared = best_for(bench, two_layers(60).bindings);
   EXPECT_EQ(shared->guard.scope, Scope::size_class);
-  EXPECT_EQ(shared->effort, Effort::timed);
   EXPECT_EQ(best_for(bench, two_layers(100).bindings), shared) << "a neighbour";
   EXPECT_EQ(best_for(bench, two_layers(1000).bindings)->guard.scope, Scope::all);
   run(0);
   run(40);
 }
 
-TEST_P(CudaVariants, ABusyClassIsCutInTwo) {
+TEST_P(CudaVariants, ABusyClassIsCutInTwoAndThenTimed) {
   const Sample first = two_layers(65);
   Bench bench(*gpu, first);
   const auto run = [&](int64_t rows) {
@@ -190,14 +189,41 @@ TEST_P(CudaVariants, ABusyClassIsCutInTwo) {
   };
   const auto class_for = [&](int64_t rows) {
     wait_for_tasks();
-    return best_for(bench, two_layers(rows).bindings)->guard.sizes;
+    const SharedVariant best = best_for(bench, two_layers(rows).bindings);
+    return std::pair(best->guard.sizes, best->effort);
   };
-  for (int64_t rows = 65; rows < 70; ++rows) run(rows);
-  EXPECT_EQ(class_for(90), two_layers(128).bindings);
-  for (int64_t rows = 70; rows < 80; ++rows) run(rows);
-  EXPECT_EQ(class_for(90), two_layers(96).bindings);
-  EXPECT_EQ(class_for(97), two_layers(128).bindings);
-  for (const int64_t rows : {96, 97, 81}) run(rows);
+  for (int64_t rows = 65; rows < 68; ++rows) run(rows);
+  EXPECT_EQ(class_for(90), std::pair(two_layers(128).bindings, Effort::modelled));
+  run(68);
+  EXPECT_EQ(class_for(90), std::pair(two_layers(96).bindings, Effort::modelled));
+  for (int64_t rows = 69; rows < 85; ++rows) run(rows);
+  EXPECT_EQ(class_for(90), std::pair(two_layers(96).bindings, Effort::timed));
+  EXPECT_EQ(class_for(97), std::pair(two_layers(128).bindings, Effort::modelled));
+  for (const int64_t rows : {96, 97, 87}) run(rows);
+}
+
+TEST_P(CudaVariants, AClassServesALargerBatchOfShorterSequences) {
+  const auto encoder = [](int64_t batch, int64_t length) {
+    Sample s;
+    const Dim entries = s.size(batch);
+    const Value x = matmul(s.input({entries, 2, s.size(length), 32}), s.weight({32, 32}));
+    s.output(attention(x, x, x, {.scale = 0.125}));
+    return s;
+  };
+  const Sample first = encoder(4, 31);
+  Bench bench(*gpu, first);
+  const LaunchOptions context;
+  const auto run = [&](int64_t batch, int64_t length) {
+    const Sample sample = encoder(batch, length);
+    Bench data(*gpu, sample);
+    data.launch = &context;
+    EXPECT_EQ(data.check(*bench.module.program(sample.bindings, {.cuda_graphs = true})), "");
+    wait_for_tasks();
+  };
+  for (const int64_t length : {31, 32}) run(4, length);
+  EXPECT_EQ(best_for(bench, encoder(7, 17).bindings)->guard.sizes, encoder(4, 32).bindings);
+  run(7, 17);
+  run(3, 30);
 }
 
 /// Runs `count` layers at sizes of one class, and gives how many nodes the host has patched.

@@ -14,8 +14,9 @@ struct Price {
 };
 constexpr Price kModelledPoint = {2, 1};
 constexpr Price kTimedPoint = {3, 8};
-constexpr Price kTimedClass = {3, 2};
-constexpr Price kFineClass = {12, 2};
+/// These count a fine class's shapes. Timing one gains little, and holds runs up meanwhile.
+constexpr int kShapesForFineClass = 3;
+constexpr Price kTimedClass = {16, 2};
 
 /// How often a class has come. 0 if there have been too many others.
 int visit(std::vector<std::pair<Bindings, int>>& visits, const Bindings& size_class) {
@@ -84,29 +85,25 @@ void Strategy::plan_ahead(const Use& use, const ProgramOptions& options) {
 
 void Strategy::plan_classes(const Use& use, const ProgramOptions& options) {
   const Request& request = use.request;
-  const bool is_new_shape = use.runs == 1;
   std::unique_lock lock(mutex_);
   if (class_visits_.empty()) {
     if (!only_sizes_) only_sizes_ = request.sizes;
     if (request.sizes == *only_sizes_) return;
   }
-  const int visits = visit(class_visits_, request.size_class);
-  const bool may_refine = is_new_shape && request.fine_class != request.size_class;
-  const int fine_visits = may_refine ? visit(fine_class_visits_, request.fine_class) : 0;
+  if (request.index64 || visit(class_visits_, request.size_class) == 0) return;
+  const int shapes = use.runs == 1 ? visit(fine_class_visits_, request.fine_class) : 0;
   lock.unlock();
-  if (visits == 0 || request.index64) return;
 
   const auto ask = [&](const Request& of, Effort effort) {
     return variants_.improve(of, Scope::size_class, effort, Urgency::background, options);
   };
   ask(request, Effort::modelled);
-  if (is_new_shape && kTimedClass.is_met(visits, timed_classes_))
-    timed_classes_ += ask(request, Effort::timed) ? 1 : 0;
-  if (kFineClass.is_met(fine_visits, fine_classes_)) {
-    Request finer = request;
-    finer.size_class = request.fine_class;
-    fine_classes_ += ask(finer, Effort::timed) ? 1 : 0;
-  }
+  if (shapes < kShapesForFineClass) return;
+  Request finer = request;
+  finer.size_class = request.fine_class;
+  ask(finer, Effort::modelled);
+  if (kTimedClass.is_met(shapes, timed_classes_))
+    timed_classes_ += ask(finer, Effort::timed) ? 1 : 0;
 }
 
 }  // namespace tk::cuda

@@ -36,7 +36,6 @@ class Strategy {
   std::atomic<int> modelled_points_ = 0;
   std::atomic<int> timed_points_ = 0;
   std::atomic<int> timed_classes_ = 0;
-  std::atomic<int> fine_classes_ = 0;
 
   std::mutex mutex_;
   std::optional<Bindings> only_sizes_;  ///< While no others have come.

@@ -35,17 +35,13 @@ bool Guard::holds(const Request& request) const {
          (scope != Scope::size_class || is_near()) && has_extents();
 }
 
-bool Variant::is_better_than(const Variant& other, const Request& request) const {
-  const auto merit = [&](const Variant& variant) {
-    const Guard& of = variant.guard;
-    const SizeClasses& classes = of.plan->size_classes();
-    const bool is_class = of.scope == Scope::size_class;
-    // The grids of a class that covers the request suffice for it.
-    return std::tuple(of.scope, is_class && classes.covers(of.sizes, request.sizes),
-                      is_class ? -classes.distance(of.sizes, request.fine_class) : 0,
-                      -std::ssize(of.unaligned), variant.effort);
-  };
-  return merit(*this) > merit(other);
+Variant::Merit Variant::merit_for(const Request& request) const {
+  const SizeClasses& classes = guard.plan->size_classes();
+  const bool is_class = guard.scope == Scope::size_class;
+  // The grids of a class that covers the request suffice for it.
+  return {guard.scope, is_class && classes.covers(guard.sizes, request.sizes),
+          is_class ? -classes.distance(guard.sizes, request.fine_class) : 0,
+          -std::ssize(guard.unaligned), effort};
 }
 
 void Variant::share_with(const std::shared_ptr<RuntimeCache>& other) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tuple>
+
 #include "cuda/compile/launchers.h"
 
 namespace tk::cuda {
@@ -53,8 +55,9 @@ struct Variant {
   std::weak_ptr<RuntimeCache> cache;
   std::shared_ptr<Launchers> launchers;
 
-  /// For a request that both serve.
-  bool is_better_than(const Variant& other, const Request& request) const;
+  /// Of those that serve a request, the one with the most is best.
+  using Merit = std::tuple<Scope, bool, double, ptrdiff_t, Effort>;
+  Merit merit_for(const Request& request) const;
   void share_with(const std::shared_ptr<RuntimeCache>& other) const;
 };
 

@@ -60,13 +60,16 @@ struct Variants::Order {
 
 SharedVariant Variants::best(const Request& request, Scope narrowest, SharedVariant current) const {
   if (current && !current->guard.holds(request)) current = nullptr;
+  std::optional<Variant::Merit> most;
+  if (current) most = current->merit_for(request);
   const std::scoped_lock lock(mutex_);
   for (const auto& order : orders_) {
     const SharedVariant& variant = order->variant;
-    if (variant && variant->guard.scope <= narrowest && variant->guard.plan == request.plan &&
-        (!current || variant->is_better_than(*current, request)) && variant->guard.holds(request)) {
-      current = variant;
-    }
+    if (!variant || variant->guard.scope > narrowest || variant->guard.plan != request.plan)
+      continue;
+    const Variant::Merit merit = variant->merit_for(request);
+    if (merit > most && variant->guard.holds(request))
+      std::tie(current, most) = std::pair(variant, merit);
   }
   return current;
 }

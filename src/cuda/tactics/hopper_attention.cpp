@@ -213,13 +213,15 @@ Candidates hopper_tilings(const GroupContext& context) {
   // A mask that differs between queries takes as many registers as the scores.
   const bool reads_mask = attention.is_masked() && !attention.has_spans() && steps > 16;
   // Where lengths vary and are short, much of a large tile would be padding.
-  const bool are_small = few || slabs <= 4 || (!attention.queries().is_constant() && steps <= 32);
+  const auto is_padded = [=](const Dim& length) { return !length.is_constant() && steps <= 32; };
+  const bool are_small = few || slabs <= 4 || is_padded(attention.queries());
+  const bool are_narrow = reads_mask || is_padded(attention.keys());
   const bool fills_three_groups =
       slabs > 4 && context.estimate(attention.pairs() * attention.queries()) >
                        96 * context.gpu().multiprocessors;
   Candidates list = hopper_teams(attention, context);
   int previous = 0;
-  for (const int most : reads_mask ? std::array{64, 128, 256, 32} : std::array{128, 256, 64, 32}) {
+  for (const int most : are_narrow ? std::array{64, 128, 256, 32} : std::array{128, 256, 64, 32}) {
     if (most == 32 && !attention.has_wide_heads()) break;
     const int tile_keys = even_tiles(attention, steps, most);
     if (tile_keys == std::exchange(previous, tile_keys) ||

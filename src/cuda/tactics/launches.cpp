@@ -40,7 +40,8 @@ Dim aligned_size(const Dim& bytes) { return ceil_div(bytes, 16) * 16; }
 int computed_size(DType dtype) { return std::max(bit_width(dtype) / 8, is_float(dtype) ? 4 : 1); }
 
 Dim likely(const GroupContext& context, const Dim& size) {
-  return context.options.typical ? context.options.typical->evaluate(size) : size;
+  // Typical sizes may be too small for a window that all real ones hold.
+  return context.options.typical ? max(context.options.typical->evaluate(size), 0) : size;
 }
 
 Dim power_of_two_from(const Dim& value, int high) {
