@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "eval/eval.h"
 #include "ir/derivation.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
@@ -15,6 +16,7 @@ namespace {
 
 /// Beside a larger product a norm takes no time to speak of, and the copy would cost memory.
 constexpr int64_t kMostWeights = int64_t{1} << 24;
+constexpr double kLargestScale = 64;
 
 /// A constant that a refit leaves as it is, since it would otherwise have to be given with others.
 bool is_settled(Value x) { return x.is(Op::constant) && !is_refittable(*x.constant()); }
@@ -32,10 +34,25 @@ Value take_columnwise(Op op, Value& x) {
 bool is_moderate(const Tensor& scale) {
   double squares = 0;
   for (int64_t i = 0; i < scale.size(); ++i) {
-    if (!(std::abs(scale.real(i)) <= 0x1p6)) return false;
+    if (!(std::abs(scale.real(i)) <= kLargestScale)) return false;
     squares += scale.real(i) * scale.real(i);
   }
   return squares >= 0x1p-10 * static_cast<double>(scale.size());
+}
+
+double largest_magnitude(Value x) {
+  Graph graph;
+  const Value all = reshape(graph.add_input("x", x.type()), {product(x.shape())});
+  graph.add_output("largest", reduce(Reduction::max, unary(Op::abs, all), {0}));
+  return evaluate(graph, {x.constant(), 1})[0].real(0);
+}
+
+/// Whether float16 holds the weights times a moderate scale, and their product with the shift.
+bool stays_finite(Value weights, Value shift) {
+  double factor = kLargestScale;
+  for (int64_t i = 0; shift && i < shift.constant()->size(); ++i)
+    factor += std::abs(shift.constant()->real(i));
+  return largest_magnitude(weights) * factor <= 0x1p14;
 }
 
 class Folder {
@@ -63,6 +80,15 @@ class Folder {
            (uses_.count(x) == 2 && std::ranges::any_of(uses_.readers(x), adds));
   }
 
+  /// Weights that are declared in float16 are rounded a second time. In bfloat16 they have too few
+  /// digits for that.
+  bool can_take_scale(Value weights) const {
+    const DType dtype = weights.dtype();
+    return (dtype == DType::f16 || dtype == DType::f32) && is_settled(weights) &&
+           uses_.count(weights) == 1 && weights.constant()->size() <= kMostWeights &&
+           product(weights.shape()) == weights.dim(-2) * weights.dim(-1);
+  }
+
   /// The shift joins the bias of the other term, so that an epilogue loads one vector less.
   Value add_residual(Value term, Value norm, const Rewriter& into) const {
     Value product = term;
@@ -74,11 +100,7 @@ class Folder {
   Value fold_into(Value product, const Rewriter& into) {
     const Value rows = product.input(0);
     const Value weights = product.input(1);
-    if (product.dtype() != DType::f32 || !is_settled(weights) || uses_.count(weights) != 1 ||
-        weights.constant()->size() > kMostWeights ||
-        tk::product(weights.shape()) != weights.dim(-2) * weights.dim(-1)) {
-      return {};
-    }
+    if (!can_take_scale(weights)) return {};
     Value norm = rows.is(Op::reshape) && uses_.count(rows) == 1 ? rows.input(0) : rows;
     if (!is_for_product(norm) || norm.rank() == 0 || norm.dim(-1) != rows.dim(-1)) return {};
     const Value whole = norm;
@@ -89,6 +111,7 @@ class Folder {
         !is_moderate(*scale.constant())) {
       return {};
     }
+    if (weights.dtype() == DType::f16 && !stays_finite(weights, shift)) return {};
 
     const auto as_row = [&](Value vector) {
       Shape shape(weights.rank(), 1);

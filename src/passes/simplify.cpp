@@ -119,7 +119,7 @@ class Simplifier {
 
   Value apply_rules(Value x) try {
     for (const auto rule : {fold_small, simplify_views, simplify_broadcasts, simplify_batches,
-                            simplify_arithmetic, simplify_windows, simplify_rounded_attention}) {
+                            simplify_arithmetic, simplify_windows, simplify_widenings}) {
       if (const Value simpler = rule(x)) return simpler;
     }
     return x.is(Op::attention) ? simplify_attention(x, positions_)

@@ -47,7 +47,7 @@ TEST_F(Recognize, LayerNorm) {
 TEST_F(Recognize, RmsNormBetweenItsCasts) {
   const Value x = cast(input({batch, 8}, DType::f16) * 3e4, DType::f32);
   run({cast(x * power(mean(x * x) + 1e-12, -0.5), DType::f16)}, {}, 1e-3);
-  EXPECT_EQ(ops(), "mul cast normalize cast");
+  EXPECT_EQ(ops(), "mul normalize");
   EXPECT_FALSE(only(Op::normalize).attributes().flag("center"));
 }
 
@@ -111,6 +111,36 @@ TEST_F(NormScales, StayIfTheyAreExtremeOrOthersNeedThem) {
   const Value y = norm();
   run({linear(y, 8), y, linear(norm(1e-3), 8), linear(norm(1e3), 8)});
   for (const Value product : all(Op::matmul)) EXPECT_TRUE(product.input(0).is(Op::add));
+}
+
+class HalfNormScales : public Products {
+ protected:
+  Value layer(DType half, double largest_weight = 0.25) {
+    const auto rounded = [=](Value x) { return cast(x, half); };
+    const Value x = cast(input({batch, length, 8}, half), DType::f32);
+    const Value norm = rounded(normalize(x, 1e-5)) * rounded(weights({8}, 1));
+    return matmul(norm, rounded(weights({8, 16}, largest_weight)));
+  }
+};
+
+TEST_F(HalfNormScales, GoIntoWeightsInFloat16) {
+  run({layer(DType::f16)}, {.precision = DType::f16}, 2e-3);
+  EXPECT_EQ(ops(), "normalize matmul");
+}
+
+TEST_F(HalfNormScales, StayWithoutAFlag) {
+  run({layer(DType::f16)});
+  EXPECT_EQ(ops(), "normalize mul matmul");
+}
+
+TEST_F(HalfNormScales, StayBesideWeightsInBfloat16) {
+  run({layer(DType::bf16)}, {.precision = DType::bf16});
+  EXPECT_EQ(ops(), "normalize mul matmul");
+}
+
+TEST_F(HalfNormScales, StayBesideWeightsThatCouldOverflow) {
+  run({layer(DType::f16, 4000)}, {.precision = DType::f16});
+  EXPECT_EQ(ops(), "normalize mul matmul");
 }
 
 TEST_F(Products, AProductThatOthersReadIsNotComputedTwice) {

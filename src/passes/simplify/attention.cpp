@@ -1,8 +1,7 @@
 // Moves into the attention primitive what it can do for nothing: scales, repeated heads, broadcast
-// masks, causality and float32 scores.
+// masks and causality.
 
 #include <cmath>
-#include <span>
 
 #include "ir/derivation.h"
 #include "ir/ops.h"
@@ -149,22 +148,6 @@ Value smallest_mask(Value mask) {
 }
 
 }  // namespace
-
-/// Models widen the operands so that the scores are float32, as the primitive's are in any type.
-Value simplify_rounded_attention(Value x) {
-  if (!x.is(Op::cast) || !is_half(x.dtype())) return {};
-  const Value wide = under_views(x.input(0));
-  if (!wide.is(Op::attention) || wide.dtype() != DType::f32 || keeps_precision(wide.node()))
-    return {};
-  Values inputs = wide.node().inputs;
-  for (Value& operand : std::span(inputs).first(3)) {
-    const Value widened = under_views(operand);
-    if (!widened.is(Op::cast) || widened.input(0).dtype() != x.dtype()) return {};
-    operand = with_views(operand, widened.input(0));
-  }
-  x.graph().set_origin(wide.node().origin);
-  return with_views(x.input(0), with_inputs(wide, inputs));
-}
 
 Value simplify_attention(Value x, Positions& positions) {
   const Attributes& attributes = x.attributes();

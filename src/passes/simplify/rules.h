@@ -13,7 +13,7 @@ Value simplify_broadcasts(Value x);
 Value simplify_batches(Value x);
 Value simplify_arithmetic(Value x);
 Value simplify_windows(Value x);
-Value simplify_rounded_attention(Value x);
+Value simplify_widenings(Value x);
 Value simplify_positions(Value x, Positions& positions);
 Value simplify_attention(Value x, Positions& positions);
 
