@@ -40,19 +40,16 @@ bool is_moderate(const Tensor& scale) {
   return squares >= 0x1p-10 * static_cast<double>(scale.size());
 }
 
-double largest_magnitude(Value x) {
+/// Whether float16 holds its own weights times a moderate scale with all their digits, and holds
+/// their product with the shift.
+bool stays_in_range(Value weights, Value shift) {
   Graph graph;
-  const Value all = reshape(graph.add_input("x", x.type()), {product(x.shape())});
-  graph.add_output("largest", reduce(Reduction::max, unary(Op::abs, all), {0}));
-  return evaluate(graph, {x.constant(), 1})[0].real(0);
-}
-
-/// Whether float16 holds the weights times a moderate scale, and their product with the shift.
-bool stays_finite(Value weights, Value shift) {
+  const Value wide = cast(graph.add_input("weights", weights.type()), DType::f32);
+  const double largest = largest_magnitude(evaluate(wide.node(), {weights.constant(), 1}));
   double factor = kLargestScale;
   for (int64_t i = 0; shift && i < shift.constant()->size(); ++i)
     factor += std::abs(shift.constant()->real(i));
-  return largest_magnitude(weights) * factor <= 0x1p14;
+  return largest >= 0x1p-4 && largest * factor <= 0x1p14;
 }
 
 class Folder {
@@ -111,7 +108,9 @@ class Folder {
         !is_moderate(*scale.constant())) {
       return {};
     }
-    if (weights.dtype() == DType::f16 && !stays_finite(weights, shift)) return {};
+    if (weights.dtype() == DType::f16 &&
+        (keeps_precision(product.node()) || !stays_in_range(weights, shift)))
+      return {};
 
     const auto as_row = [&](Value vector) {
       Shape shape(weights.rank(), 1);

@@ -61,6 +61,7 @@ struct Match {
   Value scaled_rows;  ///< Its product with a factor for each row or head, if that comes first.
   bool zero_masked = false;
   bool is_transposed = false;
+  DType dtype = DType::f32;  ///< Of the primitive.
 };
 
 class Matcher {
@@ -83,8 +84,12 @@ class Matcher {
     if (leading_axes(x) != leading_axes(root)) return std::nullopt;
     for (size_t readers = 1; uses_.count(x) == readers && found.parts.size() < kMaxSteps;) {
       found.parts.push_back(x);
-      if (x.is(Op::softmax))
-        return descend(x.input(0), found) ? std::optional(found) : std::nullopt;
+      if (x.is(Op::softmax)) {
+        if (!descend(x.input(0), found)) break;
+        if (found.scores.dtype() == root.dtype() || is_widened_by_chance(root, found))
+          found.dtype = found.scores.dtype();
+        return found;
+      }
       const bool guard = zeroes_nan(x);
       if (!guard && !only_recasts(x)) break;
       found.zero_masked = found.zero_masked || guard;
@@ -92,6 +97,24 @@ class Matcher {
       x = x.input(guard ? 2 : 0);
     }
     return std::nullopt;
+  }
+
+  /// A float32 mask makes PyTorch's older exporter widen all after the scores. Rounding the result
+  /// to float16 then loses no more than TF32 does in the product that reads it.
+  bool is_widened_by_chance(Value root, const Match& found) const {
+    const Value values = root.input(found.is_transposed ? 0 : 1);
+    const auto is_marked = [](Value x) { return keeps_precision(x.node()); };
+    if (found.scores.dtype() != DType::f16 || !values.is(Op::cast) ||
+        values.input(0).dtype() != DType::f16 || is_marked(root) ||
+        std::ranges::any_of(found.parts, is_marked)) {
+      return false;
+    }
+    for (Value x = root; uses_.count(x) == 1 && !uses_.is_output(x);) {
+      const Node& reader = *uses_.readers(x)[0];
+      if (!is_view(reader.op)) return reader.op == Op::matmul && !keeps_precision(reader);
+      x = reader.result();
+    }
+    return false;
   }
 
   /// select(is_nan(p), 0, p)
@@ -192,14 +215,6 @@ Shape batch_and_heads(const Match& found) {
   return {product(Shape(leading.begin(), leading.end() - 1)), leading.back()};
 }
 
-/// Half-precision scores meet wider values where an exporter has added a float32 mask to them.
-DType common_type(Value root, const Match& found) {
-  const Value values = root.input(found.is_transposed ? 0 : 1);
-  const DType of_scores = found.scores.dtype();
-  const bool are_widened = values.is(Op::cast) && values.input(0).dtype() == of_scores;
-  return are_widened || root.dtype() == of_scores ? of_scores : DType::f32;
-}
-
 Value build(Value root, const Match& found, Rewriter& into) {
   into.absorb(found.scores.node());
   for (const Step& step : found.steps) into.absorb(step.value.node());
@@ -207,9 +222,8 @@ Value build(Value root, const Match& found, Rewriter& into) {
 
   Shape heads = batch_and_heads(found);
   if (heads[1].range().low < 1) heads = {product(heads), 1};  // The primitive needs a head.
-  const DType dtype = common_type(root, found);
   const auto operand = [&](Value product, size_t side) {
-    return regroup(cast(into[product.input(side)], dtype), leading_axes(product), heads);
+    return regroup(cast(into[product.input(side)], found.dtype), leading_axes(product), heads);
   };
   Value q = operand(found.scores, 0);
   if (const Value scaled = found.scaled_rows) {

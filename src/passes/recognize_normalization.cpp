@@ -1,6 +1,5 @@
 // y / sqrt(mean(y * y) + epsilon) is an RMS norm, and a layer norm if y = x - mean(x). The gain and
-// the bias stay as they are, and so do casts around it: the primitive takes the type it was done
-// in.
+// the bias stay as they are, and the primitive takes the type that it was done in.
 
 #include <algorithm>
 

@@ -128,6 +128,10 @@ class HalfAttention : public Attention {
   Value half(DType dtype = DType::f16) { return input({batch, 4, length, 8}, dtype); }
   static Value wide(Value x) { return cast(x, DType::f32); }
   Value weights_in_float32() { return softmax(matmul(wide(half()) * 0.5, swapped(wide(half())))); }
+  Value under_float32_mask() {
+    const Value scores = wide(matmul(half() * 0.5, swapped(half())));
+    return matmul(softmax(scores + additive(triangle(), -INFINITY)), wide(half()));
+  }
 };
 
 TEST_F(HalfAttention, NeedsNoCastsForFloat32Scores) {
@@ -141,10 +145,20 @@ TEST_F(HalfAttention, NeedsNoneIfOnlyItsResultIsRounded) {
   EXPECT_EQ(ops(), "attention transpose");
 }
 
-TEST_F(HalfAttention, IsNotWidenedByAFloat32Mask) {
-  const Value scores = wide(matmul(half() * 0.5, swapped(half())));
-  run({matmul(softmax(scores + additive(triangle(), -INFINITY)), wide(half()))}, {}, 1e-2);
-  EXPECT_EQ(ops(), "attention cast");
+TEST_F(HalfAttention, IsNotWidenedByAFloat32MaskBeforeAProduct) {
+  run({matmul(transpose(under_float32_mask(), {0, 2, 1, 3}), weights({8, 8}))}, {}, 1e-2);
+  EXPECT_EQ(only(Op::attention).dtype(), DType::f16);
+}
+
+TEST_F(HalfAttention, IsWidenedByItForOtherReadersOrIfItIsMarked) {
+  const Values results = {under_float32_mask(), under_float32_mask() - 1};
+  graph.set_origin({std::make_shared<Source>(Source{.keeps_precision = true})});
+  const Value marked = under_float32_mask();
+  const Value rounded = cast(matmul(weights_in_float32(), wide(half())), DType::f16);
+  graph.set_origin({});
+  run({results[0], results[1], matmul(marked, weights({8, 8})), rounded}, {}, 1e-2);
+  ASSERT_EQ(all(Op::attention).size(), 4);
+  for (const Value result : all(Op::attention)) EXPECT_EQ(result.dtype(), DType::f32);
 }
 
 TEST_F(HalfAttention, StaysInFloat32IfNothingIsRounded) {

@@ -138,9 +138,9 @@ TEST_F(HalfNormScales, StayBesideWeightsInBfloat16) {
   EXPECT_EQ(ops(), "normalize mul matmul");
 }
 
-TEST_F(HalfNormScales, StayBesideWeightsThatCouldOverflow) {
-  run({layer(DType::f16, 4000)}, {.precision = DType::f16});
-  EXPECT_EQ(ops(), "normalize mul matmul");
+TEST_F(HalfNormScales, StayBesideWeightsThatCouldLeaveTheRange) {
+  run({layer(DType::f16, 4000), layer(DType::f16, 1e-4)}, {.precision = DType::f16});
+  EXPECT_EQ(all(Op::mul).size(), 2);
 }
 
 TEST_F(Products, AProductThatOthersReadIsNotComputedTwice) {

@@ -90,20 +90,24 @@ void Strategy::plan_classes(const Use& use, const ProgramOptions& options) {
     if (!only_sizes_) only_sizes_ = request.sizes;
     if (request.sizes == *only_sizes_) return;
   }
-  if (request.index64 || visit(class_visits_, request.size_class) == 0) return;
-  const int shapes = use.runs == 1 ? visit(fine_class_visits_, request.fine_class) : 0;
+  const int visits = request.index64 ? 0 : visit(class_visits_, request.size_class);
+  if (visits == 0) return;
+  const bool is_new_shape = use.runs == 1;
+  const int fine_visits = is_new_shape ? visit(fine_class_visits_, request.fine_class) : 0;
   lock.unlock();
 
-  const auto ask = [&](const Request& of, Effort effort) {
-    return variants_.improve(of, Scope::size_class, effort, Urgency::background, options);
+  Request narrowest = request;
+  const auto ask = [&](Effort effort) {
+    return variants_.improve(narrowest, Scope::size_class, effort, Urgency::background, options);
   };
-  ask(request, Effort::modelled);
-  if (shapes < kShapesForFineClass) return;
-  Request finer = request;
-  finer.size_class = request.fine_class;
-  ask(finer, Effort::modelled);
-  if (kTimedClass.is_met(shapes, timed_classes_))
-    timed_classes_ += ask(finer, Effort::timed) ? 1 : 0;
+  ask(Effort::modelled);
+  if (fine_visits >= kShapesForFineClass) {
+    narrowest.size_class = request.fine_class;
+    ask(Effort::modelled);
+  }
+  // Where there are too many fine classes, the whole one is timed.
+  if (is_new_shape && kTimedClass.is_met(fine_visits > 0 ? fine_visits : visits, timed_classes_))
+    timed_classes_ += ask(Effort::timed) ? 1 : 0;
 }
 
 }  // namespace tk::cuda

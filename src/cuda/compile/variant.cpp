@@ -38,7 +38,7 @@ bool Guard::holds(const Request& request) const {
 Variant::Merit Variant::merit_for(const Request& request) const {
   const SizeClasses& classes = guard.plan->size_classes();
   const bool is_class = guard.scope == Scope::size_class;
-  // The grids of a class that covers the request suffice for it.
+  // The grids of a class that covers the request seldom have to grow for it.
   return {guard.scope, is_class && classes.covers(guard.sizes, request.sizes),
           is_class ? -classes.distance(guard.sizes, request.fine_class) : 0,
           -std::ssize(guard.unaligned), effort};

@@ -13,7 +13,7 @@ struct Request {
   const DevicePlan* plan;
   Bindings sizes;
   Bindings size_class;
-  Bindings fine_class;  ///< Within that.
+  Bindings fine_class;
   bool index64;
   std::vector<int> unaligned;  ///< The plan's ports whose addresses are no multiples of 16.
 };
