@@ -89,7 +89,6 @@ void get_attribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/
     case CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE:
       *value = is_turing() ? 0 : 1 << 27;
       break;
-    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 1 << 20; break;
     default: refuse(CUDA_ERROR_NOT_SUPPORTED, "attribute {} is not emulated", int{attribute});
   }
 }

@@ -38,7 +38,6 @@ Gpu describe(CUdevice device) {
       .shared_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
       .shared_per_multiprocessor =
           attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
-      .l2_size = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
   };
   KILN_CUDA(cuDriverGetVersion, &gpu.driver_version);
   return gpu;

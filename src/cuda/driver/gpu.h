@@ -22,7 +22,6 @@ struct Gpu {
   int multiprocessors = 0;
   int shared_per_block = 0;  ///< The most bytes of shared memory that one block can have.
   int shared_per_multiprocessor = 0;
-  int l2_size = 0;
   int driver_version = 0;       ///< 13000 for CUDA 13.0.
   bool has_float8_mma = false;  ///< Its tensor cores take 8-bit floats, and the compiler knows how.
   /// If not 0, kernels are compiled to PTX for this capability, and the driver does the rest.
