@@ -136,6 +136,47 @@ TEST_F(Simplify, KeepsAGatherThatMayLeaveTheTable) {
   EXPECT_EQ(ops(), "iota slice gather");
 }
 
+class Assignments : public PassTest {
+ protected:
+  /// As PyTorch exports `x[:, :, start::step] = values`.
+  Value assign(Value x, int64_t start, int64_t count, int64_t step,
+               Reduction kind = Reduction::none) {
+    Tensor places(DType::i64, {count});
+    for (int64_t i = 0; i < count; ++i) places.set_integer(i, start + i * step);
+    const auto flipped = [](Value y) { return transpose(y, {2, 1, 0}); };
+    const Value values = input({x.dim(0), x.dim(1), count});
+    return flipped(scatter(kind, flipped(x), constant(graph, places), flipped(values)));
+  }
+};
+
+TEST_F(Assignments, InARowBecomeOneConcatenation) {
+  run({assign(assign(assign(input({batch, 3, 9}), 0, 2, 1), 2, 1, 1), -3, 2, 1)});
+  EXPECT_EQ(ops(), "slice slice concat");
+  EXPECT_EQ(only(Op::concat).node().inputs.size(), 5);
+}
+
+TEST_F(Assignments, InTurnsInterleaveTheirValues) {
+  run({assign(assign(input({batch, 3, 8}), 0, 4, 2), 1, 4, 2)});
+  EXPECT_EQ(ops(), "reshape reshape concat reshape");
+}
+
+TEST_F(Assignments, AreRightForEveryRangeOfPlaces) {
+  const Value x = input({2, length, 7});
+  Values results = {assign(x, 1, 2, 1, Reduction::sum)};
+  for (int64_t start = -8; start < 8; ++start) {
+    for (const int64_t count : {1, 2, 3}) {
+      for (const int64_t step : {-1, 0, 1, 2, 3}) results.push_back(assign(x, start, count, step));
+    }
+  }
+  run(results, {}, 0);
+}
+
+TEST_F(Assignments, FollowOpenSizes) {
+  const Value values = input({length, 3});
+  run({scatter(Reduction::none, input({length + 2, 3}), iota(graph, {length}, 0) + 1, values)});
+  EXPECT_EQ(ops(), "slice slice concat");
+}
+
 TEST_F(Simplify, DecidesComparisonsOfPositions) {
   const Value x = input({length});
   const Value i = iota(graph, {length}, 0);
