@@ -107,6 +107,9 @@ Dim product(const Dims& dims);
 
 /// True if `a` <= `b` can be shown for all values of the variables.
 bool provably_at_most(const Dim& a, const Dim& b);
+inline int64_t known_or(const Dim& size, int64_t otherwise) {
+  return size.is_constant() ? size.value() : otherwise;
+}
 /// The term as an expression.
 Dim to_dim(const Term& term);
 /// The number of atoms in the expression.

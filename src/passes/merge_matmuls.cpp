@@ -2,6 +2,8 @@
 // and what it gates, in one launch that reads x once.
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include "ir/ops.h"
 #include "passes/passes.h"
@@ -52,8 +54,9 @@ class Merger {
   Value merge(Value x, Rewriter& into) {
     if (is_candidate(x) && !seen_[x.input(0).id()]) {
       seen_[x.input(0).id()] = true;
-      std::vector<Member> members = products_like(x);
-      if (members.size() > 1) emit(std::move(members), into);
+      for (std::vector<Member>& members : teams_among(products_like(x))) {
+        if (members.size() > 1) emit(std::move(members), into);
+      }
     }
     return slices_[x.id()];
   }
@@ -96,6 +99,41 @@ class Merger {
       member.bias = take_columnwise(Op::add, member.result);
     }
     return members;
+  }
+
+  /// The members, and what arithmetic makes of them and constants alone.
+  std::set<const Node*> arithmetic_on(const std::vector<Member>& members) const {
+    std::set<const Node*> nodes;
+    Values pending;
+    std::ranges::transform(members, std::back_inserter(pending), &Member::result);
+    const auto is_known = [&](Value x) { return x.is(Op::constant) || nodes.contains(&x.node()); };
+    for (size_t next = 0; next < pending.size(); ++next) {
+      if (!nodes.insert(&pending[next].node()).second) continue;
+      for (const Node* reader : uses_.readers(pending[next])) {
+        if (is_elementwise(reader->op) && std::ranges::all_of(reader->inputs, is_known))
+          pending.push_back(reader->result());
+      }
+    }
+    return nodes;
+  }
+
+  /// Those that an activation leads to another product, and the rest. A feed-forward layer beside
+  /// attention so stays a product of its own, whose epilogue can take the activation.
+  std::array<std::vector<Member>, 2> teams_among(const std::vector<Member>& members) const {
+    const std::set<const Node*> arithmetic = arithmetic_on(members);
+    const auto last_reader = [&](Value x) {
+      return uses_.readers(x).empty() ? nullptr : uses_.readers(x).back();
+    };
+    std::array<std::vector<Member>, 2> teams;
+    for (const Member& member : members) {
+      Value x = member.result;
+      while (arithmetic.contains(last_reader(x))) x = last_reader(x)->result();
+      const Node* end = last_reader(x);
+      const bool is_hidden =
+          x != member.result && end != nullptr && (end->op == Op::matmul || end->op == Op::concat);
+      teams[is_hidden ? 1 : 0].push_back(member);
+    }
+    return teams;
   }
 
   /// The sums of a quantized matmul are float32, so they are narrowed before they are sliced. This

@@ -24,7 +24,8 @@ std::vector<Pass> pipeline(const OptimizeOptions& options, WeightQuantizer& quan
   std::vector<Pass> passes = {fold};
   if (options.level > 0) {
     // Simplifying comes first, so that broadcasts are dropped before they can be folded.
-    const bool relaxed = is_half(options.precision);
+    const DType precision = options.precision;
+    const bool relaxed = is_half(precision);
     passes = {tidy,
               arrange,
               tidy,
@@ -32,7 +33,8 @@ std::vector<Pass> pipeline(const OptimizeOptions& options, WeightQuantizer& quan
               {"sink_constants", sink_constants},
               tidy,
               {"recognize_gelu", recognize_gelu},
-              {"recognize_normalization", recognize_normalization},
+              {"recognize_normalization",
+               [precision](auto& g) { return recognize_normalization(g, precision); }},
               {"recognize_attention", recognize_attention},
               tidy,
               {"narrow_to_slices", narrow_to_slices},

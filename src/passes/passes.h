@@ -28,7 +28,7 @@ std::shared_ptr<Graph> simplify(const Graph& graph);
 
 /// These find a primitive in its spelled-out form, in a simplified graph.
 std::shared_ptr<Graph> recognize_gelu(const Graph& graph);
-std::shared_ptr<Graph> recognize_normalization(const Graph& graph);
+std::shared_ptr<Graph> recognize_normalization(const Graph& graph, DType precision);
 std::shared_ptr<Graph> recognize_attention(const Graph& graph);
 
 /// Of weights that are quantized in blocks, stores a matmul's with the codes of each column side by

@@ -51,6 +51,39 @@ TEST_F(Recognize, RmsNormBetweenItsCasts) {
   EXPECT_FALSE(only(Op::normalize).attributes().flag("center"));
 }
 
+Value length_of(Value x, double epsilon = 0) {
+  const Value sum = reduce(Reduction::sum, x * x, {1});
+  return unary(Op::sqrt, epsilon == 0 ? sum : sum + epsilon);
+}
+Value floored(Value x, double floor) {
+  return x / binary(Op::max, length_of(x), scalar_like(x, floor));
+}
+
+TEST_F(Recognize, UnitVectors) {
+  const Value x = input({batch, 8, length});
+  run({x / length_of(x), x * (1 / length_of(x, 0.5))});
+  EXPECT_EQ(all(Op::normalize).size(), 2);
+  EXPECT_TRUE(all(Op::reduce).empty());
+}
+
+TEST_F(Recognize, NoFloorThatALengthMayBeNear) {
+  run({floored(input({batch, 8}) * 1e-12, 1e-12),
+       floored(cast(input({batch, 8}, DType::f16), DType::f32), 1)});
+  EXPECT_TRUE(all(Op::normalize).empty());
+}
+
+TEST_F(Recognize, AFloorBelowAllOfFloat16) {
+  const Value x = input({batch, 8}, DType::f16);
+  const auto scaled = [&](double scale) { return floored(cast(x * scale, DType::f32), 1e-12); };
+  run({scaled(1), scaled(0x1p-22), scaled(0)});
+  EXPECT_EQ(all(Op::normalize).size(), 3);
+}
+
+TEST_F(Recognize, AFloorWhereFloat16IsAllowed) {
+  run({linear(floored(linear(input({batch, 8}), 8), 1e-12), 8)}, {.precision = DType::f16}, 4e-3);
+  EXPECT_EQ(only(Op::normalize).dtype(), DType::f16);
+}
+
 TEST_F(Recognize, NormOverOtherAxes) {
   const Value x = input({batch, 4, length, 3});
   const Value y = x - mean(x, {1, 2});
@@ -164,6 +197,15 @@ TEST_F(Products, MatmulsOfOneValueMerge) {
   run({linear(x, 8), matmul(x, weights({4, 16})), linear(x, 8)});
   EXPECT_EQ(ops(), "matmul add slice slice slice");
   EXPECT_EQ(only(Op::matmul).dim(-1), 32);
+}
+
+TEST_F(Products, AFeedForwardLayerBesideAttentionStaysApart) {
+  const Value x = input({batch, length, 4});
+  const Value gate = linear(x, 24);
+  run({linear(x, 8), linear(gate * unary(Op::sigmoid, gate) * linear(x, 24), 4), -linear(x, 8)});
+  Dims widths;
+  for (const Value product : all(Op::matmul)) widths.push_back(product.dim(-1));
+  EXPECT_EQ(widths, (Dims{16, 48, 4}));
 }
 
 TEST_F(Products, SharedWeightsAreNotCopied) {

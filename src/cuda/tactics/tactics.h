@@ -30,6 +30,8 @@ Candidates depthwise_candidates(const GroupContext& context);
 
 // For matmul and both convolutions. Only the tiled kernel takes every case.
 Candidates gemv_candidates(const Contraction& problem);
+/// Whether a part of a warp can take each of its rows.
+bool loop_takes_norm(const Node& norm);
 /// Whether `gemv` can take `producer`, which gives the left operand, as its prologue.
 bool gemv_takes_prologue(const Node& matmul, const Group& producer, const Indexer& indexer);
 /// Adds that prologue for `normalize_prologue`: the norm that gives the one row, and what follows
@@ -55,9 +57,4 @@ Candidates vendor_candidates(const Contraction& problem);
 void add_once(Candidates& list, Candidate candidate);
 /// The least power of two that is at least `value`, kept within `low` and `high`.
 int power_of_two(int64_t value, int low, int high);
-/// The value of a size that is known, or else `typical`.
-inline int64_t known_or(const Dim& size, int64_t typical) {
-  return size.is_constant() ? size.value() : typical;
-}
-
 }  // namespace tk::cuda
