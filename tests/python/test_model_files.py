@@ -169,6 +169,12 @@ def test_a_rank_that_a_branch_assumes_is_checked_even_if_only_it_is_read(kiln, t
     assert "node 's' (Squeeze): a dynamic size is 1" in kiln.refuse("run", model, *flags)
 
 
+def test_a_squeeze_of_a_long_axis_is_refused_by_its_axis(kiln, tmp_path):
+    graph = "(float[2, 5] x) => (y) { a = Constant<value_ints = [-1]>() y = Squeeze(x, a) }"
+    model = parsed(tmp_path / "m", graph)
+    assert "axis -1 has size 5" in kiln.refuse("build", model, "-o", tmp_path / "engine")
+
+
 def test_a_list_of_dynamic_length_is_limited(kiln, tmp_path):
     model = parsed(tmp_path / "m", "(float[3] x, int64[n] s) => (y) { y = Reshape(x, s) }")
     assert kiln.run(model, {"x": X, "s": np.int64([1] * 7 + [3])})[0].ndim == 8

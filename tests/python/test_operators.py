@@ -17,6 +17,9 @@ ROWS = at(n=[3, 1, 7, 0])
 case("casts_past_four_bits", "float[25] x", "y, z", """a = Cast<to = 21>(x) y = Cast<to = 6>(a)
      b = Cast<to = 22>(x) z = Cast<to = 6>(b)""", x=np.arange(-9, 16))
 
+case("windows_that_tile_an_image", "float[n, 12, 8] x", "y", ints(image=[4, 12], block=[2, 3]) +
+     "y = Col2Im<strides = [2, 3]>(x, image, block)", sizes=at(n=[3, 1]))
+
 # Ranks that depend on a size or a value.
 ONES = at(n=[1, 3, 1, 2, 0], m=[1, 1, 4, 5, 1])
 SQUEEZE_IF_ONE = ints(axis=[1], one=[1]) + """s = Shape<start = 1>(x) c = Equal(s, one)

@@ -214,12 +214,30 @@ Value lower_max_unpool(const Call& c) {
   return reshape(scatter(Reduction::none, zeros, places, flatten(x)), shape);
 }
 
+/// The image that windows make if they cover it once, or else none. `x` is [N, C * taps, windows].
+Value tiled_image(Value x, const Window& window, const Shape& image, const Shape& kernel) {
+  const auto rank = static_cast<int>(image.size());
+  Shape counts;
+  Ints order = {0, 1};
+  for (int i = 0; i < rank; ++i) {
+    if (kernel[i] != window.strides[i] || window.dilations[i] != 1 || window.before[i] != 0 ||
+        window.after[i] != 0 || image[i] % kernel[i] != 0)
+      return {};
+    counts.push_back(image[i] / kernel[i]);
+    order.insert(order.end(), {2 + rank + i, 2 + i});
+  }
+  const Shape outer = {x.dim(0), x.dim(1) / product(kernel)};
+  const Value apart = reshape(x, joined(joined(outer, kernel), counts));
+  return reshape(transpose(apart, order), joined(outer, image));
+}
+
 Value lower_col2im(const Call& c) {
   const Value x = c.of_rank(0, 3);
   const Shape image = c.dims(1);
   const Shape kernel = c.dims(2);
   expect(!image.empty(), "image_shape is empty");
   const Window window = window_of(c, image, kernel);
+  if (const Value tiled = tiled_image(x, window, image, kernel)) return tiled;
   const Shape counts = window_counts(window, image, kernel);
   const Value places =
       flatten(flat_index(window_coordinates(c.graph(), window, counts, kernel), image));

@@ -113,8 +113,13 @@ Shape squeezed(const Call& c, Shape shape) {
 Value lower_squeeze(const Call& c) {
   const Value x = c[0];
   const std::optional<Dims> axes = c.find_dims("axes", 1);
-  if (axes && !axes->empty()) return reshape(x, without_axes(c.graph(), x.shape(), *axes));
-  return reshape(x, squeezed(c, x.shape()));
+  if (!axes || axes->empty()) return reshape(x, squeezed(c, x.shape()));
+  for (const Dim& axis : *axes) {
+    const Dim size = axis.is_constant() ? x.dim(normalize_axis(axis.value(), x.rank())) : 1;
+    if (size.is_constant())
+      expect(size == 1, "axis {} has size {}, and only one of size 1 can be squeezed", axis, size);
+  }
+  return reshape(x, without_axes(c.graph(), x.shape(), *axes));
 }
 
 Value lower_unsqueeze(const Call& c) {
