@@ -36,6 +36,12 @@ bool widens_narrow_data(const Node& node) {
          (from == DType::i16 && to == DType::i64);
 }
 
+/// As in the 1 + scale of a modulated norm. One addition in each reader costs less than a launch.
+bool adds_scalar(const Node& node) {
+  return node.op == Op::add && node.inputs[1].is(Op::constant) &&
+         node.inputs[1].constant()->size() == 1;
+}
+
 class Fuser {
  public:
   Fuser(const Graph& graph, const Demands& demands, const Indexer& indexer)
@@ -59,7 +65,8 @@ class Fuser {
     int inlined = 0;        ///< The nodes that a reader would compute.
     int growth = 1;         ///< By how much following an index through them may lengthen it.
     bool costly = false;    ///< Whether arithmetic is among them,
-    bool looks_up = false;  ///< or a gather.
+    bool looks_up = false;  ///< or a gather,
+    bool joins = false;     ///< or a concatenation.
     Value unshaped;  ///< What it was before a reshape, if its elements have kept their places.
   };
 
@@ -152,18 +159,22 @@ class Fuser {
 
     own.inlined = node.op == Op::concat ? 2 * static_cast<int>(node.inputs.size()) : 1;
     own.costly = is_elementwise(node.op) && node.op != Op::cast && node.op != Op::check_index &&
-                 (own.repeated || !spans_operands(node));
+                 !adds_scalar(node) && (own.repeated || !spans_operands(node));
     own.looks_up = node.op == Op::gather;
+    own.joins = node.op == Op::concat;
     for (const Value input : node.inputs) {
       own.inlined += facts(input).inlined;
       own.costly |= facts(input).costly;
       own.looks_up |= facts(input).looks_up;
+      own.joins |= facts(input).joins;
     }
     const bool is_bias = own.looks_up && is_spread_over_mask(value);
     if (is_bias) result_.orders[value.id()] = row_major(value.rank());
     const bool shared = own.repeated || uses_.count(value) > 1;
+    // As the rotary tables of a model's layers are, where they are pieced together by axis.
+    const bool is_joined_table = own.joins && own.repeated && uses_.count(value) > 2;
     if (uses_.is_output(value) || own.inlined > kMaxInlinedNodes || own.growth > kMaxGrowth ||
-        (own.costly && shared) || is_bias) {
+        (own.costly && shared) || is_bias || is_joined_table) {
       start_group(value, {own.ready.first, ++loop_count_});
     }
   }

@@ -36,10 +36,11 @@ int Plan::memory_of(int buffer) const {
   return buffers[buffer].home == Buffer::Home::part ? buffers[buffer].whole : buffer;
 }
 
-Location Plan::element(int buffer, const Indexer& indexer, const Index& index) const {
+Location Plan::element(int buffer, const Indexer& indexer, Index index) const {
   const Buffer& memory = buffers[memory_of(buffer)];
-  return {memory_of(buffer),
-          flatten(index, indexer.shape(memory.value), memory.order) + buffers[buffer].start};
+  if (const Buffer& part = buffers[buffer]; part.start != 0)
+    index[part.axis] = index[part.axis] + part.start;
+  return {memory_of(buffer), flatten(index, indexer.shape(memory.value), memory.order)};
 }
 
 std::optional<int> Plan::buffer_read(const Group& group, Value value) const {

@@ -30,8 +30,9 @@ struct Buffer {
   /// Makes it one group's own: bytes, and `value` only that group's root, or the elements of an
   /// input that the group may stage.
   std::optional<Type> scratch;
-  int whole = -1;          ///< Of a part.
-  int64_t start = 0;       ///< Of a part, along the innermost axis of the whole.
+  int whole = -1;     ///< Of a part.
+  int64_t start = 0;  ///< Of a part, along `axis` of the whole.
+  int64_t axis = 0;
   std::vector<int> parts;  ///< Of a whole or its front. A whole's `first` writes only one.
 
   Type type() const { return scratch ? *scratch : value.type(); }
@@ -128,6 +129,8 @@ struct Demands {
   std::function<bool(const Node& heavy, const Node& reduce)> takes_totals;
   /// Whether the kernel can do that work as it reads the input at `position`. Optional.
   std::function<bool(const Node& heavy, size_t position, const Prologue& prologue)> takes_prologue;
+  /// Whether a loop can be given the norm as its prologue. It then goes along the rows. Optional.
+  std::function<bool(const Node& normalize)> loop_takes_norm;
   /// The most bytes of scratch memory that any of the group's tactics takes. The arena is sized
   /// before they are chosen. Optional.
   std::function<Dim(const Plan& plan, const Group& heavy)> scratch_size;
@@ -152,7 +155,7 @@ struct Plan {
   /// The buffer itself, or the whole that it is a part of.
   int memory_of(int buffer) const;
   /// Where the element at `index` of a buffer's value lies, which is never in a part.
-  Location element(int buffer, const Indexer& indexer, const Index& index) const;
+  Location element(int buffer, const Indexer& indexer, Index index) const;
 };
 
 /// For a graph without host steps. The plan holds for all the sizes that `indexer` leaves open.

@@ -41,7 +41,7 @@ class Storer {
     const Uses uses(graph);
     wholes_ = find_wholes(graph, uses, fusion_, demands);
     note_parts();
-    prologues_ = take_prologues(fusion_.groups, graph, uses, demands);
+    prologues_ = take_prologues(fusion_, wholes_, uses, demands);
     for (Group& group : fusion_.groups) schedule(std::move(group));
     for (Group& group : plan_.groups) follow_store(group);
     for (int position = 0; position < std::ssize(plan_.groups); ++position) add_scratch(position);
@@ -61,7 +61,7 @@ class Storer {
       int64_t start = 0;
       for (const Value part : whole.parts) {
         parts_[part.id()].push_back({whole.value, start});
-        start += part.dim(whole.order.back()).value();
+        start += part.dim(whole.axis).value();
       }
     }
   }
@@ -72,11 +72,12 @@ class Storer {
     if (!pending) return;
     for (const auto& [whole, start] : pending.mapped()) {
       const AxisOrder& order = wholes_.at(whole.id()).order;
+      const int64_t axis = wholes_.at(whole.id()).axis;
       const auto [place, is_new] = whole_buffers_.emplace(whole.id(), plan_.buffers.size());
       const int memory = place->second;
       if (is_new) plan_.buffers.push_back({whole, order, Home::arena, 0, position});
       const int part =
-          add_buffer({value, order, Home::part, 0, position, position, {}, memory, start});
+          add_buffer({value, order, Home::part, 0, position, position, {}, memory, start, axis});
       plan_.buffers[memory].parts.push_back(part);
       plan_.buffers[memory].last = position;
     }
@@ -94,7 +95,7 @@ class Storer {
     if (!whole.within) return buffers_[value.id()].push_back(memory);
     std::vector<int> parts = plan_.buffers[memory].parts;
     std::erase_if(parts, [&](int part) {
-      return plan_.buffers[part].start >= value.dim(whole.order.back()).value();
+      return plan_.buffers[part].start >= value.dim(whole.axis).value();
     });
     add_buffer({.value = value,
                 .order = whole.order,
@@ -168,7 +169,7 @@ class Storer {
       // The strictest first, since a group reads each value from one buffer.
       std::vector<std::pair<Need, Value>> needs;
       for (size_t i = 0; i < root.inputs.size(); ++i) {
-        const auto prologue = prologues_.extract({&root, i});
+        const auto prologue = prologues_.of_operands.extract({&root, i});
         if (prologue) std::ranges::copy(prologue.mapped(), std::back_inserter(group.prologue));
         needs.emplace_back(prologue ? Need() : demands_.need(root, i), root.inputs[i]);
       }
@@ -180,6 +181,8 @@ class Storer {
                                          : read(group, value, need.order);
       }
     } else {
+      if (auto norms = prologues_.of_loops.extract(group.root().id()))
+        group.prologue = std::move(norms.mapped());
       read(group, group.root());
     }
     for (size_t i = 1; i < group.members.size(); ++i) {
@@ -277,13 +280,17 @@ class Storer {
       views.push_back(base);
     }
     if (is_produced(value) && can_store(value, need.order)) return use(store(value, need.order));
-    schedule({.members = {value}, .order = need.order});
-    use(add_buffer({value, need.order, Home::arena, 0, static_cast<int>(plan_.groups.size()) - 1}));
+    // A loop with a norm keeps its rows in their order, in which the heads of a token share tables.
+    const AxisOrder& order =
+        prologues_.of_loops.contains(value.id()) ? fusion_.orders[value.id()] : need.order;
+    schedule({.members = {value}, .order = order});
+    use(add_buffer({value, order, Home::arena, 0, static_cast<int>(plan_.groups.size()) - 1}));
   }
 
-  /// A loop can run in any order, so it takes the one that makes its first store contiguous.
+  /// A loop without a norm can run in any order, so it takes the one that makes its first store
+  /// contiguous.
   void follow_store(Group& group) const {
-    if (group.heavy || group.writes.empty()) return;
+    if (group.heavy || !group.prologue.empty() || group.writes.empty()) return;
     const Buffer& buffer = plan_.buffers[group.writes.front()];
     group.order = buffer.order;
     for (Value value = buffer.value; value != group.root();) {

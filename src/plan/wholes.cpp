@@ -35,26 +35,32 @@ Values parts_of(const Node& whole) {
 bool are_aligned(const Values& parts, int64_t axis) {
   int64_t start = 0;
   for (const Value part : parts) {
-    const int64_t bits =
-        part.dim(axis).is_constant() ? part.dim(axis).value() * bit_width(part.dtype()) : 0;
-    if (bits == 0 || start % std::gcd(bits, 128) != 0 || (parts.size() > 1 && bits % 32 != 0))
-      return false;
+    const int64_t bits = part.dim(axis).value() * bit_width(part.dtype());
+    if (start % std::gcd(bits, 128) != 0 || (parts.size() > 1 && bits % 32 != 0)) return false;
     start += bits;
   }
   return true;
 }
 
-/// The order in which a reader needs `whole` stored, if that has `axis` innermost.
-AxisOrder order_for_parts(Value whole, int64_t axis, const Uses& uses, const Demands& demands) {
+/// The order in which a reader needs `whole` stored, if any does.
+AxisOrder order_for_parts(Value whole, const Uses& uses, const Demands& demands) {
   for (const Node* reader : uses.readers(whole)) {
     if (!is_heavy(reader->op)) continue;
     const Need need =
         demands.need(*reader, std::ranges::find(reader->inputs, whole) - reader->inputs.begin());
-    if (need.kind >= Need::Kind::strided && need.kind != Need::Kind::dense &&
-        need.order.back() == axis)
-      return need.order;
+    if (need.kind >= Need::Kind::strided && need.kind != Need::Kind::dense) return need.order;
   }
   return {};
+}
+
+/// Whether the parts have fixed places, which are as good as memory of their own.
+bool has_good_places(const Whole& whole) {
+  const auto& [value, order, axis, parts, within] = whole;
+  if (order.empty()) return false;
+  const auto is_fixed = [&](Value part) { return known_or(part.dim(whole.axis), 0) > 0; };
+  const bool has_whole_vectors = value.dim(order.back()) * bit_width(value.dtype()) % 128 == 0;
+  return has_whole_vectors && std::ranges::all_of(parts, is_fixed) &&
+         (axis == order.back() ? are_aligned(parts, axis) : value.is(Op::concat));
 }
 
 /// As in a dense block, whose every layer reads all that came before it.
@@ -67,7 +73,7 @@ void share_fronts(std::map<int, Whole>& wholes) {
     const Whole& longest = **std::ranges::max_element(
         family, {}, [](const Whole* whole) { return whole->parts.size(); });
     for (Whole* whole : family) {
-      if (whole != &longest && whole->order == longest.order &&
+      if (whole != &longest && whole->order == longest.order && whole->axis == longest.axis &&
           std::equal(whole->parts.begin(), whole->parts.end(), longest.parts.begin()))
         whole->within = longest.value;
     }
@@ -88,14 +94,12 @@ std::map<int, Whole> find_wholes(const Graph& graph, const Uses& uses, const Fus
     const std::optional<int64_t> axis = joined_axis(*node);
     if (!axis || !needs_copy(node->result())) continue;
     const Value value = node->result();
-    const Whole whole{value, order_for_parts(value, *axis, uses, demands), parts_of(*node)};
+    const Whole whole{value, order_for_parts(value, uses, demands), *axis, parts_of(*node)};
     const auto can_go_there = [&](Value part) {
       return needs_copy(part) ||
              fusion.can_store(*producers[part.id()], part, whole.order, demands);
     };
-    const bool has_whole_vectors = value.dim(*axis) * bit_width(value.dtype()) % 128 == 0;
-    if (!whole.order.empty() && has_whole_vectors && are_aligned(whole.parts, *axis) &&
-        std::ranges::all_of(whole.parts, can_go_there) &&
+    if (has_good_places(whole) && std::ranges::all_of(whole.parts, can_go_there) &&
         std::ranges::count_if(whole.parts, needs_copy) <= (value.is(Op::concat) ? 1 : 0)) {
       wholes.emplace(value.id(), whole);
     }

@@ -11,7 +11,8 @@ namespace tk {
 /// Instead of a copy, the producers of its parts write them into their places.
 struct Whole {
   Value value;
-  AxisOrder order;  ///< The parts lie along its last axis.
+  AxisOrder order;
+  int64_t axis;  ///< Along which the parts lie. That of a `pad` is the innermost.
   Values parts;
   Value within;  ///< A longer one that begins with the same parts, and whose memory this shares.
 };

@@ -97,6 +97,14 @@ TEST(Candidates, FusedLayersTakeNoStepOfTheirOwn) {
                                     {"attention_bias_by_row_and_column", 1},
                                     {"rotary", 4},  // Two are the tables', which layers share.
                                     {"rotary_in_halves", 4},
+                                    {"heads_in_halves", 3},
+                                    {"heads_in_pairs", 3},
+                                    {"heads_partly_rotated", 3},
+                                    {"heads_of_two_streams", 4},  // One joins the values.
+                                    {"heads_into_a_cache", 2},
+                                    {"rows_that_scatter", 4},
+                                    {"joined_frames", 4},  // One copies the earlier frames.
+                                    {"joined_tokens", 3},
                                     {"strided_shortcut", 3},
                                     {"upsampled", 1},
                                     {"upsampled_1x1", 2},

@@ -7,6 +7,7 @@
 #include "cuda/batched_cases.h"
 #include "cuda/fused_cases.h"
 #include "cuda/handover_cases.h"
+#include "cuda/loop_cases.h"
 #include "cuda/spread_cases.h"
 
 namespace tk::cuda {
@@ -390,6 +391,7 @@ const std::vector<Case>& cases() {
     std::ranges::copy(batched_cases(), std::back_inserter(list));
     std::ranges::copy(fused_cases(), std::back_inserter(list));
     std::ranges::copy(handover_cases(), std::back_inserter(list));
+    std::ranges::copy(loop_cases(), std::back_inserter(list));
     std::ranges::copy(spread_cases(), std::back_inserter(list));
     return list;
   }();

@@ -54,6 +54,19 @@ TEST_F(Planner, AResidualJoinsTheLaterConvolution) {
   EXPECT_EQ(written_by(2).home, Buffer::Home::output);
 }
 
+TEST_F(Planner, AModulatedNormAddsOneToItsScaleItself) {
+  EXPECT_EQ(
+      groups(normalize(input({batch, 5, 8}), 1e-5) * (input({batch, 1, 8}) + weight({1, 1, 1}))),
+      "normalize+mul");
+}
+
+TEST_F(Planner, ATableThatLayersShareIsJoinedOnce) {
+  const Value table = concat({input({1, 5, 2}), input({1, 5, 6})}, 2);
+  Value x = input({3, 5, 8});
+  for (int layer = 0; layer < 3; ++layer) x = softmax(x * table);
+  EXPECT_EQ(groups(x), "concat softmax+mul softmax+mul softmax");
+}
+
 TEST_F(Planner, WhatAMaskLooksUpIsStoredAsNarrowAsItIs) {
   const Value x = input({batch, 2, length, 8});
   const Value table = input({9}, DType::f16);

@@ -4,13 +4,15 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "cuda/codegen/lanes.h"
 #include "runtime/fault_sites.h"
 
 namespace tk::cuda {
 namespace {
 
-/// A gathered index that differs between lanes has "[lane]" in its name.
-bool varies(const Dim& dim) { return mentions(dim, "lane"); }
+std::optional<GuardedLanes> lanes_of(const Variable& guard) {
+  return guard.varying ? guard.guarded : GuardedLanes{guard.name};
+}
 
 /// The fast GELU and SiLU lose the smallest results, and so are for the sums of a product, whose
 /// own error is greater.
@@ -61,8 +63,22 @@ Variable ExpressionWriter::restrict(const Variable& guard, const Dim& holds) {
   const std::string prefix = guard.name.empty() ? "" : guard.at_lane() + " & ";
   const std::string condition = str("{}bool({})", prefix, arguments_.index(holds));
   Variable& known = known_[condition];
-  if (known.name.empty()) known = define(DType::boolean, guard.varying || varies(holds), condition);
+  if (!known.name.empty()) return known;
+  known = define(DType::boolean, guard.varying || varies(holds), condition);
+  if (known.varying) known.guarded = narrowed(guard, holds);
   return known;
+}
+
+std::optional<GuardedLanes> ExpressionWriter::narrowed(const Variable& guard, const Dim& holds) {
+  std::optional<GuardedLanes> result = lanes_of(guard);
+  if (!result) return result;
+  if (!varies(holds)) return GuardedLanes{restrict({result->condition}, holds).name, result->lanes};
+  for (int lane = 0; lane < width_; ++lane) {
+    const Dim truth = at_lane(holds, lane);
+    if (!truth.is_constant()) return std::nullopt;
+    if (truth == 0) result->lanes.reset(lane);
+  }
+  return result;
 }
 
 Variable ExpressionWriter::choose(DType dtype, const Variable& condition, const Variable& a,
@@ -97,8 +113,36 @@ Variable ExpressionWriter::load(const Location& location, const Variable& guard)
     return define_packed(
         str("load_packed<{}>({}, {}{})", width_, pointer, arguments_.index(*first), condition));
   }
+  if (const auto picked = load_scattered(location, guard)) return *picked;
   return define(dtype, guard.varying || varies(location.position),
                 str("load_one({}, {}{})", pointer, arguments_.index(location.position), condition));
+}
+
+std::optional<Variable> ExpressionWriter::load_scattered(const Location& location,
+                                                         const Variable& guard) {
+  const std::optional<GuardedLanes> guarded = lanes_of(guard);
+  if (!guarded) return std::nullopt;
+  const std::optional<LaneLoads> loads =
+      plan_lane_loads(context_, location, width_, guarded->lanes);
+  if (!loads) return std::nullopt;
+  const DType dtype = context_.plan.buffers[location.buffer].dtype();
+  std::vector<std::string> vectors;
+  for (const Dim& start : loads->starts) {
+    vectors.push_back(
+        define_packed(str("load_packed<{}>({}, {}, {})", loads->width,
+                          arguments_.pointer(location.buffer), arguments_.index(start),
+                          guarded->condition.empty() ? "true" : guarded->condition))
+            .name);
+  }
+  std::vector<std::string> lanes;
+  for (const std::optional<int>& place : loads->places) {
+    lanes.push_back(place ? str("{}[{}]", vectors[*place / loads->width], *place % loads->width)
+                          : zero(dtype).name);
+  }
+  const Variable result{str("v{}", count_++), true};
+  line(
+      str("const Vec<{}, {}> {} = {{{}}};", compute_type(dtype), width_, result.name, join(lanes)));
+  return result;
 }
 
 std::string ExpressionWriter::exists(const Variable& guard) const {
@@ -362,13 +406,20 @@ Variable ExpressionWriter::update(const Node& node, const Index& index, const Va
   return choose(dtype, is_new, read(node.inputs[1], source, is_new), old);
 }
 
-/// Of a short row in a prologue, which all lanes share. The template's header has `norm_of_row`.
+/// Of a short row in a prologue, which all lanes share; see `kernels/short_rows.cuh`.
 Variable ExpressionWriter::normalize(const Node& node, const Index& index, const Variable& guard) {
   const Value x = node.inputs[0];
   const Variable element = read(x, index, guard);
   Index row(index.begin(), index.end() - 1);
-  KILN_ASSERT(!guard.varying && std::ranges::none_of(row, varies));
-  const std::string has_row = guard.for_row.value_or(guard.name);
+  std::string has_row = guard.for_row.value_or(guard.name);
+  const bool in_teams = !context_.group.heavy;
+  if (in_teams) {  // Each thread does its share, whether or not it needs the result.
+    const Shape shape = context_.shape(x);
+    for (size_t axis = 0; axis < row.size(); ++axis)
+      row[axis] = min(max(row[axis], 0), shape[axis] - 1);
+    has_row = restrict({}, less(0, product(shape))).name;
+  }
+  KILN_ASSERT((in_teams || !guard.varying) && std::ranges::none_of(row, varies));
   Variable& norm = known_[key_of(node.result(), row, has_row)];
   if (norm.name.empty()) {
     norm.name = str("v{}", count_++);
@@ -378,9 +429,10 @@ Variable ExpressionWriter::normalize(const Node& node, const Index& index, const
     row.push_back(Dim::index("run", length / runs.width_) * runs.width_ +
                   Dim::index("lane", runs.width_));
     runs.line(str("return {};", runs.spread(x.dtype(), runs.read(x, row)).name));
-    line(str("const auto {} = norm_of_row<{}, {}, {}>({}, {:.17e}, [&](Index run) {{\n{}    }});",
-             norm.name, length / runs.width_, runs.width_, node.attributes.flag("center"),
-             has_row.empty() ? "true" : has_row, node.attributes.real("epsilon"), runs.code_));
+    line(str("const auto {} = {}<{}, {}, {}>({}, {:.17e}, [&](Index run) {{\n{}    }});", norm.name,
+             in_teams ? "norm_by_team" : "norm_by_thread", length / runs.width_, runs.width_,
+             node.attributes.flag("center"), has_row.empty() ? "true" : has_row,
+             node.attributes.real("epsilon"), runs.code_));
   }
   return define(x.dtype(), element.varying, str("{}({})", norm.name, element.at_lane()));
 }

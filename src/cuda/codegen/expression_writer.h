@@ -3,11 +3,18 @@
 // The generated part of a kernel: straight-line code that computes a few neighbouring elements of
 // a value, from the buffers that its group reads.
 
+#include <bitset>
 #include <map>
 
 #include "cuda/codegen/arguments.h"
 
 namespace tk::cuda {
+
+/// A guard as one condition for all lanes, and a fixed set of those.
+struct GuardedLanes {
+  std::string condition;
+  std::bitset<32> lanes = ~0U;
+};
 
 /// A variable or a literal in the generated code.
 struct Variable {
@@ -18,6 +25,7 @@ struct Variable {
   std::string unrounded;  ///< Of a `round`, the variable that it rounds.
   /// Of a guard that picks a part of a row, the one under which the row exists.
   std::optional<std::string> for_row;
+  std::optional<GuardedLanes> guarded;  ///< Of a varying guard, if it has that form.
 
   /// Its value inside a loop over `lane`.
   std::string at_lane() const { return varying ? name + "[lane]" : name; }
@@ -83,6 +91,9 @@ class ExpressionWriter {
   std::string key_of(Value value, const Index& index, const std::string& guard) const;
   /// The position of the first lane, if one aligned access covers all of them.
   std::optional<Dim> contiguous(const Location& location) const;
+  std::optional<GuardedLanes> narrowed(const Variable& guard, const Dim& holds);
+  /// Loads whole vectors and picks the lanes from them, if that takes fewer loads.
+  std::optional<Variable> load_scattered(const Location& location, const Variable& guard);
 
   const GroupContext& context_;
   Arguments& arguments_;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "cuda/codegen/lanes.h"
 #include "runtime/fault_sites.h"
 
 namespace tk::cuda {
@@ -213,12 +214,7 @@ struct KernelWriter::Halves {
     }
     Index index = element.index;
     if (element.step == 1) return index;
-    for (Dim& dim : index) {
-      dim = substitute(dim, [&](const Atom& atom) -> std::optional<Dim> {
-        if (atom.kind != Atom::Kind::index || atom.name != "lane") return std::nullopt;
-        return element.step * Dim::index("lane", lanes);
-      });
-    }
+    for (Dim& dim : index) dim = at_lane(dim, element.step * Dim::index("lane", lanes));
     return index;
   }
 

@@ -91,7 +91,7 @@ class Planner {
     if (!result || is_read_beside(context.group, *result)) return;
     Handover handover{.giver = plan_.buffers[*result].first, .taker = taker, .result = *result};
     const Group& giver = plan_.groups[handover.giver];
-    if (giver.writes.size() != 1) return;
+    if (giver.writes.size() != 1 || !giver.prologue.empty()) return;
     if (giver.heavy ? add_norm(handover, problem) : add_loop(handover, problem)) settle(handover);
   }
 

@@ -1,10 +1,11 @@
 #pragma once
 
-#include "kernel.cuh"
+#include "short_rows.cuh"
 
 namespace kiln {
 
 /// A loop over `count()` vectors. A thread takes `kUnroll` of them, and loads all before it stores.
+/// Every thread calls `x`, since a norm there takes the whole warp.
 template <class K>
 KILN_INLINE void pointwise(const K& k) {
   const Index first = block_in_turn(k) * (K::kThreads * K::kUnroll) + threadIdx.x;

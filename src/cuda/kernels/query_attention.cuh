@@ -5,30 +5,10 @@
 // `update`, it reads the old cache and the new entries, and does the update beside.
 
 #include "attention.cuh"
+#include "short_rows.cuh"
 #include "update.cuh"
 
 namespace kiln {
-
-/// The function that normalizes the elements of a row, if that `exists`. One thread goes through
-/// all its `Runs` runs of `Width`, which for a head takes a fraction of a launch's time.
-template <int Runs, int Width, bool Center>
-KILN_INLINE auto norm_of_row(bool exists, f32 epsilon, auto read) {
-  const auto mean_of = [&](auto term) {
-    Vec<f32, Width> sums = {};
-#pragma unroll 4
-    for (Index run = 0; exists && run < Runs; ++run) {
-      // Neighbours begin with different runs, so their first load fetches the whole row.
-      const Vec<f32, Width> x = read((run + threadIdx.x) % Runs);
-      KILN_LANES(Width) sums[lane] += term(x[lane]);
-    }
-    KILN_LANES(Width - 1) sums[0] += sums[lane + 1];
-    return sums[0] * (1.f / (Runs * Width));
-  };
-  const f32 pivot = Center && exists ? read(0)[0] : 0.f;  // Makes the mean of a constant row exact.
-  const f32 mean = Center ? pivot + mean_of([=](f32 x) { return x - pivot; }) : 0.f;
-  const f32 scale = rsqrtf(mean_of([=](f32 x) { return (x - mean) * (x - mean); }) + epsilon);
-  return [=](f32 x) { return (x - mean) * scale; };
-}
 
 /// What a query has drawn from some of the keys, for eight features.
 struct Attended {

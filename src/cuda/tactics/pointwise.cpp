@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "cuda/codegen/kernel_writer.h"
 #include "cuda/driver/gpu.h"
@@ -12,6 +14,10 @@ constexpr int kThreads = 256;
 
 /// The most vectors of the innermost axis that neighbouring threads of a loop in strips take.
 constexpr int kStrip = 4;
+
+constexpr int kRunOfNorm = 8;
+
+bool has_norms(const Group& group) { return !group.heavy && !group.prologue.empty(); }
 
 int widest_store(const GroupContext& context) {
   int limit = 1;
@@ -36,7 +42,8 @@ bool is_long_and_small(const GroupContext& context) {
 std::optional<int64_t> transposed_axis(const GroupContext& context) {
   constexpr int64_t kLeastCount = 1 << 17;
   const Shape shape = context.shape(context.group.root());
-  if (context.estimate(product(shape)) < kLeastCount) return std::nullopt;
+  if (has_norms(context.group) || context.estimate(product(shape)) < kLeastCount)
+    return std::nullopt;
   const int64_t stored = context.group.order.back();
   const int64_t loaded = loaded_order(context, context.group.root()).back();
   const bool has_strips = shape[stored] % widest_store(context) == 0;
@@ -57,17 +64,23 @@ Index in_strips(const Dim& position, Shape shape, AxisOrder order, int64_t axis,
   return index;
 }
 
+int loop_width(const GroupContext& context) {
+  if (has_norms(context.group)) return kRunOfNorm;
+  const Shape shape = context.shape(context.group.root());
+  const int limit = is_long_and_small(context) ? 1 : widest_store(context);
+  // Vectors stay within a row if they can, so that an operand that broadcasts is loaded whole too.
+  const Dim row = shape.empty() ? 1 : shape[context.group.order.back()];
+  const int in_row = vector_width(row, limit);
+  return in_row >= 4 && row != in_row ? in_row : vector_width(product(shape), limit);
+}
+
 /// Takes the root's elements from `source`, or from the buffer `stored` if there is one.
 Launch loop(const GroupContext& context, Value source, std::optional<int> stored = {},
             std::optional<int64_t> across = {}) {
   const AxisOrder& order = context.group.order;
   const Shape shape = context.shape(context.group.root());
   const Dim count = product(shape);
-  const int limit = is_long_and_small(context) ? 1 : widest_store(context);
-  // Vectors stay within a row if they can, so that an operand that broadcasts is loaded whole too.
-  const int in_row = shape.empty() ? 1 : vector_width(shape[order.back()], limit);
-  const int width =
-      in_row >= 4 && shape[order.back()] != in_row ? in_row : vector_width(count, limit);
+  const int width = loop_width(context);
   const int64_t full_wave =
       int64_t{context.gpu().multiprocessors} * context.gpu().arch().threads_per_multiprocessor;
   const int unroll = context.estimate(count) / width > full_wave ? 2 : 1;
@@ -93,6 +106,13 @@ Launch loop(const GroupContext& context, Value source, std::optional<int> stored
 }
 
 }  // namespace
+
+bool loop_takes_norm(const Node& norm) {
+  const auto& [dtype, shape] = norm.types[0];
+  const auto length = static_cast<uint64_t>(known_or(shape.back(), 0));
+  return dtype != DType::f64 && std::has_single_bit(length) && length >= kRunOfNorm &&
+         length <= 32 * kRunOfNorm && std::isfinite(norm.attributes.real("epsilon"));
+}
 
 Candidates pointwise_candidates(const GroupContext& context) {
   const Value root = context.group.root();

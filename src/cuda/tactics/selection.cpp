@@ -175,8 +175,8 @@ Demands cuda_demands(const Gpu& gpu, const Indexer& indexer) {
   const auto takes_picks = [](const Node& matmul) {
     return is_from_weights(matmul.inputs[1]) && matmul.inputs[1].dim(-1) % 8 == 0;
   };
-  return {need_in_stored_type,    takes_epilogue, takes_picks,
-          depthwise_takes_totals, takes_prologue, scratch};
+  return {need_in_stored_type, takes_epilogue,  takes_picks, depthwise_takes_totals,
+          takes_prologue,      loop_takes_norm, scratch};
 }
 
 }  // namespace tk::cuda
