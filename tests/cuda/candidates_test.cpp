@@ -52,8 +52,9 @@ TEST(Candidates, ReachEachKindOfTactic) {
     });
   }
   for (const char* kind : {"gemv",
-                           "pipelined 32x32",
-                           "pipelined 128x128",
+                           "pipelined 32x32 in 4 warps",
+                           "pipelined 128x128 in 4 warps",
+                           "pipelined 128x128 in 8 warps",
                            "depthwise 2x4",
                            "depthwise 4x4x2",
                            "patch 128x32",

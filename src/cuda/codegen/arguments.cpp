@@ -130,8 +130,11 @@ std::string Arguments::atom(const Atom& atom) {
   if (atom.kind == Atom::Kind::zero) return str("Index({} == 0)", a);
   const Dim& b = atom.operands[1];
   if (atom.kind == Atom::Kind::min || atom.kind == Atom::Kind::max) {
-    // Only the dearer functions are safe with a negation; `scalar_math.cuh` says why.
     const bool is_min = atom.kind == Atom::Kind::min;
+    const auto is_truth = [](const Dim& x) { return x.range().low >= 0 && x.range().high <= 1; };
+    if (is_min && std::ranges::all_of(atom.operands, is_truth))  // Which stays in predicates.
+      return str("Index(bool({}) & bool({}))", a, index(b, a));
+    // Only the dearer functions are safe with a negation; `scalar_math.cuh` says why.
     const char* function = is_min ? "least" : "greatest";
     if (std::ranges::any_of(atom.operands, may_be_negation))
       function = is_min ? "op::min<Index>" : "op::max<Index>";

@@ -5,25 +5,38 @@
 namespace tk::cuda {
 namespace {
 
-// The shares were measured on an H100. The other two lists are those tiles, cut down until two
-// blocks fit in a multiprocessor's shared memory.
-constexpr auto kDeepTiles = std::to_array<MmaTile>({{32, 32, 16, 128, 6, 0},
-                                                    {32, 64, 16, 128, 6, 1100},
-                                                    {64, 64, 32, 128, 4, 2048},
-                                                    {64, 64, 32, 128, 3, 4096},
-                                                    {128, 64, 32, 128, 3, 8192},
-                                                    {128, 128, 64, 128, 3, 12288}});
-constexpr auto kShallowTiles = std::to_array<MmaTile>({{32, 32, 16, 128, 5, 0},
-                                                       {32, 64, 16, 128, 3, 1100},
-                                                       {64, 64, 32, 64, 4, 2048},
-                                                       {128, 64, 32, 64, 3, 8192},
-                                                       {128, 128, 64, 64, 2, 12288}});
+// The shares were measured on an H100. The other two lists are those tiles, cut down until the
+// blocks that a multiprocessor gets fit in its shared memory: one of the first or the last, and two
+// of the others.
+// clang-format off
+constexpr auto kDeepTiles = std::to_array<MmaTile>({
+// block     warp    row  stages teams share
+  {32,  32,  16, 32, 256, 4,     2,    0},
+  {32,  64,  16, 32, 128, 6,     1,    1100},
+  {64,  64,  32, 32, 128, 4,     1,    2048},
+  {64,  64,  32, 32, 128, 3,     1,    4096},
+  {128, 64,  32, 32, 128, 3,     1,    8192},
+  {128, 128, 64, 32, 128, 3,     1,    12288},
+  {128, 128, 64, 64, 64,  4,     1,    32768},
+});
+constexpr auto kShallowTiles = std::to_array<MmaTile>({
+  {32,  32,  16, 32, 256, 4,     2,    0},
+  {32,  64,  16, 32, 128, 3,     1,    1100},
+  {64,  64,  32, 32, 64,  4,     1,    2048},
+  {128, 64,  32, 32, 64,  3,     1,    8192},
+  {128, 128, 64, 32, 64,  2,     1,    12288},
+  {256, 128, 64, 64, 64,  3,     1,    98304},
+});
 // Without `cp.async` a stage waits in registers, so more than two gain nothing.
-constexpr auto kTwoStageTiles = std::to_array<MmaTile>({{32, 32, 16, 128, 2, 0},
-                                                        {32, 64, 16, 128, 2, 1100},
-                                                        {64, 64, 32, 64, 2, 2048},
-                                                        {128, 64, 32, 64, 2, 8192},
-                                                        {128, 128, 64, 64, 2, 12288}});
+constexpr auto kTwoStageTiles = std::to_array<MmaTile>({
+  {32,  32,  16, 32, 256, 2,     2,    0},
+  {32,  64,  16, 32, 128, 2,     1,    1100},
+  {64,  64,  32, 32, 64,  2,     1,    2048},
+  {128, 64,  32, 32, 64,  2,     1,    8192},
+  {128, 128, 64, 32, 64,  2,     1,    12288},
+  {256, 128, 64, 64, 64,  2,     1,    98304},
+});
+// clang-format on
 
 constexpr int kKiB = 1024;
 

@@ -14,11 +14,14 @@ namespace tk::cuda {
 /// A block's part of a product in the kernels that use `mma.sync`.
 struct MmaTile {
   int m, n, warp_m;
+  int warp_n = 32;
   int row_size = 64;  ///< The bytes along k in a stage.
   int stages = 2;
+  int teams = 1;  ///< Of warps, which share the depth of each stage.
   /// The tile is the likeliest to be fastest once each multiprocessor gets this many results.
   int64_t least_share = 0;
 
+  int threads() const { return 32 * teams * (m / warp_m) * (n / warp_n); }
   int shared_size() const { return stages * (m + n) * (row_size + 16); }
 };
 

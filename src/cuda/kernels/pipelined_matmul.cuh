@@ -19,6 +19,7 @@ KILN_INLINE void pipelined_matmul(const K& k) {
   Tile tile(k);
   const int run = threadIdx.x % kRuns;
   const Index turns = ceil_div(k.k_size(), K::kTileK);
+  const int first_line = threadIdx.x / kRuns;
   const auto stage = [](int number) {
     return dynamic_shared<typename Tile::Stored>() + number * Tile::kStageSize;
   };
@@ -26,21 +27,21 @@ KILN_INLINE void pipelined_matmul(const K& k) {
   // Lines past the edge are zeros. Reading the last one again would queue at one slice of the L2.
   const auto each_a = [&](Index turn, int into, auto copy) {
     const Index step = turn * kRuns + run;
+    auto* const to = stage(into) + (first_line * Tile::kPitch + run * Tile::kChunk);
     KILN_UNROLL for (int i = 0; i < kCopiesA; ++i) {
-      const int row = i * kRowsAtOnce + threadIdx.x / kRuns;
-      const Index line = tile.top + row;
+      const Index line = tile.top + first_line + i * kRowsAtOnce;
       const bool inside = line < k.rows() && step * Tile::kChunk < k.k_size();
-      copy(i, stage(into) + row * Tile::kPitch + run * Tile::kChunk, k.a(tile.batch, line, step),
+      copy(i, to + i * kRowsAtOnce * Tile::kPitch, k.a(tile.batch, line, step),
            inside && k.has_a(tile.batch, line, step));
     }
   };
   const auto each_b = [&](Index turn, int into, auto copy) {
     const Index step = turn * kRuns + run;
+    auto* const to = stage(into) + ((K::kTileM + Tile::row_of_column(first_line)) * Tile::kPitch +
+                                    run * Tile::kChunk);
     KILN_UNROLL for (int i = 0; i < kCopiesB; ++i) {
-      const int column = i * kRowsAtOnce + threadIdx.x / kRuns;
-      const Index line = tile.left + column;
-      copy(kCopiesA + i,
-           stage(into) + Tile::row_of_column(column) * Tile::kPitch + run * Tile::kChunk,
+      const Index line = tile.left + first_line + i * kRowsAtOnce;
+      copy(kCopiesA + i, to + Tile::row_of_column(i * kRowsAtOnce) * Tile::kPitch,
            k.b(tile.batch, line, step), line < k.columns() && step * Tile::kChunk < k.k_size());
     }
   };
@@ -68,11 +69,10 @@ KILN_INLINE void pipelined_matmul(const K& k) {
   int spent = K::kStages - 1;
 #pragma unroll 1
   for (Index turn = 0; turn < turns; ++turn) {
+    // Past the depth these copy zeros. A branch would keep them from mixing with the products.
     const auto each_ahead = [&](auto copy) {
-      if (const Index ahead = turn + K::kStages - 1; ahead < turns) {
-        each_a(ahead, spent, copy);
-        each_b(ahead, spent, copy);
-      }
+      each_a(turn + K::kStages - 1, spent, copy);
+      each_b(turn + K::kStages - 1, spent, copy);
     };
     // One barrier both publishes this stage and frees the one before.
     cp_async_wait<K::kStages - 2>();
@@ -89,6 +89,7 @@ KILN_INLINE void pipelined_matmul(const K& k) {
     spent = current;
     current = current + 1 == K::kStages ? 0 : current + 1;
   }
+  cp_async_wait<0>();
   tile.finish(k);
 }
 

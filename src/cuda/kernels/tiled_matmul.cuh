@@ -60,7 +60,7 @@ KILN_INLINE void tiled_matmul(const K& k) {
     auto* stage =
         dynamic_shared<typename Tile::Stored>() + start / K::kTileK % 2 * Tile::kStageSize;
     a.put(stage, [](int row) { return row; });
-    b.put(stage, [](int column) { return Tile::row_of_column(column); });
+    b.put(stage, [](int column) { return K::kTileM + Tile::row_of_column(column); });
     __syncthreads();
     if (start + K::kTileK < k.k_size()) load_tiles(start + K::kTileK);
     tile.multiply(stage);

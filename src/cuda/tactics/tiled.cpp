@@ -33,12 +33,14 @@ Launch launch(KernelWriter& kernel, const std::string& entry, const Contraction&
   kernel.integer("kTileN", tile.n);
   kernel.integer("kTileK", tile.row_size / (tensor_cores ? stored_size : std::max(stored_size, 2)));
   kernel.integer("kWarpM", tile.warp_m);
+  kernel.integer("kWarpN", tile.warp_n);
+  kernel.integer("kTeams", tile.teams);
   kernel.integer("kStages", tile.stages);
   problem.add_epilogue(kernel, vector_width(problem.columns, 8));
   return kernel.launch(
       entry + ".cuh", entry,
       {.blocks = problem.batch * ceil_div(problem.rows, tile.m) * ceil_div(problem.columns, tile.n),
-       .threads = tile.m / tile.warp_m * tile.n,
+       .threads = tile.threads(),
        .shared_size = tile.shared_size(),
        .blocks_per_sm = blocks_per_sm});
 }
@@ -102,7 +104,9 @@ Launch pipelined(const Contraction& problem, const Run& a, const Run& b, Tile ti
   kernel.pointer("a", a.at, a.start);
   kernel.function("has_a", a.at, a.exists);
   kernel.pointer("b", b.at, b.start);
-  return launch(kernel, "pipelined_matmul", problem, problem.dtype(), tile, 2);
+  // Two blocks share a multiprocessor if its 65,536 registers are twice what their sums take.
+  return launch(kernel, "pipelined_matmul", problem, problem.dtype(), tile,
+                tile.m * tile.n * tile.teams <= 128 * 128 ? 2 : 1);
 }
 
 /// The results that each multiprocessor gets.
@@ -132,16 +136,20 @@ Candidates pipelined_candidates(const Contraction& general) {
   if (!a || !b) return {};
 
   const std::span<const Tile> tiles = context.gpu().arch().tiles;
-  const int count =
-      static_cast<int>(tiles.size()) - (context.estimate(problem.columns) > 64 ? 0 : 1);
+  const auto suits = [&](const Tile& tile) {
+    return (tile.n <= 64 || context.estimate(problem.columns) > 64) &&
+           (tile.warp_n == 32 || uses_tensor_cores(problem, problem.dtype()));
+  };
+  const auto count = std::ranges::find_if_not(tiles, suits) - tiles.begin();
   int best = 0;
   while (best + 1 < count && tiles[best + 1].least_share <= share_of(problem)) ++best;
 
   Candidates list;
-  for (const int place : {best, best - 1, best + 1}) {
+  for (const int place : {best, best - 1, best + 1, best - 2}) {
     const auto tile = place >= 0 && place < count ? fitted(tiles[place], problem) : std::nullopt;
     if (!tile) continue;
-    add_once(list, {str("pipelined {}x{} {} stages", tile->m, tile->n, tile->stages),
+    add_once(list, {str("pipelined {}x{} in {} warps, {} stages", tile->m, tile->n,
+                        tile->threads() / 32, tile->stages),
                     [=, a = *a, b = *b, tile = *tile] {
                       return Tactic{pipelined(problem, a, b, tile)};
                     }});
