@@ -99,6 +99,14 @@ class Fuser {
     return {};
   }
 
+  /// Whether `value` repeats the elements of a row-major one. An order has its new axes outermost.
+  bool repeats_in_rows(Value value) const {
+    if (!value.is(Op::expand)) return false;
+    AxisOrder order = result_.orders[value.id()];
+    std::erase_if(order, [&](int64_t axis) { return value.input(0).dim(axis) == 1; });
+    return std::ranges::is_sorted(order);
+  }
+
   AxisOrder natural_order(const Node& node) {
     const Value value = node.result();
     const auto order_of = [&](Value input) { return result_.orders[input.id()]; };
@@ -106,6 +114,7 @@ class Fuser {
     const Value earlier = facts(value).unshaped;
     if (node.op == Op::reshape && earlier.shape() == value.shape()) return order_of(earlier);
     if (node.op == Op::conv || node.op == Op::conv_transpose) return channels_last(value.rank());
+    if (node.op == Op::reshape && repeats_in_rows(node.inputs[0])) return row_major(value.rank());
     if (is_view(node.op)) return indexer_.order_after(node, order_of(node.inputs[0]));
     if (is_elementwise(node.op) || node.op == Op::concat) {
       // A layout other than row-major was chosen for a reason, so it spreads.

@@ -76,6 +76,15 @@ void rows_that_scatter(Sample& s) {
   s.output(slice_axis(merged, 1, 8, 32) * slice_axis(merged, 1, 100, 32));
 }
 
+/// Each row of the loop has parts of two rows of the norm.
+void rows_side_by_side(Sample& s) {
+  const Value norm = normalize(s.input({s.size(3), 6, 32}), 1e-5);
+  const auto part = [&](int64_t row) {
+    return slice(norm, {0, row, 0}, {1, 1, 1}, {norm.dim(0), 3, 16});
+  };
+  s.output(concat({part(3), part(0)}, 2));
+}
+
 Case scattered_lanes(const char* name, DType dtype) {
   return {name, [=](Sample& s) {
             const Dim rows = s.size(5);
@@ -92,6 +101,15 @@ Case scattered_lanes(const char* name, DType dtype) {
             // Its last vector would reach past the end.
             s.output(slice_axis(s.input({35}, dtype), 0, 3, 32));
           }};
+}
+
+void rolled(Sample& s) {
+  const Dim rows = s.size(7);
+  const Value x = s.input({rows, 3, 20});
+  s.output(concat(
+      {slice_axis(x, 0, min(rows, 2), rows - min(rows, 2)), slice_axis(x, 0, 0, min(rows, 2))}, 0));
+  s.output(concat({-slice_axis(x, 2, 3, 17), slice_axis(x, 2, 1, 7)}, 2));
+  s.output(concat({slice_axis(x, 1, 2, 1), slice_axis(x, 1, 0, 1)}, 2));
 }
 
 /// A causal convolution, after the frames that came before.
@@ -138,6 +156,8 @@ std::vector<Case> loop_cases() {
       normalized_heads("heads_of_many_tokens",
                        {.features = 128, .streams = {77, 300}, .large = true}),
       {"rows_that_scatter", rows_that_scatter},
+      {"rows_side_by_side", rows_side_by_side},
+      {"rolled", rolled},
       scattered_lanes("scattered_lanes", f16),
       scattered_lanes("scattered_bytes", i8),
       scattered_lanes("scattered_doubles", f64),

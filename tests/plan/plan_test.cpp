@@ -67,6 +67,13 @@ TEST_F(Planner, ATableThatLayersShareIsJoinedOnce) {
   EXPECT_EQ(groups(x), "concat softmax+mul softmax+mul softmax");
 }
 
+TEST_F(Planner, ATableOfRepeatedColumnsKeepsItsRows) {
+  const Value table =
+      reshape(expand(reshape(input({1, 5, 4}), {1, 5, 4, 1}), {1, 5, 4, 2}), {1, 5, 8});
+  EXPECT_EQ(groups(input({3, 5, 8}) * unary(Op::cos, table)), "cos mul");
+  EXPECT_EQ(written_by(0).order, row_major(3));
+}
+
 TEST_F(Planner, WhatAMaskLooksUpIsStoredAsNarrowAsItIs) {
   const Value x = input({batch, 2, length, 8});
   const Value table = input({9}, DType::f16);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 #include "cuda/codegen/lanes.h"
@@ -324,7 +325,38 @@ Variable ExpressionWriter::sizes(const Node& node, const Index& index) {
   return define(DType::i64, varies(position), expression + arguments_.size(values.back()));
 }
 
+std::optional<Variable> ExpressionWriter::roll(const Node& node, const Index& index,
+                                               const Variable& guard) {
+  const auto computes = [&](Value x, Op op) {
+    return x.is(op) && !context_.plan.buffer_read(context_.group, x);
+  };
+  const auto is_plain_slice = [&](Value x) {
+    return computes(x, Op::slice) && x.attributes().ints("steps") == Ints(x.rank(), 1);
+  };
+  const bool negates = computes(node.inputs[0], Op::neg);
+  const Value first = negates ? node.inputs[0].input(0) : node.inputs[0];
+  const Value second = node.inputs.back();
+  if (node.inputs.size() != 2 || !is_plain_slice(first) || !is_plain_slice(second) ||
+      first.input(0) != second.input(0))
+    return std::nullopt;
+  const Indexer& indexer = context_.indexer();
+  const int64_t axis = node.attributes.integer("axis");
+  const Dim size = indexer.size(first.dim(axis));
+  Index source = indexer.sizes(first.attributes().dims("starts"));
+  Dims others = indexer.sizes(second.attributes().dims("starts"));
+  const Dim jump = std::exchange(others[axis], source[axis]) - size - source[axis];
+  if (others != source) return std::nullopt;
+  const Dim is_first = less(index[axis], size);
+  for (size_t i = 0; i < source.size(); ++i) source[i] = source[i] + index[i];
+  source[axis] = source[axis] + (1 - is_first) * jump;
+  const Variable value = read(first.input(0), source, guard);
+  if (!negates) return value;
+  return choose(first.dtype(), restrict({}, is_first), apply(node.inputs[0].node(), {value}, guard),
+                value);
+}
+
 Variable ExpressionWriter::concat(const Node& node, const Index& index, const Variable& guard) {
+  if (const std::optional<Variable> rolled = roll(node, index, guard)) return *rolled;
   const int64_t axis = node.attributes.integer("axis");
   std::optional<Variable> result;
   Index inside = index;

@@ -83,6 +83,8 @@ class ExpressionWriter {
   Variable compute(Value value, const Index& index, const Variable& guard);
   Variable sizes(const Node& node, const Index& index);
   Variable concat(const Node& node, const Index& index, const Variable& guard);
+  /// A concatenation of two slices of one value, as in a roll or a rotation, reads that only once.
+  std::optional<Variable> roll(const Node& node, const Index& index, const Variable& guard);
   Variable pad(const Node& node, const Index& index, const Variable& guard);
   Variable gather(const Node& node, const Index& index, const Variable& guard);
   Variable update(const Node& node, const Index& index, const Variable& guard);
