@@ -38,7 +38,7 @@ PackedSequence pack(Graph& graph, const Operand& sequence) {
     elements.push_back(flatten(item));
     Ints own;
     for (const Dim& dim : item.shape()) {
-      own.push_back(dim.is_constant() ? dim.value() : -1);
+      own.push_back(known_or(dim, -1));
       shapes.push_back(dim);
     }
     shapes.resize(elements.size() * kMaxRank, 1);

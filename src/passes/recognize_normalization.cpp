@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "ir/ops.h"
 #include "passes/passes.h"
@@ -45,12 +46,22 @@ std::optional<Norm> match_unit_vectors(Value y, Value root) {
   return Norm{y, axes, *epsilon / count, false, {sum.input(0), sum, root}, 1 / std::sqrt(count)};
 }
 
+/// Whether a few steps lead to `x` from a product, where lowering to float16 begins.
+bool follows_product(Value x, int steps = 6) {
+  if (x.is(Op::matmul) || x.is(Op::conv)) return !keeps_precision(x.node());
+  const bool keeps_scale = x.is(Op::add) || is_movement(x.op());
+  return steps > 0 && keeps_scale &&
+         std::ranges::any_of(x.node().inputs | std::views::take(2),
+                             [&](Value input) { return follows_product(input, steps - 1); });
+}
+
 /// y / max(length, floor), as PyTorch's `normalize` has it. A floor differs from an epsilon only
 /// for lengths near it, which float16 has none of.
 std::optional<Norm> match_floored(Value y, Value divisor, bool may_be_float16) {
   constexpr double kHighestFloor = 1e-10;
   const Value source = y.is(Op::cast) ? y.input(0) : y;
-  if (source.dtype() != DType::f16 && !(may_be_float16 && y.dtype() == DType::f32))
+  if (source.dtype() != DType::f16 &&
+      !(may_be_float16 && y.dtype() == DType::f32 && follows_product(y)))
     return std::nullopt;
   std::optional<Norm> norm = match_unit_vectors(y, divisor.input(0));
   if (!norm || norm->epsilon != 0 || divisor.shape() != divisor.input(0).shape())

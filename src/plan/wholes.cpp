@@ -55,12 +55,13 @@ AxisOrder order_for_parts(Value whole, const Uses& uses, const Demands& demands)
 
 /// Whether the parts have fixed places, which are as good as memory of their own.
 bool has_good_places(const Whole& whole) {
-  const auto& [value, order, axis, parts, within] = whole;
-  if (order.empty()) return false;
+  if (whole.order.empty()) return false;
+  const Value value = whole.value;
+  const int64_t inner = whole.order.back();
   const auto is_fixed = [&](Value part) { return known_or(part.dim(whole.axis), 0) > 0; };
-  const bool has_whole_vectors = value.dim(order.back()) * bit_width(value.dtype()) % 128 == 0;
-  return has_whole_vectors && std::ranges::all_of(parts, is_fixed) &&
-         (axis == order.back() ? are_aligned(parts, axis) : value.is(Op::concat));
+  return value.dim(inner) * bit_width(value.dtype()) % 128 == 0 &&
+         std::ranges::all_of(whole.parts, is_fixed) &&
+         (whole.axis == inner ? are_aligned(whole.parts, inner) : value.is(Op::concat));
 }
 
 /// As in a dense block, whose every layer reads all that came before it.

@@ -8,7 +8,7 @@ void Signature::add(const Type& type, nv::TensorFormat format) {
   Ints sizes, least, most;
   for (const Dim& dim : type.shape) {
     const Range range = dim.range();
-    sizes.push_back(dim.is_constant() ? dim.value() : -1);
+    sizes.push_back(known_or(dim, -1));
     least.push_back(std::max<int64_t>(range.low, 0));
     most.push_back(range.high == Range::kUnbounded ? -1 : range.high);
     is_bounded_ = is_bounded_ && range.high != Range::kUnbounded;

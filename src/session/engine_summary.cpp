@@ -8,7 +8,7 @@ namespace tk::api {
 
 Ints static_sizes(const Shape& shape) {
   Ints sizes;
-  for (const Dim& dim : shape) sizes.push_back(dim.is_constant() ? dim.value() : -1);
+  for (const Dim& dim : shape) sizes.push_back(known_or(dim, -1));
   return sizes;
 }
 

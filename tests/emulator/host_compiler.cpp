@@ -109,13 +109,14 @@ class HostCompiler final : public cuda::Compiler {
 
     const std::string draft = str("{}.{}", stem, gettid());
     const std::string log = draft + ".log";
-    std::vector<std::string> command = {KILN_HOST_COMPILER,
-                                        str("-D__CUDA_ARCH__={}0", architecture.substr(3, 2)),
-                                        "-include",
-                                        folder / "prelude.cuh",
-                                        stem + ".cpp",
-                                        "-o",
-                                        draft};
+    std::vector<std::string> command = {
+        KILN_HOST_COMPILER,
+        str("-D__CUDA_ARCH__={}0", architecture.substr(architecture.find('_') + 1, 2)),
+        "-include",
+        folder / "prelude.cuh",
+        stem + ".cpp",
+        "-o",
+        draft};
     command.insert(command.end(), kOptions.begin(), kOptions.end());
     const bool succeeded = run(std::move(command), log);
     const std::string errors(read_file(log).view());

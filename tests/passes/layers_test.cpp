@@ -84,6 +84,11 @@ TEST_F(Recognize, AFloorWhereFloat16IsAllowed) {
   EXPECT_EQ(only(Op::normalize).dtype(), DType::f16);
 }
 
+TEST_F(Recognize, NoFloorOnWhatStaysInFloat32) {
+  run({floored(input({batch, 8}) * 1e-12, 1e-12)}, {.precision = DType::f16});
+  EXPECT_TRUE(all(Op::normalize).empty());
+}
+
 TEST_F(Recognize, NormOverOtherAxes) {
   const Value x = input({batch, 4, length, 3});
   const Value y = x - mean(x, {1, 2});

@@ -456,7 +456,7 @@ Variable ExpressionWriter::normalize(const Node& node, const Index& index, const
   if (norm.name.empty()) {
     norm.name = str("v{}", count_++);
     const int64_t length = x.dim(-1).value();
-    ExpressionWriter runs(context_, arguments_, std::gcd(static_cast<int>(length), 8));
+    ExpressionWriter runs(context_, arguments_, std::gcd(static_cast<int>(length), kRunOfNorm));
     runs.count_ = count_;
     row.push_back(Dim::index("run", length / runs.width_) * runs.width_ +
                   Dim::index("lane", runs.width_));

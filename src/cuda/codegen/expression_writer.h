@@ -10,6 +10,10 @@
 
 namespace tk::cuda {
 
+/// The elements of a short row that a thread loads at once for its norm. A loop with such a norm
+/// must have as many lanes.
+constexpr int kRunOfNorm = 8;
+
 /// A guard as one condition for all lanes, and a fixed set of those.
 struct GuardedLanes {
   std::string condition;

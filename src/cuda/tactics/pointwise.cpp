@@ -15,8 +15,6 @@ constexpr int kThreads = 256;
 /// The most vectors of the innermost axis that neighbouring threads of a loop in strips take.
 constexpr int kStrip = 4;
 
-constexpr int kRunOfNorm = 8;
-
 bool has_norms(const Group& group) { return !group.heavy && !group.prologue.empty(); }
 
 int widest_store(const GroupContext& context) {

@@ -14,6 +14,8 @@ Candidates pointwise_candidates(const GroupContext& context);
 Launch copy_launch(const GroupContext& context, Value value);
 /// A loop that runs the epilogue on a root that already lies in `buffer`.
 Launch epilogue_launch(const GroupContext& context, int buffer);
+/// Whether a part of a warp can take each of its rows.
+bool loop_takes_norm(const Node& norm);
 
 Candidates reduce_candidates(const GroupContext& context);
 /// normalize and softmax.
@@ -30,8 +32,6 @@ Candidates depthwise_candidates(const GroupContext& context);
 
 // For matmul and both convolutions. Only the tiled kernel takes every case.
 Candidates gemv_candidates(const Contraction& problem);
-/// Whether a part of a warp can take each of its rows.
-bool loop_takes_norm(const Node& norm);
 /// Whether `gemv` can take `producer`, which gives the left operand, as its prologue.
 bool gemv_takes_prologue(const Node& matmul, const Group& producer, const Indexer& indexer);
 /// Adds that prologue for `normalize_prologue`: the norm that gives the one row, and what follows

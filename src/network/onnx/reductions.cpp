@@ -79,7 +79,7 @@ Value lower_arg_reduce(const Call& c) {
 template <Reduction kind>
 Value lower_scan(const Call& c) {
   const Dim listed = checked_axis(c.graph(), c.dim(1), c[0].rank());
-  const int64_t axis = listed.is_constant() ? listed.value() : 1;
+  const int64_t axis = known_or(listed, 1);
   Value x = listed.is_constant() ? c[0] : reshape(c[0], around_axis(c[0].shape(), listed));
   if (c.flag("reverse")) x = reverse(x, axis);
   if (c.flag("exclusive")) {

@@ -84,7 +84,7 @@ Value rank_rows(const Call& c, Value rows) {
 /// Vectors that order the rows, the most significant first: the columns if they are few.
 Values keys_of_rows(const Call& c, Value rows) {
   constexpr int64_t kMostColumns = 4;
-  const int64_t columns = rows.dim(1).is_constant() ? rows.dim(1).value() : 0;
+  const int64_t columns = known_or(rows.dim(1), 0);
   if (columns < 1 || columns > kMostColumns) return {rank_rows(c, rows)};
   Values keys;
   for (int64_t i = 0; i < columns; ++i) keys.push_back(flatten(slice_axis(rows, 1, i, 1)));

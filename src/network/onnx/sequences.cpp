@@ -152,7 +152,7 @@ PackedSequence split_packed(Value x, int64_t axis, Value lengths, const Dim& com
       select(is_axis, unsqueeze(lengths, 1), dims_tensor(graph, padded, {kMaxRank}));
   Ints sizes;
   for (const Dim& size : with_size(x.shape(), axis, common_length)) {
-    sizes.push_back(size.is_constant() ? size.value() : -1);
+    sizes.push_back(known_or(size, -1));
   }
   if (axis == 0) return {flatten(x), shapes, sizes};
   const Value places = flatten(packed_positions(shapes, axis, around(x.shape(), axis)));
