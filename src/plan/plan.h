@@ -30,9 +30,9 @@ struct Buffer {
   /// Makes it one group's own: bytes, and `value` only that group's root, or the elements of an
   /// input that the group may stage.
   std::optional<Type> scratch;
-  int whole = -1;     ///< Of a part.
-  int64_t start = 0;  ///< Of a part, along `axis` of the whole.
-  int64_t axis = 0;
+  int whole = -1;          ///< Of a part.
+  int64_t start = 0;       ///< Of a part,
+  int64_t axis = 0;        ///< along this axis of the whole.
   std::vector<int> parts;  ///< Of a whole or its front. A whole's `first` writes only one.
 
   Type type() const { return scratch ? *scratch : value.type(); }

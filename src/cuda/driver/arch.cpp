@@ -5,9 +5,9 @@
 namespace tk::cuda {
 namespace {
 
-// The shares were measured on an H100. The other two lists are those tiles, cut down until the
-// blocks that a multiprocessor gets fit in its shared memory: one of the first or the last, and two
-// of the others.
+// The shares were measured on an H100, except that of each list's last tile. The other two lists
+// are cut down until two blocks fit in a multiprocessor's shared memory, or one of their first or
+// last tile.
 // clang-format off
 constexpr auto kDeepTiles = std::to_array<MmaTile>({
 // block     warp    row  stages teams share

@@ -144,12 +144,14 @@ class WarpTile {
       return dynamic_shared<Sum>()[((from - 1) * kCount + i) * kTeamSize + in_team()];
     };
     __syncthreads();
-    if (team() > 0)
+    if (team() > 0) {
       KILN_LANES(kCount) shared(team(), lane) = own(lane);
+    }
     __syncthreads();
     if (team() > 0) return;
-    KILN_UNROLL for (int from = 1; from < K::kTeams; ++from) KILN_LANES(kCount) own(lane) +=
-        shared(from, lane);
+    KILN_UNROLL for (int from = 1; from < K::kTeams; ++from) {
+      KILN_LANES(kCount) own(lane) += shared(from, lane);
+    }
   }
 
   KILN_INLINE static void fragment(u32 (&to)[4], const Stored* row) {
